@@ -1,0 +1,74 @@
+"""What every batched environment offers, in the graph or on the host."""
+
+import abc
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import tensorflow as tf
+
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+
+
+class TimeStep(NamedTuple):
+    """The result of one step of B environments.
+
+    Attributes:
+        reward: [B] float32.
+        terminated: [B] bool.
+        truncated: [B] bool.
+        next_observation: What the action led to; the last one where an episode ended.
+        observation: What to act on now: the first of a new episode where one ended,
+            and `next_observation` elsewhere.
+    """
+
+    reward: tf.Tensor
+    terminated: tf.Tensor
+    truncated: tf.Tensor
+    next_observation: Nest
+    observation: Nest
+
+
+class Environment(abc.ABC):
+    """A batch of environments that reset in the step that ends an episode.
+
+    Attributes:
+        name: The id that it was loaded by, or a description.
+        backend: "graph", "gym" or "envpool". Only "graph" compiles under XLA.
+        num_envs: The batch size B.
+        observation_spec: A nest of `Spec`s, without the batch axis.
+        action_spec: Likewise.
+    """
+
+    name: str
+    backend: str
+    num_envs: int
+    observation_spec: Nest
+    action_spec: Nest
+
+    @abc.abstractmethod
+    def reset(self, seed: Seed) -> tuple[Nest, Nest]:
+        """Starts an episode everywhere; returns the state and the observation."""
+
+    @abc.abstractmethod
+    def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
+        """Takes one step, eagerly or in a graph; returns the state and the result."""
+
+    def clone(self, num_envs: int) -> "Environment | None":
+        """An independent batch of the same task, or None if none can be made."""
+        return None
+
+    @contextlib.contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """Wraps graph calls, so that a fault surfaces as itself, not as an OpError."""
+        yield
+
+    def close(self) -> None:  # noqa: B027
+        """Releases processes and other resources."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,38 @@
+"""Specs, nests, nested distributions, seeds and the `Transition` type."""
+
+from sestet.utils.distributions import (
+    compute_log_probability,
+    nested_entropy,
+    nested_kl_divergence,
+    nested_mode,
+    nested_sample,
+)
+from sestet.utils.errors import SestetError
+from sestet.utils.seeds import (
+    fold_seed,
+    random_integers,
+    random_normal,
+    random_uniform,
+    split_seed,
+)
+from sestet.utils.specs import Spec, get_outer_rank, space_from_spec, spec_from_space
+from sestet.utils.transition import Transition
+
+__all__ = [
+    "SestetError",
+    "Spec",
+    "Transition",
+    "compute_log_probability",
+    "fold_seed",
+    "get_outer_rank",
+    "nested_entropy",
+    "nested_kl_divergence",
+    "nested_mode",
+    "nested_sample",
+    "random_integers",
+    "random_normal",
+    "random_uniform",
+    "space_from_spec",
+    "spec_from_space",
+    "split_seed",
+]

@@ -1,0 +1,33 @@
+"""The error for mistakes that a user can mend, and help for wording it."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class SestetError(ValueError):
+    """A problem whose message says what to do; the command line shows it alone."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Returns " Did you mean 'X'?" for the nearest known name, or ""."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+
+
+def missing_extra(feature: str, extra: str) -> SestetError:
+    """The error for a `feature` whose optional dependencies are not installed."""
+    return SestetError(
+        f"{feature} needs the {extra!r} extra. In Sestet's source folder, run: "
+        f'pip install ".[{extra}]"'
+    )
+
+
+def import_extra(module: str, feature: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(feature, extra) from error

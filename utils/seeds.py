@@ -1,0 +1,95 @@
+"""Stateless seeds and the random numbers drawn from them.
+
+A seed is a pair of integers, as for `tf.random.stateless_uniform`. The draws here
+are a keyed hash of each element's position, made of a few integer ops. So they are
+the same eagerly, in a graph and under XLA, and XLA fuses them into their consumer.
+"""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.utils.errors import SestetError
+
+Seed = Any
+"""A Python integer, or a pair of integers as a tensor, array or sequence."""
+
+
+def make_seed(seed: Seed) -> tf.Tensor:
+    """Returns `seed` as an int32 tensor of shape [2]."""
+    seed = tf.convert_to_tensor(seed, dtype_hint=tf.int64)
+    if not seed.dtype.is_integer or seed.shape not in ([], [2]):
+        raise SestetError(
+            "seed must be an integer or a pair of integers, got "
+            f"{seed.dtype.name} of shape {seed.shape}."
+        )
+    if seed.shape.rank == 0:
+        seed = tf.cast(seed, tf.int64)
+        seed = tf.stack([tf.bitwise.right_shift(seed, 32), seed])
+    return tf.cast(seed, tf.int32)
+
+
+def _mix(x: tf.Tensor) -> tf.Tensor:
+    """A bijection on uint32 with full avalanche (Wellons's `lowbias32` constants)."""
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        x = tf.multiply(_xor_shift(x, shift), tf.constant(factor, tf.uint32))
+    return _xor_shift(x, 16)
+
+
+def _xor_shift(x: tf.Tensor, shift: int) -> tf.Tensor:
+    shifted = tf.bitwise.right_shift(x, tf.constant(shift, tf.uint32))
+    return tf.bitwise.bitwise_xor(x, shifted)
+
+
+def _hash(seed: Seed, counters: tf.Tensor, stream: int) -> tf.Tensor:
+    high, low = tf.unstack(tf.cast(make_seed(seed), tf.uint32))
+    x = _mix(tf.cast(counters, tf.uint32) + tf.constant(stream, tf.uint32))
+    return _mix(_mix(tf.bitwise.bitwise_xor(x, low)) + high)
+
+
+def fold_seed(seed: Seed, data: Any) -> tf.Tensor:
+    """A new seed for each integer in `data`, with shape [*data.shape, 2]."""
+    counters = tf.cast(data, tf.int32)[..., None] * 2 + tf.constant([0, 1])
+    return tf.cast(_hash(seed, counters, 0x9E3779B9), tf.int32)
+
+
+def split_seed(seed: Seed, count: int = 2) -> list[tf.Tensor]:
+    """`count` independent seeds: those that `fold_seed` gives for 0, 1, ..."""
+    return tf.unstack(fold_seed(seed, tf.range(count)), count)
+
+
+def random_bits(seed: Seed, shape: Any) -> tf.Tensor:
+    """Uniform uint32 values."""
+    static = not tf.is_tensor(shape) and all(isinstance(size, int) for size in shape)
+    count = math.prod(shape) if static else tf.reduce_prod(shape)
+    return _hash(seed, tf.reshape(tf.range(count), shape), 0x3C6EF372)
+
+
+def random_uniform(
+    seed: Seed, shape: Any, minval: Any = 0.0, maxval: Any = 1.0
+) -> tf.Tensor:
+    """Uniform float32 values; with the default limits, never exactly 0 or 1."""
+    bits = tf.bitwise.right_shift(random_bits(seed, shape), tf.constant(9, tf.uint32))
+    unit = (tf.cast(tf.cast(bits, tf.int32), tf.float32) + 0.5) * 2.0**-23
+    return minval + unit * (maxval - minval)
+
+
+def random_normal(seed: Seed, shape: Any) -> tf.Tensor:
+    """Standard normal float32 values."""
+    return math.sqrt(2.0) * tf.math.erfinv(random_uniform(seed, shape, -1.0, 1.0))
+
+
+def random_integers(seed: Seed, shape: Any, count: Any) -> tf.Tensor:
+    """Uniform int32 values from 0 to `count` - 1."""
+    scaled = tf.cast(random_bits(seed, shape), tf.int64) * tf.cast(count, tf.int64)
+    return tf.cast(tf.bitwise.right_shift(scaled, 32), tf.int32)
+
+
+def random_categorical(seed: Seed, logits: tf.Tensor) -> tf.Tensor:
+    """An int32 index for each row of `logits`, drawn from the row's softmax."""
+    shape = (
+        logits.shape.as_list() if logits.shape.is_fully_defined() else tf.shape(logits)
+    )
+    gumbel = -tf.math.log(-tf.math.log(random_uniform(seed, shape)))
+    return tf.argmax(tf.cast(logits, tf.float32) + gumbel, -1, tf.int32)

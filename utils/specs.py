@@ -1,0 +1,227 @@
+"""Bounded specs, their Gymnasium spaces, and checks of tensors against them."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from sestet.utils import nests
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+
+
+class Spec:
+    """The shape, dtype and inclusive bounds of one leaf, without batch axes.
+
+    Attributes:
+        shape: A tuple of integers.
+        dtype: A `tf.DType`.
+        minimum: An array of `shape`; the dtype's lowest value (or -inf) if not given.
+        maximum: Likewise.
+        categorical: Whether the integers are labels (`Discrete`, `MultiDiscrete`,
+            `MultiBinary`) and not quantities (`Box`).
+    """
+
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any = tf.float32,
+        minimum: Any = None,
+        maximum: Any = None,
+        categorical: bool = False,
+    ) -> None:
+        self.shape: tuple[int, ...] = tuple(int(size) for size in shape)
+        self.dtype: tf.DType = tf.as_dtype(dtype)
+        self.categorical = categorical
+        if categorical and (
+            self.dtype.is_floating or minimum is None or maximum is None
+        ):
+            raise SestetError(
+                "A categorical spec needs an integer dtype and both bounds."
+            )
+        if self.dtype.is_floating:
+            lowest, highest = -np.inf, np.inf
+        elif self.dtype.is_bool:
+            lowest, highest = False, True
+        else:
+            lowest, highest = self.dtype.min, self.dtype.max
+        self.minimum = self._bound(lowest if minimum is None else minimum)
+        self.maximum = self._bound(highest if maximum is None else maximum)
+        if np.any(self.minimum > self.maximum):
+            raise SestetError(f"The minimum exceeds the maximum in {self}.")
+
+    def _bound(self, value: Any) -> np.ndarray:
+        return np.broadcast_to(np.array(value, self.dtype.as_numpy_dtype), self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Spec)
+            and (self.dtype, self.categorical) == (other.dtype, other.categorical)
+            and np.array_equal(self.minimum, other.minimum)
+            and np.array_equal(self.maximum, other.maximum)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype, self.categorical))
+
+    def __repr__(self) -> str:
+        def brief(bound: np.ndarray) -> Any:
+            values = np.unique(bound)
+            return values.item() if values.size == 1 else bound.tolist()
+
+        return (
+            f"Spec({self.shape}, {self.dtype.name!r}, {brief(self.minimum)}, "
+            f"{brief(self.maximum)}{', categorical=True' if self.categorical else ''})"
+        )
+
+
+def spec_from_space(space: spaces.Space) -> Nest:
+    """The nest of specs for a Gymnasium space: dicts for `Dict`, tuples for `Tuple`."""
+    if isinstance(space, spaces.Dict):
+        return {key: spec_from_space(child) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(spec_from_space(child) for child in space.spaces)
+    if isinstance(space, spaces.Box):
+        return Spec(space.shape, space.dtype, space.low, space.high)
+    if isinstance(space, spaces.Discrete):
+        return Spec((), space.dtype, space.start, space.start + (space.n - 1), True)
+    if isinstance(space, spaces.MultiDiscrete):
+        last = space.start + (space.nvec - 1)
+        return Spec(space.shape, space.dtype, space.start, last, True)
+    if isinstance(space, spaces.MultiBinary):
+        return Spec(space.shape, space.dtype, 0, 1, True)
+    raise SestetError(
+        f"The space {space} has no fixed shape. Wrap the environment so that it uses "
+        "Box, Discrete, MultiDiscrete or MultiBinary, in any nest of Dict and Tuple."
+    )
+
+
+def space_from_spec(spec: Nest) -> spaces.Space:
+    """The Gymnasium space for a nest of specs."""
+    if isinstance(spec, dict):
+        return spaces.Dict({key: space_from_spec(leaf) for key, leaf in spec.items()})
+    if isinstance(spec, tuple | list):
+        return spaces.Tuple([space_from_spec(leaf) for leaf in spec])
+    dtype, low, high = spec.dtype.as_numpy_dtype, spec.minimum, spec.maximum
+    if not spec.categorical:
+        return spaces.Box(low.copy(), high.copy(), spec.shape, dtype)
+    counts = high.astype(np.int64) - low + 1
+    if not spec.shape:
+        return spaces.Discrete(int(counts), start=int(low), dtype=dtype)
+    if dtype == np.int8 and np.all(low == 0) and np.all(high == 1):
+        return spaces.MultiBinary(spec.shape[0] if len(spec.shape) == 1 else spec.shape)
+    return spaces.MultiDiscrete(counts, dtype=dtype, start=low.copy())
+
+
+def zeros(specs: Nest, *outer_shape: Any) -> Nest:
+    """Zeros for a nest of specs, with leading axes `outer_shape`."""
+    return tf.nest.map_structure(
+        lambda spec: tf.zeros([*outer_shape, *spec.shape], spec.dtype), specs
+    )
+
+
+def tensor_specs(specs: Nest, *outer_shape: int | None) -> Nest:
+    """`tf.TensorSpec`s for a nest of specs, with leading axes `outer_shape`."""
+    return tf.nest.map_structure(
+        lambda spec: tf.TensorSpec([*outer_shape, *spec.shape], spec.dtype), specs
+    )
+
+
+def specs_of(tensors: Nest, outer_rank: int = 1) -> Nest:
+    """The `tf.TensorSpec`s of tensors, without their leading axes."""
+    return tf.nest.map_structure(
+        lambda leaf: tf.TensorSpec(leaf.shape[outer_rank:], leaf.dtype), tensors
+    )
+
+
+def get_outer_rank(tensors: Nest, specs: Nest, name: str = "tensors") -> int:
+    """How many leading batch or time axes a nest has beyond its spec.
+
+    Args:
+        tensors: A nest of tensors or arrays.
+        specs: The matching nest of `Spec`s or `tf.TensorSpec`s.
+        name: What an error calls the nest.
+
+    Raises:
+        SestetError: A leaf does not end in its spec's shape, or its leading axes
+            differ from those of the other leaves.
+    """
+    nests.assert_same_structure(specs, tensors, name)
+    first: tuple[str, tf.TensorShape] | None = None
+    for (path, spec), leaf in zip(
+        nests.flatten_with_paths(specs), tf.nest.flatten(tensors), strict=True
+    ):
+        where = nests.path_name(name, path)
+        shape = tf.TensorShape(leaf.shape if hasattr(leaf, "shape") else np.shape(leaf))
+        rank = -1 if shape.rank is None else shape.rank - len(spec.shape)
+        if rank < 0 or not shape[rank:].is_compatible_with(spec.shape):
+            raise SestetError(
+                f"{where}: expected a shape that ends in {tuple(spec.shape)}, got {shape}."
+            )
+        first = first or (where, shape[:rank])
+        if not first[1].is_compatible_with(shape[:rank]):
+            raise SestetError(
+                f"{where}: expected the leading axes {first[1]} that {first[0]} has, "
+                f"got {shape[:rank]}."
+            )
+    return first[1].rank if first else 0
+
+
+def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
+    """Returns `values` as tensors in the structure and dtypes of `specs`.
+
+    Other numeric types are cast, except floats to integers, which would lose data.
+
+    Raises:
+        SestetError: Names the leaf that differs, what was expected and what came.
+    """
+    leaves = _leaves_up_to(specs, values, name)
+    tensors = []
+    for (path, spec), leaf in zip(nests.flatten_with_paths(specs), leaves, strict=True):
+        tensor = tf.convert_to_tensor(leaf, dtype_hint=spec.dtype)
+        where = nests.path_name(name, path)
+        expected = tf.TensorShape([None] * outer_rank + list(spec.shape))
+        if not expected.is_compatible_with(tensor.shape):
+            raise SestetError(
+                f"{where}: expected shape {expected}, got {tensor.shape}."
+            )
+        if tensor.dtype.is_floating and not spec.dtype.is_floating:
+            raise SestetError(
+                f"{where}: expected dtype {spec.dtype.name}, got {tensor.dtype.name}."
+            )
+        tensors.append(tf.cast(tensor, spec.dtype))
+    result = tf.nest.pack_sequence_as(specs, tensors)
+    get_outer_rank(result, specs, name)
+    return result
+
+
+def _leaves_up_to(specs: Nest, values: Nest, name: str) -> list[Any]:
+    """The value at each leaf of `specs`, where a Python list counts as an array."""
+
+    def arrays(spec: Nest, value: Nest) -> Nest:
+        if isinstance(spec, dict) and isinstance(value, dict):
+            return {key: arrays(spec.get(key), leaf) for key, leaf in value.items()}
+        if isinstance(spec, tuple) and isinstance(value, tuple | list):
+            if len(spec) == len(value):
+                return tf.nest.pack_sequence_as(
+                    spec, tf.nest.flatten(list(map(arrays, spec, value)))
+                )
+        elif isinstance(value, list):
+            return np.asarray(value)
+        return value
+
+    values = arrays(specs, values)
+    nests.assert_same_structure(specs, values, name)
+    return tf.nest.flatten(values)
+
+
+def assert_same_specs(expected: Nest, got: Nest, name: str) -> None:
+    """Raises an error that names the first leaf at which two nests of specs differ."""
+    nests.assert_same_structure(expected, got, name)
+    for (path, wanted), came in zip(
+        nests.flatten_with_paths(expected), tf.nest.flatten(got), strict=True
+    ):
+        if wanted != came:
+            where = nests.path_name(name, path)
+            raise SestetError(f"{where}: expected {wanted}, got {came}.")

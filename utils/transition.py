@@ -1,0 +1,43 @@
+"""The one data type that learners see."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from sestet.utils.nests import Nest
+
+
+class Transition(NamedTuple):
+    """Real steps of experience; every leaf is [T, B, ...].
+
+    Attributes:
+        observation: Raw, as the environment gave it.
+        action: As the environment got it.
+        reward: float32.
+        terminated: The episode ended, and nothing follows to bootstrap from.
+        truncated: The episode was cut off, by a time limit for example.
+        next_observation: The true next one, also at an episode's last step.
+        extras: The tensors that the agent's `act` returned with the action.
+    """
+
+    observation: Nest
+    action: Nest
+    reward: tf.Tensor
+    terminated: tf.Tensor
+    truncated: tf.Tensor
+    next_observation: Nest
+    extras: Nest = ()
+
+    def bootstrap_discount(self, discount: float | tf.Tensor) -> tf.Tensor:
+        """The weight of the next value: `discount`, or 0 where terminated."""
+        return discount * tf.cast(tf.logical_not(self.terminated), tf.float32)
+
+    @property
+    def done(self) -> tf.Tensor:
+        """Where an episode ends, for either reason."""
+        return tf.logical_or(self.terminated, self.truncated)
+
+    @property
+    def continues(self) -> tf.Tensor:
+        """Where a multi-step trace goes on into the next row."""
+        return tf.logical_not(self.done)
