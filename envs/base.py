@@ -2,8 +2,9 @@
 
 import abc
 import contextlib
+import functools
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -39,6 +40,8 @@ class Environment(abc.ABC):
         num_envs: The batch size B.
         observation_spec: A nest of `Spec`s, without the batch axis.
         action_spec: Likewise.
+        loadable: Whether `load(name, **options)` makes the same task again.
+        options: The keyword arguments that it was loaded with, fit for JSON.
     """
 
     name: str
@@ -46,6 +49,12 @@ class Environment(abc.ABC):
     num_envs: int
     observation_spec: Nest
     action_spec: Nest
+    loadable: bool = False
+
+    @functools.cached_property
+    def options(self) -> dict[str, Any]:
+        """Empty, until `load` sets it."""
+        return {}
 
     @abc.abstractmethod
     def reset(self, seed: Seed) -> tuple[Nest, Nest]:

@@ -1,0 +1,151 @@
+"""The base of environments that are written in TensorFlow ops."""
+
+import abc
+import copy
+import numbers
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.base import Environment, TimeStep
+from sestet.utils import nests, seeds, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+
+
+class GraphState(NamedTuple):
+    """All that a `GraphEnvironment` remembers between steps.
+
+    Attributes:
+        task: The state that `initial` and `transition` return.
+        steps: [B] int32, the steps taken in the current episode.
+    """
+
+    task: Nest
+    steps: tf.Tensor
+
+
+def positive_integer(value: Any, name: str) -> int:
+    """Returns `value`, or says that the setting `name` must be a positive integer."""
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise SestetError(f"{name} must be a positive integer, got {value!r}.")
+    return int(value)
+
+
+class GraphEnvironment(Environment):
+    """A batch of environments that compiles together with the agent.
+
+    A subclass sets `observation_spec` and `action_spec` and writes `initial` and
+    `transition`: pure functions of a state whose leaves are [num_envs, ...] tensors.
+    This class adds the time limit and the reset.
+
+    Attributes:
+        max_episode_steps: Episodes are truncated after so many steps; None for never.
+    """
+
+    backend = "graph"
+    max_episode_steps: int | None = None
+
+    def __init__(self, num_envs: int = 1, max_episode_steps: int | None = None) -> None:
+        self.num_envs = positive_integer(num_envs, "num_envs")
+        self.name = getattr(self, "name", type(self).__name__)
+        if max_episode_steps is not None:
+            self.max_episode_steps = positive_integer(
+                max_episode_steps, "max_episode_steps"
+            )
+
+    @abc.abstractmethod
+    def initial(self, seed: Seed) -> Nest:
+        """The first state of `num_envs` new episodes."""
+
+    def observe(self, state: Nest) -> Nest:
+        """What the agent sees of `state`; by default, all of it."""
+        return state
+
+    @abc.abstractmethod
+    def transition(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        """The next state, the [num_envs] rewards and whether each episode ended."""
+
+    def render(self, state: Nest) -> np.ndarray:
+        """A uint8 [height, width, 3] picture of the first environment; runs eagerly."""
+        raise SestetError(
+            f"{self.name} cannot be drawn. Give {type(self).__name__} a method "
+            "render(state) that returns an RGB array."
+        )
+
+    def reset(self, seed: Seed) -> tuple[GraphState, Nest]:
+        task = self._initial(seeds.make_seed(seed))
+        return GraphState(task, tf.zeros([self.num_envs], tf.int32)), self._observe(
+            task
+        )
+
+    def step(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[GraphState, TimeStep]:
+        task, steps = state
+        step_seed, reset_seed = seeds.split_seed(seed)
+        task, reward, terminated = self._transition(task, action, step_seed)
+        steps += 1
+        if self.max_episode_steps is None:
+            truncated = tf.zeros_like(terminated)
+        else:
+            truncated = steps >= self.max_episode_steps
+        done = terminated | truncated
+        next_observation = self._observe(task)
+        task = nests.select(done, self._initial(reset_seed), task)
+        return GraphState(task, tf.where(done, 0, steps)), TimeStep(
+            reward, terminated, truncated, next_observation, self._observe(task)
+        )
+
+    def clone(self, num_envs: int) -> Self:
+        other = copy.copy(self)
+        other.num_envs = positive_integer(num_envs, "num_envs")
+        return other
+
+    def _initial(self, seed: Seed) -> Nest:
+        state = tf.nest.map_structure(tf.convert_to_tensor, self.initial(seed))
+        return self._conform(state, specs.specs_of(state), "state")
+
+    def _observe(self, state: Nest) -> Nest:
+        return self._conform(self.observe(state), self.observation_spec, "observation")
+
+    def _transition(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        action = self._conform(action, self.action_spec, "action")
+        result = self.transition(state, action, seed)
+        if not isinstance(result, tuple | list) or len(result) != 3:
+            raise SestetError(
+                f"{self.name}: transition must return (state, reward, terminated)."
+            )
+        return (
+            self._conform(result[0], specs.specs_of(state), "state"),
+            self._conform(result[1], tf.TensorSpec([], tf.float32), "reward"),
+            self._conform(result[2], tf.TensorSpec([], tf.bool), "terminated"),
+        )
+
+    def _conform(self, values: Nest, expected: Nest, name: str) -> Nest:
+        """`values` with the dtypes and static shapes of a batch of `expected`."""
+        name = f"{self.name}: {name}"
+        nests.assert_same_structure(expected, values, name)
+        leaves = []
+        for (path, spec), leaf in zip(
+            nests.flatten_with_paths(expected), tf.nest.flatten(values), strict=True
+        ):
+            where = nests.path_name(name, path)
+            leaf = tf.convert_to_tensor(leaf, dtype_hint=spec.dtype)
+            shape = (self.num_envs, *spec.shape)
+            if not leaf.shape.is_compatible_with(shape):
+                raise SestetError(f"{where}: expected shape {shape}, got {leaf.shape}.")
+            if leaf.dtype.is_floating and not spec.dtype.is_floating:
+                raise SestetError(
+                    f"{where}: expected dtype {spec.dtype.name}, got {leaf.dtype.name}."
+                )
+            if not leaf.shape.is_fully_defined():
+                leaf = tf.ensure_shape(leaf, shape)
+            leaves.append(tf.cast(leaf, spec.dtype))
+        return tf.nest.pack_sequence_as(expected, leaves)

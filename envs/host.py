@@ -1,0 +1,187 @@
+"""The base of environments that run in Python, and their crossing into a graph."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from sestet.envs.arrays import Layout, Leaf, Leaves
+from sestet.envs.base import Environment, TimeStep
+from sestet.utils import seeds, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+
+
+def describe(error: BaseException) -> str:
+    """An exception's message, with its type unless it is worded for users."""
+    if isinstance(error, SestetError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+class HostEnvironment(Environment):
+    """A batch of environments that keep their own state; the `state` here is `()`.
+
+    A subclass writes `_reset` and `_step` on flat lists of arrays. This class checks
+    what goes in and comes out, and names the environment in every error.
+
+    Attributes:
+        remake: Makes another batch of a given size for `clone`, if one can be made.
+    """
+
+    backend = "gym"
+    remake: Callable[[int], Environment] | None = None
+
+    def __init__(
+        self,
+        name: str,
+        num_envs: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+    ) -> None:
+        self.name = name
+        self.num_envs = num_envs
+        self.observation_spec = self._spec_of(observation_space, "observation")
+        self.action_spec = self._spec_of(action_space, "action")
+        self._observation = Layout("observation", self.observation_spec, num_envs)
+        self._action = Layout("action", self.action_spec, num_envs)
+        self._reward = Leaf("reward", specs.Spec([]), num_envs)
+        self._terminated = Leaf("terminated", specs.Spec([], tf.bool), num_envs)
+        self._truncated = Leaf("truncated", specs.Spec([], tf.bool), num_envs)
+        self._started = False
+        self._fault: BaseException | None = None
+
+    def _spec_of(self, space: spaces.Space, role: str) -> Nest:
+        try:
+            return specs.spec_from_space(space)
+        except SestetError as error:
+            raise SestetError(f"{self.name}: {role}_space: {error}") from None
+
+    @abc.abstractmethod
+    def _reset(self, env_seeds: list[int]) -> Leaves:
+        """Resets each environment with its seed; returns new observation arrays."""
+
+    @abc.abstractmethod
+    def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
+        """Steps, and resets where an episode ends.
+
+        Returns:
+            New arrays: [reward, terminated, truncated], the next observation, and
+            the observation to act on, which is None if no episode ended.
+        """
+
+    def _render(self) -> Any:
+        """The first environment's picture, or None."""
+        return None
+
+    def reset_host(self, seed: int) -> Leaves:
+        """Starts an episode everywhere; returns the observation's leaves."""
+        # Not seed + index: runs with adjacent seeds would share their environments.
+        generator = np.random.default_rng(int(seed) % 2**64)
+        env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
+        try:
+            observation = self._reset(env_seeds.tolist())
+            self._observation.require_finite(observation)
+        except Exception as error:
+            raise self._named(error, "reset") from error
+        self._started = True
+        return observation
+
+    def step_host(self, action_leaves: Leaves) -> Leaves:
+        """Takes one step; returns the leaves of a `TimeStep`, as new arrays."""
+        try:
+            if not self._started:
+                raise SestetError("call reset before step.")
+            outcome, reached, observation = self._step(
+                self._action.members(action_leaves)
+            )
+            self._observation.require_finite(reached)
+            self._reward.require_finite(outcome[0])
+            if observation is None:
+                observation = [leaf.copy() for leaf in reached]
+            else:
+                self._observation.require_finite(observation)
+        except Exception as error:
+            raise self._named(error, "step") from error
+        return outcome + reached + observation
+
+    def render(self) -> np.ndarray:
+        """A uint8 [height, width, 3] picture of the first environment."""
+        try:
+            frame = self._render()
+        except Exception as error:
+            raise self._named(error, "render") from error
+        if frame is None:
+            raise SestetError(
+                f'{self.name} gave no picture. Load it with render_mode="rgb_array" '
+                'and the "gym" backend.'
+            )
+        return np.array(frame, np.uint8)
+
+    def _named(self, error: Exception, method: str) -> SestetError:
+        cause = "" if isinstance(error, SestetError) else f"{method} raised "
+        return SestetError(f"{self.name}: {cause}{describe(error)}")
+
+    def reset(self, seed: Seed) -> tuple[Nest, Nest]:
+        def reset_host(pair: Leaves) -> Leaves:
+            high, low = pair[0].tolist()
+            return self.reset_host(high << 32 | low & 0xFFFFFFFF)
+
+        leaves = self._cross(
+            reset_host, [seeds.make_seed(seed)], self._observation.leaves
+        )
+        return (), self._observation.pack(leaves)
+
+    def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
+        action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
+        observed = self._observation.leaves
+        reward, terminated, truncated, *leaves = self._cross(
+            self.step_host,
+            tf.nest.flatten(action),
+            [self._reward, self._terminated, self._truncated, *observed, *observed],
+        )
+        pack, count = self._observation.pack, len(observed)
+        return (), TimeStep(
+            reward, terminated, truncated, pack(leaves[:count]), pack(leaves[count:])
+        )
+
+    def _cross(
+        self,
+        function: Callable[[Leaves], Leaves],
+        inputs: list[tf.Tensor],
+        outputs: list[Leaf],
+    ) -> list[tf.Tensor]:
+        """Calls a NumPy function on tensors, eagerly or in a graph."""
+        if tf.executing_eagerly():
+            return list(map(tf.constant, function([x.numpy() for x in inputs])))
+
+        def call(*arrays: np.ndarray) -> Leaves:
+            try:
+                return function(list(arrays))
+            except BaseException as error:
+                self._fault = error
+                raise
+
+        results = tf.numpy_function(call, inputs, [leaf.spec.dtype for leaf in outputs])
+        results = tf.nest.flatten(results)
+        for result, leaf in zip(results, outputs, strict=True):
+            result.set_shape(leaf.batch_shape)
+        return results
+
+    @contextlib.contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        self._fault = None
+        try:
+            yield
+        except tf.errors.OpError:
+            if self._fault is None:
+                raise
+            raise self._fault from self._fault.__cause__
+
+    def clone(self, num_envs: int) -> Environment | None:
+        return self.remake(num_envs) if self.remake else None
