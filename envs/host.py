@@ -17,6 +17,10 @@ from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 
 
+class SpaceError(SestetError):
+    """An environment's spaces are missing or of a kind that no agent can serve."""
+
+
 def describe(error: BaseException) -> str:
     """An exception's message, with its type unless it is worded for users."""
     if isinstance(error, SestetError):
@@ -54,13 +58,13 @@ class HostEnvironment(Environment):
         self._terminated = Leaf("terminated", specs.Spec([], tf.bool), num_envs)
         self._truncated = Leaf("truncated", specs.Spec([], tf.bool), num_envs)
         self._started = False
-        self._fault: BaseException | None = None
+        self._faults: list[BaseException] | None = None
 
     def _spec_of(self, space: spaces.Space, role: str) -> Nest:
         try:
             return specs.spec_from_space(space)
         except SestetError as error:
-            raise SestetError(f"{self.name}: {role}_space: {error}") from None
+            raise SpaceError(f"{self.name}: {role}_space: {error}") from None
 
     @abc.abstractmethod
     def _reset(self, env_seeds: list[int]) -> Leaves:
@@ -96,7 +100,9 @@ class HostEnvironment(Environment):
         """Takes one step; returns the leaves of a `TimeStep`, as new arrays."""
         try:
             if not self._started:
-                raise SestetError("call reset before step.")
+                raise SestetError(
+                    "call reset before the first step, and after an error."
+                )
             outcome, reached, observation = self._step(
                 self._action.members(action_leaves)
             )
@@ -107,6 +113,7 @@ class HostEnvironment(Environment):
             else:
                 self._observation.require_finite(observation)
         except Exception as error:
+            self._started = False  # Some environments have stepped, and some not.
             raise self._named(error, "step") from error
         return outcome + reached + observation
 
@@ -164,8 +171,11 @@ class HostEnvironment(Environment):
             try:
                 return function(list(arrays))
             except BaseException as error:
-                self._fault = error
-                raise
+                if self._faults is None:
+                    raise
+                self._faults.append(error)
+                # The one exception that stops a graph without being logged.
+                raise StopIteration(describe(error)) from None
 
         results = tf.numpy_function(call, inputs, [leaf.spec.dtype for leaf in outputs])
         results = tf.nest.flatten(results)
@@ -175,13 +185,17 @@ class HostEnvironment(Environment):
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
-        self._fault = None
+        faults: list[BaseException] = []
+        outer, self._faults = self._faults, faults
         try:
             yield
         except tf.errors.OpError:
-            if self._fault is None:
+            if not faults:
                 raise
-            raise self._fault from self._fault.__cause__
+        finally:
+            self._faults = outer
+        if faults:
+            raise faults[0]
 
     def clone(self, num_envs: int) -> Environment | None:
         return self.remake(num_envs) if self.remake else None

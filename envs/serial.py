@@ -7,22 +7,29 @@ from typing import Any
 import numpy as np
 
 from sestet.envs.arrays import Leaves
-from sestet.envs.host import HostEnvironment
+from sestet.envs.host import HostEnvironment, SpaceError
 from sestet.utils.errors import SestetError
 
 
 class SerialEnvironment(HostEnvironment):
-    """Batches objects that have the interface of `gymnasium.Env`."""
+    """Batches objects that have the interface of `gymnasium.Env`.
 
-    def __init__(self, name: str, envs: Sequence[Any]) -> None:
-        self._envs = list(envs)
+    Args:
+        name: What errors call the environment.
+        envs: The members, which have equal spaces.
+        owner: The vector environment that they came from, which closes them.
+    """
+
+    def __init__(self, name: str, envs: Sequence[Any], owner: Any = None) -> None:
+        self.envs = list(envs)
+        self._to_close = [*envs] if owner is None else [owner]
         for attribute in ("observation_space", "action_space"):
             first, *others = (getattr(env, attribute, None) for env in envs)
             if first is None:
-                raise SestetError(f"{name} has no {attribute}. Set it in __init__.")
+                raise SpaceError(f"{name} has no {attribute}. Set it in __init__.")
             for other in others:
                 if other != first:
-                    raise SestetError(
+                    raise SpaceError(
                         f"{name}: every environment needs the same {attribute}, "
                         f"got {first} and {other}."
                     )
@@ -32,8 +39,10 @@ class SerialEnvironment(HostEnvironment):
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
         observation = self._observation.empty()
-        for index, (env, seed) in enumerate(zip(self._envs, env_seeds, strict=True)):
-            self._observation.write(observation, index, _first(env.reset(seed=seed)))
+        for index, (env, seed) in enumerate(zip(self.envs, env_seeds, strict=True)):
+            self._observation.write(
+                observation, index, first_observation(env.reset(seed=seed))
+            )
         return observation
 
     def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
@@ -43,7 +52,7 @@ class SerialEnvironment(HostEnvironment):
         terminations = np.zeros(self.num_envs, bool)
         truncations = np.zeros(self.num_envs, bool)
         ended = []
-        for index, env in enumerate(self._envs):
+        for index, env in enumerate(self.envs):
             result = env.step(rows[index])
             try:
                 value, reward, terminated, truncated, _ = result
@@ -66,19 +75,19 @@ class SerialEnvironment(HostEnvironment):
         if ended:
             observation = [leaf.copy() for leaf in reached]
             for index in ended:
-                write(observation, index, _first(self._envs[index].reset()))
+                write(observation, index, first_observation(self.envs[index].reset()))
         return [rewards, terminations, truncations], reached, observation
 
     def _render(self) -> Any:
-        env = self._envs[0]
+        env = self.envs[0]
         return env.render() if env.render_mode == "rgb_array" else None
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
+        while self._to_close:
+            self._to_close.pop().close()
 
 
-def _first(result: Any) -> Any:
+def first_observation(result: Any) -> Any:
     """The observation in what `reset` returned."""
     if not (
         isinstance(result, tuple | list)

@@ -1,0 +1,119 @@
+"""An in-graph environment as a single `gymnasium.Env`."""
+
+import weakref
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.arrays import Layout
+from sestet.envs.graph import GraphEnvironment
+from sestet.utils import specs
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+
+
+def to_gymnasium(
+    env: GraphEnvironment, render_mode: str | None = None
+) -> gymnasium.Env:
+    """One environment with the dynamics, spaces and time limit of `env`.
+
+    Args:
+        env: An in-graph environment of any batch size.
+        render_mode: "rgb_array" draws with `env.render`.
+    """
+    if not isinstance(env, GraphEnvironment):
+        raise SestetError(
+            f"to_gymnasium takes a GraphEnvironment, got {type(env).__name__}."
+        )
+    if render_mode not in (None, "rgb_array"):
+        raise SestetError(
+            f'{env.name}: render_mode must be "rgb_array" or None, got {render_mode!r}.'
+        )
+    if env not in _TRACED:
+        _TRACED[env] = _Traced(env.clone(1))
+    return _View(_TRACED[env], env.max_episode_steps, render_mode)
+
+
+class _Traced:
+    """The concrete functions of a batch of one, which all its views share."""
+
+    def __init__(self, env: GraphEnvironment) -> None:
+        def reset(seed: tf.Tensor) -> tuple[Nest, Nest]:
+            state, observation = env.reset(seed)
+            return state.task, observation
+
+        def step(state: Nest, action: Nest, seed: tf.Tensor) -> tuple[Nest, ...]:
+            state, reward, terminated = env._transition(state, action, seed)
+            return state, env._observe(state), reward, terminated
+
+        seed = tf.TensorSpec([2], tf.int32)
+        self.env = env
+        self.reset = tf.function(reset, autograph=False).get_concrete_function(seed)
+        state = specs.specs_of(self.reset.structured_outputs[0], 0)
+        self.step = tf.function(step, autograph=False).get_concrete_function(
+            state, specs.tensor_specs(env.action_spec, 1), seed
+        )
+
+
+_TRACED: weakref.WeakKeyDictionary[GraphEnvironment, _Traced] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class _View(gymnasium.Env):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(
+        self, traced: _Traced, max_episode_steps: int | None, render_mode: str | None
+    ) -> None:
+        self.name = traced.env.name
+        self.observation_space = specs.space_from_spec(traced.env.observation_spec)
+        self.action_space = specs.space_from_spec(traced.env.action_spec)
+        self.max_episode_steps = max_episode_steps
+        self.render_mode = render_mode
+        self._traced = traced
+        self._observation = Layout("observation", traced.env.observation_spec, 1)
+        self._action = Layout("action", traced.env.action_spec, 1)
+        self._state: Nest = None
+        self._steps = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._state, observation = self._traced.reset(self._next_seed())
+        self._steps = 0
+        return self._unbatch(observation), {}
+
+    def step(self, action: Nest) -> tuple[Any, float, bool, bool, dict]:
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        leaves = self._action.empty()
+        self._action.write(leaves, 0, action)
+        action = tf.nest.pack_sequence_as(
+            self._traced.env.action_spec, list(map(tf.constant, leaves))
+        )
+        self._state, observation, reward, terminated = self._traced.step(
+            self._state, action, self._next_seed()
+        )
+        self._steps += 1
+        limit = self.max_episode_steps
+        return (
+            self._unbatch(observation),
+            reward.numpy().item(),
+            terminated.numpy().item(),
+            limit is not None and self._steps >= limit,
+            {},
+        )
+
+    def render(self) -> Any:
+        return self._traced.env.render(self._state) if self.render_mode else None
+
+    def _next_seed(self) -> tf.Tensor:
+        return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))
+
+    def _unbatch(self, observation: Nest) -> Nest:
+        leaves = [leaf.numpy() for leaf in tf.nest.flatten(observation)]
+        return self._observation.rows(leaves)[0]

@@ -1,0 +1,102 @@
+"""From the name of an environment to what makes it."""
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs import registration
+
+from sestet.envs.host import describe
+from sestet.envs.registry import GRAPH_TASKS
+from sestet.utils.errors import SestetError, import_extra, missing_extra, suggest
+
+# Parts of an entry point, and the module and extra that such an environment needs.
+_EXTRAS = {
+    "gymnasium.envs.box2d": ("Box2D", "box2d"),
+    "gymnasium.envs.mujoco": ("mujoco", "mujoco"),
+}
+
+
+def resolve(name: str) -> Any:
+    """The `EnvSpec` or attribute that `name` stands for, or None if it is unknown."""
+    module_name, _, key = name.rpartition(":")
+    module = _import(module_name, name) if module_name else None
+    if module and all(part.isidentifier() for part in key.split(".")):
+        with contextlib.suppress(AttributeError):
+            return functools.reduce(getattr, key.split("."), module)
+    spec = _registered(key)
+    if spec is None and name not in GRAPH_TASKS:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("ale_py")  # Registers the Atari games.
+        spec = _registered(key)
+    return spec
+
+
+def _registered(key: str) -> registration.EnvSpec | None:
+    """The spec of an id; of its newest version, where the id names none."""
+    if key in gymnasium.registry:
+        return gymnasium.registry[key]
+    versions = [
+        spec
+        for spec in gymnasium.registry.values()
+        if spec.id == f"{key}-v{spec.version}"
+    ]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _import(module: str, name: str) -> ModuleType:
+    # An installed command does not have the current folder on its path.
+    if "" not in sys.path and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(module)
+    except Exception as error:
+        missing = getattr(error, "name", None)
+        if isinstance(error, ImportError) and f"{module}.".startswith(f"{missing}."):
+            raise SestetError(
+                f"{name}: there is no module {module!r}. Install it, or run from the "
+                "folder that holds it."
+            ) from None
+        raise SestetError(
+            f"{name}: importing {module} raised {describe(error)}"
+        ) from error
+
+
+def unknown(name: str) -> SestetError:
+    """The error for a name that `resolve` does not know."""
+    module, _, key = name.rpartition(":")
+    looks_atari = key.upper().startswith("ALE/") or "NoFrameskip" in key
+    if looks_atari and not sys.modules.get("ale_py"):
+        return missing_extra(name, "atari")
+    known = [*gymnasium.registry, *GRAPH_TASKS]
+    if module:
+        known += [n for n in dir(sys.modules[module]) if not n.startswith("_")]
+    advice = suggest(key, [f"ALE/{key}"] if f"ALE/{key}" in known else known) or (
+        " Give a Gymnasium id, module:Id-v0 for one that a module registers, or "
+        "module:attribute for a factory or a GraphEnvironment."
+    )
+    return SestetError(f"Unknown environment {name!r}.{advice}")
+
+
+def require_extra(spec: registration.EnvSpec) -> None:
+    """Says which extra to install, if `spec` needs one that is missing."""
+    for prefix, (module, extra) in _EXTRAS.items():
+        if str(spec.entry_point).startswith(prefix):
+            import_extra(module, spec.id, extra)
+
+
+@contextlib.contextmanager
+def making(name: str) -> Iterator[None]:
+    """Names the environment in any error that comes of making it."""
+    try:
+        yield
+    except SestetError:
+        raise
+    except Exception as error:
+        raise SestetError(f"{name}: making it raised {describe(error)}") from error

@@ -1,0 +1,123 @@
+"""Gymnasium vector environments, in any autoreset mode."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import vector
+
+from sestet.envs.arrays import Leaves
+from sestet.envs.host import HostEnvironment, describe
+from sestet.utils.errors import SestetError
+
+
+def autoreset_mode(env: Any) -> vector.AutoresetMode:
+    """When a vector environment resets; at the next step, unless it says otherwise."""
+    # The attribute comes first: instances may share one metadata dict.
+    mode = getattr(env.unwrapped, "autoreset_mode", None)
+    mode = mode or env.metadata.get("autoreset_mode", vector.AutoresetMode.NEXT_STEP)
+    return vector.AutoresetMode(mode)
+
+
+class VectorEnvironment(HostEnvironment):
+    """Adapts a `gymnasium.vector.VectorEnv`.
+
+    Unless it resets in the same step itself, the environments whose episode ended are
+    reset at once through `reset_mask`, so that a next-step reset never takes place.
+    """
+
+    def __init__(self, name: str, env: Any) -> None:
+        super().__init__(
+            name, env.num_envs, env.single_observation_space, env.single_action_space
+        )
+        self._env = env
+        self._same_step = autoreset_mode(env) is vector.AutoresetMode.SAME_STEP
+        self._standard = isinstance(
+            env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv
+        )
+        if forgets_resets(env.unwrapped):
+            raise SestetError(
+                f"{name}: without shared memory, an AsyncVectorEnv resets twice. Make "
+                "it with shared_memory=True, or with another autoreset_mode."
+            )
+
+    def _reset(self, env_seeds: list[int]) -> Leaves:
+        # The others take one seed and count up from it, which must stay an int32.
+        seed = env_seeds if self._standard else env_seeds[0] // 2
+        return self._observation.copy(self._env.reset(seed=seed)[0])
+
+    def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
+        try:
+            value, *flags, info = self._env.step(self._action.pack(actions))
+        except (EOFError, ConnectionError) as error:
+            if not isinstance(self._env.unwrapped, vector.AsyncVectorEnv):
+                raise
+            raise SestetError(
+                f"a process of its AsyncVectorEnv died ({describe(error)})."
+            ) from error
+        outcome = [
+            leaf.convert(array, leaf.batch_shape).copy()
+            for leaf, array in zip(
+                (self._reward, self._terminated, self._truncated), flags, strict=True
+            )
+        ]
+        shown = self._observation.copy(value)
+        done = outcome[1] | outcome[2]
+        if not np.count_nonzero(done):
+            return outcome, shown, None
+        if not self._same_step:
+            return outcome, shown, self._restart(done, shown)
+        if "final_obs" not in info:
+            raise SestetError(
+                'an episode ended with no info["final_obs"], which the same-step '
+                "autoreset mode must give."
+            )
+        reached = [leaf.copy() for leaf in shown]
+        for index in np.flatnonzero(done).tolist():
+            self._observation.write(reached, index, info["final_obs"][index])
+        return outcome, reached, shown
+
+    def _restart(self, done: np.ndarray, reached: Leaves) -> Leaves:
+        """Resets where `done`; returns the whole batch's observation."""
+        advice = (
+            "Make it with autoreset_mode=AutoresetMode.SAME_STEP, or load an id or a "
+            "function that makes one environment."
+        )
+        try:
+            value, _ = self._env.reset(options={"reset_mask": done.copy()})
+        except Exception as error:
+            raise SestetError(
+                f"a reset with a reset_mask raised {describe(error)} {advice}"
+            ) from error
+        observation = self._observation.copy(value)
+        for new, old in zip(observation, reached, strict=True):
+            if not self._standard and not np.array_equal(new[~done], old[~done]):
+                raise SestetError(
+                    "it ignores the reset_mask option, so one episode cannot end "
+                    f"without disturbing the others. {advice}"
+                )
+            new[~done] = old[~done]
+        return observation
+
+    def _render(self) -> Any:
+        return self._env.render()[0] if self._env.render_mode == "rgb_array" else None
+
+    def close(self) -> None:
+        base = self._env.unwrapped
+        if isinstance(base, vector.AsyncVectorEnv) and not all(
+            process.is_alive() for process in base.processes
+        ):
+            # An orderly close would wait for the dead process's answer.
+            for process in base.processes:
+                process.kill()
+                process.join()
+            base.closed = True
+        self._env.close()
+
+
+def forgets_resets(env: Any) -> bool:
+    """Whether `env` would still reset at the next step after a masked reset."""
+    return (
+        isinstance(env, vector.AsyncVectorEnv)
+        and not env.shared_memory
+        and autoreset_mode(env) is vector.AutoresetMode.NEXT_STEP
+    )
