@@ -1,6 +1,6 @@
 """Turns an op's arguments into tensors, and refuses wrong dtypes and shapes.
 
-Every check reads static information only, so none adds a node to a graph.
+The checks run while an op is traced, so they cost nothing in a compiled function.
 """
 
 import numbers
@@ -143,6 +143,19 @@ class _Axes:
 
 def _show(shape: Any) -> str:
     return f"[{', '.join(map(str, shape))}]"
+
+
+def check_actions(name: str, actions: tf.Tensor, values: tf.Tensor) -> None:
+    """Refuses eager `actions` that do not index the last axis of `values`."""
+    count = values.shape[-1] if values.shape.rank else None
+    if count is None or not hasattr(actions, "numpy"):
+        return
+    known = np.asarray(actions)
+    outside = known[(known < 0) | (known >= count)]
+    if outside.size:
+        raise SestetError(
+            f"{name}: expected actions from 0 to {count - 1}, got {outside[0]}."
+        )
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> int:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from sestet.ops.arguments import TensorLike, check, check_range, op
+from sestet.ops.arguments import TensorLike, check, check_actions, check_range, op
 from sestet.ops.distributions import softmax
 from sestet.ops.primitives import clip, constant_if, weigh
 from sestet.utils import nests
@@ -34,6 +34,7 @@ def policy_gradient_loss(
         adv_t=(adv_t, "..."),
         w_t=(w_t, "..."),
     )
+    check_actions("a_t", a_t, logits_t)
     weight = constant_if(use_stop_gradient, adv_t) * w_t
     return -tf.reduce_mean(weigh(weight, softmax().logprob(a_t, logits_t)))
 

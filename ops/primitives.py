@@ -1,10 +1,8 @@
 """Small pieces of tensor maths that several ops share."""
 
-import numpy as np
 import tensorflow as tf
 
-from sestet.ops.arguments import TensorLike
-from sestet.utils.errors import SestetError
+from sestet.ops.arguments import TensorLike, check_actions
 
 
 def constant_if(stop: bool, x: tf.Tensor) -> tf.Tensor:
@@ -45,15 +43,8 @@ def pick(values: tf.Tensor, index: tf.Tensor, name: str = "index") -> tf.Tensor:
 
     A masked sum has a dense gradient and fuses under XLA, which a gather does not.
     """
-    count = size(values, -1)
-    if hasattr(index, "numpy") and isinstance(count, int):
-        known = np.asarray(index)
-        outside = known[(known < 0) | (known >= count)]
-        if outside.size:
-            raise SestetError(
-                f"{name}: expected actions from 0 to {count - 1}, got {outside[0]}."
-            )
-    chosen = tf.equal(tf.expand_dims(index, -1), tf.range(count))
+    check_actions(name, index, values)
+    chosen = tf.equal(tf.expand_dims(index, -1), tf.range(size(values, -1)))
     return tf.reduce_sum(keep(chosen, values), -1)
 
 
