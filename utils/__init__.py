@@ -1,5 +1,10 @@
 """Specs, nests, nested distributions, seeds and the `Transition` type."""
 
+from sestet.utils.distribution_specs import (
+    DistributionSpec,
+    distribution_parameters,
+    nested_distributions_from_specs,
+)
 from sestet.utils.distributions import (
     compute_log_probability,
     nested_entropy,
@@ -8,6 +13,7 @@ from sestet.utils.distributions import (
     nested_sample,
 )
 from sestet.utils.errors import SestetError
+from sestet.utils.reduction import Reducer
 from sestet.utils.seeds import (
     fold_seed,
     random_integers,
@@ -19,12 +25,16 @@ from sestet.utils.specs import Spec, get_outer_rank, space_from_spec, spec_from_
 from sestet.utils.transition import Transition
 
 __all__ = [
+    "DistributionSpec",
+    "Reducer",
     "SestetError",
     "Spec",
     "Transition",
     "compute_log_probability",
+    "distribution_parameters",
     "fold_seed",
     "get_outer_rank",
+    "nested_distributions_from_specs",
     "nested_entropy",
     "nested_kl_divergence",
     "nested_mode",

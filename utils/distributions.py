@@ -64,7 +64,8 @@ def _log_prob(distribution: Any, value: tf.Tensor) -> tf.Tensor:
         return distribution.log_prob(value)
     # TFP's fused cross-entropy has no second derivative in a graph, and is slower.
     logits = tf.nn.log_softmax(base.logits_parameter())
-    chosen = tf.cast(value, tf.int32)[..., None] == tf.range(nests.shape_of(logits)[-1])
+    values = tf.range(nests.shape_of(logits)[-1])
+    chosen = tf.equal(tf.cast(value, tf.int32)[..., None], values)
     axes = list(range(-1 - distribution.event_shape.rank, 0))
     return tf.reduce_sum(tf.where(chosen, logits, tf.zeros([], logits.dtype)), axes)
 

@@ -108,3 +108,10 @@ def split_time(nest: Nest, length: Any, batch: Any) -> Nest:
 def stop_gradient(nest: Nest) -> Nest:
     """`tf.stop_gradient` on every leaf."""
     return tf.nest.map_structure(tf.stop_gradient, nest)
+
+
+def at_path(nest: Nest, path: Path) -> Nest:
+    """The part of `nest` at `path`, or None if there is none."""
+    for key in path:
+        nest = (_children(nest) or {}).get(key)
+    return nest

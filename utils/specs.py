@@ -157,7 +157,8 @@ def get_outer_rank(tensors: Nest, specs: Nest, name: str = "tensors") -> int:
         rank = -1 if shape.rank is None else shape.rank - len(spec.shape)
         if rank < 0 or not shape[rank:].is_compatible_with(spec.shape):
             raise SestetError(
-                f"{where}: expected a shape that ends in {tuple(spec.shape)}, got {shape}."
+                f"{where}: expected a shape that ends in {tuple(spec.shape)}, got "
+                f"{shape}."
             )
         first = first or (where, shape[:rank])
         if not first[1].is_compatible_with(shape[:rank]):
@@ -176,7 +177,9 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
     Raises:
         SestetError: Names the leaf that differs, what was expected and what came.
     """
-    leaves = _leaves_up_to(specs, values, name)
+    values = _lists_as_arrays(specs, values)
+    nests.assert_same_structure(specs, values, name)
+    leaves = tf.nest.flatten(values)
     tensors = []
     for (path, spec), leaf in zip(nests.flatten_with_paths(specs), leaves, strict=True):
         tensor = tf.convert_to_tensor(leaf, dtype_hint=spec.dtype)
@@ -186,7 +189,7 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
             raise SestetError(
                 f"{where}: expected shape {expected}, got {tensor.shape}."
             )
-        if tensor.dtype.is_floating and not spec.dtype.is_floating:
+        if tensor.dtype.is_floating and spec.dtype.is_integer:
             raise SestetError(
                 f"{where}: expected dtype {spec.dtype.name}, got {tensor.dtype.name}."
             )
@@ -196,24 +199,16 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
     return result
 
 
-def _leaves_up_to(specs: Nest, values: Nest, name: str) -> list[Any]:
-    """The value at each leaf of `specs`, where a Python list counts as an array."""
-
-    def arrays(spec: Nest, value: Nest) -> Nest:
-        if isinstance(spec, dict) and isinstance(value, dict):
-            return {key: arrays(spec.get(key), leaf) for key, leaf in value.items()}
-        if isinstance(spec, tuple) and isinstance(value, tuple | list):
-            if len(spec) == len(value):
-                return tf.nest.pack_sequence_as(
-                    spec, tf.nest.flatten(list(map(arrays, spec, value)))
-                )
-        elif isinstance(value, list):
-            return np.asarray(value)
-        return value
-
-    values = arrays(specs, values)
-    nests.assert_same_structure(specs, values, name)
-    return tf.nest.flatten(values)
+def _lists_as_arrays(specs: Nest, values: Nest) -> Nest:
+    """Makes an array of each Python list that stands where `specs` has a leaf."""
+    if isinstance(specs, dict) and isinstance(values, dict):
+        return {k: _lists_as_arrays(specs.get(k), v) for k, v in values.items()}
+    if not isinstance(specs, tuple | list):
+        return np.asarray(values) if isinstance(values, list) else values
+    if isinstance(values, tuple | list) and len(specs) == len(values):
+        parts = map(_lists_as_arrays, specs, values)
+        return type(specs)(*parts) if hasattr(specs, "_fields") else tuple(parts)
+    return values
 
 
 def assert_same_specs(expected: Nest, got: Nest, name: str) -> None:
@@ -225,3 +220,20 @@ def assert_same_specs(expected: Nest, got: Nest, name: str) -> None:
         if wanted != came:
             where = nests.path_name(name, path)
             raise SestetError(f"{where}: expected {wanted}, got {came}.")
+
+
+def as_specs(description: Any, name: str) -> Nest:
+    """`Spec`s from a Gymnasium space, or from a nest of `Spec`s or `TensorSpec`s."""
+    if isinstance(description, spaces.Space):
+        return spec_from_space(description)
+
+    def convert(leaf: Any) -> Spec:
+        if isinstance(leaf, tf.TensorSpec):
+            return Spec(leaf.shape, leaf.dtype)
+        if not isinstance(leaf, Spec):
+            raise SestetError(
+                f"{name} must be a nest of utils.Spec, but holds {leaf!r}."
+            )
+        return leaf
+
+    return tf.nest.map_structure(convert, description)

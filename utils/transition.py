@@ -41,3 +41,13 @@ class Transition(NamedTuple):
     def continues(self) -> tf.Tensor:
         """Where a multi-step trace goes on into the next row."""
         return tf.logical_not(self.done)
+
+
+def transition_spec(
+    observation_spec: Nest, action_spec: Nest, extras_spec: Nest
+) -> Transition:
+    """The specs of one row of a batch."""
+    reward, flag = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.bool)
+    return Transition(
+        observation_spec, action_spec, reward, flag, flag, observation_spec, extras_spec
+    )

@@ -1,0 +1,152 @@
+"""The interface between an agent and whatever trains, evaluates or exports it."""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+import gin
+import tensorflow as tf
+
+from sestet.agents.settings import Schedule, require
+from sestet.utils import nests, specs
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+from sestet.utils.reduction import Reducer
+from sestet.utils.seeds import Seed
+from sestet.utils.transition import Transition
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplaySettings:
+    """How an off-policy agent wants its experience kept and drawn, on each worker.
+
+    Attributes:
+        capacity: How many transitions are kept.
+        batch_size: The windows in each update.
+        warmup_steps: How many environment steps come before the first update.
+        steps_per_update: Environment steps for each update; may be a fraction.
+        priority_exponent: 0 draws uniformly; 1, in proportion to the priorities.
+        importance_exponent: How fully weights undo that bias, from 0 to 1.
+    """
+
+    capacity: int = 200_000
+    batch_size: int = 128
+    warmup_steps: int = 1_000
+    steps_per_update: float = 1.0
+    priority_exponent: float = 0.0
+    importance_exponent: Schedule = 0.6
+
+    def __post_init__(self) -> None:
+        require(self, "count", "capacity", "batch_size")
+        require(self, "positive", "steps_per_update")
+        require(self, "whole", "warmup_steps")
+        require(self, "fraction", "priority_exponent")
+        require(self, "schedule", "importance_exponent")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataRequest:
+    """The data that an agent wants.
+
+    Attributes:
+        rollout_length: Steps of each environment between two rounds of learning.
+        window_length: The rows T of a batch given to `update`.
+        extras_spec: `tf.TensorSpec`s of the extras of `act`, without the batch axis.
+        replay: None for each fresh rollout once; else how to replay windows.
+    """
+
+    rollout_length: int
+    window_length: int
+    extras_spec: Nest = ()
+    replay: ReplaySettings | None = None
+
+
+class UpdateResult(NamedTuple):
+    """Named metrics, and for replay a new priority [B] for each window."""
+
+    metrics: Metrics
+    priorities: tf.Tensor | None = None
+
+
+class Agent(tf.Module, abc.ABC):
+    """Acts and learns, knowing nothing of environments, replay stores or logs.
+
+    A subclass makes all its variables in its constructor, and keeps Python control
+    flow off tensors, since the trainer traces it without AutoGraph.
+
+    Attributes:
+        observation_spec: A nest of `utils.Spec`s.
+        action_spec: Likewise.
+        seed: What the initial weights followed from, and a trainer's default seed.
+        steps: The environment steps, over all workers, that updates have accounted
+            for. Schedules read it.
+        reducer: The hook that combines gradients and statistics across workers.
+    """
+
+    seed: int = 0
+
+    def __init__(self, observation_spec: Nest, action_spec: Nest) -> None:
+        super().__init__()
+        self.observation_spec = specs.as_specs(observation_spec, "observation_spec")
+        self.action_spec = specs.as_specs(action_spec, "action_spec")
+        self.steps = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="steps")
+        self.reducer = Reducer()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # tf.Module swaps dicts for tracking wrappers, which would leak into nests.
+        if name.endswith("_spec"):
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    @abc.abstractmethod
+    def data_request(self) -> DataRequest:
+        """What `update` should be given."""
+
+    def initial_state(self, batch_size: Any) -> Nest:
+        """All that acting remembers, as it is at the start of an episode."""
+        return {}
+
+    def reset_state(self, state: Nest, done: tf.Tensor) -> Nest:
+        """`state`, with the initial state in the rows where `done` [B] is true."""
+        done = tf.cast(done, tf.bool)
+        return nests.select(done, self.initial_state(nests.shape_of(done)[0]), state)
+
+    @abc.abstractmethod
+    def act(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
+    ) -> tuple[Nest, Nest, Nest]:
+        """The action, the extras and the next state, for raw observations [B]."""
+
+    def serve(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = True
+    ) -> tuple[Nest, Nest]:
+        """The action and next state of the policy that is evaluated and exported."""
+        action, _, state = self.act(observation, state, seed, greedy)
+        return action, state
+
+    @abc.abstractmethod
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        """Learns from a batch, and advances normalisers, targets and schedules.
+
+        Args:
+            batch: Transitions [T, B, ...].
+            state: The policy state at the first row.
+            seed: For any randomness in learning.
+            weights: A factor [B] on the loss of each window.
+        """
+
+    def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
+        """More functions for the export, by name.
+
+        Each comes with the spec of its third argument, after observation and state.
+        """
+        return {}

@@ -1,0 +1,64 @@
+"""Several passes over one rollout, in shuffled minibatches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.on_policy import Rollout
+from sestet.utils import loops, nests, seeds
+from sestet.utils.loops import Metrics
+
+
+def run_epochs(
+    step: Callable[[Rollout], tuple[Metrics, Any]],
+    rollout: Rollout,
+    epochs: int,
+    minibatch_size: int | None,
+    seed: seeds.Seed,
+) -> Metrics:
+    """Calls `metrics, stop = step(minibatch)` until the epochs end or `stop` is true.
+
+    Rows are shuffled one by one, unless there is a policy state: then each
+    environment's sequence stays whole. Minibatches are equal and no larger than asked
+    (but at least one sequence); where they do not divide the rollout, a few of its
+    rows are used twice in an epoch, and none is left out.
+    """
+    state, rows = rollout.state, rollout._replace(state={})
+    # The observations that follow were needed only for the advantages.
+    rows = rows._replace(batch=rows.batch._replace(next_observation=()))
+    if not tf.nest.flatten(state):
+        rows = nests.index(nests.merge_time(rows), None)
+    length, columns = nests.shape_of(rows.weights)
+    if not isinstance(columns, int) or not isinstance(length, int):
+        most, smallest = tf.maximum, tf.minimum
+    else:
+        most, smallest = max, min
+    wanted = columns if minibatch_size is None else most(minibatch_size // length, 1)
+    count = -(-columns // smallest(wanted, columns))
+    size = -(-columns // count)
+
+    order = None
+    if not (isinstance(count, int) and count == 1):
+        order = tf.argsort(
+            tf.cast(seeds.random_bits(seed, [epochs, columns]), tf.int32)
+        )
+        order = tf.concat([order, order[:, : count * size - columns]], 1)
+        order = tf.reshape(order, [epochs * count, size])
+
+    def body(i: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
+        minibatch = rows._replace(state=state)
+        if order is not None:
+            picks = tf.gather(order, i)
+            minibatch = tf.nest.map_structure(
+                lambda x: tf.gather(x, picks, axis=1), rows
+            )
+            first = tf.nest.map_structure(lambda x: tf.gather(x, picks), state)
+            minibatch = minibatch._replace(state=first)
+        metrics, stop = step(minibatch)
+        return tf.convert_to_tensor(stop), metrics
+
+    result = loops.accumulate(
+        body, epochs * count, tf.constant(False), lambda stop: stop
+    )
+    return result.means() | {"gradient_steps": tf.cast(result.count, tf.float32)}

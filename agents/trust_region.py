@@ -1,0 +1,105 @@
+"""The duals and KL constraints that MPO and V-MPO share."""
+
+import dataclasses
+from typing import Any
+
+import gin
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from sestet import ops
+from sestet.agents.optimization import Multiplier
+from sestet.agents.settings import require
+from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
+from sestet.utils import distributions
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+
+tfd = tfp.distributions
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KLBounds:
+    """How far MPO and V-MPO may move from their target policy, in nats.
+
+    Attributes:
+        weights: The bound on the KL of the reweighted samples; sets the temperature.
+        mean: The bound on the KL that comes from moving normals' means.
+        spread: The same for their standard deviations.
+        discrete: The bound on the KL of the discrete part of the action.
+        per_dimension: Whether `mean` and `spread` bind each dimension apart.
+        learning_rate: The rate of the temperature and multipliers, in log space.
+    """
+
+    weights: float = 0.1
+    mean: float = 0.01
+    spread: float = 1e-4
+    discrete: float = 0.01
+    per_dimension: bool = False
+    learning_rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        require(self, "positive", "weights", "mean", "spread", "discrete")
+        require(self, "non-negative", "learning_rate")
+        require(self, "flag", "per_dimension")
+
+
+class TrustRegion(tf.Module):
+    """Holds the temperature, and a multiplier for each bound that the action needs."""
+
+    def __init__(self, codec: ActionCodec, bounds: KLBounds) -> None:
+        super().__init__()
+        self._codec, self._bounds = codec, bounds
+        self.multipliers = {"temperature": Multiplier(1.0)}
+        if codec.continuous:
+            shape = [codec.continuous_size] if bounds.per_dimension else []
+            self.multipliers["mean"] = Multiplier(1.0, shape)
+            self.multipliers["spread"] = Multiplier(1.0, shape)
+        if codec.discrete:
+            self.multipliers["discrete"] = Multiplier(1.0)
+
+    def temperature(self) -> ops.LagrangePenalty:
+        return ops.LagrangePenalty(
+            self.multipliers["temperature"](), self._bounds.weights
+        )
+
+    def split(self, policy: Nest, target: Nest) -> dict[str, list[tuple[Any, Any]]]:
+        """For each bound, pairs of a leaf of `target` and of what that bound compares.
+
+        For "mean" that is the policy's mean with the target's deviation, and for
+        "spread" the reverse, each as a normal of batch shape [N, dimensions].
+        """
+        parts: dict[str, list[tuple[Any, Any]]] = {}
+        olds = tf.nest.flatten(target)
+        for (leaf, new), old in zip(self._codec.pair(policy), olds, strict=True):
+            if isinstance(leaf, DiscreteLeaf):
+                parts.setdefault("discrete", []).append((old, new))
+                continue
+            (mean, scale), (old_mean, old_scale) = _flat(new, leaf), _flat(old, leaf)
+            old = tfd.Normal(old_mean, old_scale)
+            parts.setdefault("mean", []).append((old, tfd.Normal(mean, old_scale)))
+            parts.setdefault("spread", []).append((old, tfd.Normal(old_mean, scale)))
+        return parts
+
+    def constraints(
+        self, parts: dict[str, list[tuple[Any, Any]]]
+    ) -> tuple[list[tuple[tf.Tensor, ops.LagrangePenalty]], Metrics]:
+        """Each KL from the result of `split` with its penalty, and their metrics."""
+        constraints, metrics = [], {"temperature": self.multipliers["temperature"]()}
+        for name, pairs in parts.items():
+            kls = [tfd.kl_divergence(old, new) for old, new in pairs]
+            apart = self._bounds.per_dimension and name != "discrete"
+            kl = tf.add_n(kls) if name == "discrete" else tf.concat(kls, 1)
+            if name != "discrete" and not apart:
+                kl = tf.reduce_sum(kl, 1)
+            alpha, bound = self.multipliers[name](), getattr(self._bounds, name)
+            constraints.append((kl, ops.LagrangePenalty(alpha, bound, apart)))
+            metrics[f"kl_{name}"] = tf.reduce_mean(kl)
+            metrics[f"alpha_{name}"] = tf.reduce_mean(alpha)
+        return constraints, metrics
+
+
+def _flat(distribution: Any, leaf: ContinuousLeaf) -> list[tf.Tensor]:
+    normal = distributions.base_distribution(distribution)
+    return [tf.reshape(x, [-1, leaf.size]) for x in (normal.loc, normal.scale)]

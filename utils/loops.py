@@ -1,0 +1,54 @@
+"""A graph loop that adds up the metrics of its body."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+
+Metrics = dict[str, tf.Tensor]
+
+# A loop's variables need their shapes before its body is traced. The sums travel in
+# one vector of this size, so that the body is traced only once.
+_MAX_METRICS = 64
+
+
+class LoopResult(NamedTuple):
+    """The last carry, the float64 sum of each scalar metric, and the steps run."""
+
+    carry: Nest
+    sums: Metrics
+    count: tf.Tensor
+
+    def means(self) -> Metrics:
+        """Each metric's mean over the steps."""
+        count = tf.cast(tf.maximum(self.count, 1), tf.float64)
+        return {k: tf.cast(total / count, tf.float32) for k, total in self.sums.items()}
+
+
+def accumulate(
+    body: Callable[[tf.Tensor, Nest], tuple[Nest, Mapping[str, tf.Tensor]]],
+    count: Any,
+    carry: Nest = (),
+    stop: Callable[[Nest], tf.Tensor] | None = None,
+) -> LoopResult:
+    """Runs `carry, metrics = body(i, carry)` `count` times, or until `stop(carry)`."""
+    names: list[str] = []
+
+    def goes_on(i: tf.Tensor, carry: Nest, _: tf.Tensor) -> tf.Tensor:
+        return i < count if stop is None else (i < count) & ~stop(carry)
+
+    def step(i: tf.Tensor, carry: Nest, sums: tf.Tensor) -> tuple[Any, ...]:
+        carry, metrics = body(i, carry)
+        values = {name: tf.cast(value, tf.float64) for name, value in metrics.items()}
+        names[:] = sorted(name for name in values if values[name].shape.rank == 0)
+        if len(names) > _MAX_METRICS:
+            raise SestetError(f"An update may return at most {_MAX_METRICS} metrics.")
+        row = tf.cast(tf.stack([values[name] for name in names]), tf.float64)
+        return i + 1, carry, sums + tf.pad(row, [[0, _MAX_METRICS - len(names)]])
+
+    start = (tf.constant(0), carry, tf.zeros([_MAX_METRICS], tf.float64))
+    steps, carry, sums = tf.while_loop(goes_on, step, start, parallel_iterations=1)
+    return LoopResult(carry, dict(zip(names, tf.unstack(sums), strict=False)), steps)

@@ -1,0 +1,86 @@
+"""Which action leaves are discrete, and where an observation holds their masks."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.utils import nests
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest, Path
+from sestet.utils.specs import Spec
+
+MASK_KEY = "action_mask"
+
+# An integer Box action with more values an entry than this is rounded from a real one.
+_MOST_BOX_CHOICES = 64
+
+
+def choice_counts(spec: Spec) -> np.ndarray | None:
+    """How many values each entry of an action leaf has, or None if it is continuous."""
+    if spec.dtype.is_floating:
+        return None
+    counts = spec.maximum.astype(np.float64).ravel() - spec.minimum.ravel() + 1
+    if spec.categorical or counts.max() <= _MOST_BOX_CHOICES:
+        return counts.astype(np.int32)
+    return None
+
+
+def _mask_leaves(observation: Nest, path: Path) -> list[Nest]:
+    """The mask of the action leaf at `path`: no leaves, one, or one for each entry."""
+    if not isinstance(observation, Mapping):
+        return []
+    mask = nests.at_path(observation, (MASK_KEY, *path))
+    return [] if mask is None else tf.nest.flatten(mask)
+
+
+def check_mask_spec(observation_spec: Nest, action_spec: Nest) -> None:
+    """Raises an error if the observation has a mask that does not fit the actions."""
+    leaves = nests.flatten_with_paths(action_spec)
+    masks = nests.at_path(observation_spec, (MASK_KEY,))
+    if masks is None:
+        return
+    for mask_path, _ in nests.flatten_with_paths(masks):
+        if not any(mask_path[: len(path)] == path for path, _ in leaves):
+            raise SestetError(
+                f"{nests.path_name('observation/' + MASK_KEY, mask_path)} matches no "
+                "action. The mask must mirror the action nest, whose leaves are "
+                f"{[nests.path_name('action', path) for path, _ in leaves]}."
+            )
+    for path, spec in leaves:
+        counts, mask = choice_counts(spec), _mask_leaves(observation_spec, path)
+        size = sum(math.prod(leaf.shape) for leaf in mask)
+        if mask and counts is not None and size != counts.sum():
+            raise SestetError(
+                f"{nests.path_name('observation/' + MASK_KEY, path)}: expected "
+                f"{counts.sum()} flags, one for each value of each entry of "
+                f"{nests.path_name('action', path)}, got {size}."
+            )
+
+
+def allowed_values(observation: Nest, path: Path, spec: Spec) -> tf.Tensor | None:
+    """[N, entries, most values] bool for the leaf at `path`; None if unmasked."""
+    counts, leaves = choice_counts(spec), _mask_leaves(observation, path)
+    if counts is None or not leaves:
+        return None
+    rows = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in leaves]
+    flags = tf.not_equal(tf.concat([tf.cast(row, tf.float32) for row in rows], 1), 0)
+    if np.all(counts == counts[0]):
+        return tf.reshape(flags, [-1, len(counts), counts[0]])
+    values = np.arange(counts.max())
+    exists = values < counts[:, None]
+    positions = (np.cumsum(counts) - counts)[:, None] + values * exists
+    return tf.gather(flags, positions, axis=1) & exists
+
+
+def empty_masks(observation: Nest, action_spec: Nest) -> dict[str, tf.Tensor]:
+    """For each mask of a batch [N], a complaint and whether some row earns it."""
+    faults = {}
+    for path, spec in nests.flatten_with_paths(action_spec):
+        allowed = allowed_values(observation, path, spec)
+        if allowed is not None:
+            where = nests.path_name("observation/" + MASK_KEY, path)
+            complaint = f"{where} allows no action, in an episode that has not ended"
+            faults[complaint] = ~tf.reduce_all(tf.reduce_any(allowed, -1))
+    return faults
