@@ -1,0 +1,167 @@
+"""The commands and their flags. Importing this does not import TensorFlow."""
+
+import dataclasses
+import difflib
+import textwrap
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+
+class UsageError(Exception):
+    """The command line is not of a form that the command takes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """A command's arguments, its purpose, and a function that defines its flags."""
+
+    arguments: str
+    purpose: str
+    define: Callable[[flags.FlagValues], None]
+
+
+def _train(values: flags.FlagValues) -> None:
+    def count(name: str, text: str, least: int = 1) -> None:
+        flags.DEFINE(_Count(least), name, None, text, flag_values=values)
+
+    count("steps", "Environment steps in all, over all workers.")
+    count("seed", "The seed of everything; 0 by default.", 0)
+    flags.DEFINE_string(
+        "run_dir", None, "Resumed if it exists; runs/AGENT-ENV-SEED by default.", values
+    )
+    count("num_envs", "Environments for each worker.")
+    _backend(values, None)
+    flags.DEFINE_multi_string(
+        "gin_file", [], "Overrides the preset; repeatable.", values
+    )
+    flags.DEFINE_multi_string(
+        "gin_param",
+        [],
+        "Such as 'PPO.learning_rate=1e-3'; overrides files; repeatable.",
+        values,
+    )
+    count(
+        "checkpoint_every", "Steps between checkpoints; five minutes' worth by default."
+    )
+    count("workers", "Local data-parallel workers.")
+    flags.DEFINE_bool("eager", False, "Run op by op, for debugging.", values)
+
+
+def _eval(values: flags.FlagValues) -> None:
+    flags.DEFINE(_Count(1), "episodes", 100, "How many episodes.", values)
+    _policy_on_env(values)
+    flags.DEFINE_bool("json", False, "Print one JSON object.", values)
+
+
+def _export(values: flags.FlagValues) -> None:
+    _best(values)
+    flags.DEFINE_enum(
+        "format", "savedmodel", ["savedmodel", "litert"], "The format.", values
+    )
+
+
+def _plot(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", "curves.png", "The picture to write.", values)
+    flags.DEFINE_string("metric", "episode_return", "The key in metrics.jsonl.", values)
+
+
+def _play(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", "episode.gif", "A .gif or .mp4 file to write.", values)
+    _policy_on_env(values)
+
+
+def _check_env(values: flags.FlagValues) -> None:
+    _backend(values, "auto")
+
+
+def _backend(values: flags.FlagValues, default: str | None) -> None:
+    choices = ["auto", "graph", "gym", "envpool"]
+    flags.DEFINE_enum("backend", default, choices, "Where environments run.", values)
+
+
+def _best(values: flags.FlagValues) -> None:
+    flags.DEFINE_bool("best", False, "Take the best policy, not the last.", values)
+
+
+def _policy_on_env(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("env", None, "Another environment than the run's.", values)
+    flags.DEFINE(_Count(0), "seed", 0, "The environments' seed.", values)
+    _best(values)
+
+
+class _Count(flags.ArgumentParser):
+    """Reads a whole number, also as 1e6 or 100_000."""
+
+    def __init__(self, least: int) -> None:
+        self._least = least
+
+    def parse(self, argument: str) -> int:
+        try:
+            number = float(argument)
+        except ValueError:
+            number = -1.0
+        if not (self._least <= number <= 2**53 and number.is_integer()):
+            raise ValueError(f"expected a whole number, {self._least} or more")
+        return int(number)
+
+
+COMMANDS = {
+    "train": Command("AGENT ENV", "Train an agent, or resume a run.", _train),
+    "eval": Command("DIR", "Score a run's greedy policy.", _eval),
+    "export": Command("DIR OUT", "Write a run's policy for deployment.", _export),
+    "plot": Command("DIR...", "Draw learning curves, with a band over seeds.", _plot),
+    "play": Command("DIR", "Record an episode as a GIF or video.", _play),
+    "check-env": Command("ENV", "Report an environment's faults.", _check_env),
+}
+
+
+def overview() -> str:
+    rows = [
+        f"  {f'{name} {c.arguments}':<18}{c.purpose}" for name, c in COMMANDS.items()
+    ]
+    return "\n".join(
+        ["Usage: sestet COMMAND [flags]", "", *rows, "", "See `sestet COMMAND --help`."]
+    )
+
+
+def _flags_of(name: str) -> flags.FlagValues:
+    if name not in COMMANDS:
+        nearest = difflib.get_close_matches(name, COMMANDS, 1)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise UsageError(f"Unknown command {name!r}.{hint} See `sestet --help`.")
+    values = flags.FlagValues()
+    COMMANDS[name].define(values)
+    return values
+
+
+def describe(name: str) -> str:
+    """The help of one command."""
+    values, command = _flags_of(name), COMMANDS[name]
+    rows = [
+        f"Usage: sestet {name} {command.arguments} [flags]",
+        "",
+        command.purpose,
+        "",
+    ]
+    for flag in (values[key] for key in values):
+        text = flag.help + (f" Default: {flag.default}." if flag.default else "")
+        first = f"  --{flag.name:<18}"
+        rows.append(
+            textwrap.fill(text, 88, initial_indent=first, subsequent_indent=" " * 22)
+        )
+    return "\n".join(rows)
+
+
+def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]:
+    """A command's arguments and flags."""
+    values, wanted = _flags_of(name), COMMANDS[name].arguments
+    try:
+        arguments = values([name, *words])[1:]
+    except flags.Error as error:
+        raise UsageError(
+            f"{str(error).rstrip('.')}. See `sestet {name} --help`."
+        ) from None
+    if not arguments or (len(arguments) != len(wanted.split()) and "..." not in wanted):
+        raise UsageError(f"Usage: sestet {name} {wanted} [flags]")
+    return arguments, values

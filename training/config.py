@@ -1,0 +1,115 @@
+"""Reading gin files and bindings, with errors that say what to mend."""
+
+import codecs
+import contextlib
+import importlib.resources
+import inspect
+import pathlib
+import re
+import tokenize
+from collections.abc import Iterator
+
+import gin
+
+from sestet import agents
+from sestet.utils.errors import SestetError, suggest
+
+_INCLUDE = re.compile(r"""include\s+(['"])(.+?)\1\s*(#.*)?""")
+_OTHER_NAMES = ("Run", "Trainer", "envs.load")
+
+
+def find_preset(agent: str, env: str) -> pathlib.Path | None:
+    """The tuned settings that ship for an agent and an environment id, if any."""
+    is_atari = env.startswith("ALE/") or "NoFrameskip-" in env
+    name = f"{agent.lower()}_{'atari' if is_atari else env}.gin"
+    folder = pathlib.Path(str(importlib.resources.files("sestet.training"))) / "presets"
+    return next((path for path in folder.iterdir() if path.name == name), None)
+
+
+def _read(path: pathlib.Path) -> str:
+    """A file's text, however an editor has encoded it and ended its lines."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SestetError(
+            f"Cannot read the gin file {path}: {error.strerror}."
+        ) from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ").removesuffix("\x1a")
+
+
+def parse_file(path: pathlib.Path, including: tuple[pathlib.Path, ...] = ()) -> None:
+    """Applies a gin file. An `include` is sought beside it, then as it is written."""
+    if path.resolve() in including:
+        raise SestetError(f"The gin file {path} includes itself.")
+    lines, start = _read(path).split("\n"), 0
+    for end, line in enumerate([*lines, None]):
+        include = line and _INCLUDE.fullmatch(line.strip())
+        if include or line is None:
+            # Blank lines in place of what went before keep the numbers in errors true.
+            parse("\n" * start + "\n".join(lines[start:end]) + "\n", str(path))
+            start = end + 1
+        if include:
+            beside = path.parent / include[2]
+            found = beside if beside.exists() else pathlib.Path(include[2])
+            parse_file(found, (*including, path.resolve()))
+
+
+def parse(text: str, source: str) -> None:
+    """Applies gin bindings; `source` is what an error calls them."""
+    try:
+        gin.parse_config(text)
+    except (
+        ValueError,
+        SyntaxError,
+        ImportError,
+        OSError,
+        tokenize.TokenError,
+    ) as error:
+        message = str(error)
+        number = getattr(error, "lineno", None) or _first(r"line (\d+)", message)
+        where = f"{source}, line {number}" if number and "\n" in text else source
+        raise SestetError(f"{where}: {_explain(error)}") from None
+
+
+def _first(pattern: str, text: str) -> str | None:
+    match = re.search(pattern, text)
+    return match[1] if match else None
+
+
+def _explain(error: Exception) -> str:
+    message = str(getattr(error, "msg", None) or error).split("\n")[0]
+    if name := _first(
+        r"No configurable matching (?:reference )?'@?(?:.*/)?(.+?)(?:\(\))?'", message
+    ):
+        hint = suggest(name, [*agents.__all__, *_OTHER_NAMES])
+        return f"gin knows nothing named {name!r}.{hint}"
+    if match := re.search(r"'(.+?)' doesn't have a parameter named '(.+?)'", message):
+        owner, name = match.groups()
+        known = inspect.signature(gin.get_configurable(owner)).parameters
+        hint = suggest(name, known) or f" It has: {', '.join(known)}."
+        return f"{owner} has no setting {name!r}.{hint}"
+    if isinstance(error, SyntaxError | tokenize.TokenError):
+        return (
+            f"{message.rstrip('.')}. Write Name.setting = value, with a Python literal "
+            "(strings in plain quotes) or @Name() for the value."
+        )
+    return message
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Around calls of configurables: reports bindings that do not fit them briefly."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if isinstance(error, SestetError) or "In call to configurable" not in str(
+            error
+        ):
+            raise
+        first = str(error).split("\n")[0]
+        raise SestetError(f"{first.rstrip('.')}. Check the gin settings.") from error

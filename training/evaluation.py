@@ -1,0 +1,114 @@
+"""Scoring a policy on whole episodes."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.envs.base import Environment
+from sestet.training import collection
+from sestet.training.compilation import Mode, flat_function, has_convolutions
+from sestet.utils import seeds, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+
+_CHUNK = 50
+MOST_EPISODE_STEPS = 30_000
+
+
+class Evaluation(NamedTuple):
+    """The mean undiscounted return and length of so many episodes."""
+
+    mean_return: float
+    mean_length: float
+    episodes: int
+
+
+def greedy_behaviour(policy: Any) -> collection.Behaviour:
+    """How an agent or a loaded export acts when it is evaluated."""
+
+    def act(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
+        if isinstance(policy, Agent):
+            action, state = policy.serve(observation, state, 0, greedy=True)
+        else:
+            action, state = policy.step(observation, state)
+        return action, (), state
+
+    return collection.Behaviour(policy.initial_state, policy.reset_state, act)
+
+
+class Evaluator:
+    """Evaluates one policy on one environment, again and again, traced once."""
+
+    def __init__(self, policy: Any, env: Environment, mode: Mode = Mode.XLA) -> None:
+        self._env = env
+        if isinstance(policy, Agent):
+            require_same_specs(policy, env)
+        if mode is Mode.XLA and (
+            not isinstance(policy, Agent) or has_convolutions(policy)
+        ):
+            mode = Mode.GRAPH  # An export's assertions stay in force this way, too.
+        behaviour = greedy_behaviour(policy)
+        self._collector: collection.Collector
+        if env.backend == "graph":
+            self._collector = collection.GraphCollector(behaviour, env, _CHUNK)
+            self._collect = flat_function(self._collector.collect, [], mode)
+        else:
+            self._collector = collection.HostCollector(behaviour, env, _CHUNK, mode)
+            self._collect = self._collector.collect
+
+    def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
+        if not isinstance(episodes, int) or episodes < 1:
+            raise SestetError(f"episodes must be a positive integer, got {episodes!r}.")
+        # Each environment has a share, or those with short episodes would count more.
+        count = self._env.num_envs
+        left = (episodes + np.arange(count)[::-1]) // count
+        total, steps, ages = 0.0, 0, np.zeros(count, int)
+        self._collector.start(seed)
+        while left.any():
+            batch = self._collector.pack(self._collect())[0]
+            self._check(batch)
+            rewards = np.asarray(batch.reward, np.float64)
+            ends = np.asarray(batch.terminated) | np.asarray(batch.truncated)
+            counted = np.cumsum(ends, 0) - ends < left
+            total, steps = total + rewards[counted].sum(), steps + int(counted.sum())
+            left = np.maximum(left - ends.sum(0), 0)
+            ages = np.where(ends.any(0), ends[::-1].argmax(0), ages + _CHUNK)
+            if np.any(endless := (ages >= MOST_EPISODE_STEPS) & (left > 0)):
+                warnings.warn(
+                    f"{self._env.name}: an episode was cut off at {MOST_EPISODE_STEPS} "
+                    "steps for evaluation. Give the environment a time limit.",
+                    stacklevel=2,
+                )
+                episodes -= int((left[endless] - 1).sum())
+                left[endless] = 0
+        return Evaluation(float(total / episodes), steps / episodes, episodes)
+
+    def _check(self, batch: Any) -> None:
+        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+        for complaint, found in collection.find_faults(
+            batch, self._env.action_spec
+        ).items():
+            if found:
+                raise SestetError(f"{self._env.name}: {complaint}.")
+
+
+def require_same_specs(agent: Agent, env: Environment) -> None:
+    """Raises an error that names the leaf where `env` is not what `agent` is for."""
+    prefix = f"{env.name} does not fit the agent: "
+    specs.assert_same_specs(
+        agent.observation_spec, env.observation_spec, prefix + "observation"
+    )
+    specs.assert_same_specs(agent.action_spec, env.action_spec, prefix + "action")
+
+
+def evaluate(
+    policy: Any, env: Environment, episodes: int = 10, seed: int = 0
+) -> Evaluation:
+    """Scores the greedy actions of an agent or of a loaded export.
+
+    It resets `env`, and changes nothing in the policy.
+    """
+    return Evaluator(policy, env)(episodes, seed)

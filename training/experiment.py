@@ -1,0 +1,187 @@
+"""From names and gin settings to a trained run, and from a run to its environment."""
+
+import dataclasses
+import importlib
+import inspect
+import pathlib
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import gymnasium
+import tensorflow as tf
+
+from sestet import agents, envs
+from sestet.agents.off_policy import OffPolicyAgent
+from sestet.agents.settings import require
+from sestet.envs.base import Environment
+from sestet.envs.registry import GRAPH_TASKS
+from sestet.training import config
+from sestet.training.run_directory import RunDirectory, describe_specs
+from sestet.training.trainer import Trainer
+from sestet.utils.errors import SestetError, suggest
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run:
+    """The settings of `sestet train` that presets choose and flags override.
+
+    Attributes:
+        steps: Environment steps in all.
+        seed: The one seed.
+        num_envs: For each worker; by default 1 with a replay, and otherwise 8.
+        backend: As for `envs.load`.
+    """
+
+    steps: int = 100_000
+    seed: int = 0
+    num_envs: int | None = None
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        require(self, "positive", "steps")
+        require(self, "whole", "seed")
+        require(self, "count", "num_envs", optional=True)
+
+
+def built_in_agents() -> dict[str, type]:
+    """The agents that Sestet ships, by name."""
+    found = {name: getattr(agents, name) for name in agents.__all__ if name != "Agent"}
+    return {
+        name: value
+        for name, value in found.items()
+        if isinstance(value, type) and issubclass(value, agents.Agent)
+    }
+
+
+def find_agent(name: str) -> Any:
+    """The class for an agent's name in any case, or for "module:Class"."""
+    if ":" in name:
+        module, _, attribute = name.partition(":")
+        try:
+            return getattr(importlib.import_module(module), attribute)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise SestetError(f"Cannot load the agent {name!r}: {error}.") from error
+    known = built_in_agents()
+    if name.upper() not in known:
+        raise SestetError(
+            f"Unknown agent {name!r}.{suggest(name, known)} Choose from "
+            f"{', '.join(known)}."
+        )
+    return known[name.upper()]
+
+
+def configure(
+    agent_name: str,
+    env_name: str,
+    run_dir: pathlib.Path | None,
+    gin_files: Sequence[str] = (),
+    gin_params: Sequence[str] = (),
+    overrides: dict[str, Any] | None = None,
+) -> str | None:
+    """Sets gin up: a run's saved settings or else the preset, then all the others.
+
+    Args:
+        agent_name: As for `find_agent`.
+        env_name: As for `envs.load`.
+        run_dir: The run to resume, if it exists.
+        gin_files: Applied in order.
+        gin_params: Bindings, applied after the files.
+        overrides: Values by gin name, applied last; None leaves one as it is.
+
+    Returns:
+        The name of the preset that was applied, if any.
+    """
+    agent, preset = find_agent(agent_name).__name__, None
+    if run_dir and (run := RunDirectory(run_dir)).exists():
+        saved = run.read()["experiment"]
+        run.require_free_for(saved | {"agent": agent, "environment": env_name})
+        config.parse_file(run.config_path)
+        for name in ("seed", "num_envs", "backend"):
+            gin.bind_parameter(f"Run.{name}", saved[name])
+    elif preset := config.find_preset(agent, env_name):
+        config.parse_file(preset)
+    for path in gin_files:
+        config.parse_file(pathlib.Path(path))
+    for binding in gin_params:
+        config.parse(binding, f"--gin_param {binding!r}")
+        owner = binding.partition(".")[0].strip()
+        if owner in built_in_agents() and owner != agent:
+            warnings.warn(
+                f"{binding!r} is for {owner}, and this run trains {agent}.",
+                stacklevel=2,
+            )
+    for name, value in (overrides or {}).items():
+        if value is not None:
+            gin.bind_parameter(name, value)
+    return preset.name if preset else None
+
+
+def default_run_dir(agent_name: str, env_name: str, seed: int | None) -> pathlib.Path:
+    name = f"{agent_name.lower()}-{env_name}-{seed or 0}"
+    return pathlib.Path("runs", re.sub(r"[^\w.-]", "_", name))
+
+
+def make_trainer(
+    agent_name: str,
+    env_name: str,
+    run_dir: pathlib.Path | None,
+    strategy: tf.distribute.Strategy | None = None,
+) -> tuple[Trainer, int]:
+    """The trainer that gin describes, and its steps. The caller closes its `env`."""
+    agent_class = find_agent(agent_name)
+    with config.plain_errors():
+        settings = Run()
+    tf.random.set_seed(settings.seed)  # For any of the user's own networks.
+    replays = issubclass(agent_class, OffPolicyAgent) or hasattr(agent_class, "replay")
+    env = envs.load(
+        env_name, settings.num_envs or (1 if replays else 8), settings.backend
+    )
+    try:
+        with config.plain_errors():
+            seeded = "seed" in inspect.signature(agent_class).parameters
+            seed = {"seed": settings.seed} if seeded else {}
+            agent = agent_class(env.observation_spec, env.action_spec, **seed)
+        trainer = Trainer(agent, env, run_dir, seed=settings.seed, strategy=strategy)
+    except BaseException:
+        env.close()
+        raise
+    return trainer, settings.steps
+
+
+def load_environment(
+    run_dir: pathlib.Path, name: str | None, num_envs: int, **options: Any
+) -> Environment:
+    """The environment of a run, or another that its policy fits.
+
+    Where Gymnasium has the task, this is Gymnasium's own version of it.
+    """
+    record = RunDirectory(run_dir).read()
+    saved = record["experiment"]
+    if name is None and not record["environment_is_loadable"]:
+        raise SestetError(
+            f"{run_dir} was trained on {saved['environment']}, which was made in "
+            "Python. Name an environment with --env, as an id or as module:factory."
+        )
+    if name in (None, saved["environment"]):
+        name, options = saved["environment"], saved["environment_options"] | options
+    backend = "auto"
+    if name in GRAPH_TASKS and name in gymnasium.registry:
+        backend = "gym"
+    elif name == saved["environment"] and saved["backend"] == "envpool":
+        backend = "auto" if "render_mode" in options else "envpool"
+    env = envs.load(name, num_envs, backend, **options)
+    found = describe_specs(env)
+    for leaf in dict.fromkeys([*saved, *found]):
+        if leaf.split("/")[0] in ("observation", "action") and saved.get(
+            leaf
+        ) != found.get(leaf):
+            env.close()
+            raise SestetError(
+                f"{name} does not fit the policy in {run_dir}: {leaf}: expected "
+                f"{saved.get(leaf, 'nothing')}, got {found.get(leaf, 'nothing')}."
+            )
+    return env

@@ -1,0 +1,87 @@
+"""Writing files so that a crash or a full disk leaves the old ones whole."""
+
+import contextlib
+import errno
+import json
+import os
+import pathlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.utils.errors import SestetError
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def writing(folder: PathLike) -> Iterator[None]:
+    """Turns a failure to write into a message that says what to do."""
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        cause = getattr(error, "strerror", None) or getattr(
+            error, "message", str(error)
+        )
+        full = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if any(os.strerror(code) in cause for code in full):
+            raise SestetError(
+                f"There is no room left on the disk for {folder}. What was saved "
+                "before is intact: free some space, and run the same command again."
+            ) from error
+        raise SestetError(
+            f"Cannot write to {folder}: {cause}. Choose a folder that you can write to."
+        ) from error
+
+
+def sync(path: pathlib.Path) -> None:
+    """Waits until a file's contents, or a folder's entries, are on the disk."""
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(path: pathlib.Path, content: str | bytes) -> None:
+    """Writes `path` whole or not at all."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: pathlib.Path, value: Any) -> None:
+    replace_file(path, json.dumps(value, indent=2, sort_keys=True) + "\n")
+
+
+@contextlib.contextmanager
+def locked(folder: pathlib.Path) -> Iterator[None]:
+    """Holds a folder's lock, which the system releases however the process ends."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / ".lock").open("a")
+    with file:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise SestetError(
+                f"{folder} is in use by another trainer. Wait for it to end, or choose "
+                "another run directory."
+            ) from None
+        yield

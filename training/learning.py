@@ -1,0 +1,130 @@
+"""What follows each rollout: checks, episode statistics, storing and updates."""
+
+import fractions
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent, UpdateResult
+from sestet.training import collection
+from sestet.training.replay import Replay
+from sestet.utils import loops, nests, seeds
+from sestet.utils.errors import SestetError
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+from sestet.utils.transition import Transition
+
+MEAN = "mean/"
+"""Prefix of the totals that are an agent's metric, summed over "updates"."""
+
+
+def replay_updates(
+    agent: Agent, replay: Replay, count: tf.Tensor, seed: seeds.Seed
+) -> loops.LoopResult:
+    """Samples, updates and reprioritises `count` times."""
+
+    def update(i: tf.Tensor, _: Nest) -> tuple[Nest, Metrics]:
+        sample_seed, update_seed = tf.unstack(seeds.fold_seed(seed, 2 * i + [0, 1]))
+        sample = replay.sample(sample_seed, agent.steps)
+        result = agent.update(sample.batch, sample.state, update_seed, sample.weights)
+        if result.priorities is not None:
+            replay.update_priorities(sample.keys, result.priorities)
+        return (), result.metrics
+
+    return loops.accumulate(update, count)
+
+
+class Learning(tf.Module):
+    """One worker's learning from its rollouts. Its variables exclude the agent's."""
+
+    def __init__(self, agent: Agent, num_envs: int, seed: seeds.Seed) -> None:
+        super().__init__()
+        self._agent = lambda: agent
+        self._seed, self._num_envs = seeds.make_seed(seed), num_envs
+        self._complaints: tuple[str, ...] = ()
+        request = agent.data_request
+        self._replay = None
+        if request.replay is not None:
+            needed = num_envs * max(request.window_length, request.rollout_length)
+            if request.replay.capacity < needed:
+                raise SestetError(
+                    f"ReplaySettings.capacity is {request.replay.capacity}, but "
+                    f"{num_envs} environments need at least {needed}."
+                )
+            self._replay = Replay.for_agent(agent, num_envs)
+        self.iterations = tf.Variable(0, trainable=False, dtype=tf.int64)
+        self.fault = tf.Variable(0, trainable=False, dtype=tf.int64)
+        # The return and the length so far of each environment's episode.
+        self._episodes = tf.Variable(
+            tf.zeros([2, num_envs], tf.float64), trainable=False
+        )
+
+    def drop_episodes(self) -> None:
+        """Forgets the episodes in flight, when the environments have been reset."""
+        self._episodes.assign(tf.zeros_like(self._episodes))
+        if self._replay is not None:
+            self._replay.cut_episodes()
+
+    def complaint(self) -> str | None:
+        """What was wrong with the first faulty rollout, if there was one."""
+        code = int(self.fault.numpy())
+        return self._complaints[code - 1] if code else None
+
+    def learn(
+        self, batch: Transition, states: Nest, published: bool = False
+    ) -> Metrics:
+        """Returns totals to be added up over rollouts, and any histograms.
+
+        Args:
+            batch: The rollout.
+            states: The policy state before each row.
+            published: Whether the agent's `publish` has been called for this update.
+        """
+        agent = self._agent()
+        faults = collection.find_faults(batch, agent.action_spec)
+        self._complaints, code = tuple(faults), tf.constant(0, tf.int64)
+        for number, found in reversed(list(enumerate(faults.values(), 1))):
+            code = tf.where(found, tf.constant(number, tf.int64), code)
+        self.fault.assign(tf.where(self.fault > 0, self.fault, code))
+
+        iteration = self.iterations.assign_add(1)
+        seed = seeds.fold_seed(self._seed, iteration)
+        if self._replay is None:
+            update = getattr(agent, "learn") if published else agent.update  # noqa: B009
+            result: UpdateResult = update(batch, nests.index(states, 0), seed)
+            metrics, updates = result.metrics, 1
+        else:
+            self._replay.add(batch, states)
+            count = self._updates_by(iteration) - self._updates_by(iteration - 1)
+            _, metrics, updates = replay_updates(agent, self._replay, count, seed)
+        totals = {MEAN + name: value for name, value in metrics.items()}
+        return totals | self._count_episodes(batch) | {"updates": updates}
+
+    def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:
+        """How many updates are due in all, once so many rollouts are stored."""
+        request = self._agent().data_request
+        assert request.replay is not None
+        steps = request.rollout_length * self._num_envs
+        warmup = max(
+            request.replay.warmup_steps, request.window_length * self._num_envs
+        )
+        idle = -(-warmup // steps) - 1
+        rate = steps / fractions.Fraction(
+            request.replay.steps_per_update
+        ).limit_denominator(10_000)
+        due = tf.maximum(iteration - idle, 0) * rate.numerator // rate.denominator
+        return tf.cast(due, tf.int32)
+
+    def _count_episodes(self, batch: Transition) -> Metrics:
+        rows = tf.range(1, batch.reward.shape[0] + 1)[:, None]
+        done = tf.cast(batch.done, tf.int32)
+        # In each column, all up to the last end belongs to finished episodes.
+        last_end = tf.reduce_max(rows * done, 0)
+        amounts = tf.cast(
+            tf.stack([batch.reward, tf.ones_like(batch.reward)]), tf.float64
+        )
+        running = tf.reduce_sum(amounts * tf.cast(rows > last_end, tf.float64), 1)
+        total = self._episodes + tf.reduce_sum(amounts, 1)
+        running = tf.where(last_end > 0, running, total)
+        self._episodes.assign(running)
+        returns, lengths = tf.unstack(tf.reduce_sum(total - running, 1))
+        return {"episodes": tf.reduce_sum(done), "returns": returns, "lengths": lengths}

@@ -1,0 +1,98 @@
+"""A run's metrics, in `metrics.jsonl` and for TensorBoard."""
+
+import json
+import math
+import os
+import pathlib
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.training import files
+from sestet.training.run_directory import RunDirectory
+from sestet.utils.errors import SestetError
+
+_v1 = tf.compat.v1
+
+
+class Logs:
+    """Appends to both logs, after dropping what was logged beyond a checkpoint."""
+
+    def __init__(self, run: RunDirectory, step: int) -> None:
+        self._folder, self._path = run.path, run.metrics_path
+        with files.writing(self._folder):
+            self._path.touch()
+            os.truncate(self._path, _length_up_to(self._path, step))
+            events = self._folder / "tensorboard"
+            events.mkdir(exist_ok=True)
+            name = f"events.out.tfevents.{time.time_ns()}"
+            self._events = tf.io.TFRecordWriter(str(events / name))
+            self._event(file_version="brain.Event:2")
+            # TensorBoard discards earlier files' events from this step on.
+            restart = _v1.SessionLog(status=_v1.SessionLog.START)
+            self._event(step=step + 1, session_log=restart)
+
+    def _event(self, **fields: Any) -> None:
+        self._events.write(
+            _v1.Event(wall_time=time.time(), **fields).SerializeToString()
+        )
+        self._events.flush()
+
+    def write(self, line: dict[str, float], histograms: dict[str, np.ndarray]) -> None:
+        summary = _v1.Summary()
+        for name, value in line.items():
+            if name != "step":
+                summary.value.add(tag=name, simple_value=value)
+        for name, values in histograms.items():
+            counts, edges = np.histogram(values[np.isfinite(values)], 30)
+            histogram = _v1.HistogramProto(
+                min=edges[0],
+                max=edges[-1],
+                num=counts.sum(),
+                bucket_limit=edges[1:],
+                bucket=counts,
+            )
+            summary.value.add(tag=name, histo=histogram)
+        finite = {k: v if math.isfinite(v) else None for k, v in line.items()}
+        with files.writing(self._folder):
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(finite) + "\n")
+            self._event(step=int(line["step"]), summary=summary)
+
+    def sync(self) -> None:
+        """Puts the lines on the disk, before a checkpoint that follows them."""
+        with files.writing(self._folder):
+            files.sync(self._path)
+
+    def close(self) -> None:
+        with files.writing(self._folder):
+            self._events.close()
+
+
+def _whole_lines(path: pathlib.Path) -> list[tuple[bytes, dict[str, Any]]]:
+    """Each line and its contents, up to the first that was not written to its end."""
+    lines = []
+    for text in path.read_bytes().splitlines(keepends=True):
+        try:
+            line = json.loads(text)
+        except ValueError:
+            break
+        if not text.endswith(b"\n"):
+            break
+        lines.append((text, line))
+    return lines
+
+
+def _length_up_to(path: pathlib.Path, step: int) -> int:
+    return sum(len(text) for text, line in _whole_lines(path) if line["step"] <= step)
+
+
+def read_metrics(run_dir: files.PathLike) -> list[dict[str, Any]]:
+    """The lines of a run's `metrics.jsonl`; safe while the run goes on."""
+    run = RunDirectory(run_dir)
+    run.read()
+    if not run.metrics_path.is_file():
+        raise SestetError(f"{run.path} has no metrics yet. Train it first.")
+    return [line for _, line in _whole_lines(run.metrics_path)]

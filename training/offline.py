@@ -1,0 +1,98 @@
+"""Training from logged transitions, with no environment."""
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.training import collection, learning
+from sestet.training.compilation import has_convolutions
+from sestet.training.replay import Replay
+from sestet.utils import nests, seeds, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.transition import Transition, transition_spec
+
+_UPDATES_A_CALL = 500
+
+
+def train_from_dataset(
+    agent: Agent, dataset: tf.data.Dataset, updates: int, seed: int = 0
+) -> dict[str, float]:
+    """Loads transitions into the agent's replay, and learns from them.
+
+    Args:
+        agent: An off-policy agent. A recurrent one starts each window from its initial
+            state, and warms up over its burn-in.
+        dataset: Single `utils.Transition`s, without batch axes, in the order in which
+            they happened; their extras are not used. Where a row's observation is not
+            the next observation of the row before, that row counts as truncated.
+        updates: How many updates to make.
+        seed: Decides the samples.
+
+    Returns:
+        The mean metrics of the last updates, up to 500.
+    """
+    if not isinstance(updates, int) or updates < 1:
+        raise SestetError(f"updates must be a positive integer, got {updates!r}.")
+    replay = Replay.for_agent(agent, 1)
+    rows = _read(agent, dataset)
+    states = nests.index(agent.initial_state(len(rows.reward)), np.s_[:, None])
+    replay.add(nests.index(rows, np.s_[:, None]), states)
+    run = tf.function(
+        lambda count, seed: learning.replay_updates(agent, replay, count, seed).means(),
+        jit_compile=not has_convolutions(agent),
+        autograph=False,
+    )
+    # Going on from the agent's step count, a second call draws other samples.
+    seed = seeds.fold_seed(seed, int(agent.steps.numpy()) % 2**31)
+    for done in range(0, updates, _UPDATES_A_CALL):
+        count = tf.constant(min(_UPDATES_A_CALL, updates - done))
+        metrics = run(count, seeds.fold_seed(seed, done))
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def _read(agent: Agent, dataset: tf.data.Dataset) -> Transition:
+    """All the dataset's rows, [N, ...], checked and with every break marked."""
+    request = agent.data_request
+    assert request.replay is not None
+    if not isinstance(dataset.element_spec, Transition):
+        raise SestetError(
+            f"The dataset must yield utils.Transition, got {dataset.element_spec}."
+        )
+    capacity = request.replay.capacity
+    chunks = list(
+        dataset.take(capacity + 1).map(lambda row: row._replace(extras=())).batch(4096)
+    )
+    count = sum(len(chunk.reward) for chunk in chunks)
+    if count > capacity:
+        raise SestetError(
+            f"The dataset has more than ReplaySettings.capacity, {capacity:,} "
+            "transitions. Raise that, or call agent.update on batches of your own."
+        )
+    if count < request.window_length:
+        raise SestetError(
+            f"The dataset has {count} transitions; a window needs "
+            f"{request.window_length}."
+        )
+    rows = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *chunks)
+    spec = transition_spec(agent.observation_spec, agent.action_spec, ())
+    rows = specs.conform(rows, spec, 1, "dataset")
+    faults = collection.find_faults(nests.index(rows, None), agent.action_spec)
+    for (path, leaf), action in zip(
+        nests.flatten_with_paths(agent.action_spec),
+        tf.nest.flatten(rows.action),
+        strict=True,
+    ):
+        inside = (action.numpy() >= leaf.minimum) & (action.numpy() <= leaf.maximum)
+        faults[
+            f"{nests.path_name('action', path)} is outside {leaf}"
+        ] = not inside.all()
+    for complaint, found in faults.items():
+        if found:
+            raise SestetError(f"In the dataset, {complaint}.")
+    breaks = np.arange(count) == count - 1
+    for start, end in zip(
+        *map(tf.nest.flatten, (rows.observation, rows.next_observation)), strict=True
+    ):
+        differs = start.numpy()[1:] != end.numpy()[:-1]
+        breaks[:-1] |= differs.any(tuple(range(1, differs.ndim)))
+    return rows._replace(truncated=rows.truncated | breaks)

@@ -1,0 +1,42 @@
+"""A tree of sums, to draw indices in proportion to their priorities."""
+
+import tensorflow as tf
+
+from sestet.utils import seeds
+
+_FAN_OUT = 16
+
+
+class PriorityTree(tf.Module):
+    """Priorities for `size` indices, all 0 at first.
+
+    Each level holds the sums of the one below, in rows of 16. Sums are computed
+    afresh from their rows, so rounding errors do not pile up.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._levels: list[tf.Variable] = []
+        while not self._levels or size > 1:
+            size = -(-size // _FAN_OUT)
+            self._levels.append(
+                tf.Variable(tf.zeros([size, _FAN_OUT]), trainable=False)
+            )
+
+    def assign(self, indices: tf.Tensor, priorities: tf.Tensor) -> None:
+        for level in self._levels:
+            rows = indices // _FAN_OUT
+            level.scatter_nd_update(tf.stack([rows, indices % _FAN_OUT], 1), priorities)
+            indices, priorities = rows, tf.reduce_sum(tf.gather(level, rows), 1)
+
+    def sample(self, seed: seeds.Seed, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """`count` independent draws, and their priorities. A 0 is never drawn."""
+        shape = [len(self._levels), count, _FAN_OUT]
+        waits = -tf.math.log(seeds.random_uniform(seed, shape))
+        indices = tf.zeros([count], tf.int32)
+        for level, wait in zip(self._levels[::-1], tf.unstack(waits), strict=True):
+            # Of exponential clocks with these rates, the first rings in proportion.
+            children = tf.gather(level, indices)
+            child = tf.argmax(children / wait, 1, tf.int32)
+            indices = indices * _FAN_OUT + child
+        return indices, tf.gather(children, child, batch_dims=1)

@@ -1,0 +1,167 @@
+"""Alternating collection and learning, compiled as far as the two allow."""
+
+import collections
+import concurrent.futures
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.agents.impala import IMPALA
+from sestet.agents.optimization import Learner
+from sestet.envs.base import Environment
+from sestet.training.collection import (
+    Behaviour,
+    Collector,
+    GraphCollector,
+    HostCollector,
+)
+from sestet.training.compilation import Mode, flat_function, has_convolutions
+from sestet.training.learning import Learning
+from sestet.utils import loops, seeds
+from sestet.utils.errors import SestetError
+from sestet.utils.loops import Metrics
+
+_MOST_SKIPS_IN_A_ROW = 50
+
+
+class Runner:
+    """Runs iterations of one rollout and the learning that follows it.
+
+    With an in-graph environment, any number of iterations is one XLA call. XLA is
+    left out of learning where it cannot serve: around an all-reduce, and for
+    convolutions. On the host, IMPALA learns in a thread while it collects.
+
+    Attributes:
+        totals: Sums over the iterations that have finished, until cleared.
+        histograms: The latest of the agent's metrics that are not scalars.
+        state: All variables of the run but the agent's, as a checkpoint.
+    """
+
+    def __init__(
+        self, agent: Agent, env: Environment, seed: seeds.Seed, mode: Mode
+    ) -> None:
+        self._agent, self._env = agent, env
+        self._collect_seed, learn_seed = seeds.split_seed(seed)
+        self._learners = [m for m in agent.submodules if isinstance(m, Learner)]
+        self.totals: dict[str, float] = collections.defaultdict(float)
+        self.histograms: dict[str, np.ndarray] = {}
+        self._pending: concurrent.futures.Future | None = None
+
+        request, in_graph = agent.data_request, env.backend == "graph"
+        plain = Mode.GRAPH if mode is Mode.XLA else mode
+        act_mode = plain if has_convolutions(agent) else mode
+        learn_mode = plain if agent.reducer.workers > 1 else act_mode
+        behaviour = Behaviour(
+            agent.initial_state, agent.reset_state, agent.act, request.extras_spec
+        )
+        self._learning = Learning(agent, env.num_envs, learn_seed)
+        self._collector: Collector = (
+            GraphCollector(behaviour, env, request.rollout_length)
+            if in_graph
+            else HostCollector(behaviour, env, request.rollout_length, act_mode)
+        )
+        self.state = tf.train.Checkpoint(
+            collector=self._collector, learning=self._learning
+        )
+
+        self._fused = self._publish = None
+        # A loop keeps only the scalar metrics.
+        if (
+            in_graph
+            and learn_mode is Mode.XLA
+            and not getattr(agent, "debug_summaries", False)
+        ):
+            self._fused = flat_function(
+                self._iterate, [tf.TensorSpec([], tf.int32)], mode
+            )
+            return
+        self._collect = self._collector.collect
+        if in_graph:
+            self._collect = flat_function(self._collector.collect, [], act_mode)
+        elif isinstance(agent, IMPALA) and mode is not Mode.EAGER:
+            self._publish = tf.function(
+                agent.publish, autograph=False
+            ).get_concrete_function()
+            self._thread = concurrent.futures.ThreadPoolExecutor(1)
+        self._learn = flat_function(
+            self._learn_leaves, self._collector.leaf_specs, learn_mode
+        )
+
+    def _flatten(self, metrics: Metrics) -> list[tf.Tensor]:
+        """One vector of the scalars, then the histograms; notes their names."""
+        metrics = {name: tf.cast(value, tf.float64) for name, value in metrics.items()}
+        self._scalars = sorted(k for k, v in metrics.items() if v.shape.rank == 0)
+        self._others = sorted(metrics.keys() - set(self._scalars))
+        return [
+            tf.stack([metrics[k] for k in self._scalars]),
+            *map(metrics.get, self._others),
+        ]
+
+    def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
+        def iteration(i: tf.Tensor, carry: Any) -> tuple[Any, Metrics]:
+            return carry, self._learning.learn(
+                *self._collector.pack(self._collector.collect())
+            )
+
+        return self._flatten(loops.accumulate(iteration, count).sums)
+
+    def _learn_leaves(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        batch, states = self._collector.pack(leaves)
+        return self._flatten(
+            self._learning.learn(batch, states, self._publish is not None)
+        )
+
+    def _record(self, outputs: Sequence[tf.Tensor]) -> None:
+        for name, value in zip(self._scalars, outputs[0].numpy().tolist(), strict=True):
+            self.totals[name] += value
+        for name, values in zip(self._others, outputs[1:], strict=True):
+            self.histograms[name] = values.numpy()
+
+    def start(self, restored: bool) -> None:
+        """Resets the environments, unless a checkpoint has restored them too."""
+        if not (restored and self._env.backend == "graph"):
+            rollouts = int(self._learning.iterations.numpy())
+            length = self._agent.data_request.rollout_length
+            self._collector.start(self._collect_seed, rollouts * length)
+            if restored:
+                self._learning.drop_episodes()
+
+    def advance(self, count: int) -> None:
+        """Runs `count` iterations. The last one's learning may still be under way."""
+        if self._fused:
+            self._record(self._fused(np.int32(count)))
+        for _ in range(0 if self._fused else count):
+            leaves = self._collect()
+            if self._publish:
+                self.settle()
+                self._publish()
+                self._pending = self._thread.submit(self._learn, *leaves)
+            else:
+                self._record(self._learn(*leaves))
+        if not self._pending:
+            self._check()
+
+    def settle(self) -> None:
+        """Waits for any learning that is under way."""
+        pending, self._pending = self._pending, None
+        if pending:
+            self._record(pending.result())
+            self._check()
+
+    def skipped_updates(self) -> int:
+        """How many gradient steps of the whole run were not finite."""
+        return sum(int(learner.skipped.numpy()) for learner in self._learners)
+
+    def _check(self) -> None:
+        if complaint := self._learning.complaint():
+            raise SestetError(f"{self._env.name}: {complaint}.")
+        for learner in self._learners:
+            if (skips := int(learner.skipped_in_a_row.numpy())) >= _MOST_SKIPS_IN_A_ROW:
+                raise SestetError(
+                    f"The last {skips} gradients were not finite, and none was "
+                    "applied. Check the scale of the rewards and any networks of your "
+                    "own, or lower the learning rate."
+                )

@@ -1,0 +1,140 @@
+"""An agent's policy as a SavedModel that needs only TensorFlow."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.utils import masks, nests, specs
+from sestet.utils.nests import Nest
+
+
+def flat_names(root: str, nest: Nest) -> list[str]:
+    """A distinct signature name for each leaf, such as `observation_arm_0`."""
+    names: list[str] = []
+    for path, _ in nests.flatten_with_paths(nest):
+        name = re.sub(r"[^a-z0-9]+", "_", nests.path_name(root, path).lower())
+        # TensorFlow Serving encodes an output whose name ends in "_bytes" as base64.
+        while name in names or name.endswith("_bytes"):
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _named(root: str, nest: Nest) -> dict[str, Any]:
+    return dict(zip(flat_names(root, nest), tf.nest.flatten(nest), strict=True))
+
+
+def _function(function: Callable[..., Any], *signature: Nest) -> Any:
+    return tf.function(function, input_signature=signature, autograph=False)
+
+
+def _depends(outputs: list[tf.Tensor], inputs: list[tf.Tensor]) -> bool:
+    """Whether data flows from any of a graph's `inputs` to any of its `outputs`."""
+    seen, frontier = set(), [tensor.op for tensor in outputs]
+    while frontier:
+        if (op := frontier.pop()) not in seen:
+            seen.add(op)
+            frontier += [tensor.op for tensor in op.inputs]
+    return any(tensor.op in seen for tensor in inputs)
+
+
+class SavedPolicy:
+    """Traces an agent's policy once, to save it with its weights of the moment.
+
+    Attributes:
+        variables: The agent's variables that acting reads: no critic or optimiser.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._observation = specs.tensor_specs(agent.observation_spec, None)
+        self._state = specs.tensor_specs(specs.specs_of(agent.initial_state(1)), None)
+        self._module = module = tf.Module()
+        both = self._observation, self._state
+
+        def initial_state(batch_size: tf.Tensor) -> Nest:
+            return agent.initial_state(batch_size)
+
+        def reset_state(state: Nest, done: tf.Tensor) -> Nest:
+            return agent.reset_state(state, done)
+
+        def step(observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+            return agent.serve(self._checked(observation), state, 0, greedy=True)
+
+        def sample(
+            observation: Nest, state: Nest, seed: tf.Tensor
+        ) -> tuple[Nest, Nest]:
+            pair = tf.concat([[0], tf.reshape(seed, [-1])], 0)[-2:]
+            pair = tf.reshape(pair, [2])
+            return agent.serve(self._checked(observation), state, pair, greedy=False)
+
+        def act(observation: Nest) -> Nest:
+            size = tf.shape(tf.nest.flatten(observation)[0])[0]
+            return module.step(observation, agent.initial_state(size))[0]
+
+        functions = {
+            "initial_state": _function(initial_state, tf.TensorSpec([], tf.int32)),
+            "reset_state": _function(
+                reset_state, self._state, tf.TensorSpec([None], tf.bool)
+            ),
+            "step": _function(step, *both),
+            "sample": _function(sample, *both, tf.TensorSpec(None, tf.int32)),
+        }
+        for name, (function, spec) in agent.extra_policy_functions().items():
+            functions[name] = _function(function, *both, specs.tensor_specs(spec, None))
+        self._stateful = self._needs_state(functions["step"].get_concrete_function())
+        if not self._stateful:
+            functions["act"] = _function(act, self._observation)
+        for name, function in functions.items():
+            setattr(module, name, function)
+        used = {
+            id(variable): variable
+            for function in functions.values()
+            for variable in function.get_concrete_function().variables
+        }
+        self.variables = module.weights = list(used.values())
+        self._signatures = self._make_signatures()
+
+    def _checked(self, observation: Nest) -> Nest:
+        faults = masks.empty_masks(observation, self._agent.action_spec)
+        for complaint, found in faults.items():
+            tf.debugging.Assert(~found, [complaint])
+        return observation
+
+    def _needs_state(self, step: Any) -> bool:
+        first = len(tf.nest.flatten(self._observation))
+        state = step.inputs[first : first + len(tf.nest.flatten(self._state))]
+        return _depends(
+            step.outputs[: len(tf.nest.flatten(self._agent.action_spec))], state
+        )
+
+    def _make_signatures(self) -> dict[str, Any]:
+        """Flat, named forms of the greedy policy, for TensorFlow Serving and LiteRT."""
+        module, state = self._module, self._state if self._stateful else ()
+        inputs = _named("observation", self._observation) | _named("state", state)
+
+        def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
+            observation, before = tf.nest.pack_sequence_as(
+                (self._observation, state), leaves
+            )
+            if not self._stateful:
+                return _named("action", module.act(observation))
+            action, after = module.step(observation, before)
+            return _named("action", action) | _named("next_state", after)
+
+        named = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in inputs.items()]
+        signatures = {"serving_default": _function(serve, *named)}
+        if self._stateful:
+            signatures["initial_state"] = _function(
+                lambda batch_size: _named("state", module.initial_state(batch_size)),
+                tf.TensorSpec([], tf.int32, "batch_size"),
+            )
+        return signatures
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(self._module, os.fspath(path), self._signatures, options)

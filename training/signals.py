@@ -1,0 +1,39 @@
+"""Holding Ctrl-C and SIGTERM back until the run has been saved."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+
+class DeferredSignals:
+    """Notes a signal, and raises what it stands for on leaving the `with` block.
+
+    A second Ctrl-C is not held back.
+
+    Attributes:
+        received: The signal's number, or 0.
+    """
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._previous: dict[int, Any] = {}
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self.received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = self.received or number
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if kind is None and self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if kind is None and self.received:
+            raise SystemExit(128 + self.received)

@@ -1,0 +1,126 @@
+"""What a checkpoint holds: the agent, the runner, and the last and best policies."""
+
+import functools
+import json
+import pathlib
+import shutil
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.training import files, workers
+from sestet.training.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
+from sestet.training.runners import Runner
+from sestet.training.saved_policy import SavedPolicy
+from sestet.utils.errors import SestetError
+
+
+class Snapshots:
+    """Saves and restores one worker's part of a run.
+
+    Attributes:
+        step: The step of the checkpoint last saved or restored, or 0.
+    """
+
+    def __init__(self, run: RunDirectory, agent: Agent, runner: Runner) -> None:
+        self._checkpoints, self._agent, self._runner = run.checkpoints, agent, runner
+        self._parts = {
+            "agent": tf.train.Checkpoint(agent=agent),
+            "runner": runner.state,
+        }
+        self.step = 0
+        self._best: dict[str, Any] | None = None
+        self._best_weights: list[Any] | None = None
+
+    @functools.cached_property
+    def _policy(self) -> SavedPolicy:
+        return SavedPolicy(self._agent)
+
+    def offer_best(self, step: int, score: float) -> None:
+        """Keeps the present policy for the next checkpoint, if none was better."""
+        if self._best is None or score >= self._best["score"]:
+            self._best = {"step": step, "score": score}
+            self._best_weights = [
+                variable.numpy() for variable in self._policy.variables
+            ]
+
+    def save(self, step: int) -> None:
+        with self._checkpoints.create(step) as folder:
+            for name, part in self._parts.items():
+                part.write(str(folder / name))
+            if self._agent.reducer.index == 0:
+                self._policy.save(folder / LAST_POLICY)
+                self._save_best(folder, step)
+            progress = {"step": step, "totals": self._runner.totals, "best": self._best}
+            files.write_json(folder / "progress.json", progress)
+        self.step, self._best_weights = step, None
+        # The older checkpoints may be the only ones that another worker has.
+        workers.gather(self._agent.reducer, [step])
+        self._checkpoints.prune(step)
+
+    def _save_best(self, folder: pathlib.Path, step: int) -> None:
+        if self._best is None:
+            return
+        if self._best["step"] == step:
+            shutil.copytree(folder / LAST_POLICY, folder / BEST_POLICY)
+        elif self._best_weights is not None:
+            variables = self._policy.variables
+            present = [variable.numpy() for variable in variables]
+            try:
+                _assign(variables, self._best_weights)
+                self._policy.save(folder / BEST_POLICY)
+            finally:
+                _assign(variables, present)
+        elif (
+            earlier := self._checkpoints.newest_whole(BEST_POLICY + "/")
+        ) is not None and (
+            source := self._checkpoints.path(earlier) / BEST_POLICY
+        ).is_dir():
+            shutil.copytree(source, folder / BEST_POLICY)
+        else:
+            self._best = None
+
+    def latest(self) -> int:
+        """The newest step that every worker has a whole checkpoint of, or 0."""
+        step = float("inf")
+        while True:
+            own = self._checkpoints.newest_whole(at_most=step) or 0
+            newest = workers.gather(
+                self._agent.reducer, [own, len(self._checkpoints.steps())]
+            )
+            step = int(newest[:, 0].min())
+            if step == newest[:, 0].max():
+                break
+        # A worker with no checkpoint at all was killed before its first was done.
+        if not step and (newest[:, 1].min() > 0 or newest[:, 1].max() > 1):
+            raise SestetError(
+                f"No checkpoint in {self._checkpoints.root} is whole. Restore one from "
+                "a copy, or start again in another run directory."
+            )
+        return step
+
+    def restore(self, step: int) -> None:
+        """Goes back to a checkpoint, or to none for step 0, and removes any later."""
+        if step:
+            folder = self._checkpoints.path(step)
+            try:
+                for name, part in self._parts.items():
+                    part.read(str(folder / name)).expect_partial().assert_consumed()
+            except (AssertionError, ValueError, tf.errors.OpError) as error:
+                raise SestetError(
+                    f"{folder} holds another experiment: its variables are not this "
+                    "agent's. Choose another run directory, or use the same networks "
+                    f"and optimiser. ({str(error)[:200]})"
+                ) from error
+            progress = json.loads((folder / "progress.json").read_text("utf-8"))
+            self._runner.totals.clear()
+            self._runner.totals.update(progress["totals"])
+            self._best, self._best_weights = progress["best"], None
+        self.step = step
+        self._checkpoints.prune(step)
+
+
+def _assign(variables: list[tf.Variable], values: list[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

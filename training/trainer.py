@@ -1,0 +1,271 @@
+"""The training loop: Python between compiled calls, to log, evaluate and save."""
+
+import contextlib
+import dataclasses
+import time
+import weakref
+from collections.abc import Callable, Sequence
+
+import gin
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.agents.settings import require
+from sestet.envs.base import Environment
+from sestet.training import evaluation, files, workers
+from sestet.training.compilation import Mode
+from sestet.training.learning import MEAN
+from sestet.training.logs import Logs
+from sestet.training.progress import Progress
+from sestet.training.run_directory import RunDirectory, describe_experiment
+from sestet.training.runners import Runner
+from sestet.training.signals import DeferredSignals
+from sestet.training.snapshots import Snapshots
+from sestet.utils import seeds
+from sestet.utils.errors import SestetError
+
+Callback = Callable[[dict[str, float]], bool | None]
+
+_SECONDS_A_CALL = 0.25
+_SECONDS_BETWEEN_CHECKPOINTS = 300.0
+
+
+@gin.configurable(denylist=["agent", "env", "run_dir", "seed", "strategy"])
+@dataclasses.dataclass(eq=False, repr=False)
+class Trainer:
+    """Trains an agent on an environment, and resumes the run in `run_dir` if any.
+
+    Attributes:
+        agent: Any `agents.Agent`.
+        env: From `envs.load`.
+        run_dir: Where logs, checkpoints and policies go; None writes nothing.
+        seed: Decides all randomness of the run; by default the agent's seed.
+        log_every: Steps between lines of metrics; by default 1% of the run.
+        evaluate_every: Steps between evaluations; by default 10% of the run, and 0
+            for never.
+        checkpoint_every: Steps between checkpoints; by default, five minutes' worth.
+        eval_episodes: The episodes of each evaluation.
+        eval_env: Where to evaluate; by default a copy of `env`. If no copy can be
+            made, the best policy is chosen by the return in training.
+        callbacks: Each is called with every line of metrics, on the chief, and ends
+            the run by returning True.
+        strategy: A `MultiWorkerMirroredStrategy` to train on. Build the agent outside
+            its scope.
+        eager: Runs everything op by op, for debugging.
+        xla: False keeps to plain graphs, for networks that XLA cannot compile.
+        progress: Whether to show a progress bar on standard error.
+        step: The environment steps taken so far, over all workers.
+    """
+
+    agent: Agent
+    env: Environment
+    run_dir: files.PathLike | None = None
+    _: dataclasses.KW_ONLY
+    seed: int | None = None
+    log_every: int | None = None
+    evaluate_every: int | None = None
+    checkpoint_every: int | None = None
+    eval_episodes: int = 10
+    eval_env: Environment | None = None
+    callbacks: Sequence[Callback] = ()
+    strategy: tf.distribute.Strategy | None = None
+    eager: bool = False
+    xla: bool = True
+    progress: bool = True
+    step: int = dataclasses.field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        require(self, "count", "log_every", "checkpoint_every", optional=True)
+        require(self, "whole", "seed", "evaluate_every", optional=True)
+        require(self, "count", "eval_episodes")
+        require(self, "flag", "eager", "xla", "progress")
+        for env in (self.env, self.eval_env or self.env):
+            if not isinstance(env, Environment):
+                raise SestetError(
+                    f"Expected an environment from envs.load, got {env!r}."
+                )
+            evaluation.require_same_specs(self.agent, env)
+        if self.strategy is not None:
+            self.agent.reducer = workers.StrategyReducer(self.strategy)
+        self._reducer = self.agent.reducer
+        self._chief = self._reducer.index == 0
+        self._mode = Mode.EAGER if self.eager else Mode.XLA if self.xla else Mode.GRAPH
+        self._stride = (
+            self.agent.data_request.rollout_length
+            * self.env.num_envs
+            * self._reducer.workers
+        )
+        seed = self.agent.seed if self.seed is None else self.seed
+        self._experiment = describe_experiment(self.agent, self.env, int(seed))
+        self._run = None
+        if self.run_dir is not None:
+            self._run = RunDirectory(self.run_dir, self._reducer.index)
+            self._run.require_free_for(self._experiment)
+        train_seed, self._eval_seed = seeds.split_seed(seed)
+        train_seed = seeds.fold_seed(train_seed, self._reducer.index)
+        self._runner = Runner(self.agent, self.env, train_seed, self._mode)
+        self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
+        self._evaluator: evaluation.Evaluator | None = None
+        self._started = self._sound = False
+
+    def run(self, steps: int) -> dict[str, float]:
+        """Trains until the run has taken `steps` in all, rounded up to whole rollouts.
+
+        On Ctrl-C or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`.
+
+        Returns:
+            The last line of metrics; empty if there was nothing left to do.
+        """
+        if isinstance(steps, bool) or not isinstance(steps, int | float) or steps < 1:
+            raise SestetError(f"steps must be a positive number, got {steps!r}.")
+        with DeferredSignals() as signals, contextlib.ExitStack() as stack:
+            self._bar = Progress(int(steps), self.progress and self._chief)
+            self._open(stack)
+            stack.callback(self._bar.close)
+            stack.callback(self._runner.settle)
+            self._sound = False
+            line = self._train(int(steps), signals)
+            self._sound = True
+            return line
+
+    def _open(self, stack: contextlib.ExitStack) -> None:
+        """Takes the run directory, and brings the run to where it left off."""
+        self._logs, latest = None, 0
+        if self._run and self._snapshots:
+            stack.enter_context(files.locked(self._run.own))
+            self._run.require_free_for(self._experiment)
+            if self._chief:
+                self._run.create(self._experiment, self.env)
+            latest = self._snapshots.latest()
+        if not self._sound or (self._run and latest != self.step):
+            if self._started and not latest:
+                raise SestetError(
+                    "This trainer has no checkpoint to go on from. Make a new agent "
+                    "and a new trainer."
+                )
+            if self._snapshots:
+                self._snapshots.restore(latest)
+            if not latest:
+                workers.copy_from_chief(self._reducer, self.agent.variables)
+            self._runner.start(restored=latest > 0)
+            self.step, self._started = latest, True
+        if self._run and self._chief:
+            self._logs = stack.enter_context(
+                contextlib.closing(Logs(self._run, self.step))
+            )
+        self._bar.say(
+            f"{type(self.agent).__name__} on {self.env.num_envs} x {self.env.name}, "
+            f"{self.env.backend} backend"
+            + (
+                f", on each of {self._reducer.workers} workers"
+                * (self._reducer.workers > 1)
+            )
+            + (f", from step {self.step:,}" if self.step else "")
+        )
+
+    def _train(self, steps: int, signals: DeferredSignals) -> dict[str, float]:
+        log_every = self.log_every or max(steps // 100, 1)
+        eval_every = (
+            max(steps // 10, 1) if self.evaluate_every is None else self.evaluate_every
+        )
+        periods = [p for p in (log_every, eval_every, self.checkpoint_every) if p]
+        line: dict[str, float] = {}
+        count, score, over = 1, None, self.step >= steps
+        saved_at, self._timed = time.monotonic(), [0, 0.0]
+        while not over:
+            before, began = self.step, time.monotonic()
+            boundary = min(steps, *((before // p + 1) * p for p in periods))
+            count = min(count, -((before - boundary) // self._stride))
+            self._runner.advance(count)
+            self.step += count * self._stride
+
+            def due(period: int | None, before: int = before) -> bool:
+                return bool(period and self.step // period > before // period)
+
+            over = self.step >= steps
+            evaluating = bool(eval_every) and (over or due(eval_every))
+            logging = over or evaluating or due(log_every)
+            if logging:
+                self._runner.settle()
+            seconds = time.monotonic() - began
+            self._timed = [
+                self._timed[0] + self.step - before,
+                self._timed[1] + seconds,
+            ]
+            if logging:
+                line = self._log(evaluating)
+                score = line.get("episode_return", score)
+                for callback in self.callbacks if self._chief else ():
+                    over |= bool(callback(dict(line)))
+            self._bar.update(self.step, (self.step - before) / seconds, score)
+
+            # All workers take the same decisions, from the clock and signals of any.
+            local = [over, signals.received, seconds, time.monotonic() - saved_at]
+            ended, received, seconds, unsaved = workers.gather(
+                self._reducer, local
+            ).max(0)
+            signals.received = signals.received or round(received)
+            over = bool(ended or received)
+            late = not self.checkpoint_every and unsaved > _SECONDS_BETWEEN_CHECKPOINTS
+            if over or late or due(self.checkpoint_every):
+                self._save()
+                saved_at = time.monotonic()
+            count = max(int(count * _SECONDS_A_CALL / seconds), 1)
+        return line
+
+    def _log(self, evaluating: bool) -> dict[str, float]:
+        """Turns the totals since the last line into a new one."""
+        names = sorted(self._runner.totals)
+        sums = workers.gather(
+            self._reducer, [self._runner.totals[name] for name in names]
+        )
+        totals = dict(zip(names, sums.sum(0).tolist(), strict=True))
+        self._runner.totals.clear()
+        line: dict[str, float] = {
+            "step": self.step,
+            "episodes": round(totals["episodes"]),
+        }
+        if totals["episodes"]:
+            line["episode_return"] = totals["returns"] / totals["episodes"]
+            line["episode_length"] = totals["lengths"] / totals["episodes"]
+        for name in names:
+            if name.startswith(MEAN) and totals["updates"]:
+                line[name.removeprefix(MEAN)] = float(
+                    f"{totals[name] / totals['updates']:.6g}"
+                )
+        line["skipped_updates"] = self._runner.skipped_updates()
+        line["steps_per_second"] = round(self._timed[0] / self._timed[1], 1)
+        self._timed = [0, 0.0]
+        if evaluating and self._chief:
+            line |= self._evaluate(line)
+        if self._logs:
+            histograms = self._runner.histograms.items()
+            self._logs.write(line, {k.removeprefix(MEAN): v for k, v in histograms})
+        return line
+
+    def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
+        if self._evaluator is None:
+            env = self.eval_env or self.env.clone(min(self.eval_episodes, 10))
+            if env:
+                self._evaluator = evaluation.Evaluator(self.agent, env, self._mode)
+            if env and not self.eval_env:
+                weakref.finalize(self, env.close)
+        scores = {}
+        if self._evaluator:
+            seed = seeds.fold_seed(self._eval_seed, self.step // self._stride)
+            result = self._evaluator(self.eval_episodes, seed)
+            scores = {
+                "eval_return": result.mean_return,
+                "eval_length": result.mean_length,
+            }
+        score = scores.get("eval_return", line.get("episode_return"))
+        if self._snapshots and score is not None:
+            self._snapshots.offer_best(self.step, score)
+        return scores
+
+    def _save(self) -> None:
+        self._runner.settle()
+        if self._logs:
+            self._logs.sync()
+        if self._snapshots:
+            self._snapshots.save(self.step)
