@@ -53,7 +53,9 @@ def make_vector(
 ) -> HostEnvironment:
     """A batch that the emulator steps and preprocesses on its own threads."""
     module = import_extra("ale_py.vector_env", name, "atari")
-    env = module.AtariVectorEnv(
+    # With a dict of its own: it would write its mode into that of every VectorEnv.
+    cls = type("AtariVectorEnv", (module.AtariVectorEnv,), {"metadata": {}})
+    env = cls(
         spec.kwargs["game"],
         num_envs,
         autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,

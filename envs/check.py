@@ -14,11 +14,10 @@ from sestet.envs.gymnasium_view import to_gymnasium
 from sestet.envs.host import HostEnvironment, SpaceError, describe
 from sestet.envs.loading import load
 from sestet.envs.serial import SerialEnvironment, first_observation
-from sestet.utils import nests, specs
+from sestet.utils import masks, nests, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 
-_MASK = "action_mask"
 _REPLAYED_STEPS = 50
 
 
@@ -75,7 +74,7 @@ class _Inspection:
         self._action = Layout("action", env.action_spec, 1)
         self._reward = Leaf("reward", specs.Spec([]), 1)
         self._flag = specs.Spec([], tf.bool)
-        self._masks = self._find_masks()
+        self._use_masks = self._masks_fit()
         self._random = np.random.default_rng(0)
         self._held: list[tuple[Leaf, Any, np.ndarray]] = []
 
@@ -198,64 +197,35 @@ class _Inspection:
                 self._attempt(("bounds", leaf.name), leaf.require_in_bounds, array)
         return batch
 
-    def _find_masks(self) -> dict[int, int]:
-        """For each masked leaf of the action, the index of its observation leaf."""
-        spec = self._env.observation_spec
-        if not isinstance(spec, dict) or _MASK not in spec:
-            return {}
-        masks = {
-            path[1:]: index
-            for index, (path, _) in enumerate(nests.flatten_with_paths(spec))
-            if path[0] == _MASK
-        }
-        found = {}
-        for index, (path, leaf) in enumerate(
-            nests.flatten_with_paths(self._env.action_spec)
-        ):
-            position = masks.pop(path, None)
-            if position is None or not leaf.categorical:
-                continue
-            mask, size = self._observation.leaves[position], int(_counts(leaf).sum())
-            if np.prod(mask.shape) == size:
-                found[index] = position
-            else:
-                self.faults["mask size", path] = (
-                    f"{mask.name}: expected {size} entries, one for each choice of "
-                    f"{self._action.leaves[index].name}, got shape {mask.shape}."
-                )
-        for path, position in masks.items():
-            self.faults["mask nest", path] = (
-                f"{self._observation.leaves[position].name} matches no leaf of the "
-                "action. The mask must have the same nest as the action."
-            )
-        return found
+    def _masks_fit(self) -> bool:
+        try:
+            masks.check_mask_spec(self._env.observation_spec, self._env.action_spec)
+        except SestetError as error:
+            self.faults["mask spec"] = str(error)
+            return False
+        return True
 
     def _choose(self, observation: Leaves) -> Nest:
         """A random action that the masks allow."""
+        nest = self._observation.pack(observation) if self._use_masks else None
         batch = self._action.empty()
-        for index, leaf in enumerate(self._action.leaves):
-            spec = leaf.spec
-            if index not in self._masks:
-                batch[index][0] = _sample(spec, self._random)
+        for array, (path, spec) in zip(
+            batch, nests.flatten_with_paths(self._env.action_spec), strict=True
+        ):
+            mask = masks.allowed_values(nest, path, spec)
+            if mask is None:
+                array[0] = _sample(spec, self._random)
                 continue
-            position = self._masks[index]
-            name = self._observation.leaves[position].name
-            mask = observation[position].ravel()
-            choices = []
-            for part in np.split(mask, np.cumsum(_counts(spec))[:-1]):
-                if not part.any():
-                    self.faults["empty mask", name] = (
-                        f"{name} allows no action although the episode goes on. Allow "
-                        "at least one, or end the episode."
-                    )
-                allowed = np.flatnonzero(part) if part.any() else [0]
-                choices.append(self._random.choice(allowed))
-            batch[index][0] = spec.minimum + np.reshape(choices, spec.shape)
+            allowed = mask.numpy()[0]
+            if not allowed.any(axis=1).all():
+                name = nests.path_name("observation", (masks.MASK_KEY, *path))
+                self.faults["empty mask", name] = (
+                    f"{name} allows no action although the episode goes on. Allow at "
+                    "least one, or end the episode."
+                )
+            choices = np.argmax(self._random.random(allowed.shape) * allowed, axis=1)
+            array[0] = spec.minimum + choices.reshape(spec.shape)
         return self._action.rows(batch)[0]
-
-
-def _counts(spec: specs.Spec) -> np.ndarray:
-    return np.ravel(spec.maximum.astype(np.int64) - spec.minimum + 1)
 
 
 def _sample(spec: specs.Spec, random: np.random.Generator) -> np.ndarray:

@@ -116,6 +116,7 @@ class GraphEnvironment(Environment):
     def _transition(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
         action = self._conform(action, self.action_spec, "action")
         result = self.transition(state, action, seed)
         if not isinstance(result, tuple | list) or len(result) != 3:

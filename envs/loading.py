@@ -118,14 +118,8 @@ class _Request:
         found = names.resolve(self.name)
         if found is not None and not isinstance(found, EnvSpec):
             return self._from_object(found)
-        is_atari = found is not None and atari.is_atari(found, self.kwargs)
         if self.backend == "envpool":
-            if found and is_atari:
-                env = atari.make_atari_pool(self.name, found, self.count, **self.kwargs)
-            else:
-                task = found.id if found else self.name
-                env = pool.make_pool(self.name, task, self.count, **self.kwargs)
-            return self._clonable(env)
+            return self._clonable(self._pool(found))
         graph = GRAPH_TASKS.get(found.id if found else self.name)
         if graph and (found is None or self._prefers_graph(graph)):
             return self._from_graph_class(graph)
@@ -133,7 +127,7 @@ class _Request:
             raise names.unknown(self.name)
         self._require_backend("gym")
         names.require_extra(found)
-        if not is_atari:
+        if not atari.is_atari(found, self.kwargs):
             spec = dataclasses.replace(found, order_enforce=False)
             return self._from_factory(
                 functools.partial(gymnasium.make, spec, disable_env_checker=True)
@@ -143,6 +137,15 @@ class _Request:
         return self._clonable(
             atari.make_vector(self.name, found, self.count, **self.kwargs)
         )
+
+    def _pool(self, spec: EnvSpec | None) -> HostEnvironment:
+        spec = spec or gymnasium.registry.get(f"ALE/{self.name}")  # EnvPool's own id.
+        if spec is None and names.looks_like_atari(self.name):
+            raise names.unknown(self.name)
+        if spec and atari.is_atari(spec, self.kwargs):
+            return atari.make_atari_pool(self.name, spec, self.count, **self.kwargs)
+        task = spec.id if spec else self.name
+        return pool.make_pool(self.name, task, self.count, **self.kwargs)
 
     def _prefers_graph(self, cls: type[GraphEnvironment]) -> bool:
         if self.backend != "auto":

@@ -68,11 +68,15 @@ def _import(module: str, name: str) -> ModuleType:
         ) from error
 
 
+def looks_like_atari(name: str) -> bool:
+    """Whether `name` has the form of an id that `ale_py` registers."""
+    return name.upper().startswith("ALE/") or "NoFrameskip" in name
+
+
 def unknown(name: str) -> SestetError:
     """The error for a name that `resolve` does not know."""
     module, _, key = name.rpartition(":")
-    looks_atari = key.upper().startswith("ALE/") or "NoFrameskip" in key
-    if looks_atari and not sys.modules.get("ale_py"):
+    if looks_like_atari(key) and not sys.modules.get("ale_py"):
         return missing_extra(name, "atari")
     known = [*gymnasium.registry, *GRAPH_TASKS]
     if module:

@@ -1,10 +1,13 @@
 """EnvPool: environments written in C++ and stepped on a pool of threads."""
 
 import functools
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
+import gymnasium
 import numpy as np
+from gymnasium import spaces
 
 from sestet.envs.arrays import Layout, Leaves
 from sestet.envs.vector import VectorEnvironment
@@ -40,24 +43,47 @@ class PoolEnvironment(VectorEnvironment):
     def __init__(
         self, name: str, pool: Any, make: Callable[..., Any] | None = None
     ) -> None:
-        if not hasattr(pool, "single_observation_space"):
+        if not isinstance(pool, gymnasium.vector.VectorEnv):
             raise SestetError(f'{name}: make the EnvPool with env_type="gymnasium".')
-        config = pool.unwrapped.config
+        config = cast(Any, pool.unwrapped).config
         if config["batch_size"] != config["num_envs"] or config["max_num_players"] > 1:
             raise SestetError(
                 f"{name}: the EnvPool must step all its environments together, for one "
                 "player. Make it without batch_size and max_num_players."
             )
-        super().__init__(name, pool)
         self._make = make
+        self._mirrors_gymnasium = bool(make) and name in gymnasium.registry
+        super().__init__(name, pool)
         self._subset = functools.cache(
             functools.partial(Layout, "observation", self.observation_spec)
         )
+
+    def _spaces(self, env: Any) -> tuple[spaces.Space, spaces.Space]:
+        with warnings.catch_warnings():  # EnvPool gives float32 boxes float64 bounds.
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            observed, actions = super()._spaces(env)
+        if isinstance(observed, spaces.Box) and observed.low.dtype.kind == "f":
+            # Some tasks give the smallest positive float where they mean no bound.
+            unbounded = observed.low == np.finfo(observed.low.dtype).tiny
+            low = np.where(unbounded, -np.inf, observed.low)
+            high = np.where(unbounded, np.inf, observed.high)
+            observed = spaces.Box(low, high, dtype=observed.low.dtype.type)
+        if (
+            self._mirrors_gymnasium
+            and isinstance(actions, spaces.Box)
+            and actions.dtype == np.float64
+        ):
+            # Gymnasium's version takes float32, and one policy should serve both.
+            actions = spaces.Box(
+                actions.low.astype(np.float32), actions.high.astype(np.float32)
+            )
+        return observed, actions
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
         if self._make:
             self._env.close()
             self._env = self._make(seed=env_seeds)
+            self._spaces(self._env)  # It makes them at first use, with a warning.
         return self._observation.copy(self._env.reset()[0])
 
     def _restart(self, done: np.ndarray, reached: Leaves) -> Leaves:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import vector
+from gymnasium import Space, vector
 
 from sestet.envs.arrays import Leaves
 from sestet.envs.host import HostEnvironment, describe
@@ -26,10 +26,9 @@ class VectorEnvironment(HostEnvironment):
     """
 
     def __init__(self, name: str, env: Any) -> None:
-        super().__init__(
-            name, env.num_envs, env.single_observation_space, env.single_action_space
-        )
+        super().__init__(name, env.num_envs, *self._spaces(env))
         self._env = env
+        self._lost_process = False
         self._same_step = autoreset_mode(env) is vector.AutoresetMode.SAME_STEP
         self._standard = isinstance(
             env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv
@@ -39,6 +38,10 @@ class VectorEnvironment(HostEnvironment):
                 f"{name}: without shared memory, an AsyncVectorEnv resets twice. Make "
                 "it with shared_memory=True, or with another autoreset_mode."
             )
+
+    def _spaces(self, env: Any) -> tuple[Space, Space]:
+        """One environment's observation space and action space."""
+        return env.single_observation_space, env.single_action_space
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
         # The others take one seed and count up from it, which must stay an int32.
@@ -51,6 +54,7 @@ class VectorEnvironment(HostEnvironment):
         except (EOFError, ConnectionError) as error:
             if not isinstance(self._env.unwrapped, vector.AsyncVectorEnv):
                 raise
+            self._lost_process = True
             raise SestetError(
                 f"a process of its AsyncVectorEnv died ({describe(error)})."
             ) from error
@@ -103,8 +107,9 @@ class VectorEnvironment(HostEnvironment):
 
     def close(self) -> None:
         base = self._env.unwrapped
-        if isinstance(base, vector.AsyncVectorEnv) and not all(
-            process.is_alive() for process in base.processes
+        if isinstance(base, vector.AsyncVectorEnv) and (
+            self._lost_process
+            or not all(process.is_alive() for process in base.processes)
         ):
             # An orderly close would wait for the dead process's answer.
             for process in base.processes:

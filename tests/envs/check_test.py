@@ -1,0 +1,93 @@
+"""`check` names each kind of fault, and is silent on sound environments."""
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+from gymnasium import spaces
+
+from sestet import envs, utils
+from sestet.envs import classic
+from tests.envs import fakes
+
+
+class Unseeded(fakes.Counter):
+    random = np.random.default_rng(0)
+
+    def show(self, action):
+        return self.random.random(2, np.float32)
+
+
+class OldReset(fakes.Counter):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0]
+
+
+class Branching(classic.Pendulum):
+    def observe(self, state):
+        return super().observe(state if state[0, 0] > 0 else -state)
+
+
+class CallsPython(classic.Pendulum):
+    def observe(self, state):
+        copy = tf.numpy_function(np.copy, [state], tf.float32)
+        return super().observe(tf.ensure_shape(copy, state.shape))
+
+
+class Unbatched(classic.Pendulum):
+    def initial(self, seed):
+        return tf.zeros([1, 2])
+
+
+class NotFinite(classic.CartPole):
+    def observe(self, state):
+        return tf.sqrt(state - 9)
+
+
+FULL, HALF, EMPTY = [1] * 5, [0, 1, 1, 0, 0], [1, 1, 0, 0, 0]
+
+
+class CheckTest(tf.test.TestCase, parameterized.TestCase):
+    @parameterized.parameters(
+        ("CartPole-v1", {}),
+        ("CartPole-v1", {"backend": "gym"}),
+        ("CartPole-v1", {"backend": "envpool"}),
+        ("Hopper-v5", {}),
+        ("LunarLander-v3", {}),
+        ("LunarLander-v3", {"backend": "envpool"}),
+        ("Blackjack-v1", {}),
+        ("ALE/Breakout-v5", {"episodes": 1}),
+        ("Pendulum-v1", {"backend": "gym", "max_steps": 10}),
+        (fakes.Masked, {"masks": [FULL, HALF, HALF, HALF, EMPTY]}),
+    )
+    def test_silent_on_sound_environments(self, name, kwargs):
+        self.assertEqual(envs.check(name, **kwargs), [])
+
+    @parameterized.parameters(
+        (fakes.Echo, {"space": spaces.Text(5)}, "observation_space: .*no fixed shape"),
+        (fakes.Faulty, {"fault": "outside"}, r"observation: .*member.*-1.0 at \[0\]"),
+        (fakes.Faulty, {"fault": "shape"}, r"observation: expected shape \(2,\)"),
+        (fakes.Faulty, {"fault": "nan"}, "observation: .*NaN"),
+        (fakes.Faulty, {"fault": "reward"}, "reward: .*inf"),
+        (fakes.Faulty, {"fault": "old"}, "step must return"),
+        (fakes.Faulty, {"fault": "raise"}, "step raised KeyError: 'motor'"),
+        (OldReset, {}, r"reset must return \(observation, info\)"),
+        (fakes.Loose, {}, "observation: expected an array of float32, got list"),
+        (fakes.Reusing, {}, "observation: .*changed an array"),
+        (Unseeded, {}, "same seed"),
+        (fakes.Echo, {"max_steps": 20}, "did not end within 20 steps"),
+        (fakes.Masked, {"masks": [FULL, EMPTY, FULL]}, "action_mask allows no action"),
+        (fakes.Masked, {"masks": [[1] * 4] * 2}, "action_mask: expected 5 flags"),
+        (Branching, {}, "does not compile"),
+        (CallsPython, {"max_steps": 5}, "does not compile .*PyFunc"),
+        (Unbatched, {}, r"state: expected shape \(13, 2\)"),
+        (NotFinite, {}, "observation: .*NaN"),
+    )
+    def test_names_the_one_fault(self, name, kwargs, message):
+        faults = envs.check(name, **kwargs)
+        self.assertLen(faults, 1, faults)
+        self.assertRegex(faults[0], message)
+        self.assertNotIn("\n", faults[0])
+
+    def test_an_unknown_name_is_an_error(self):
+        with self.assertRaisesRegex(utils.SestetError, "Did you mean"):
+            envs.check("cartpole-v1")

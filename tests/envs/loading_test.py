@@ -1,0 +1,109 @@
+"""What `load` accepts, what it chooses and what it refuses."""
+
+import json
+import sys
+from unittest import mock
+
+import gin
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import envs, utils
+from sestet.envs import classic
+from tests.envs import fakes
+
+
+class LoadTest(tf.test.TestCase, parameterized.TestCase):
+    @parameterized.parameters(
+        ("CartPole-v1", {}, "graph"),
+        ("CartPole", {}, "graph"),
+        ("CartPole-v1", {"max_episode_steps": 7}, "graph"),
+        ("CartPole-v1", {"sutton_barto_reward": True}, "gym"),
+        ("CartPole-v1", {"render_mode": "rgb_array"}, "gym"),
+        ("FrozenLake-v1", {"is_slippery": False}, "gym"),
+        ("tests.envs.fakes:SestetCounter-v0", {"length": 2}, "gym"),
+        ("tests.envs.fakes:Counter", {"length": 2}, "gym"),
+        ("sestet.envs.classic:Pendulum", {}, "graph"),
+    )
+    def test_a_name_and_options_load_it_again(self, name, kwargs, backend):
+        env = envs.load(name, 2, **kwargs)
+        again = envs.load(env.name, **json.loads(json.dumps(env.options)))
+        for made, count in ((env, 2), (env.clone(3), 3), (again, 1)):
+            self.assertEqual(
+                (made.name, made.backend, made.options, made.loadable, made.num_envs),
+                (name, backend, kwargs, True, count),
+            )
+
+    def test_what_is_not_loadable(self):
+        env = envs.load("tests.envs.fakes:Counter", length=np.int64(2), truncate=True)
+        self.assertEqual((env.loadable, env.options), (False, {"truncate": True}))
+        for source in (fakes.Counter, fakes.Counter(), classic.CartPole):
+            self.assertFalse(envs.load(source).loadable)
+
+    def test_a_ready_environment_keeps_its_size(self):
+        ready = classic.CartPole(5)
+        self.assertIs(envs.load(ready), ready)
+        self.assertEqual(envs.load(ready, backend="gym").clone(2).num_envs, 2)
+        self.assertEqual(envs.load(lambda: ready, 3).num_envs, 3)
+        self.assertIsNone(envs.load(fakes.Counter()).clone(1))
+
+    def test_gin_sets_options(self):
+        self.addCleanup(gin.clear_config)
+        gin.parse_config("envs.load.max_episode_steps = 2")
+        env = envs.load("CartPole-v1")
+        self.assertEqual(
+            (env.max_episode_steps, env.options), (2, {"max_episode_steps": 2})
+        )
+        self.assertIs(envs.load(env), env)
+        self.assertEqual(
+            envs.load("CartPole-v1", max_episode_steps=4).max_episode_steps, 4
+        )
+        self.assertIn("load.max_episode_steps = 2", gin.operative_config_str())
+        with self.assertRaisesRegex(ValueError, "denylisted"):
+            gin.parse_config("envs.load.num_envs = 2")
+
+    @parameterized.parameters(
+        ("cartpole-v1", {}, "Did you mean 'CartPole-v1'"),
+        ("CartPole-v9", {}, "Did you mean 'CartPole-v1'"),
+        ("Pong-v5", {}, "Did you mean 'ALE/Pong-v5'"),
+        ("qqqqqq", {}, "Give a Gymnasium id"),
+        ("tests.envs.fakes:Conter", {}, "Did you mean 'Counter'"),
+        ("no_such.module:Thing-v0", {}, "there is no module 'no_such.module'"),
+        ("CartPole-v1", {"backend": "grap"}, "Did you mean 'graph'"),
+        ("FrozenLake-v1", {"backend": "graph"}, "in-graph tasks are .*CartPole-v1"),
+        ("cartpole-v1", {"backend": "envpool"}, "Did you mean 'CartPole-v1'"),
+        (fakes.Counter, {"backend": "envpool"}, 'cannot run on the "envpool"'),
+        ("CartPole-v1", {"backend": "graph", "subprocess": True}, 'needs the "gym"'),
+        ("CartPole-v1", {"backend": "graph", "g": 1}, "keyword argument 'g'"),
+        ("CartPole-v1", {"num_envs": 0}, "num_envs must be a positive integer"),
+        (fakes.Counter(), {"num_envs": 2}, "already made with num_envs=1, not 2"),
+        (classic.CartPole(4), {"num_envs": 1}, "already made with num_envs=4, not 1"),
+        (fakes.Counter(), {"length": 2}, "length cannot apply"),
+        (fakes.Counter(), {"subprocess": True}, "cannot move to a subprocess"),
+        (lambda env=fakes.Counter(): env, {"num_envs": 2}, "same environment twice"),  # noqa: B008
+        (lambda: None, {}, "returned a NoneType"),
+        (gymnasium.Env, {}, "has no observation_space"),
+        (3, {}, "Expected the id"),
+    )
+    def test_mistakes_get_one_line(self, name, kwargs, message):
+        with self.assertRaisesRegex(utils.SestetError, message) as caught:
+            envs.load(name, **kwargs)
+        self.assertNotIn("\n", str(caught.exception))
+
+    @parameterized.parameters(
+        ("Hopper-v5", "auto", "mujoco", "mujoco"),
+        ("LunarLander-v3", "auto", "Box2D", "box2d"),
+        ("CartPole-v1", "envpool", "envpool", "envpool"),
+        ("ALE/Pong-v5", "auto", "ale_py", "atari"),
+        ("ALE/Pong-v5", "envpool", "ale_py", "atari"),
+    )
+    def test_a_missing_extra_is_named(self, name, backend, module, extra):
+        with (
+            mock.patch.dict(sys.modules, {module: None}),
+            mock.patch.dict(gymnasium.registry),
+            self.assertRaisesRegex(utils.SestetError, rf"pip install .*\[{extra}\]"),
+        ):
+            gymnasium.registry.pop("ALE/Pong-v5", None)
+            envs.load(name, backend=backend)
