@@ -1,0 +1,267 @@
+"""The conformance suite for agents."""
+
+import os
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from sestet import envs, training, utils
+from sestet.agents import Agent
+from sestet.testing import probes, rollouts
+from sestet.testing.suite import Suite
+from sestet.testing.walk import Walk
+from sestet.utils import nests
+from sestet.utils.nests import Nest
+
+_VALUE_PROBES = (
+    "constant_reward",
+    "reward_by_observation",
+    "discounting",
+    "time_limit",
+)
+_WEIGHT_TOLERANCE = 1e-3
+
+
+class _Run(NamedTuple):
+    """A compiled run on the probes, and its variables after the first updates."""
+
+    agent: Any
+    early: dict[str, np.ndarray]
+
+
+class _Episode(NamedTuple):
+    """A probe played greedily with each cue: the last action, and values [T, 2]."""
+
+    choice: tf.Tensor | None
+    level: tf.Tensor | None
+    values: np.ndarray
+
+
+class AgentTestCase(Suite):
+    """Trains an agent once on `Probes`, and tests what it learned and how it runs.
+
+    A subclass writes `make_agent`, and may change these.
+
+    Attributes:
+        actions: "discrete", "continuous" or "mixed": the kind that the agent gets.
+        recurrent: Whether the agent remembers, and so must pass the recall probe.
+        has_values: Whether `agent.value(observation, state)` estimates the discounted
+            return [B]. If not, the probes of values are left out.
+        steps: The environment steps to train for.
+        num_envs: The batch size of the environments.
+        discount: The gamma that the agent is given.
+        tolerance: How far a value may be off: this times (1 + |value| / 2).
+    """
+
+    actions: ClassVar[str] = "discrete"
+    recurrent: ClassVar[bool] = False
+    has_values: ClassVar[bool] = True
+    steps: ClassVar[int] = 50_000
+    num_envs: ClassVar[int] = 16
+    discount: ClassVar[float] = 0.9
+    tolerance: ClassVar[float] = 0.1
+
+    _run: ClassVar[_Run | None] = None
+
+    def make_agent(
+        self, observation_spec: Nest, action_spec: Nest, discount: float
+    ) -> Agent:
+        """A new agent, with the same initial weights at every call."""
+        raise NotImplementedError
+
+    @classmethod
+    def _applies(cls, check: str) -> bool:
+        if cls.make_agent is AgentTestCase.make_agent:
+            return False
+        if check in _VALUE_PROBES:
+            return cls.has_values
+        return (
+            cls.recurrent if check == "recall" else probes.applies(check, cls.actions)
+        )
+
+    @classmethod
+    def tearDownClass(cls) -> None:
+        cls._run = None
+        super().tearDownClass()
+
+    @property
+    def agent(self) -> Any:
+        """The agent that was trained on the probes, which all tests share."""
+        return self._shared_run().agent
+
+    def _probes(self, num_envs: int | None = None) -> probes.Probes:
+        names = [name for name in probes.NAMES if getattr(self, f"test_{name}", None)]
+        return probes.Probes(num_envs or self.num_envs, self.actions, names or None)
+
+    def _new_agent(self, env: envs.Environment) -> Agent:
+        return self.make_agent(env.observation_spec, env.action_spec, self.discount)
+
+    def _begin(self, env: envs.Environment, **options: bool) -> training.Trainer:
+        """A new agent's trainer, after its second round of learning."""
+        agent = self._new_agent(env)
+        request, idle = agent.data_request, 0
+        if request.replay is not None:
+            rows = -(-request.replay.warmup_steps // env.num_envs)
+            idle = (max(rows, request.window_length) - 1) // request.rollout_length
+        trainer = training.Trainer(
+            agent, env, evaluate_every=0, progress=False, **options
+        )
+        trainer.run((idle + 2) * request.rollout_length * env.num_envs)
+        return trainer
+
+    def _shared_run(self) -> _Run:
+        run = vars(type(self)).get("_run")
+        if run is None:
+            trainer = self._begin(self._probes())
+            run = _Run(trainer.agent, _snapshot(trainer.agent))
+            trainer.run(self.steps)
+            type(self)._run = run
+        return run
+
+    def _play(self, name: str, length: int = 1) -> _Episode:
+        agent, env = self.agent, self._probes(2)
+        task, state, values = env.both_cues(name), agent.initial_state(2), []
+        for _ in range(length):
+            observation = env.observe(task)
+            if self.has_values:
+                values.append(agent.value(observation, state))
+            action, state = agent.serve(observation, state, 0, greedy=True)
+            task = env.transition(task, action, 0)[0]
+        return _Episode(*probes.split_action(self.actions, action), np.array(values))
+
+    def _assert_values(self, name: str, expected: Any) -> None:
+        values = self._play(name, len(expected)).values
+        message = "rows are steps, and columns are cues"
+        self.assertAllClose(
+            values, np.array(expected), self.tolerance / 2, self.tolerance, message
+        )
+
+    def _assert_right_actions(self, name: str, length: int = 1) -> None:
+        choice, level, _ = self._play(name, length)
+        if choice is not None:
+            self.assertAllEqual(choice, [1, 2])
+        if level is not None:
+            self.assertAllClose(level, [-0.5, 0.5], atol=0.15)
+
+    def check_constant_reward(self) -> None:
+        """The critic learns, and nothing is bootstrapped past a termination."""
+        self._assert_values("constant_reward", [[1, 1]])
+
+    def check_reward_by_observation(self) -> None:
+        """The critic reads the observation that the reward belongs to."""
+        self._assert_values("reward_by_observation", [[-1, 1]])
+
+    def check_discounting(self) -> None:
+        """A reward of 4 on the third step is discounted once for each step before."""
+        expected = [[4 * self.discount**n] * 2 for n in (2, 1, 0)]
+        self._assert_values("discounting", expected)
+
+    def check_time_limit(self) -> None:
+        """A truncated episode bootstraps from its own last observation."""
+        self._assert_values("time_limit", [[0, 1 / (1 - self.discount)]])
+
+    def check_best_action(self) -> None:
+        """The greedy action is the one that pays most, given the cue."""
+        self._assert_right_actions("best_action")
+
+    def check_mixed_actions(self) -> None:
+        """The same, where a right level pays only together with the right choice."""
+        self._assert_right_actions("mixed_actions")
+
+    def check_recall(self) -> None:
+        """The third action follows a cue that only the first observation showed."""
+        self._assert_right_actions("recall", 3)
+
+    def check_masks(self) -> None:
+        """The best allowed choice is learned, and a forbidden one is never made."""
+        self.assertAllEqual(self._play("masks").choice, [0, 0])
+        # Forbid the very choice that the agent has learned to make.
+        env = self._probes(256)
+        observation = env.reset(0)[1]
+        state = self.agent.initial_state(env.num_envs)
+        favourite = self.agent.serve(observation, state, 0, greedy=True)[0]
+        favourite = probes.split_action(self.actions, favourite)[0]
+        allowed = tf.not_equal(favourite[:, None], tf.range(probes.CHOICES))
+        observation |= probes.mask_entry(self.actions, allowed)
+        for method in (self.agent.act, self.agent.serve):
+            for greedy in (False, True):
+                action = method(observation, state, 1, greedy)[0]
+                choice = probes.split_action(self.actions, action)[0]
+                self.assertEqual(np.sum(choice == favourite), 0, f"greedy={greedy}")
+
+    def check_eager_equals_compiled(self) -> None:
+        """The first updates give the same variables op by op as under XLA."""
+        eager = self._begin(self._probes(), eager=True).agent
+        self._assert_learned_alike(self._shared_run().early, eager, self._probes())
+
+    def check_host_equals_graph(self) -> None:
+        """They are also the same when the environment is behind Gymnasium's API."""
+        env = Walk(self.num_envs, self.actions)
+        expected = _snapshot(self._begin(env, eager=True).agent)
+        with envs.load(lambda: envs.to_gymnasium(env), env.num_envs) as host:
+            self._assert_learned_alike(
+                expected, self._begin(host, xla=False).agent, env
+            )
+
+    def _assert_learned_alike(
+        self, expected: dict[str, np.ndarray], agent: Agent, env: envs.Environment
+    ) -> None:
+        untrained = self._new_agent(env).trainable_variables
+        pairs = zip(untrained, agent.trainable_variables, strict=True)
+        self.assertTrue(any(np.any(a != b) for a, b in pairs), "No weight has moved.")
+        self._assert_same(expected, _snapshot(agent), "variables", _WEIGHT_TOLERANCE)
+
+    def check_no_retracing(self) -> None:
+        """In a user's own `tf.function`s, with AutoGraph, each is traced once."""
+        env = self._probes(4)
+        agent, twin = self._new_agent(env), self._new_agent(env)
+        act, update = tf.function(agent.act), tf.function(agent.update)
+        batch, first = rollouts.collect(agent, env, act=act)
+        later = act(nests.index(batch.observation, 0), first, tf.constant([0, 0]))[2]
+        for state, seed in zip((first, later), utils.split_seed(0), strict=True):
+            update(batch, state, seed)
+            twin.update(batch, state, seed)
+        self.assertEqual(act.experimental_get_tracing_count(), 1, "traces of act")
+        self.assertEqual(update.experimental_get_tracing_count(), 1, "traces of update")
+        self._assert_learned_alike(_snapshot(twin), agent, env)
+
+    def check_checkpoint_round_trip(self) -> None:
+        """A new agent, restored, acts and goes on learning as the saved one does."""
+        env, path = self._probes(4), os.path.join(self.get_temp_dir(), "agent")
+        saved, restored = self._new_agent(env), self._new_agent(env)
+        data = rollouts.collect(saved, env)
+        saved.update(*data, 0)
+        tf.train.Checkpoint(agent=saved).write(path)
+        tf.train.Checkpoint(agent=restored).read(path).assert_consumed()
+        observation, state = nests.index(data[0].observation, 0), data[1]
+        self._assert_same(
+            saved.act(observation, state, 1), restored.act(observation, state, 1), "act"
+        )
+        for agent in (saved, restored):
+            agent.update(*data, 1)
+        self._assert_same(_snapshot(saved), _snapshot(restored), "variables")
+
+    def check_export(self) -> None:
+        """The loaded export gives the agent's actions and states, at any batch size."""
+        agent, before = self.agent, _snapshot(self.agent)
+        path = os.path.join(self.get_temp_dir(), "policy")
+        training.export(agent, path)
+        policy = tf.saved_model.load(path)
+        for size in (1, 5, 64):
+            state = agent.initial_state(size)
+            self._assert_same(state, policy.initial_state(size), "initial_state")
+            for seed in utils.split_seed(size):
+                observation = self._probes(size).reset(seed)[1]
+                expected = agent.serve(observation, state, seed, greedy=False)
+                got = policy.sample(observation, state, seed)
+                self._assert_same(expected, got, "sample")
+                action, _, after = agent.act(observation, state, seed, greedy=True)
+                got = policy.step(observation, state)
+                self._assert_same((action, after), got, "step")
+                state = expected[1]
+        self._assert_same(before, _snapshot(agent), "variables", tolerance=0)
+
+
+def _snapshot(agent: Agent) -> dict[str, np.ndarray]:
+    return {f"{i:03} {v.name}": v.numpy() for i, v in enumerate(agent.variables)}
