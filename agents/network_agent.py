@@ -68,9 +68,7 @@ class NetworkAgent(Agent):
         masks.check_mask_spec(self.observation_spec, self.action_spec)
         self._codec = ActionCodec(self.action_spec)
         self._check_settings()
-        core = self.recurrent or None
-        if core is True:
-            core = networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
+        core = self._make_core()
         encoder = networks.Encoder(
             self.observation_spec, self.encoder, self.normalize_observations
         )
@@ -101,6 +99,11 @@ class NetworkAgent(Agent):
             f"{type(self).__name__}.{setting} must be {wanted}; "
             f"got {getattr(self, setting)!r}."
         )
+
+    def _make_core(self) -> snt.RNNCore | None:
+        if self.recurrent is True:
+            return networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
+        return self.recurrent or None
 
     def _remembers_action(self) -> bool:
         return False
