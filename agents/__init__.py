@@ -3,6 +3,7 @@
 from sestet.agents.a2c import A2C
 from sestet.agents.base import Agent, DataRequest, ReplaySettings, UpdateResult
 from sestet.agents.dqn import C51, DQN
+from sestet.agents.hidio import HIDIO
 from sestet.agents.impala import IMPALA
 from sestet.agents.mpo import MPO
 from sestet.agents.ppo import PPO
@@ -18,6 +19,7 @@ __all__ = [
     "A2C",
     "C51",
     "DQN",
+    "HIDIO",
     "IMPALA",
     "MPO",
     "PPO",

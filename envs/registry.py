@@ -1,6 +1,6 @@
 """The in-graph tasks that `load` knows by name."""
 
-from sestet.envs import classic
+from sestet.envs import classic, navigation
 from sestet.envs.graph import GraphEnvironment
 
 GRAPH_TASKS: dict[str, type[GraphEnvironment]] = {
@@ -9,4 +9,5 @@ GRAPH_TASKS: dict[str, type[GraphEnvironment]] = {
     "MountainCar-v0": classic.MountainCar,
     "MountainCarContinuous-v0": classic.MountainCarContinuous,
     "Pendulum-v1": classic.Pendulum,
+    "SparseNavigation-v0": navigation.SparseNavigation,
 }

@@ -1,0 +1,158 @@
+"""HIDIO's discriminator: what it sees of a step, and how its guess is scored."""
+
+from typing import Any
+
+import sonnet as snt
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from sestet import networks, utils
+from sestet.agents.hidio_windows import take
+from sestet.networks.actions import ActionCodec
+from sestet.networks.mlp import Network, linear
+from sestet.utils import nests
+from sestet.utils.errors import SestetError
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+from sestet.utils.specs import Spec
+from sestet.utils.transition import Transition
+
+SKILL_TYPES = (
+    "state",
+    "state_difference",
+    "state_action",
+    "action",
+    "action_difference",
+    "state_concatenation",
+    "action_concatenation",
+)
+
+
+def discriminator_input(
+    skill_type: str,
+    skill_length: int,
+    batch: Transition,
+    rows: tf.Tensor,
+    encoder: Network,
+    codec: ActionCodec,
+) -> tf.Tensor:
+    """What the discriminator sees of some steps, [L * B, F].
+
+    Args:
+        skill_type: One of `SKILL_TYPES`.
+        skill_length: K.
+        batch: Windows [T, B] that reach back to the start of each step's skill.
+        rows: [L, B], the rows of the steps.
+        encoder: From observations to features.
+        codec: That of the actions.
+    """
+
+    def features(network: Network, nest: Nest, at: tf.Tensor) -> tf.Tensor:
+        flat = network(nests.merge_time(take(nest, at)))
+        return nests.split_time(flat, *nests.shape_of(at))
+
+    def reached(at: tf.Tensor) -> tf.Tensor:
+        return features(encoder, batch.next_observation, at)
+
+    def left(at: tf.Tensor) -> tf.Tensor:
+        return features(encoder, batch.observation, at)
+
+    def action(at: tf.Tensor) -> tf.Tensor:
+        return features(lambda x: codec.features(codec.encode(x)), batch.action, at)
+
+    first = rows - take(batch.extras["step"], rows)
+
+    def so_far(part: Network) -> list[tf.Tensor]:
+        return [
+            tf.where((at <= rows)[..., None], part(tf.minimum(at, rows)), 0.0)
+            for at in (first + step for step in range(skill_length))
+        ]
+
+    def action_before() -> tf.Tensor:
+        before = tf.maximum(rows - 1, 0)
+        exists = (rows > 0) & take(batch.continues, before)
+        return tf.where(exists[..., None], action(before), 0.0)
+
+    parts = {
+        "state": lambda: [reached(rows)],
+        "state_difference": lambda: [reached(rows) - left(rows)],
+        "state_action": lambda: [reached(rows), action(rows)],
+        "action": lambda: [left(first), action(rows)],
+        "action_difference": lambda: [left(first), action(rows) - action_before()],
+        "state_concatenation": lambda: so_far(reached),
+        "action_concatenation": lambda: [left(first), *so_far(action)],
+    }[skill_type]()
+    return nests.merge_time(tf.concat(parts, -1))
+
+
+class Discriminator(snt.Module):
+    """Scores a network's guesses of the skill.
+
+    Attributes:
+        network: The part that learns; the skill encoder does not.
+    """
+
+    def __init__(
+        self,
+        skill_spec: Spec,
+        skill_length: int,
+        hidden_sizes: Any,
+        network: Network | None,
+        skill_encoder: bool | Network,
+    ) -> None:
+        super().__init__()
+        self._codec, self._length = ActionCodec(skill_spec), skill_length
+        size = self._codec.feature_size
+        if skill_encoder is True:
+            # This gain makes the targets vary about as much as the skills do.
+            skill_encoder = snt.Sequential([networks.MLP([64]), linear(size, gain=4.0)])
+        self._skill_encoder: Any = skill_encoder or None
+        self._labels = skill_spec.categorical and self._skill_encoder is None
+        if self._skill_encoder is not None:
+            size = self._skill_encoder(tf.zeros([1, size + skill_length])).shape[-1]
+        if network is None:
+            head = (
+                networks.DistributionHead(skill_spec)
+                if self._labels
+                else linear(size, gain=0.1)
+            )
+            network = snt.Sequential([networks.MLP(hidden_sizes), head])
+        self.network = network
+
+    def __call__(
+        self, inputs: tf.Tensor, skill: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The loss [N] of the guess from each input [N, F], and metrics."""
+        target = self._codec.features(skill)
+        if self._skill_encoder is not None:
+            left = tf.one_hot(self._length - 1 - step, self._length)
+            inputs = tf.concat([inputs, left], 1)
+            target = tf.stop_gradient(self._skill_encoder(tf.concat([target, left], 1)))
+        output, size = self.network(inputs), target.shape[1]
+
+        if not isinstance(output, tfp.distributions.Distribution):
+            if not tf.is_tensor(output) or output.shape[1:] != [size]:
+                raise _misfit(size, output)
+            losses = tf.reduce_sum(tf.square(output - target), 1)
+            guess = tf.argmax(output, 1, tf.int32)
+        elif self._labels and output.event_shape == [] and output.dtype.is_integer:
+            losses = -utils.compute_log_probability(output, skill)
+            guess = tf.cast(output.mode(), tf.int32)
+        elif output.event_shape == [size]:
+            losses = -utils.compute_log_probability(output, target)
+            guess = self._labels and tf.argmax(output.mode(), 1, tf.int32)
+        else:
+            raise _misfit(size, output)
+        if not self._labels:
+            return losses, {}
+        right = tf.cast(tf.equal(guess, skill), tf.float32)
+        return losses, {"accuracy": tf.reduce_mean(right)}
+
+
+def _misfit(size: int, output: Any) -> SestetError:
+    got = f"shape {output.shape}" if tf.is_tensor(output) else output
+    return SestetError(
+        f"HIDIO.discriminator must return a tensor [N, {size}], a distribution with "
+        f"the event shape [{size}], or for discrete skills with no skill encoder a "
+        f"categorical; got {got}."
+    )

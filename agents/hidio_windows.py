@@ -1,0 +1,92 @@
+"""Finding HIDIO's skills in replayed windows, which may start anywhere.
+
+The extras of each row hold its "skill", and its "step" within that skill, from 0.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from sestet.utils import nests, seeds
+from sestet.utils.nests import Nest
+from sestet.utils.transition import Transition
+
+
+def take(nest: Nest, rows: tf.Tensor) -> Nest:
+    """From leaves [T, B, ...], the given rows [..., B] of each window."""
+    size = nests.shape_of(rows)[-1]
+    picks = rows * size + tf.range(size)
+    return tf.nest.map_structure(lambda x: tf.gather(x, picks), nests.merge_time(nest))
+
+
+class Start(NamedTuple):
+    """A row at which a skill starts, for each window.
+
+    Attributes:
+        row: [B] int32.
+        weight: [B], the number of starts that it was drawn from.
+        new_episode: [B] bool: whether an episode ended earlier in the window.
+    """
+
+    row: tf.Tensor
+    weight: tf.Tensor
+    new_episode: tf.Tensor
+
+
+def draw_start(batch: Transition, skill_length: int, seed: seeds.Seed) -> Start:
+    """Draws a start from the first `skill_length` rows, which hold at least one.
+
+    Every start is among those rows in equally many windows. So with the weights all
+    skills count alike, also those that an episode's end cuts short.
+    """
+    starts = tf.cast(tf.equal(batch.extras["step"][:skill_length], 0), tf.float32)
+    noise = seeds.random_uniform(seed, nests.shape_of(starts))
+    row = tf.argmax(starts * noise, 0, tf.int32)
+    earlier = tf.range(skill_length)[:, None] < row
+    new_episode = tf.reduce_any(batch.done[:skill_length] & earlier, 0)
+    return Start(row, tf.reduce_sum(starts, 0), new_episode)
+
+
+def skill_transitions(
+    batch: Transition, start: tf.Tensor, count: int, skill_length: int, discount: float
+) -> tuple[Transition, tf.Tensor]:
+    """Folds each of `count` successive skills, from the rows `start` [B], into one row.
+
+    Returns:
+        Transitions [count, B] whose action is the skill and whose reward is the
+        discounted sum over its steps; and `discount` to the power of their number.
+    """
+    offsets = tf.range(skill_length)[:, None]
+    powers = tf.constant([discount**n for n in range(skill_length + 1)], tf.float32)
+    firsts, lengths, rewards = [], [], []
+    for _ in range(count):
+        reward, done = take((batch.reward, batch.done), start + offsets)
+        length = tf.reduce_min(tf.where(done, offsets + 1, skill_length), 0)
+        terms = tf.where(offsets < length, reward * powers[:-1, None], 0.0)
+        firsts.append(start)
+        lengths.append(length)
+        rewards.append(tf.reduce_sum(terms, 0))
+        start += length
+    first, length = tf.stack(firsts), tf.stack(lengths)
+    transitions = Transition(
+        *take((batch.observation, batch.extras["skill"]), first),
+        tf.stack(rewards),
+        *take(
+            (batch.terminated, batch.truncated, batch.next_observation),
+            first + length - 1,
+        ),
+    )
+    return transitions, tf.gather(powers, length)
+
+
+def following_skills(batch: Transition, skill_length: int) -> Nest:
+    """The skill and step that go with each row's `next_observation`.
+
+    Where an episode or the window ends, no next skill is known, and the skill stays.
+    """
+    skill = batch.extras["skill"]
+    later = tf.concat([skill[1:], skill[-1:]], 0)
+    return {
+        "skill": nests.select(batch.done, skill, later),
+        "step": (batch.extras["step"] + 1) % skill_length,
+    }
