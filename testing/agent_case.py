@@ -1,5 +1,6 @@
 """The conformance suite for agents."""
 
+import abc
 import os
 from typing import Any, ClassVar, NamedTuple
 
@@ -64,15 +65,15 @@ class AgentTestCase(Suite):
 
     _run: ClassVar[_Run | None] = None
 
+    @abc.abstractmethod
     def make_agent(
         self, observation_spec: Nest, action_spec: Nest, discount: float
     ) -> Agent:
         """A new agent, with the same initial weights at every call."""
-        raise NotImplementedError
 
     @classmethod
     def _applies(cls, check: str) -> bool:
-        if cls.make_agent is AgentTestCase.make_agent:
+        if getattr(cls.make_agent, "__isabstractmethod__", False):
             return False
         if check in _VALUE_PROBES:
             return cls.has_values
