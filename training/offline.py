@@ -34,6 +34,11 @@ def train_from_dataset(
     if not isinstance(updates, int) or updates < 1:
         raise SestetError(f"updates must be a positive integer, got {updates!r}.")
     replay = Replay.for_agent(agent, 1)
+    if tf.nest.flatten(agent.data_request.extras_spec):
+        raise SestetError(
+            f"{type(agent).__name__} cannot learn from logged transitions: it needs "
+            "the extras of its own actions. SAC and DQN can."
+        )
     rows = _read(agent, dataset)
     states = nests.index(agent.initial_state(len(rows.reward)), np.s_[:, None])
     replay.add(nests.index(rows, np.s_[:, None]), states)
