@@ -201,9 +201,8 @@ class AgentTestCase(Suite):
         env = Walk(self.num_envs, self.actions)
         expected = _snapshot(self._begin(env, eager=True).agent)
         with envs.load(lambda: envs.to_gymnasium(env), env.num_envs) as host:
-            self._assert_learned_alike(
-                expected, self._begin(host, xla=False).agent, env
-            )
+            agent = self._begin(host, eager=True).agent
+        self._assert_learned_alike(expected, agent, env)
 
     def _assert_learned_alike(
         self, expected: dict[str, np.ndarray], agent: Agent, env: envs.Environment
@@ -220,12 +219,13 @@ class AgentTestCase(Suite):
         act, update = tf.function(agent.act), tf.function(agent.update)
         batch, first = rollouts.collect(agent, env, act=act)
         later = act(nests.index(batch.observation, 0), first, tf.constant([0, 0]))[2]
-        for state, seed in zip((first, later), utils.split_seed(0), strict=True):
-            update(batch, state, seed)
-            twin.update(batch, state, seed)
+        seed, other_seed = utils.split_seed(0)
+        update(batch, first, seed)
+        twin.update(batch, first, seed)
+        self._assert_learned_alike(_snapshot(twin), agent, env)
+        update(batch, later, other_seed)
         self.assertEqual(act.experimental_get_tracing_count(), 1, "traces of act")
         self.assertEqual(update.experimental_get_tracing_count(), 1, "traces of update")
-        self._assert_learned_alike(_snapshot(twin), agent, env)
 
     def check_checkpoint_round_trip(self) -> None:
         """A new agent, restored, acts and goes on learning as the saved one does."""

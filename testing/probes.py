@@ -143,7 +143,7 @@ class Probes(GraphEnvironment):
             fallback = tf.cast(tf.equal(choice, 0), tf.float32)
         if level is not None:
             scores.append(1.0 - tf.abs(level - (cue - 0.5)))
-        score = tf.add_n(scores) / len(scores)
+        score = tf.add_n(scores)
         rewards = {
             "constant_reward": tf.ones_like(cue),
             "reward_by_observation": 2.0 * cue - 1.0,

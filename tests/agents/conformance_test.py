@@ -1,0 +1,106 @@
+"""Every public agent passes `testing.AgentTestCase`, with a recurrent core.
+
+To list another agent, add a class like those at the end of this file.
+"""
+
+from sestet import agents, testing
+from tests.agents.support import TestCase
+
+ON_POLICY = {"hidden_sizes": (32, 32), "rollout_length": 6}
+OFF_POLICY = {
+    "hidden_sizes": (32, 32),
+    "replay": agents.ReplaySettings(
+        capacity=8192, batch_size=48, warmup_steps=64, steps_per_update=16
+    ),
+    "burn_in": 1,
+    "sequence_length": 3,
+    "target_rate": 0.2,
+    "target_period": 1,
+}
+
+
+class Listed:
+    """Makes `agent_class` with `settings`, and a learning rate that falls to 0."""
+
+    agent_class = None
+    settings = None
+    learning_rate = 1e-2
+    actions = "mixed"
+    recurrent = True
+    steps = 32_000
+
+    def make_agent(self, observation_spec, action_spec, discount):
+        return self.agent_class(
+            observation_spec,
+            action_spec,
+            discount=discount,
+            recurrent=self.recurrent,
+            learning_rate=agents.LinearSchedule(self.learning_rate, 0, self.steps),
+            **self.settings,
+        )
+
+
+class ListTest(TestCase):
+    def test_every_public_agent_is_listed(self):
+        public = {getattr(agents, name) for name in agents.__all__} - {agents.Agent}
+        public = {
+            x for x in public if isinstance(x, type) and issubclass(x, agents.Agent)
+        }
+        listed = {
+            case.agent_class
+            for case in Listed.__subclasses__()
+            if issubclass(case, testing.AgentTestCase)
+        }
+        self.assertSetEqual(public, listed)
+
+
+class PPOTest(Listed, testing.AgentTestCase):
+    agent_class = agents.PPO
+    settings = ON_POLICY | {"epochs": 1, "minibatch_size": 48}
+    learning_rate, steps = 5e-3, 200_000
+
+
+class A2CTest(Listed, testing.AgentTestCase):
+    agent_class = agents.A2C
+    settings = ON_POLICY
+    learning_rate, steps = 5e-3, 200_000
+
+
+class IMPALATest(Listed, testing.AgentTestCase):
+    agent_class = agents.IMPALA
+    settings = ON_POLICY
+    learning_rate, steps = 5e-3, 200_000
+
+
+class VMPOTest(Listed, testing.AgentTestCase):
+    agent_class = agents.VMPO
+    settings = ON_POLICY | {"epochs": 1, "minibatch_size": None}
+    learning_rate, steps = 5e-3, 200_000
+
+
+class DQNTest(Listed, testing.AgentTestCase):
+    agent_class = agents.DQN
+    settings = OFF_POLICY
+    actions, steps = "discrete", 16_000
+
+
+class C51Test(Listed, testing.AgentTestCase):
+    agent_class = agents.C51
+    settings = OFF_POLICY | {"num_atoms": 15, "min_value": -2, "max_value": 12}
+    actions, steps = "discrete", 16_000
+
+
+class SACTest(Listed, testing.AgentTestCase):
+    agent_class = agents.SAC
+    settings = OFF_POLICY | {"entropy": agents.EntropySettings(learning_rate=0.01)}
+
+
+class SARSATest(Listed, testing.AgentTestCase):
+    agent_class = agents.SARSA
+    settings = OFF_POLICY
+    actions = "continuous"
+
+
+class MPOTest(Listed, testing.AgentTestCase):
+    agent_class = agents.MPO
+    settings = OFF_POLICY | {"num_samples": 6}

@@ -1,0 +1,100 @@
+"""Small agents and hand-made batches."""
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import agents, training, utils
+from sestet.utils import nests
+
+ON_POLICY = (agents.PPO, agents.A2C, agents.IMPALA, agents.VMPO)
+Q_LEARNERS = (agents.DQN, agents.C51)
+Q_ACTOR_CRITICS = (agents.SAC, agents.SARSA, agents.MPO)
+OFF_POLICY = Q_LEARNERS + Q_ACTOR_CRITICS
+ALL = ON_POLICY + OFF_POLICY
+
+VECTOR = utils.Spec((2,))
+CHOICE = utils.Spec((), tf.int32, 0, 2, categorical=True)
+LEVELS = utils.Spec((2,), tf.float32, -1, 1)
+MIXED = {"choice": CHOICE, "levels": LEVELS}
+
+
+class TestCase(tf.test.TestCase, parameterized.TestCase):
+    test_session = None  # TensorFlow's deprecated helper, which would show as a skip.
+
+
+def each(classes):
+    """Runs a test once for each agent class."""
+    return parameterized.named_parameters((c.__name__, c) for c in classes)
+
+
+def make(agent_class, action_spec=None, observation_spec=VECTOR, **settings):
+    """A small agent, by default for the widest kind of action that it serves."""
+    if action_spec is None:
+        action_spec = LEVELS if agent_class is agents.SARSA else MIXED
+        action_spec = CHOICE if agent_class in Q_LEARNERS else action_spec
+    defaults = {"hidden_sizes": (8,)}
+    if agent_class in (agents.PPO, agents.VMPO):
+        defaults["epochs"] = 1
+    return agent_class(observation_spec, action_spec, **defaults | settings)
+
+
+def batch_for(agent, length=4, width=6, seed=0, **fields):
+    """Random transitions [length, width] with a feed-forward agent's own actions.
+
+    `fields` replace those of the result, and are broadcast to its shapes.
+    """
+    random = np.random.default_rng(seed)
+    outer = (length, width)
+    rows = {
+        "observation": random.normal(size=(*outer, 2)).astype(np.float32),
+        "next_observation": random.normal(size=(*outer, 2)).astype(np.float32),
+        "reward": random.normal(size=outer).astype(np.float32),
+        "terminated": np.zeros(outer, bool),
+        "truncated": np.zeros(outer, bool),
+    }
+    for name, value in fields.items():
+        if name in ("reward", "terminated", "truncated"):
+            value = np.broadcast_to(value, outer).astype(rows[name].dtype)
+        rows[name] = value
+    rows = tf.nest.map_structure(tf.constant, rows)
+    state = agent.initial_state(length * width)
+    acted = agent.act(nests.merge_time(rows["observation"]), state, seed)
+    action, extras = nests.split_time(acted[:2], *outer)
+    return utils.Transition(**{"action": action, "extras": extras} | rows)
+
+
+def update(agent, batch, seed=0, **arguments):
+    """One eager update from the initial state; returns its metrics as numbers."""
+    state = agent.initial_state(batch.reward.shape[1])
+    metrics = agent.update(batch, state, seed, **arguments).metrics
+    return {name: np.asarray(value) for name, value in metrics.items()}
+
+
+def values_of(agent, observation):
+    """`agent.value` for a feed-forward agent and observations [T, B]."""
+    flat = nests.merge_time(observation)
+    size = tf.nest.flatten(flat)[0].shape[0]
+    outer = tf.nest.flatten(observation)[0].shape[:2]
+    return agent.value(flat, agent.initial_state(size)).numpy().reshape(outer)
+
+
+def arrays(variables):
+    return [variable.numpy() for variable in variables]
+
+
+def moved(before, variables):
+    """For each variable, whether it differs from its earlier value."""
+    return [
+        bool(np.any(a != b)) for a, b in zip(before, arrays(variables), strict=True)
+    ]
+
+
+def train(agent, env, steps, **options):
+    """Trains in a plain graph, which starts sooner than XLA; returns all log lines."""
+    lines = []
+    options = {"xla": False, "evaluate_every": 0, "log_every": steps // 10} | options
+    training.Trainer(
+        agent, env, progress=False, callbacks=[lines.append], **options
+    ).run(steps)
+    return lines
