@@ -9,10 +9,11 @@ or be constants, so that each mode starts from the same ones.
 import functools
 
 import numpy as np
+import tensorflow as tf
 import tensorflow_probability as tfp
 from absl.testing import parameterized
 
-from sestet import networks, ops
+from sestet import networks, ops, utils
 from tests import modes
 from tests.ops.cases import CASES, FIRST_CASES, A, B, Draws, T
 
@@ -110,7 +111,87 @@ OPS = {case.name: from_case(case) for case in FIRST_CASES} | {
     ),
 }
 
+FEATURES = draw.normal(B, 4)
+MASK = np.tile(np.int8([1, 0, 1, 1, 1]), [B, 1])
+OBSERVATION_SPEC = {
+    "flag": utils.Spec([], "int64", -1, 1, categorical=True),
+    "image": utils.Spec([2, 8, 8], "uint8"),
+    "vector": utils.Spec([4]),
+}
+OBSERVATION = {
+    "flag": np.arange(B) % 3 - 1,
+    "image": (255 * draw.uniform(B, 2, 8, 8)).astype(np.uint8),
+    "vector": FEATURES,
+}
+ACTION_SPEC = {
+    "choice": utils.Spec([2], "int64", 0, [2, 1], categorical=True),
+    "force": utils.Spec([2], "float32", [-1, -np.inf], [3, np.inf]),
+}
+
+
+def module(make, *inputs):
+    """The entry for calling the module that `make` builds on `inputs`."""
+
+    def build():
+        network = make()
+        return lambda x: network(*x)
+
+    return build, inputs
+
+
+def one_step(make):
+    def build():
+        core = make(3)
+        return lambda x: tf.nest.flatten(core(x, core.initial_state(tf.shape(x)[0])))
+
+    return build, FEATURES
+
+
+def unrolled():
+    core = networks.LSTM(3)
+
+    def call(x):
+        state = core.initial_state(tf.shape(x["done"])[1])
+        return tf.nest.flatten(networks.unroll(core, x["inputs"], state, x["done"]))
+
+    return call
+
+
+def distribution_head():
+    head = networks.DistributionHead(ACTION_SPEC, "squashed_normal")
+
+    def call(x):
+        policy = head(x["features"], {"action_mask": {"choice": x["mask"]}})
+        sample = head.sample(policy, x["seed"])
+        log_prob = utils.compute_log_probability(policy, sample)
+        return head.to_action(sample), log_prob, head.entropy(policy)
+
+    return call
+
+
+def q_head():
+    return networks.QHead(3, networks.MLP([5]), dueling=True)
+
+
 NETWORKS = {
+    "CategoricalQHead": module(
+        lambda: networks.CategoricalQHead(3, 5, dueling=True), FEATURES
+    ),
+    "DistributionHead": (
+        distribution_head,
+        {"features": FEATURES, "mask": MASK, "seed": SEED},
+    ),
+    "Encoder": module(lambda: networks.Encoder(OBSERVATION_SPEC), OBSERVATION),
+    "GRU": one_step(networks.GRU),
+    "LSTM": one_step(networks.LSTM),
+    "MLP": module(lambda: networks.MLP([5, 3]), FEATURES),
+    "Normalizer": module(lambda: networks.Normalizer([4], clip=1.0), FEATURES),
+    "QHead": module(q_head, FEATURES, draw.normal(B, 2)),
+    "ReplicatedCritic": module(
+        lambda: networks.ReplicatedCritic([q_head(), q_head()]), FEATURES
+    ),
+    "ValueHead": module(lambda: networks.ValueHead(networks.MLP([5])), FEATURES),
+    "unroll": (unrolled, {"inputs": draw.normal(T, B, 4), "done": ~CONTINUES}),
     "PolicyBaselineHead": (
         policy_baseline_head,
         {"inputs": (draw.normal(B, 4), draw.normal(B, 2)), "seed": SEED},
