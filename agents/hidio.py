@@ -37,8 +37,14 @@ _SHARED = (
     "normalize_observations",
     "replay",
 )
-_COPIED = ("recurrent", "actor", "critic", "optimizer")
+_NETWORKS = ("recurrent", "actor", "critic")
 _FIXED = {"observation_spec", "action_spec", "replay", "rollout_length", "burn_in"}
+
+
+def _copy_optimizer(optimizer: Any) -> Any:
+    if hasattr(optimizer, "from_config") and not isinstance(optimizer, type):
+        return type(optimizer).from_config(optimizer.get_config())  # Keras
+    return copy.deepcopy(optimizer)
 
 
 @gin.configurable
@@ -128,8 +134,8 @@ class HIDIO(NetworkAgent):
         self._history = max(length - 1, 1)
 
         # Networks are copied before anything has given them weights.
-        given = {name: getattr(self, name) for name in _COPIED}
-        copies, optimizer = copy.deepcopy(given), copy.deepcopy(self.optimizer)
+        given = {name: getattr(self, name) for name in _NETWORKS}
+        copies = copy.deepcopy(given)
         self._scheduler = None
         if not self.uniform_skills:
             self._scheduler = self._make_sac(
@@ -143,7 +149,6 @@ class HIDIO(NetworkAgent):
             worker_view(self.observation_spec, self._extras_spec),
             self.action_spec,
             {**given, "seed": 3 * self.seed + 2, "burn_in": self._history},
-            {"optimizer": optimizer},
             {"entropy": EntropySettings(initial_temperature=0.01)},
             self.worker_settings,
         )
@@ -166,6 +171,7 @@ class HIDIO(NetworkAgent):
         """A SAC with the shared settings, overridden by each of `layers` in turn."""
         settings = {name: getattr(self, name) for name in _SHARED}
         settings["encoder"] = copy.deepcopy(self.encoder)
+        settings["optimizer"] = _copy_optimizer(self.optimizer)
         for layer in layers:
             settings.update(layer or {})
         if isinstance(settings["encoder"], tf.Module):
