@@ -2,15 +2,40 @@
 
 import json
 import pathlib
+import signal
 import sys
 
+import tensorflow as tf
 from absl.flags import FlagValues
 
 from sestet import envs, training
-from sestet.training import experiment
+from sestet.cli import noise
+from sestet.training import experiment, plotting, recording, workers
+from sestet.utils.errors import SestetError
+
+
+def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
+    size = workers.cluster_size()
+    if wanted not in (None, size):
+        raise SestetError(
+            f"--workers is {wanted}, but TF_CONFIG lists {size}. Leave the flag out to "
+            "join that cluster, or unset TF_CONFIG to start local workers."
+        )
+    if size == 1:
+        return None
+    if wanted is None:
+        print(f"Waiting for all {size} workers in TF_CONFIG.", file=sys.stderr)
+    # Python cannot handle Ctrl-C during the wait, and there is nothing to save yet.
+    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        return workers.join_cluster()
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def train(agent: str, env: str, flags: FlagValues) -> None:
+    # First of all: a module that a gin file imports may run TensorFlow ops.
+    strategy = _join_cluster(flags.workers)
     run_dir = pathlib.Path(
         flags.run_dir or experiment.default_run_dir(agent, env, flags.seed)
     )
@@ -25,23 +50,26 @@ def train(agent: str, env: str, flags: FlagValues) -> None:
     preset = experiment.configure(
         agent, env, run_dir, flags.gin_file, flags.gin_param, overrides
     )
-    trainer, steps = experiment.make_trainer(agent, env, run_dir)
-    if preset:
+    trainer, steps = experiment.make_trainer(agent, env, run_dir, strategy)
+    chief = trainer.agent.reducer.index == 0
+    if preset and chief:
         print(f"Preset: {preset}", file=sys.stderr)
     with trainer.env:
         try:
             line = trainer.run(steps)
         except (KeyboardInterrupt, SystemExit):
-            print(f"Stopped. The same command resumes {run_dir}.", file=sys.stderr)
+            if chief:
+                print(f"Stopped. The same command resumes {run_dir}.", file=sys.stderr)
             raise
     score = f", evaluated at {line['eval_return']:.1f}" if "eval_return" in line else ""
-    print(f"{run_dir} is at step {trainer.step:,}{score}.")
+    if chief:
+        print(f"{run_dir} is at step {trainer.step:,}{score}.")
 
 
 def eval(run_dir: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
     count = min(flags.episodes, 10)
-    with experiment.load_environment(pathlib.Path(run_dir), flags.env, count) as env:
+    with experiment.load_environment(run_dir, flags.env, count) as env:
         result = training.evaluate(policy, env, flags.episodes, flags.seed)
     if flags.json:
         print(json.dumps(result._asdict()))
@@ -54,8 +82,22 @@ def eval(run_dir: str, flags: FlagValues) -> None:
 
 
 def export(run_dir: str, out: str, flags: FlagValues) -> None:
-    training.export(run_dir, out, flags.format, flags.best)
+    with noise.held_back(SestetError):
+        training.export(run_dir, out, flags.format, flags.best)
     print(f"Wrote {out}.")
+
+
+def plot(*run_dirs: str, flags: FlagValues) -> None:
+    plotting.plot(run_dirs, flags.out, flags.metric)
+    print(f"Wrote {flags.out}.")
+
+
+def play(run_dir: str, flags: FlagValues) -> None:
+    score = recording.record(run_dir, flags.out, flags.env, flags.best, flags.seed)
+    print(
+        f"Wrote {flags.out}: {score.mean_length:.0f} steps, return "
+        f"{score.mean_return:.2f}."
+    )
 
 
 def check_env(env: str, flags: FlagValues) -> int:

@@ -85,6 +85,7 @@ class Checkpoints:
         """Keeps two checkpoints up to step `newest`; removes all else."""
         kept = [step for step in self.steps() if step <= newest][:_KEPT]
         with files.writing(self.root):
+            self.root.mkdir(exist_ok=True)
             for path in self.root.glob(f"*{files.PARTIAL}"):
                 shutil.rmtree(path)
             for step in set(self.steps()) - set(kept):

@@ -1,6 +1,9 @@
 """Scoring a policy on whole episodes."""
 
+import contextlib
+import re
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,17 +42,26 @@ def greedy_behaviour(policy: Any) -> collection.Behaviour:
     return collection.Behaviour(policy.initial_state, policy.reset_state, act)
 
 
+@contextlib.contextmanager
+def plain_assertions(env: Environment) -> Iterator[None]:
+    """Reports in plain words an export's complaint about an empty action mask."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if complaint := re.search(r"\[(observation/.+ allows no .+?)\]", error.message):
+            raise SestetError(f"{env.name}: {complaint[1]}.") from error
+        raise
+
+
 class Evaluator:
     """Evaluates one policy on one environment, again and again, traced once."""
 
-    def __init__(self, policy: Any, env: Environment, mode: Mode = Mode.XLA) -> None:
+    def __init__(self, policy: Any, env: Environment, mode: Mode) -> None:
         self._env = env
         if isinstance(policy, Agent):
             require_same_specs(policy, env)
-        if mode is Mode.XLA and (
-            not isinstance(policy, Agent) or has_convolutions(policy)
-        ):
-            mode = Mode.GRAPH  # An export's assertions stay in force this way, too.
+        if mode is Mode.XLA and has_convolutions(policy):
+            mode = Mode.GRAPH
         behaviour = greedy_behaviour(policy)
         self._collector: collection.Collector
         if env.backend == "graph":
@@ -68,7 +80,8 @@ class Evaluator:
         total, steps, ages = 0.0, 0, np.zeros(count, int)
         self._collector.start(seed)
         while left.any():
-            batch = self._collector.pack(self._collect())[0]
+            with plain_assertions(self._env):
+                batch = self._collector.pack(self._collect())[0]
             self._check(batch)
             rewards = np.asarray(batch.reward, np.float64)
             ends = np.asarray(batch.terminated) | np.asarray(batch.truncated)
@@ -111,4 +124,5 @@ def evaluate(
 
     It resets `env`, and changes nothing in the policy.
     """
-    return Evaluator(policy, env)(episodes, seed)
+    # Without XLA any network runs, and an export's assertions stay in force.
+    return Evaluator(policy, env, Mode.GRAPH)(episodes, seed)

@@ -18,7 +18,7 @@ from sestet.agents.off_policy import OffPolicyAgent
 from sestet.agents.settings import require
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
-from sestet.training import config
+from sestet.training import config, files
 from sestet.training.run_directory import RunDirectory, describe_specs
 from sestet.training.trainer import Trainer
 from sestet.utils.errors import SestetError, suggest
@@ -100,6 +100,7 @@ def configure(
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
         config.parse_file(run.config_path)
+        gin.bind_parameter("Trainer.eager", False)  # Debugging does not carry over.
         for name in ("seed", "num_envs", "backend"):
             gin.bind_parameter(f"Run.{name}", saved[name])
     elif preset := config.find_preset(agent, env_name):
@@ -114,6 +115,8 @@ def configure(
                 f"{binding!r} is for {owner}, and this run trains {agent}.",
                 stacklevel=2,
             )
+        if re.match(rf"\s*{agent}\.seed\s*=", binding):
+            raise SestetError(f"{binding!r} would have no effect. Use --seed.")
     for name, value in (overrides or {}).items():
         if value is not None:
             gin.bind_parameter(name, value)
@@ -153,7 +156,7 @@ def make_trainer(
 
 
 def load_environment(
-    run_dir: pathlib.Path, name: str | None, num_envs: int, **options: Any
+    run_dir: files.PathLike, name: str | None, num_envs: int, **options: Any
 ) -> Environment:
     """The environment of a run, or another that its policy fits.
 

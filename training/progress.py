@@ -1,6 +1,7 @@
 """A progress bar on standard error."""
 
 import datetime
+import math
 import shutil
 import sys
 import time
@@ -14,14 +15,18 @@ class Progress:
     def __init__(self, total: int, enabled: bool) -> None:
         self._total, self._enabled = total, enabled
         self._terminal = sys.stderr.isatty()
-        self._shown_at = -float("inf")
+        self._shown_at = -math.inf
         self._text = self._shown = ""
 
     def say(self, message: str) -> None:
         if self._enabled:
             print(message, file=sys.stderr, flush=True)
 
-    def update(self, step: int, rate: float, episode_return: float | None) -> None:
+    def update(
+        self, step: int, rate: float | None, episode_return: float | None
+    ) -> None:
+        if not rate:
+            return
         filled = min(step * _BAR // self._total, _BAR)
         left = datetime.timedelta(seconds=round(max(self._total - step, 0) / rate))
         score = "-" if episode_return is None else f"{episode_return:.1f}"

@@ -5,9 +5,11 @@ import importlib.metadata
 import json
 import pathlib
 import platform
+from collections.abc import Sequence
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
@@ -48,29 +50,37 @@ def describe_specs(holder: Agent | Environment) -> dict[str, str]:
 
 
 def _settings(name: str, value: Any) -> dict[str, Any]:
-    """The settings in a dataclass, flat; networks and functions by their type only."""
+    """The settings in a dataclass, flat."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         flat = {name: type(value).__name__}
         for field in dataclasses.fields(value):
             if not field.name.endswith("_spec") and field.name not in _MAY_CHANGE:
                 flat |= _settings(f"{name}.{field.name}", getattr(value, field.name))
         return flat
-    try:
-        plain = list(value) if isinstance(value, tuple | list) else value
-        return {name: json.loads(json.dumps(plain))}
-    except TypeError:
-        return {name: getattr(value, "__name__", type(value).__name__)}
+    return {name: value}
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Sequence):
+        return list(value)
+    return getattr(value, "__name__", type(value).__name__)
 
 
 def describe_experiment(agent: Agent, env: Environment, seed: int) -> dict[str, Any]:
-    """All that must stay the same for a run to be resumed."""
-    return (
+    """All that must stay the same for a run to be resumed, as JSON would give it back.
+
+    Networks and functions are known by their names only.
+    """
+    experiment = (
         {"agent": type(agent).__name__, "environment": env.name}
         | {"environment_options": getattr(env, "options", {}), "backend": env.backend}
         | {"num_envs": env.num_envs, "workers": agent.reducer.workers, "seed": seed}
         | describe_specs(env)
         | _settings("agent", agent)
     )
+    return json.loads(json.dumps(experiment, default=_for_json, skipkeys=True))
 
 
 class RunDirectory:

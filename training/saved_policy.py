@@ -96,7 +96,9 @@ class SavedPolicy:
             for function in functions.values()
             for variable in function.get_concrete_function().variables
         }
-        self.variables = module.weights = list(used.values())
+        # A function lists its variables in an order that differs from run to run.
+        owned = [used.pop(id(v)) for v in agent.variables if id(v) in used]
+        self.variables = module.weights = [*owned, *used.values()]
         self._signatures = self._make_signatures()
 
     def _checked(self, observation: Nest) -> Nest:

@@ -17,11 +17,14 @@ class DeferredSignals:
 
     def __init__(self) -> None:
         self.received = 0
+        self._interrupted = False
         self._previous: dict[int, Any] = {}
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if self.received and number == signal.SIGINT:
-            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            if self._interrupted:
+                raise KeyboardInterrupt
+            self._interrupted = True
         self.received = self.received or number
 
     def __enter__(self) -> Self:

@@ -17,11 +17,7 @@ from sestet.utils.errors import SestetError
 
 
 class Snapshots:
-    """Saves and restores one worker's part of a run.
-
-    Attributes:
-        step: The step of the checkpoint last saved or restored, or 0.
-    """
+    """Saves and restores one worker's part of a run."""
 
     def __init__(self, run: RunDirectory, agent: Agent, runner: Runner) -> None:
         self._checkpoints, self._agent, self._runner = run.checkpoints, agent, runner
@@ -29,7 +25,6 @@ class Snapshots:
             "agent": tf.train.Checkpoint(agent=agent),
             "runner": runner.state,
         }
-        self.step = 0
         self._best: dict[str, Any] | None = None
         self._best_weights: list[Any] | None = None
 
@@ -54,7 +49,7 @@ class Snapshots:
                 self._save_best(folder, step)
             progress = {"step": step, "totals": self._runner.totals, "best": self._best}
             files.write_json(folder / "progress.json", progress)
-        self.step, self._best_weights = step, None
+        self._best_weights = None
         # The older checkpoints may be the only ones that another worker has.
         workers.gather(self._agent.reducer, [step])
         self._checkpoints.prune(step)
@@ -83,20 +78,23 @@ class Snapshots:
 
     def latest(self) -> int:
         """The newest step that every worker has a whole checkpoint of, or 0."""
+        checkpoints, reducer = self._checkpoints, self._agent.reducer
         step = float("inf")
         while True:
-            own = self._checkpoints.newest_whole(at_most=step) or 0
-            newest = workers.gather(
-                self._agent.reducer, [own, len(self._checkpoints.steps())]
-            )
-            step = int(newest[:, 0].min())
-            if step == newest[:, 0].max():
+            own = checkpoints.newest_whole(at_most=step) or 0
+            newest = workers.gather(reducer, [own])
+            step = int(newest.min())
+            if step == newest.max():
                 break
-        # A worker with no checkpoint at all was killed before its first was done.
-        if not step and (newest[:, 1].min() > 0 or newest[:, 1].max() > 1):
+        held = [len(checkpoints.steps()), checkpoints.root.is_dir()]
+        counts, have_begun = workers.gather(reducer, held).T
+        # Starting afresh loses nothing if a worker was killed before its first save.
+        in_first_save = counts.min() == 0 and counts.max() == 1 and have_begun.all()
+        if not step and counts.any() and not in_first_save:
+            shared = " for every worker" * (reducer.workers > 1)
             raise SestetError(
-                f"No checkpoint in {self._checkpoints.root} is whole. Restore one from "
-                "a copy, or start again in another run directory."
+                f"No checkpoint in {checkpoints.root} is whole{shared}. Restore one "
+                "from a copy, or start again in another run directory."
             )
         return step
 
@@ -117,7 +115,6 @@ class Snapshots:
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])
             self._best, self._best_weights = progress["best"], None
-        self.step = step
         self._checkpoints.prune(step)
 
 

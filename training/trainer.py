@@ -2,11 +2,15 @@
 
 import contextlib
 import dataclasses
+import math
+import numbers
+import re
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
@@ -16,6 +20,7 @@ from sestet.training import evaluation, files, workers
 from sestet.training.compilation import Mode
 from sestet.training.learning import MEAN
 from sestet.training.logs import Logs
+from sestet.training.pacing import Pace
 from sestet.training.progress import Progress
 from sestet.training.run_directory import RunDirectory, describe_experiment
 from sestet.training.runners import Runner
@@ -26,7 +31,6 @@ from sestet.utils.errors import SestetError
 
 Callback = Callable[[dict[str, float]], bool | None]
 
-_SECONDS_A_CALL = 0.25
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
 
@@ -79,6 +83,20 @@ class Trainer:
         require(self, "whole", "seed", "evaluate_every", optional=True)
         require(self, "count", "eval_episodes")
         require(self, "flag", "eager", "xla", "progress")
+        if not isinstance(self.agent, Agent):
+            raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
+        if not isinstance(self.callbacks, Sequence) or not all(
+            map(callable, self.callbacks)
+        ):
+            raise SestetError(
+                "Trainer.callbacks must be a list of functions; got "
+                f"{self.callbacks!r}."
+            )
+        if self.eval_env is self.env and self.env.backend != "graph":
+            raise SestetError(
+                "Trainer.eval_env must not be `env` itself: evaluating would reset the "
+                "episodes of training. Load the environment a second time."
+            )
         for env in (self.env, self.eval_env or self.env):
             if not isinstance(env, Environment):
                 raise SestetError(
@@ -106,6 +124,7 @@ class Trainer:
         self._runner = Runner(self.agent, self.env, train_seed, self._mode)
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
         self._evaluator: evaluation.Evaluator | None = None
+        self._pace = Pace()
         self._started = self._sound = False
 
     def run(self, steps: int) -> dict[str, float]:
@@ -116,10 +135,14 @@ class Trainer:
         Returns:
             The last line of metrics; empty if there was nothing left to do.
         """
-        if isinstance(steps, bool) or not isinstance(steps, int | float) or steps < 1:
+        is_number = isinstance(steps, numbers.Real) and not isinstance(steps, bool)
+        if not is_number or not 1 <= steps < math.inf:
             raise SestetError(f"steps must be a positive number, got {steps!r}.")
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
+            stack.enter_context(workers.plain_errors(self._reducer))
+            stack.enter_context(_plain_compile_errors(self._mode))
             self._bar = Progress(int(steps), self.progress and self._chief)
+            self._require_agreement(int(steps))
             self._open(stack)
             stack.callback(self._bar.close)
             stack.callback(self._runner.settle)
@@ -127,6 +150,13 @@ class Trainer:
             line = self._train(int(steps), signals)
             self._sound = True
             return line
+
+    def _require_agreement(self, steps: int) -> None:
+        """Workers that differed in any of these would wait for each other for ever."""
+        schedule = ("log_every", "evaluate_every", "checkpoint_every", "eager")
+        settings = {name: str(getattr(self, name)) for name in schedule}
+        settings |= {"steps": str(steps), "run_dir": str(self._run is None)}
+        workers.require_agreement(self._reducer, self._experiment | settings)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         """Takes the run directory, and brings the run to where it left off."""
@@ -169,13 +199,16 @@ class Trainer:
             max(steps // 10, 1) if self.evaluate_every is None else self.evaluate_every
         )
         periods = [p for p in (log_every, eval_every, self.checkpoint_every) if p]
+        replay = self.agent.data_request.replay
+        warmup = replay.warmup_steps * self._reducer.workers if replay else 0
         line: dict[str, float] = {}
-        count, score, over = 1, None, self.step >= steps
-        saved_at, self._timed = time.monotonic(), [0, 0.0]
+        pace, score, over = self._pace, None, self.step >= steps
+        saved_at = time.monotonic()
         while not over:
             before, began = self.step, time.monotonic()
             boundary = min(steps, *((before // p + 1) * p for p in periods))
-            count = min(count, -((before - boundary) // self._stride))
+            boundary = min(boundary, warmup) if before < warmup else boundary
+            count = min(pace.count, -((before - boundary) // self._stride))
             self._runner.advance(count)
             self.step += count * self._stride
 
@@ -185,32 +218,32 @@ class Trainer:
             over = self.step >= steps
             evaluating = bool(eval_every) and (over or due(eval_every))
             logging = over or evaluating or due(log_every)
-            if logging:
+            if logging or not pace.compiled:
                 self._runner.settle()
             seconds = time.monotonic() - began
-            self._timed = [
-                self._timed[0] + self.step - before,
-                self._timed[1] + seconds,
-            ]
+            pace.record(self.step - before, seconds)
             if logging:
                 line = self._log(evaluating)
                 score = line.get("episode_return", score)
                 for callback in self.callbacks if self._chief else ():
-                    over |= bool(callback(dict(line)))
-            self._bar.update(self.step, (self.step - before) / seconds, score)
+                    # Only True: a logger may return a count of bytes or a handle.
+                    answer = callback(dict(line))
+                    over |= isinstance(answer, bool | np.bool_) and bool(answer)
+            self._bar.update(self.step, pace.recent_rate(), score)
 
             # All workers take the same decisions, from the clock and signals of any.
             local = [over, signals.received, seconds, time.monotonic() - saved_at]
-            ended, received, seconds, unsaved = workers.gather(
-                self._reducer, local
-            ).max(0)
+            everywhere = workers.gather(self._reducer, local)
+            ended, received, seconds, unsaved = everywhere.max(0)
             signals.received = signals.received or round(received)
             over = bool(ended or received)
             late = not self.checkpoint_every and unsaved > _SECONDS_BETWEEN_CHECKPOINTS
             if over or late or due(self.checkpoint_every):
                 self._save()
                 saved_at = time.monotonic()
-            count = max(int(count * _SECONDS_A_CALL / seconds), 1)
+            pace.adapt(count, seconds)
+            if before < warmup <= self.step:
+                pace.count = 1  # With updates, an iteration takes far longer.
         return line
 
     def _log(self, evaluating: bool) -> dict[str, float]:
@@ -234,8 +267,8 @@ class Trainer:
                     f"{totals[name] / totals['updates']:.6g}"
                 )
         line["skipped_updates"] = self._runner.skipped_updates()
-        line["steps_per_second"] = round(self._timed[0] / self._timed[1], 1)
-        self._timed = [0, 0.0]
+        if rate := self._pace.take_rate():
+            line["steps_per_second"] = round(rate, 1)
         if evaluating and self._chief:
             line |= self._evaluate(line)
         if self._logs:
@@ -269,3 +302,18 @@ class Trainer:
             self._logs.sync()
         if self._snapshots:
             self._snapshots.save(self.step)
+
+
+@contextlib.contextmanager
+def _plain_compile_errors(mode: Mode) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if mode is not Mode.XLA or not re.search("XLA|tf2xla", error.message):
+            raise
+        op = re.search(r"No registered '(\w+)' OpKernel", error.message)
+        cause = f"the op {op[1]}" if op else error.message.strip().split("\n")[0][:300]
+        raise SestetError(
+            f"XLA cannot compile this agent and environment ({cause}). Set "
+            "Trainer.xla=False, with --gin_param or as Trainer(..., xla=False)."
+        ) from error

@@ -1,56 +1,168 @@
 """Data-parallel training on `tf.distribute.MultiWorkerMirroredStrategy`."""
 
-from collections.abc import Sequence
+import contextlib
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
 
+_EXAMPLE = (
+    '{"cluster": {"worker": ["HOST:PORT", "HOST:PORT"]}, '
+    '"task": {"type": "worker", "index": 0}}'
+)
+_ABOUT_THE_CLUSTER = re.compile("collective|coordination|heartbeat|grpc", re.I)
+
+
+class LostWorkerError(SestetError):
+    """Another worker has ended, or cannot be reached."""
+
+
+def cluster_size() -> int:
+    """How many workers TF_CONFIG lists; 1 if it is not set."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
+        if config == {}:
+            return 1
+        cluster, task = config["cluster"], config["task"]
+        addresses = [*cluster.get("chief", []), *cluster.get("worker", [])]
+        if (
+            task["type"] in ("chief", "worker")
+            and 0 <= int(task["index"]) < len(cluster[task["type"]])
+            and all(re.fullmatch(r".+:\d+", address) for address in addresses)
+            and len(set(addresses)) == len(addresses)
+        ):
+            return len(addresses)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise SestetError(
+        "TF_CONFIG must list distinct addresses and name this process as a chief or "
+        f"worker among them, as in {_EXAMPLE}. Unset it to train alone."
+    )
+
+
+def join_cluster() -> tf.distribute.Strategy:
+    """Waits for all the workers in TF_CONFIG. No TensorFlow op may have run before."""
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except (tf.errors.OpError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().split("\n")[0][:200].rstrip(".")
+        raise SestetError(
+            f"Cannot join the cluster in TF_CONFIG: {cause}. Check that this worker's "
+            "port is free, and that all the others have been started."
+        ) from error
+
 
 class StrategyReducer(Reducer):
-    """Averages over a strategy's workers, with one all-reduce for each dtype.
+    """Averages over a strategy's workers, with one all-reduce for each call.
 
     Variables stay plain and local: each worker applies the same mean gradient.
     """
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            raise SestetError(
+                "strategy must be a tf.distribute.MultiWorkerMirroredStrategy, got "
+                f"{strategy!r}."
+            )
+        if len(strategy.extended.worker_devices) > 1:
+            raise SestetError(
+                "Each worker trains on one device, and this one sees "
+                f"{len(strategy.extended.worker_devices)}. Start a worker for each "
+                "GPU, and choose its GPU with CUDA_VISIBLE_DEVICES."
+            )
         self._strategy = strategy
         self.workers = strategy.num_replicas_in_sync
-        self.index = int(
-            strategy.run(
-                lambda: tf.distribute.get_replica_context().replica_id_in_sync_group
-            )
-        )
+        self._traced: dict[tf.TensorSpec, Any] = {}
+        own_index = tf.function(lambda: strategy.run(_replica), autograph=False)
+        self.index = int(own_index())
+
+    def _sum(self, message: tf.Tensor) -> tf.Tensor:
+        return self._strategy.run(_all_reduce, (message,))
+
+    def _traced_sum(self, message: tf.Tensor) -> tf.Tensor:
+        """`_sum` for eager callers, since a strategy that is run eagerly is slow."""
+        if (spec := tf.TensorSpec(message.shape, message.dtype)) not in self._traced:
+            function = tf.function(self._sum, autograph=False)
+            self._traced[spec] = function.get_concrete_function(spec)
+        return self._traced[spec](message)
 
     def mean(self, values: Nest) -> Nest:
-        if self.workers == 1:
+        leaves = tf.nest.flatten(values)
+        if self.workers == 1 or not leaves:
             return values
-        leaves = [tf.stop_gradient(leaf) for leaf in tf.nest.flatten(values)]
+        leaves = [tf.stop_gradient(leaf) for leaf in leaves]
         dtype = max((leaf.dtype for leaf in leaves), key=lambda dtype: dtype.size)
-        message = tf.concat(
-            [tf.reshape(tf.cast(leaf, dtype), [-1]) for leaf in leaves], 0
-        )
-        message = self._strategy.run(
-            lambda x: tf.distribute.get_replica_context().all_reduce("SUM", x),
-            (message,),
-        )
-        parts = tf.split(
-            message / self.workers, [leaf.shape.num_elements() for leaf in leaves]
-        )
+        flat = [tf.reshape(tf.cast(leaf, dtype), [-1]) for leaf in leaves]
+        # In a graph, each place needs an all-reduce of its own: two may run at once.
+        add_up = self._traced_sum if tf.executing_eagerly() else self._sum
+        message = add_up(tf.concat(flat, 0)) / self.workers
+        parts = tf.split(message, [tf.size(leaf) for leaf in leaves])
         means = [
-            tf.cast(tf.reshape(part, leaf.shape), leaf.dtype)
+            tf.cast(tf.reshape(part, tf.shape(leaf)), leaf.dtype)
             for part, leaf in zip(parts, leaves, strict=True)
         ]
         return tf.nest.pack_sequence_as(values, means)
 
 
+def _replica() -> tf.Tensor:
+    return tf.distribute.get_replica_context().replica_id_in_sync_group
+
+
+def _all_reduce(message: tf.Tensor) -> tf.Tensor:
+    # The strategy needs a tensor with a device, which one from a loop's body lacks.
+    return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(message))
+
+
+@contextlib.contextmanager
+def plain_errors(reducer: Reducer) -> Iterator[None]:
+    """Turns the failure of an all-reduce into a message that says what to do."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if reducer.workers == 1 or not _ABOUT_THE_CLUSTER.search(error.message):
+            raise
+        raise LostWorkerError(
+            "Another worker has stopped or cannot be reached. Start all the workers "
+            "again, with the same command, to go on from the last checkpoint."
+        ) from error
+
+
 def gather(reducer: Reducer, values: Sequence[float]) -> np.ndarray:
     """[workers, len(values)]: every worker's values. All workers wait for it."""
+    rows = np.zeros([reducer.workers, len(values)])
+    rows[reducer.index] = values
     if reducer.workers == 1:
-        return np.array([values], np.float64)
-    return reducer.join(tf.constant([values], tf.float64)).numpy()
+        return rows
+    return reducer.mean(tf.constant(rows * reducer.workers)).numpy()
+
+
+def require_agreement(reducer: Reducer, settings: dict[str, Any]) -> None:
+    """Raises an error on every worker, unless all have the same JSON `settings`."""
+
+    def differences(values: list[Any]) -> np.ndarray:
+        sums = [zlib.crc32(json.dumps(x, sort_keys=True).encode()) for x in values]
+        return np.ptp(gather(reducer, sums), axis=0) > 0
+
+    names = sorted(settings)
+    culprit = "agent or environment"
+    if not differences([names])[0]:
+        different = differences([settings[name] for name in names])
+        if not different.any():
+            return
+        culprit = names[different.argmax()]
+    raise SestetError(
+        f"The workers differ in their {culprit}. Give them all the same command and "
+        "the same gin files."
+    )
 
 
 def copy_from_chief(reducer: Reducer, variables: Sequence[tf.Variable]) -> None:

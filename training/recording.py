@@ -1,0 +1,106 @@
+"""Recording one episode of a run's greedy policy as a GIF or a video."""
+
+import ctypes.util
+import math
+import os
+import pathlib
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.training import evaluation, experiment, files
+from sestet.training.run_directory import load_policy
+from sestet.utils.errors import SestetError, import_extra
+
+# Viewers slow a faster GIF down, and all its frames are held in memory.
+_MOST_GIF_RATE = 30
+_MOST_GIF_FRAMES = 1_500
+
+
+def _draw_off_screen() -> None:
+    """Lets pygame and MuJoCo draw on a machine that has no display."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        for library in ("EGL", "OSMesa"):
+            if ctypes.util.find_library(library):
+                os.environ.setdefault("MUJOCO_GL", library.lower())
+
+
+def _steps_a_second(env: Any) -> float:
+    """How many steps make a second of the environment's own time; by default 30."""
+    member = next(iter(getattr(env, "envs", ())), None)
+    rate = getattr(member, "metadata", {}).get("render_fps") or 30
+    if hasattr(member, "has_wrapper_attr") and member.has_wrapper_attr("frame_skip"):
+        # MuJoCo's rate counts its skipped frames already; Atari's does not.
+        is_atari = member.has_wrapper_attr("ale")
+        return 60 / member.get_wrapper_attr("frame_skip") if is_atari else rate
+    return rate
+
+
+def _run_episode(
+    policy: Any, env: Any, seed: int, most: int, draw: Callable[[int], None]
+) -> evaluation.Evaluation:
+    """Calls `draw(step)` before each step."""
+    observation, state, total = env.reset(seed)[1], policy.initial_state(1), 0.0
+    for step in range(most):
+        draw(step)
+        with evaluation.plain_assertions(env):
+            action, state = policy.step(observation, state)
+        result = env.step((), action, seed)[1]
+        observation, total = result.observation, total + float(result.reward[0])
+        if tf.logical_or(result.terminated, result.truncated)[0]:
+            return evaluation.Evaluation(total, step + 1, 1)
+    warnings.warn(f"The recording was cut off at {most:,} steps.", stacklevel=2)
+    return evaluation.Evaluation(total, most, 1)
+
+
+def record(
+    run_dir: files.PathLike,
+    path: files.PathLike,
+    env_name: str | None = None,
+    best: bool = False,
+    seed: int = 0,
+) -> evaluation.Evaluation:
+    """Writes one episode to a .gif or .mp4 file, and returns its score."""
+    path = pathlib.Path(path)
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise SestetError(f"{path} must end in .gif or .mp4.")
+    is_gif = path.suffix.lower() == ".gif"
+    imageio = import_extra("imageio.v2", "Recording", "play")
+    if not is_gif:
+        import_extra("imageio_ffmpeg", "Recording a video", "play")
+    _draw_off_screen()
+    policy = load_policy(run_dir, best)
+    env = experiment.load_environment(run_dir, env_name, 1, render_mode="rgb_array")
+    with env, files.writing(path):
+        rate, period, most = _steps_a_second(env), 1, evaluation.MOST_EPISODE_STEPS
+        options = {"fps": rate, "macro_block_size": 1, "ffmpeg_log_level": "error"}
+        if is_gif:
+            period = math.ceil(rate / _MOST_GIF_RATE)
+            most = _MOST_GIF_FRAMES * period
+            options = {"duration": 10 * round(100 * period / rate), "loop": 0}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".play") as scratch:
+            fresh = pathlib.Path(scratch, path.name.lower())
+            with imageio.get_writer(fresh, **options) as writer:
+
+                def draw(step: int) -> None:
+                    if step % period == 0:
+                        frame = env.render()  # type: ignore[attr-defined]
+                        writer.append_data(frame if is_gif else _even_sides(frame))
+
+                score = _run_episode(policy, env, seed, most, draw)
+            fresh.replace(path)
+    return score
+
+
+def _even_sides(frame: np.ndarray) -> np.ndarray:
+    """H.264 takes only even heights and widths."""
+    height, width = frame.shape[:2]
+    return np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
