@@ -1,0 +1,187 @@
+load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
+
+package(default_visibility = ["//visibility:public"])
+
+licenses(["notice"])
+
+exports_files(["LICENSE"])
+
+py_library(
+    name = "utils",
+    srcs = glob(["utils/*.py"]),
+    data = ["utils/py.typed"],
+    imports = [".."],
+    deps = [
+        "@pypi//gymnasium",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+        "@pypi//tensorflow_probability",
+    ],
+)
+
+py_library(
+    name = "ops",
+    srcs = glob(["ops/*.py"]),
+    data = ["ops/py.typed"],
+    imports = [".."],
+    deps = [
+        ":utils",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+        "@pypi//tensorflow_probability",
+    ],
+)
+
+py_library(
+    name = "networks",
+    srcs = glob(["networks/*.py"]),
+    data = ["networks/py.typed"],
+    imports = [".."],
+    deps = [
+        ":ops",
+        ":utils",
+        "@pypi//dm_sonnet",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+        "@pypi//tensorflow_probability",
+    ],
+)
+
+py_library(
+    name = "envs",
+    srcs = glob(["envs/*.py"]),
+    data = ["envs/py.typed"],
+    imports = [".."],
+    deps = [
+        ":utils",
+        "@pypi//cloudpickle",
+        "@pypi//gin_config",
+        "@pypi//gymnasium",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+    ],
+)
+
+py_library(
+    name = "agents",
+    srcs = glob(["agents/*.py"]),
+    data = ["agents/py.typed"],
+    imports = [".."],
+    deps = [
+        ":networks",
+        ":ops",
+        ":utils",
+        "@pypi//dm_sonnet",
+        "@pypi//gin_config",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+        "@pypi//tensorflow_probability",
+    ],
+)
+
+py_library(
+    name = "training",
+    srcs = glob(["training/*.py"]),
+    data = ["training/py.typed"] + glob(["training/presets/*.gin"]),
+    imports = [".."],
+    deps = [
+        ":agents",
+        ":envs",
+        ":networks",
+        ":ops",
+        ":utils",
+        "@pypi//gin_config",
+        "@pypi//gymnasium",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+    ],
+)
+
+py_library(
+    name = "testing",
+    srcs = glob(["testing/*.py"]),
+    data = ["testing/py.typed"],
+    imports = [".."],
+    deps = [
+        ":agents",
+        ":envs",
+        ":networks",
+        ":ops",
+        ":training",
+        ":utils",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+    ],
+)
+
+py_library(
+    name = "cli",
+    srcs = glob(["cli/*.py"]),
+    data = ["cli/py.typed"],
+    imports = [".."],
+    deps = [
+        ":agents",
+        ":envs",
+        ":networks",
+        ":ops",
+        ":training",
+        ":utils",
+        "@pypi//absl_py",
+        "@pypi//tensorflow",
+    ],
+)
+
+py_binary(
+    name = "sestet",
+    srcs = ["cli/__main__.py"],
+    main = "cli/__main__.py",
+    deps = [
+        ":cli",
+        # Imported by TensorFlow Probability, which does not declare them.
+        "@pypi//setuptools",
+        "@pypi//tf_keras",
+    ],
+)
+
+py_test(
+    name = "tests",
+    size = "enormous",
+    srcs = glob([
+        "benchmarks/**/*.py",
+        "examples/*.py",
+        "tests/**/*.py",
+    ]),
+    data = glob(
+        [
+            "docs/**",
+            "tests/**",
+        ],
+        exclude = ["**/*.py"],
+    ) + [
+        "BUILD",
+        "README.md",
+        "pyproject.toml",
+        "setup.py",
+    ],
+    imports = ["."],
+    main = "tests/__main__.py",
+    deps = [
+        ":cli",
+        ":testing",
+        "@pypi//ai_edge_litert",
+        "@pypi//ale_py",
+        "@pypi//box2d",
+        "@pypi//dm_env",
+        "@pypi//envpool",
+        "@pypi//imageio",
+        "@pypi//imageio_ffmpeg",
+        "@pypi//matplotlib",
+        "@pypi//mujoco",
+        "@pypi//opencv_python_headless",
+        "@pypi//pygame_ce",
+        "@pypi//pytest",
+        "@pypi//setuptools",
+        "@pypi//tensorboard",
+        "@pypi//tf_keras",
+    ],
+)

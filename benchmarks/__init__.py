@@ -1,0 +1,1 @@
+"""Speed, score and scaling measurements. Run each as `python -m benchmarks.NAME`."""

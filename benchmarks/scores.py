@@ -1,0 +1,143 @@
+"""Trains every row of the score table over its seeds, and scores the exports.
+
+    python -m benchmarks.scores [PATTERN]...
+
+Patterns such as 'ppo/*' or '*/Pendulum-v1' choose rows. Stop it at any time: the
+same command goes on from the checkpoints in benchmarks/.runs. Delete a row's folder
+there to train it afresh.
+"""
+
+import argparse
+import fnmatch
+import json
+import pathlib
+import statistics
+from typing import Any, NamedTuple
+
+import gin
+
+from benchmarks import records
+from sestet import training
+from sestet.training import experiment, files
+
+
+class Row(NamedTuple):
+    """An agent with its preset, what it should score, and any changes to the preset."""
+
+    agent: str
+    env: str
+    target: float | None
+    seeds: int = 3
+    variant: str = ""
+    bindings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent}{self.variant and '-' + self.variant}/{self.env}"
+
+
+_HIDDEN = "benchmarks.hidden_velocities:HiddenVelocities"
+_MEMORY = (
+    "Run.steps = 500_000",
+    "Run.num_envs = 32",
+    "PPO.rollout_length = 32",
+    "PPO.epochs = 4",
+    "PPO.learning_rate = @LinearSchedule()",
+    "LinearSchedule.start = 2e-3",
+    "LinearSchedule.end = 1e-4",
+    "LinearSchedule.steps = 500_000",
+)
+_PENALTY = ("PPO.ratio_clipping = None", "PPO.kl_target = 0.01", "PPO.epochs = 10")
+
+ROWS = [
+    Row("ppo", "CartPole-v1", 490),
+    Row("ppo", "Acrobot-v1", -85),
+    Row("ppo", "MountainCar-v0", -115),
+    Row("ppo", "Pendulum-v1", -180),
+    Row("ppo", "LunarLander-v3", 240, seeds=1),
+    Row("ppo", "Hopper-v5", 2400, seeds=1),
+    *(Row(agent, "CartPole-v1", 475) for agent in ("a2c", "impala", "vmpo")),
+    *(Row(agent, "Acrobot-v1", -95) for agent in ("a2c", "impala", "vmpo")),
+    Row("vmpo", "Pendulum-v1", -200),
+    *(Row(agent, "CartPole-v1", 475) for agent in ("dqn", "c51")),
+    *(Row(agent, "Acrobot-v1", -90) for agent in ("dqn", "c51")),
+    Row("sac", "Pendulum-v1", -170),
+    *(Row(agent, "CartPole-v1", 475) for agent in ("sac", "mpo")),
+    Row("sac", "LunarLanderContinuous-v3", 240, seeds=1),
+    Row("mpo", "Pendulum-v1", -180),
+    Row("sarsa", "Pendulum-v1", -200),
+    Row("hidio", "MountainCarContinuous-v0", 85),
+    Row("ppo", _HIDDEN, 400, 3, "recurrent", (*_MEMORY, "PPO.recurrent = True")),
+    Row("ppo", _HIDDEN, None, 3, "feedforward", _MEMORY),
+    Row("ppo", "CartPole-v1", 475, 3, "penalty", _PENALTY),
+    Row("impala", "CartPole-v1", 475, 3, "lagging", ("IMPALA.publish_period = 8",)),
+]
+
+
+def run_dir(row: Row, seed: int) -> pathlib.Path:
+    return records.RUNS / row.name.replace("/", "_").replace(":", "_") / str(seed)
+
+
+def score(row: Row, seed: int) -> dict[str, Any]:
+    """Trains as `sestet train` does, and evaluates as `sestet eval` does."""
+    folder = run_dir(row, seed)
+    gin.clear_config()
+    overrides = {
+        "Run.seed": seed,
+        "Trainer.evaluate_every": 0,
+        "Trainer.progress": False,
+    }
+    experiment.configure(row.agent, row.env, folder, (), row.bindings, overrides)
+    trainer, steps = experiment.make_trainer(row.agent, row.env, folder)
+    with trainer.env:
+        trainer.run(steps)
+    with experiment.load_environment(folder, None, 20) as env:
+        result = training.evaluate(training.load_policy(folder), env, 100, seed)
+    figures = {"steps": steps, "score": round(result.mean_return, 1)}
+    if kls := [x["final_kl"] for x in training.read_metrics(folder) if "final_kl" in x]:
+        figures["median_kl"] = round(statistics.median(kls), 4)
+    return figures
+
+
+def summary() -> str:
+    """The stored results, as the docs show them."""
+    results, rows = records.load("scores"), []
+    for row in ROWS:
+        if runs := results.get(row.name):
+            scores = [run["score"] for run in runs]
+            mean = statistics.mean(scores)
+            missed = row.target is not None and mean < row.target
+            rows.append(
+                [
+                    f"{row.agent.upper()} {row.variant}".strip(),
+                    "CartPole, velocities hidden" if row.env == _HIDDEN else row.env,
+                    f"{runs[0]['steps']:,}",
+                    f"**{mean:.1f}**" + " (missed)" * missed,
+                    row.target or "-",
+                    ", ".join(f"{value:.0f}" for value in scores),
+                ]
+            )
+    return records.table(
+        ["Agent", "Environment", "Steps", "Score", "Target", "By seed"], rows
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("patterns", nargs="*", default=["*"])
+    patterns = parser.parse_args().patterns
+    for row in ROWS:
+        if any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns):
+            runs = []
+            for seed in range(row.seeds):
+                done = run_dir(row, seed).with_suffix(".json")
+                if not done.exists():
+                    files.write_json(done, score(row, seed))
+                runs.append(json.loads(done.read_text()))
+            print(row.name, [run["score"] for run in runs], flush=True)
+            records.store("scores", row.name, runs)
+    print(summary())
+
+
+if __name__ == "__main__":
+    main()

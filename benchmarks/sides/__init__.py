@@ -1,0 +1,1 @@
+"""One script for each library in the speed comparison; each has its own process."""

@@ -1,0 +1,138 @@
+"""Measures each row of the speed table beside Stable-Baselines3 and rejax.
+
+    python -m benchmarks.speed [ROW]... [--peers DIR]
+
+Each peer is installed into its own virtual environment at first use. The sides run
+in turn, each in a fresh process. Leave the machine alone meanwhile.
+"""
+
+import argparse
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+from benchmarks import records
+from benchmarks.workloads import WORKLOADS
+
+PEERS = {
+    "sb3": [
+        "stable-baselines3>=2.6,<3",
+        "torch",
+        "tensorboard",
+        "gymnasium[atari,mujoco]",
+        "opencv-python-headless",
+    ],
+    # rejax 0.1.3 does not run with a later gymnax.
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+}
+_VERSIONS = {"sb3": ("stable-baselines3", "torch"), "rejax": ("rejax", "jax")}
+
+
+def _python(side: str, peers: pathlib.Path) -> str:
+    if side not in PEERS:
+        return sys.executable
+    python = str(peers.resolve() / side / "bin" / "python")
+    if not (done := peers / side / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", peers / side], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[side]], check=True)
+        done.touch()
+    return python
+
+
+def _output(*command: Any) -> str:
+    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    result = subprocess.run(
+        command, cwd=records.ROOT, env=quiet, capture_output=True, text=True
+    )
+    if result.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
+    return result.stdout.splitlines()[-1]
+
+
+def _side(side: str, name: str, peers: pathlib.Path) -> dict[str, Any]:
+    python = _python(side, peers)
+    began = time.perf_counter()
+    figures = json.loads(_output(python, "-m", f"benchmarks.sides.{side}", name))
+    if name == "zoo":
+        figures["seconds"] = time.perf_counter() - began
+    figures = {key: round(value, 1) for key, value in figures.items()}
+    for package in _VERSIONS.get(side, ()):
+        ask = f"import importlib.metadata as m; print(m.version({package!r}))"
+        figures[package] = _output(python, "-c", ask)
+    return figures
+
+
+def _whole_process(peers: pathlib.Path) -> dict[str, Any]:
+    """From starting Python to a saved policy that solves CartPole."""
+    command = sys.executable, "-m", "sestet.cli"
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        _output(*command, "train", "ppo", "CartPole-v1", "--run_dir", folder)
+        seconds = round(time.perf_counter() - began, 1)
+        score = json.loads(_output(*command, "eval", folder, "--json"))["mean_return"]
+    return {
+        "sestet": {"seconds": seconds, "score": score},
+        "sb3": _side("sb3", "zoo", peers),
+    }
+
+
+def summary() -> str:
+    """The stored results, as the docs show them."""
+    results, rows = records.load("speed"), []
+    for name, work in WORKLOADS.items():
+        if sides := results.get(name):
+            ours = sides["sestet"]["rate"]
+            others = [
+                f"{sides[side]['rate']:,.0f} ({ours / sides[side]['rate']:.3g}x)"
+                if side in sides
+                else "-"
+                for side in ("sb3", "rejax", "alone")
+            ]
+            compiling = f"{sides['sestet']['compile_seconds']} s"
+            rows.append(
+                [work.title, f"{ours:,.0f}", *others, f"{work.target}x", compiling]
+            )
+    header = [
+        "Work",
+        "Sestet",
+        "SB3",
+        "rejax",
+        "Environments alone",
+        "Target over SB3",
+        "Compile",
+    ]
+    text = records.table(header, rows)
+    if sides := results.get("whole_process"):
+        ours, theirs = sides["sestet"]["seconds"], sides["sb3"]["seconds"]
+        text += f"\n\nWhole process: {ours} s, {ours / theirs:.2f} of SB3's {theirs} s."
+    return text
+
+
+def main() -> None:
+    names = [*WORKLOADS, "whole_process"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", help=f"some of {', '.join(names)}")
+    default = records.ROOT / "benchmarks" / ".peers"
+    parser.add_argument("--peers", type=pathlib.Path, default=default)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(names):
+        parser.error(f"unknown rows: {', '.join(unknown)}")
+    for name in arguments.rows or names:
+        if name == "whole_process":
+            result = _whole_process(arguments.peers)
+        else:
+            result = {
+                s: _side(s, name, arguments.peers) for s in WORKLOADS[name].window
+            }
+        print(name, json.dumps(result), flush=True)
+        records.store("speed", name, result)
+    print(summary())
+
+
+if __name__ == "__main__":
+    main()

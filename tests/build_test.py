@@ -1,0 +1,96 @@
+"""BUILD and the package's metadata agree with the imports."""
+
+import ast
+import pathlib
+import re
+import sys
+import tomllib
+
+import tensorflow as tf
+
+ROOT = pathlib.Path(__file__).parent.parent
+MAY_IMPORT = {
+    "utils": set(),
+    "ops": {"utils"},
+    "networks": {"ops", "utils"},
+    "envs": {"utils"},
+    "agents": {"networks", "ops", "utils"},
+    "training": {"agents", "envs", "networks", "ops", "utils"},
+    "testing": {"agents", "envs", "networks", "ops", "training", "utils"},
+    "cli": {"agents", "envs", "networks", "ops", "training", "utils"},
+}
+DISTRIBUTIONS = {"absl": "absl_py", "gin": "gin_config", "sonnet": "dm_sonnet"}
+
+
+def rules():
+    """BUILD's rules by name, each as a dict of its arguments' syntax trees."""
+    calls = [
+        x.value
+        for x in ast.parse((ROOT / "BUILD").read_text()).body
+        if isinstance(x, ast.Expr)
+    ]
+    found = [
+        {k.arg: k.value for k in c.keywords} for c in calls if isinstance(c, ast.Call)
+    ]
+    return {rule["name"].value: rule for rule in found if "name" in rule}
+
+
+def imported_modules(folder, top_level_only=False):
+    for path in (ROOT / folder).rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        for node in tree.body if top_level_only else ast.walk(tree):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def own_imports(folder):
+    modules = [name.split(".") for name in imported_modules(folder)]
+    return {parts[1] for parts in modules if parts[0] == "sestet"} - {folder}
+
+
+def required_packages(folder):
+    """The packages that a folder imports outside functions; the others are optional."""
+    names = {
+        name.split(".")[0] for name in imported_modules(folder, top_level_only=True)
+    }
+    names -= {*sys.stdlib_module_names, "sestet"}
+    return {DISTRIBUTIONS.get(name, name) for name in names}
+
+
+class BuildTest(tf.test.TestCase):
+    def test_every_source_folder_is_listed(self):
+        folders = {path.parent.name for path in ROOT.glob("*/py.typed")}
+        self.assertEqual(folders, set(MAY_IMPORT))
+        listed = re.search(
+            r"FOLDERS = (\(.*?\))", (ROOT / "setup.py").read_text(), re.S
+        )
+        self.assertEqual(set(ast.literal_eval(listed[1])), folders)
+
+    def test_imports_go_downward_only(self):
+        for folder, allowed in MAY_IMPORT.items():
+            self.assertEmpty(own_imports(folder) - allowed, folder)
+
+    def test_the_deps_of_each_library_are_what_it_may_and_does_import(self):
+        for folder, allowed in MAY_IMPORT.items():
+            expected = {f":{name}" for name in allowed}
+            expected |= {f"@pypi//{name}" for name in required_packages(folder)}
+            self.assertEqual(
+                set(ast.literal_eval(rules()[folder]["deps"])), expected, folder
+            )
+
+    def test_required_packages_are_declared(self):
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+        declared = {
+            re.match(r"[\w-]+", x)[0].replace("-", "_") for x in project["dependencies"]
+        }
+        for folder in MAY_IMPORT:
+            self.assertEmpty(required_packages(folder) - declared, folder)
+
+    def test_no_private_module_of_a_dependency_is_imported(self):
+        private = r"tensorflow(_probability)?\.python|sonnet\.src|(?!sestet)\w+.*\._"
+        for folder in MAY_IMPORT:
+            self.assertEmpty(
+                [x for x in imported_modules(folder) if re.match(private, x)]
+            )
