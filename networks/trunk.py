@@ -61,7 +61,7 @@ class Trunk(snt.Module):
         if not self._remember_action:
             return state
         features = self._codec.features(self._codec.encode(action))
-        taken = tf.pad(features, [[0, 0], [0, 1]], constant_values=1.0)
+        taken = tf.concat([features, tf.ones([nests.shape_of(features)[0], 1])], 1)
         return {**state, "previous_action": taken}
 
     def previous_actions(self, batch: Transition, state: State) -> tf.Tensor:

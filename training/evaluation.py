@@ -13,6 +13,7 @@ from sestet.agents.base import Agent
 from sestet.envs.base import Environment
 from sestet.training import collection
 from sestet.training.compilation import Mode, flat_function, has_convolutions
+from sestet.training.host_collection import HostCollector
 from sestet.utils import seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -68,7 +69,7 @@ class Evaluator:
             self._collector = collection.GraphCollector(behaviour, env, _CHUNK)
             self._collect = flat_function(self._collector.collect, [], mode)
         else:
-            self._collector = collection.HostCollector(behaviour, env, _CHUNK, mode)
+            self._collector = HostCollector(behaviour, env, _CHUNK, mode)
             self._collect = self._collector.collect
 
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:

@@ -16,9 +16,9 @@ from sestet.training.collection import (
     Behaviour,
     Collector,
     GraphCollector,
-    HostCollector,
 )
 from sestet.training.compilation import Mode, flat_function, has_convolutions
+from sestet.training.host_collection import HostCollector
 from sestet.training.learning import Learning
 from sestet.utils import loops, seeds
 from sestet.utils.errors import SestetError
@@ -64,7 +64,7 @@ class Runner:
             else HostCollector(behaviour, env, request.rollout_length, act_mode)
         )
         self.state = tf.train.Checkpoint(
-            collector=self._collector, learning=self._learning
+            collector=self._collector.variables, learning=self._learning
         )
 
         self._fused = self._publish = None

@@ -1,0 +1,80 @@
+"""Stepping a policy through environments that run in Python."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.base import Environment
+from sestet.training.collection import Behaviour, Collector
+from sestet.training.compilation import Mode, flat_function
+from sestet.training.numpy_graph import NumpyGraph, Step, UntranslatableError
+from sestet.utils import specs
+from sestet.utils.nests import Nest
+
+# Under this, fetching the weights for NumPy costs more than it saves.
+_SHORTEST_NUMPY_ROLLOUT = 4
+
+
+class HostCollector(Collector):
+    """Its `collect` is a Python loop, on the caller's thread.
+
+    Attributes:
+        numpy_graph: The policy's traced step, if it can run in NumPy. If not, each
+            step is one call into TensorFlow.
+    """
+
+    def __init__(
+        self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
+    ) -> None:
+        super().__init__(behaviour, env, length)
+        done = tf.TensorSpec([], tf.bool)
+        self._input_spec = env.observation_spec, done, self._state_spec
+        leaves = tf.nest.flatten(specs.tensor_specs(self._input_spec, env.num_envs))
+        self.numpy_graph = None
+        if mode is Mode.XLA and length >= _SHORTEST_NUMPY_ROLLOUT:
+            with contextlib.suppress(UntranslatableError):
+                self.numpy_graph = NumpyGraph(self._act, leaves)
+        if graph := self.numpy_graph:
+            self._call = flat_function(
+                lambda: graph.prepare(self._seeds(length)[:, 0]), [], mode
+            )
+        else:
+            self._call = flat_function(
+                lambda *inputs: self._act(self._seeds(1)[0, 0], *inputs), leaves, mode
+            )
+
+    def _act(self, seed: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        observation, done, state = tf.nest.pack_sequence_as(self._input_spec, leaves)
+        state = self._behaviour.reset_state(state, done)
+        action, extras, next_state = self._behaviour.act(observation, state, seed)
+        return tf.nest.flatten((action, extras, state, next_state))
+
+    def _stepper(self) -> Step:
+        if self.numpy_graph:
+            return self.numpy_graph.stepper(self._call())
+        return lambda inputs: [tensor.numpy() for tensor in self._call(*inputs)]
+
+    def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
+        first = observation, np.zeros(self._env.num_envs, bool), state
+        self._inputs = [np.asarray(leaf) for leaf in tf.nest.flatten(first)]
+
+    def collect(self) -> Sequence[np.ndarray]:
+        act, step, inputs, rows = self._stepper(), self._env.step_host, self._inputs, []
+        seen = len(tf.nest.flatten(self._env.observation_spec))
+        chosen = len(tf.nest.flatten(self._env.action_spec))
+        stored = len(self.leaf_specs) - 2 * seen - 3
+        for _ in range(self._length):
+            outputs = act(inputs)
+            action, kept, next_state = (
+                outputs[:chosen],
+                outputs[chosen:stored],
+                outputs[stored:],
+            )
+            result = step(action)
+            outcome, observation = result[: 3 + seen], result[3 + seen :]
+            rows.append(inputs[:seen] + action + outcome + kept)
+            inputs = [*observation, outcome[1] | outcome[2], *next_state]
+        self._inputs = inputs
+        return [np.array(column) for column in zip(*rows, strict=True)]

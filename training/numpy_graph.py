@@ -1,0 +1,118 @@
+"""Runs a traced policy step with NumPy, to spare a host environment the crossing.
+
+One call into TensorFlow costs more than a small network's arithmetic, and about as
+much as a simple environment's step. So the step's own graph is split in three. What
+depends on the weights alone, and what depends on the seed but not on the inputs, is
+computed by TensorFlow once for a whole rollout. The rest runs op by op in NumPy.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.training import numpy_kernels
+
+Step = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+
+
+class UntranslatableError(Exception):
+    """The graph has an op that NumPy has no counterpart for here."""
+
+
+def _downstream(graph: tf.Graph, sources: Sequence[tf.Tensor]) -> set[tf.Operation]:
+    found = {tensor.op for tensor in sources}
+    for op in graph.get_operations():  # In the order of their making.
+        if any(tensor.op in found for tensor in op.inputs):
+            found.add(op)
+    return found
+
+
+class NumpyGraph:
+    """`function(seed, *inputs)`, from tensors of static shapes to a list of tensors.
+
+    Raises:
+        UntranslatableError: From the constructor, if the function cannot be run so.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., list[tf.Tensor]],
+        input_specs: Sequence[tf.TensorSpec],
+    ) -> None:
+        traced = tf.compat.v1.wrap_function(
+            function, [tf.TensorSpec([2], tf.int32), *input_specs]
+        )
+        graph = traced.graph
+        for op in graph.get_operations():
+            if op.op_def.is_stateful and op.type != "ReadVariableOp":
+                raise UntranslatableError(op.type)
+        seed, *inputs = traced.inputs[: 1 + len(input_specs)]
+        self._live, self._seeded = (
+            _downstream(graph, inputs),
+            _downstream(graph, [seed]),
+        )
+        # Each tensor's value has a slot in one list, the inputs' first.
+        self._slots = {tensor.name: i for i, tensor in enumerate(inputs)}
+        self._size = len(inputs)
+        self._program: list[tuple[numpy_kernels.Kernel, list[int], int | slice]] = []
+        self._fixed: dict[int, tf.Tensor] = {}
+        self._drawn: dict[int, tf.Tensor] = {}
+        self._outputs = [self._slot(tensor) for tensor in traced.outputs]
+
+        fix = traced.prune([], list(self._fixed.values()))
+        draw = traced.prune([seed], list(self._drawn.values()))
+        dtypes = [tensor.dtype for tensor in self._drawn.values()]
+
+        def prepare(seeds: tf.Tensor) -> list[tf.Tensor]:
+            noise = tf.map_fn(draw, seeds, fn_output_signature=dtypes) if dtypes else []
+            return [*fix(), *noise]
+
+        self.prepare = prepare
+
+    def _slot(self, tensor: tf.Tensor) -> int:
+        """Where the value of `tensor` will be, after adding what computes it."""
+        if tensor.name not in self._slots:
+            op = tensor.op
+            if op not in self._live:
+                (self._drawn if op in self._seeded else self._fixed)[self._size] = (
+                    tensor
+                )
+                self._allocate([tensor])
+            elif numpy_kernels.passes_through(op):
+                self._slots[tensor.name] = self._slot(op.inputs[0])
+            else:
+                static = all(result.shape.is_fully_defined() for result in op.outputs)
+                if not (found := static and numpy_kernels.kernel_for(op)):
+                    raise UntranslatableError(op.type)
+                arguments = [self._slot(source) for source in found[1]]
+                self._program.append((found[0], arguments, self._allocate(op.outputs)))
+        return self._slots[tensor.name]
+
+    def _allocate(self, tensors: Sequence[tf.Tensor]) -> int | slice:
+        first = self._size
+        self._size += len(tensors)
+        self._slots |= {tensor.name: first + i for i, tensor in enumerate(tensors)}
+        return first if len(tensors) == 1 else slice(first, self._size)
+
+    def stepper(self, prepared: Sequence[tf.Tensor]) -> Step:
+        """A function of the inputs, to call once for each seed given to `prepare`."""
+        arrays = [np.asarray(tensor) for tensor in prepared]
+        values: list[Any] = [None] * self._size
+        for slot, array in zip(self._fixed, arrays, strict=False):
+            values[slot] = array
+        draws: list[tuple[int, Iterator[Any]]] = list(
+            zip(self._drawn, map(iter, arrays[len(self._fixed) :]), strict=True)
+        )
+        program, outputs, read = self._program, self._outputs, values.__getitem__
+
+        def step(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+            values[: len(inputs)] = inputs
+            for slot, rows in draws:
+                values[slot] = next(rows)
+            for kernel, arguments, target in program:
+                values[target] = kernel(*map(read, arguments))
+            return list(map(read, outputs))
+
+        return step

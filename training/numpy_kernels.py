@@ -1,0 +1,151 @@
+"""NumPy's counterparts of the TensorFlow ops that small policies are made of."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Kernel = Callable[..., Any]
+
+
+def _log(x: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):  # The probability of a masked action is 0.
+        return np.log(x)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+_PLAIN: dict[str, Kernel] = {
+    "Abs": np.abs,
+    "AddV2": np.add,
+    "Equal": np.equal,
+    "Exp": np.exp,
+    "FloorMod": np.mod,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Log": _log,
+    "LogicalAnd": np.logical_and,
+    "LogicalNot": np.logical_not,
+    "LogicalOr": np.logical_or,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "NotEqual": np.not_equal,
+    "RealDiv": np.true_divide,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Round": np.rint,
+    "SelectV2": np.where,
+    "Sigmoid": lambda x: 0.5 * np.tanh(0.5 * x) + 0.5,
+    "Softmax": _softmax,
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Square": np.square,
+    "Sub": np.subtract,
+    "Tanh": np.tanh,
+}
+_REDUCTIONS: dict[str, Kernel] = {
+    "All": np.logical_and.reduce,
+    "Any": np.logical_or.reduce,
+    "Max": np.maximum.reduce,
+    "Mean": np.mean,
+    "Min": np.minimum.reduce,
+    "Sum": np.add.reduce,
+}
+
+
+def passes_through(op: tf.Operation) -> bool:
+    """Whether an op's one output is its first input, unchanged."""
+    kinds = (
+        "BroadcastTo",
+        "Cast",
+        "EnsureShape",
+        "Identity",
+        "Reshape",
+        "StopGradient",
+    )
+    if op.type not in kinds:
+        return False
+    source, result = op.inputs[0], op.outputs[0]
+    return source.shape == result.shape and source.dtype == result.dtype
+
+
+def kernel_for(op: tf.Operation) -> tuple[Kernel, list[tf.Tensor]] | None:
+    """A NumPy function that computes an op, and its inputs; None if there is none.
+
+    The shapes of the op's outputs must be static. With several outputs, the function
+    returns a list.
+    """
+    inputs, kind, result = list(op.inputs), op.type, op.outputs[0]
+    shape, dtype = tuple(result.shape), result.dtype.as_numpy_dtype
+    if kind in _PLAIN:
+        return _PLAIN[kind], inputs
+    if kind == "BiasAdd" and op.get_attr("data_format") == b"NHWC":
+        return np.add, inputs
+    if kind == "MatMul" and not (
+        op.get_attr("transpose_a") or op.get_attr("transpose_b")
+    ):
+        return np.dot, inputs
+    if kind == "Cast":
+        return operator.methodcaller("astype", dtype), inputs
+    if kind in ("ExpandDims", "Reshape", "Squeeze"):
+        return operator.methodcaller("reshape", shape), inputs[:1]
+    if kind == "BroadcastTo":
+        return functools.partial(np.broadcast_to, shape=shape), inputs[:1]
+    return _kernel_with_static_arguments(op, shape, dtype)
+
+
+def _kernel_with_static_arguments(
+    op: tf.Operation, shape: tuple[int, ...], dtype: Any
+) -> tuple[Kernel, list[tf.Tensor]] | None:
+    inputs, kind = list(op.inputs), op.type
+    values = [tf.get_static_value(tensor) for tensor in inputs]
+    static = [None if value is None else value.tolist() for value in values]
+    if kind in _REDUCTIONS and static[1] is not None:
+        axes, keep = tuple(np.ravel(static[1]).astype(int)), op.get_attr("keep_dims")
+        reduce = functools.partial(
+            _REDUCTIONS[kind], axis=axes, dtype=dtype, keepdims=keep
+        )
+        return reduce, inputs[:1]
+    if kind == "ArgMax" and static[1] is not None:
+        return lambda x: x.argmax(static[1]).astype(dtype), inputs[:1]
+    if kind == "ConcatV2" and static[-1] is not None:
+        return lambda *parts: np.concatenate(parts, static[-1]), inputs[:-1]
+    if kind == "GatherV2" and static[2] is not None and not op.get_attr("batch_dims"):
+        return lambda x, indices: x.take(indices, static[2]), inputs[:2]
+    if kind == "Slice" and static[1] is not None:
+        box = tuple(slice(a, a + n) for a, n in zip(static[1], shape, strict=True))
+        return operator.itemgetter(box), inputs[:1]
+    if kind == "StridedSlice" and None not in static[1:]:
+        return operator.itemgetter(_subscript(op, *static[1:])), inputs[:1]
+    if kind in ("Split", "SplitV"):
+        source, axis = (
+            (inputs[1], static[0]) if kind == "Split" else (inputs[0], static[2])
+        )
+        if axis is not None:
+            edges = np.cumsum([0, *(part.shape[axis] for part in op.outputs)]).tolist()
+            before = (slice(None),) * (axis % len(shape))
+            boxes = [(*before, slice(a, b)) for a, b in itertools.pairwise(edges)]
+            return operator.itemgetter(*boxes), [source]
+    return None
+
+
+def _subscript(op: tf.Operation, *bounds: Any) -> tuple[Any, ...]:
+    """The Python subscript that a `StridedSlice` op was made from."""
+    names = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+    parts: list[Any] = []
+    for i, (begin, end, stride) in enumerate(zip(*bounds, strict=True)):
+        dots, new, single, no_begin, no_end = (
+            op.get_attr(f"{x}_mask") >> i & 1 for x in names
+        )
+        span = slice(None if no_begin else begin, None if no_end else end, stride)
+        parts.append(... if dots else None if new else begin if single else span)
+    return tuple(parts)
