@@ -27,24 +27,58 @@ class Multiplier(tf.Module):
         return tf.exp(self.log_value)
 
 
+class Packing:
+    """Joins the small tensors of a list into one vector, and parts them again.
+
+    Under XLA each tensor costs several kernels to compile and to launch, which for
+    small ones is more than their arithmetic.
+    """
+
+    _LARGEST = 8192
+
+    def __init__(self, variables: Sequence[tf.Variable]) -> None:
+        self._shapes = [variable.shape for variable in variables]
+        self._dtypes = [variable.dtype for variable in variables]
+        sizes = {i: shape.num_elements() for i, shape in enumerate(self._shapes)}
+        self._small = {i: size for i, size in sizes.items() if size <= self._LARGEST}
+        self._large = [i for i in sizes if i not in self._small]
+
+    def pack(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """The large tensors, then the vector of any small ones; all float32."""
+        tensors = [tf.cast(tensor, tf.float32) for tensor in tensors]
+        small = [tf.reshape(tensors[i], [-1]) for i in self._small]
+        return [tensors[i] for i in self._large] + (
+            [tf.concat(small, 0)] if small else []
+        )
+
+    def unpack(self, packed: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        parts = dict(zip(self._large, packed, strict=False))
+        if self._small:
+            small = tf.split(packed[-1], list(self._small.values()))
+            parts |= dict(zip(self._small, small, strict=True))
+        return [
+            tf.cast(tf.reshape(parts[i], shape), self._dtypes[i])
+            for i, shape in enumerate(self._shapes)
+        ]
+
+
 class Adam(tf.Module):
-    """Adam whose step can be switched off by a tensor.
+    """Adam on packed gradients, whose step can be switched off by a tensor.
 
     A `tf.cond` around another optimiser makes XLA copy every weight and slot.
     """
 
     def __init__(self, variables: Sequence[tf.Variable], epsilon: float) -> None:
         super().__init__()
-        self._epsilon = epsilon
+        self._epsilon, self._packing = epsilon, Packing(variables)
+        zeros = self._packing.pack([tf.zeros_like(variable) for variable in variables])
         self.count = tf.Variable(0, trainable=False, dtype=tf.int64)
-        self.means = [tf.Variable(tf.zeros_like(v), trainable=False) for v in variables]
-        self.squares = [
-            tf.Variable(tf.zeros_like(v), trainable=False) for v in variables
-        ]
+        self.means = [tf.Variable(zero, trainable=False) for zero in zeros]
+        self.squares = [tf.Variable(zero, trainable=False) for zero in zeros]
 
     def apply(
         self,
-        gradients: Sequence[tf.Tensor],
+        packed: Sequence[tf.Tensor],
         variables: Sequence[tf.Variable],
         learning_rate: tf.Tensor,
         enabled: tf.Tensor,
@@ -54,9 +88,9 @@ class Adam(tf.Module):
         size = tf.where(enabled, learning_rate * correction / (1.0 - 0.9**count), 0.0)
         epsilon = tf.where(enabled, self._epsilon * correction, 1.0)
         on = tf.cast(enabled, tf.float32)
-        mean_rate, square_rate = 0.1 * on, 0.001 * on
-        for gradient, variable, mean, square in zip(
-            gradients, variables, self.means, self.squares, strict=True
+        mean_rate, square_rate, steps = 0.1 * on, 0.001 * on, []
+        for gradient, mean, square in zip(
+            packed, self.means, self.squares, strict=True
         ):
             gradient = tf.where(enabled, gradient, 0.0)
             m, v = mean.read_value(), square.read_value()
@@ -64,7 +98,9 @@ class Adam(tf.Module):
             v += square_rate * (gradient * gradient - v)
             mean.assign(m, read_value=False)
             square.assign(v, read_value=False)
-            variable.assign_sub(size * m / (tf.sqrt(v) + epsilon), read_value=False)
+            steps.append(size * m / (tf.sqrt(v) + epsilon))
+        for variable, step in zip(variables, self._packing.unpack(steps), strict=True):
+            variable.assign_sub(step, read_value=False)
 
 
 class Learner(tf.Module):
@@ -98,6 +134,7 @@ class Learner(tf.Module):
         self._weights = list(variables)
         self._duals = [multiplier.log_value for multiplier in multipliers]
         self._dual_adam = Adam(self._duals, 1e-8)
+        self._packing = Packing(self._weights)
         self._dual_rate = multiplier_learning_rate
         self._max_norm = max_gradient_norm
         self.skipped = tf.Variable(0, trainable=False, dtype=tf.int64)
@@ -146,10 +183,14 @@ class Learner(tf.Module):
         gradients = tape.gradient(
             loss, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO
         )
-        gradients = reducer.mean([tf.convert_to_tensor(g) for g in gradients])
-        gradients, duals = (
-            gradients[: len(self._weights)],
-            gradients[len(self._weights) :],
+        count = len(self._weights)
+        gradients, duals = reducer.mean(
+            (
+                self._packing.pack(
+                    [tf.convert_to_tensor(g) for g in gradients[:count]]
+                ),
+                Packing(self._duals).pack(gradients[count:]),
+            )
         )
         norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(g)) for g in gradients]))
         finite = tf.math.is_finite(tf.add_n([norm, *map(tf.reduce_sum, duals)]))
@@ -163,6 +204,7 @@ class Learner(tf.Module):
         else:
             if self._rate:
                 self._rate(learning_rate)
+            gradients = self._packing.unpack(gradients)
             tf.cond(finite, lambda: self._apply_foreign(gradients), lambda: None)
         if duals:
             self._dual_adam.apply(duals, self._duals, self._dual_rate, finite)

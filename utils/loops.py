@@ -42,11 +42,17 @@ def accumulate(
 
     def step(i: tf.Tensor, carry: Nest, sums: tf.Tensor) -> tuple[Any, ...]:
         carry, metrics = body(i, carry)
-        values = {name: tf.cast(value, tf.float64) for name, value in metrics.items()}
+        values = {name: tf.convert_to_tensor(value) for name, value in metrics.items()}
         names[:] = sorted(name for name in values if values[name].shape.rank == 0)
         if len(names) > _MAX_METRICS:
             raise SestetError(f"An update may return at most {_MAX_METRICS} metrics.")
-        row = tf.cast(tf.stack([values[name] for name in names]), tf.float64)
+        # Widening each value apart would cost a kernel for each.
+        narrow = all(values[name].dtype == tf.float32 for name in names)
+        row = [
+            tf.cast(values[name], tf.float32 if narrow else tf.float64)
+            for name in names
+        ]
+        row = tf.cast(tf.stack(row), tf.float64)
         return i + 1, carry, sums + tf.pad(row, [[0, _MAX_METRICS - len(names)]])
 
     start = (tf.constant(0), carry, tf.zeros([_MAX_METRICS], tf.float64))
