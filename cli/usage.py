@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 
@@ -62,7 +63,9 @@ def _export(values: flags.FlagValues) -> None:
 
 
 def _plot(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("out", "curves.png", "The picture to write.", values)
+    flags.DEFINE_string(
+        "out", "curves.png", "A .png, .svg or .pdf file to write.", values
+    )
     flags.DEFINE_string("metric", "episode_return", "The key in metrics.jsonl.", values)
 
 
@@ -156,6 +159,10 @@ def describe(name: str) -> str:
 def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]:
     """A command's arguments and flags."""
     values, wanted = _flags_of(name), COMMANDS[name].arguments
+    # --run-dir is as good as --run_dir.
+    words = [
+        re.sub(r"(?<=^--)[\w-]+", lambda m: m[0].replace("-", "_"), w) for w in words
+    ]
     try:
         arguments = values([name, *words])[1:]
     except flags.Error as error:

@@ -8,6 +8,7 @@ import pathlib
 import re
 import tokenize
 from collections.abc import Iterator
+from typing import Any
 
 import gin
 
@@ -15,6 +16,9 @@ from sestet import agents
 from sestet.utils.errors import SestetError, suggest
 
 _INCLUDE = re.compile(r"""include\s+(['"])(.+?)\1\s*(#.*)?""")
+_BINDING = re.compile(r"[\w./]+ = ")
+# Outside strings: the first two choices swallow those whole.
+_MACRO = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|%([\w./]+)""")
 _OTHER_NAMES = ("Run", "Trainer", "envs.load")
 
 
@@ -93,12 +97,49 @@ def _explain(error: Exception) -> str:
         known = inspect.signature(gin.get_configurable(owner)).parameters
         hint = suggest(name, known) or f" It has: {', '.join(known)}."
         return f"{owner} has no setting {name!r}.{hint}"
+    if re.search(r"'Trainer' has denylisted kwarg", message):
+        return f"{message.rstrip('.')}. Use --seed, --run_dir and --workers for those."
     if isinstance(error, SyntaxError | tokenize.TokenError):
         return (
             f"{message.rstrip('.')}. Write Name.setting = value, with a Python literal "
             "(strings in plain quotes) or @Name() for the value."
         )
     return message
+
+
+def bound(name: str) -> Any:
+    """The value that gin has for a setting or a %macro, or None."""
+    try:
+        return gin.query_parameter(name)
+    except ValueError:
+        return None
+
+
+def require_sense(agent_class: type, seed_before: int | None) -> None:
+    """Refuses bindings that gin takes, but that would be ignored or fail much later.
+
+    Args:
+        agent_class: The agent to be trained.
+        seed_before: What its seed was bound to before the user's own settings.
+    """
+    agent = agent_class.__name__
+    if bound(f"{agent}.seed") != seed_before:
+        raise SestetError(f"{agent}.seed would have no effect. Use --seed.")
+    lines = gin.config_str(max_line_length=10**6).split("\n")
+    bindings = dict(line.split(" = ", 1) for line in lines if _BINDING.match(line))
+    used = {name for value in bindings.values() for name in _MACRO.findall(value)}
+    for name in sorted(used - bindings.keys() - {""}):
+        try:
+            gin.query_parameter(name)  # A constant, which Python code has defined.
+        except ValueError:
+            raise SestetError(f"%{name} has no value. Add {name} = VALUE.") from None
+    for name, value in bindings.items():
+        if name not in used and name in inspect.signature(agent_class).parameters:
+            raise SestetError(
+                f"{name} = {value} sets nothing. Did you mean '{agent}.{name}'?"
+            )
+        if re.fullmatch(r"@(.*/)?(LinearSchedule|\w+Settings|KLBounds)", value):
+            raise SestetError(f"{name} = {value} needs its parentheses: {value}().")
 
 
 @contextlib.contextmanager

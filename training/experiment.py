@@ -62,9 +62,12 @@ def find_agent(name: str) -> Any:
     if ":" in name:
         module, _, attribute = name.partition(":")
         try:
-            return getattr(importlib.import_module(module), attribute)
+            found = getattr(importlib.import_module(module), attribute)
         except (ImportError, AttributeError, ValueError) as error:
             raise SestetError(f"Cannot load the agent {name!r}: {error}.") from error
+        if not (isinstance(found, type) and issubclass(found, agents.Agent)):
+            raise SestetError(f"{name} is not a subclass of agents.Agent.")
+        return found
     known = built_in_agents()
     if name.upper() not in known:
         raise SestetError(
@@ -95,7 +98,8 @@ def configure(
     Returns:
         The name of the preset that was applied, if any.
     """
-    agent, preset = find_agent(agent_name).__name__, None
+    agent_class = find_agent(agent_name)
+    agent, preset = agent_class.__name__, None
     if run_dir and (run := RunDirectory(run_dir)).exists():
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
@@ -105,6 +109,7 @@ def configure(
             gin.bind_parameter(f"Run.{name}", saved[name])
     elif preset := config.find_preset(agent, env_name):
         config.parse_file(preset)
+    seed_before = config.bound(f"{agent}.seed")
     for path in gin_files:
         config.parse_file(pathlib.Path(path))
     for binding in gin_params:
@@ -115,11 +120,10 @@ def configure(
                 f"{binding!r} is for {owner}, and this run trains {agent}.",
                 stacklevel=2,
             )
-        if re.match(rf"\s*{agent}\.seed\s*=", binding):
-            raise SestetError(f"{binding!r} would have no effect. Use --seed.")
     for name, value in (overrides or {}).items():
         if value is not None:
             gin.bind_parameter(name, value)
+    config.require_sense(agent_class, seed_before)
     return preset.name if preset else None
 
 
@@ -148,7 +152,9 @@ def make_trainer(
             seeded = "seed" in inspect.signature(agent_class).parameters
             seed = {"seed": settings.seed} if seeded else {}
             agent = agent_class(env.observation_spec, env.action_spec, **seed)
-        trainer = Trainer(agent, env, run_dir, seed=settings.seed, strategy=strategy)
+            trainer = Trainer(
+                agent, env, run_dir, seed=settings.seed, strategy=strategy
+            )
     except BaseException:
         env.close()
         raise

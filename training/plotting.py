@@ -73,6 +73,7 @@ def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
     """A curve for each set of runs that differ only in their seeds."""
     groups: dict[str, list[np.ndarray]] = {}
     known: set[str] = set()
+    without = []
     for run in _runs_in(run_dirs):
         lines = read_metrics(run)
         known.update(*lines)
@@ -82,11 +83,13 @@ def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
         if rows:
             key = json.dumps(shared, sort_keys=True)
             groups.setdefault(key, []).append(np.array(rows, np.float64))
-        elif not lines:
-            warnings.warn(f"{run} has logged nothing yet.", stacklevel=2)
+        else:
+            without.append(run)
     if not groups:
         hint = suggest(metric, known) or f" They have: {', '.join(sorted(known))}."
         raise SestetError(f"No run has logged {metric!r}.{hint if known else ''}")
+    for run in without:
+        warnings.warn(f"{run} has not logged {metric!r}.", stacklevel=2)
     experiments = [json.loads(key) for key in groups]
     return [
         Curve(

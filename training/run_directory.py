@@ -189,4 +189,9 @@ class RunDirectory:
 
 def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     """The last or the best policy of a run, as `tf.saved_model.load` gives it."""
-    return tf.saved_model.load(str(RunDirectory(run_dir).policy_path(best)))
+    policy = tf.saved_model.load(str(RunDirectory(run_dir).policy_path(best)))
+    # A function holds its variables weakly, which would break `load_policy(...).act()`.
+    for function in vars(policy).values():
+        if isinstance(function, tf.types.experimental.PolymorphicFunction):
+            function.weights = policy.weights
+    return policy

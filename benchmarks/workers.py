@@ -1,0 +1,141 @@
+"""What an all-reduce costs, and whether two workers reach the usual scores.
+
+    python -m benchmarks.workers [--quick]
+
+It writes results/workers.json, and prints the tables of docs/workers.md. `--quick`
+only tries the script out: it takes few steps and stores nothing.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+from benchmarks import records
+from sestet.cli import launcher, noise
+
+SIZES = (100, 10_000, 100_000, 1_000_000, 4_000_000)
+TASKS = (("ppo", "CartPole-v1", 100_000, 490), ("sac", "Pendulum-v1", 20_000, -170))
+
+# The network that the estimate assumes between machines: 10 Gbit/s, 0.1 ms one way.
+BYTES_A_SECOND, LATENCY = 1.25e9, 1e-4
+
+
+def time_all_reduces(repeats: int) -> dict[int, float]:
+    """In a worker: the median seconds for each size, in a graph loop as in training."""
+    noise.quieten()
+    with noise.held_back():
+        import tensorflow as tf
+
+        from sestet.training import workers
+
+    reducer = workers.StrategyReducer(workers.join_cluster())
+
+    @tf.function(autograph=False)
+    def reduce(message: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(
+            lambda i, _: i < count, lambda i, x: (i + 1, reducer.mean(x)), (0, message)
+        )[1]
+
+    seconds = {}
+    for size in SIZES:
+        message, count, times = tf.ones([size]), 50 if size <= 100_000 else 5, []
+        for _ in range(1 + repeats):
+            began = time.perf_counter()
+            reduce(message, tf.constant(count)).numpy()
+            times.append((time.perf_counter() - began) / count)
+        seconds[size] = statistics.median(times[1:])
+    return seconds
+
+
+def measure(repeats: int) -> dict[int, float]:
+    """Runs `time_all_reduces` on two workers over loopback."""
+    command = [sys.executable, "-m", "benchmarks.workers", f"--as_worker={repeats}"]
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for config in launcher.loopback_configs(2):
+            process = subprocess.Popen(
+                command,
+                cwd=records.ROOT,
+                env=os.environ | {"TF_CONFIG": config},
+                stdout=subprocess.PIPE,
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        outputs = [process.communicate(timeout=900)[0] for process in processes]
+    return {int(size): seconds for size, seconds in json.loads(outputs[0]).items()}
+
+
+def fit(seconds: dict[int, float]) -> tuple[float, float]:
+    """The seconds for a hop and for a byte. A ring of two sends its bytes in 2 hops."""
+    small, large = min(seconds), max(seconds)
+    per_byte = max(seconds[large] - seconds[small], 0) / (4 * (large - small))
+    return seconds[small] / 2, per_byte
+
+
+def estimate(machines: int, size: int, per_hop: float, per_byte: float) -> float:
+    """The seconds of a ring all-reduce of `size` floats, over the assumed network."""
+    chunk = 4 * size / machines
+    hop = per_hop + LATENCY + chunk * (per_byte + 1 / BYTES_A_SECOND)
+    return 2 * (machines - 1) * hop
+
+
+def train(agent: str, env: str, steps: int, episodes: int) -> dict[str, Any]:
+    """Trains with two workers and scores the run, both by the command."""
+    sestet = [sys.executable, "-P", "-m", "sestet.cli"]
+    with tempfile.TemporaryDirectory() as run_dir:
+        flags = [f"--steps={steps}", "--workers=2", f"--run_dir={run_dir}"]
+        began = time.perf_counter()
+        subprocess.run(
+            [*sestet, "train", agent, env, *flags], check=True, stdout=sys.stderr
+        )
+        seconds = time.perf_counter() - began
+        score = subprocess.check_output(
+            [*sestet, "eval", run_dir, "--json", f"--episodes={episodes}"]
+        )
+    return json.loads(score) | {"steps": steps, "seconds": round(seconds, 1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--as_worker", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.as_worker:
+        print(json.dumps(time_all_reduces(options.as_worker)))
+        return
+    store = (lambda *_: None) if options.quick else records.store
+
+    seconds = measure(1 if options.quick else 7)
+    per_hop, per_byte = fit(seconds)
+    costs = {"seconds_by_floats": seconds, "per_hop": per_hop, "per_byte": per_byte}
+    store("workers", "all_reduce", costs)
+    print(f"h = {1e3 * per_hop:.2f} ms, c = {1e9 * per_byte:.2f} ns\n")
+    rows = []
+    for size, measured in seconds.items():
+        times = [measured, *(estimate(n, size, per_hop, per_byte) for n in (8, 64))]
+        rows.append([f"{size:,}", *(f"{1e3 * x:.1f} ms" for x in times)])
+    header = ["Floats", "2 workers, measured", "8, estimate", "64, estimate"]
+    print(records.table(header, rows), end="\n\n", flush=True)
+
+    rows = []
+    for agent, env, steps, target in TASKS:
+        steps, episodes = (steps // 15, 5) if options.quick else (steps, 100)
+        result = train(agent, env, steps, episodes)
+        store("workers", f"{agent}/{env}", result | {"target": target})
+        score = f"{result['mean_return']:.1f}"
+        rows.append(
+            [agent.upper(), env, f"{steps:,}", score, target, result["seconds"]]
+        )
+    header = ["Agent", "Environment", "Steps", "Return", "Target", "Seconds"]
+    print(records.table(header, rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,250 @@
+"""Exports give the agent's own actions, in TensorFlow alone and in LiteRT."""
+
+import pickle
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from gymnasium import spaces
+
+from sestet import agents, training, utils
+from sestet.training import experiment, litert
+from sestet.training.saved_policy import flat_names
+from sestet.utils import SestetError
+from tests.training import fakes
+
+BATCH_SIZES = (1, 5, 64)
+
+
+def box(*shape, dtype=np.float32):
+    return spaces.Box(-3, 3, shape, dtype)
+
+
+MASKED = spaces.Dict(action_mask=spaces.MultiBinary(4), x=box(3))
+CHOICE = spaces.Discrete(4, start=-1)
+IMAGE = spaces.Box(0, 255, (3, 12, 12), np.uint8)
+NESTED = spaces.Dict(
+    action_mask=spaces.Dict(keys=spaces.Box(0, 1, (9,), bool)),
+    camera=IMAGE,
+    parts=spaces.Tuple(
+        [
+            spaces.Discrete(3, start=-1),
+            spaces.MultiDiscrete([2, 3]),
+            box(),
+            box(2, dtype=np.int16),
+            box(2, dtype=np.float16),
+            box(2, dtype=np.float64),
+        ]
+    ),
+)
+MIXED = spaces.Dict(
+    keys=spaces.MultiDiscrete([4, 2, 3]),
+    raw_bytes=spaces.Box(0, 200, (2,), np.uint8),
+    rest=spaces.Tuple(
+        [spaces.MultiBinary(2), box(), spaces.Box(-1, 1, (4,), np.int32)]
+    ),
+)
+
+# The spaces and settings of each agent. One that is not listed fails the tests.
+CASES = {
+    "A2C": (
+        spaces.Box(0, 255, (2, 12, 12, 3), np.uint8),
+        box(2),
+        {"distribution": "beta"},
+    ),
+    "C51": (MASKED, CHOICE, {"recurrent": True}),
+    "DQN": (MASKED, CHOICE, {}),
+    "HIDIO": (box(3), box(2), {}),
+    "IMPALA": (MASKED, CHOICE, {}),
+    "MPO": (box(3), spaces.Tuple([box(1), CHOICE]), {}),
+    "PPO": (NESTED, MIXED, {"recurrent": True}),
+    "SAC": (box(3, dtype=np.float64), box(2, dtype=np.float64), {}),
+    "SARSA": (box(3), box(2), {}),
+    "VMPO": (box(3), box(2), {}),
+}
+
+_WITHOUT_SESTET = """
+import pathlib, pickle, sys
+for name in ("sestet", "sonnet", "tensorflow_probability", "gin", "gymnasium"):
+    sys.modules[name] = None
+import tensorflow as tf
+
+def arrays(nest):
+    return tf.nest.map_structure(lambda leaf: leaf.numpy(), nest)
+
+folder, results = pathlib.Path(sys.argv[1]), {}
+for (name, size), steps in pickle.loads((folder / "inputs").read_bytes()).items():
+    if size == 1:
+        policy = tf.saved_model.load(str(folder / name))
+    state, result = policy.initial_state(size), {"step": []}
+    result["sample"] = policy.sample(steps[0], state, [3, 4])[0]
+    result["sample_int"] = policy.sample(steps[0], state, 7)[0]
+    if hasattr(policy, "act"):
+        result["act"] = policy.act(steps[0])
+    for observation in steps:
+        action, state = policy.step(observation, state)
+        result["step"].append(action)
+    results[name, size] = arrays(result)
+(folder / "outputs").write_bytes(pickle.dumps(results))
+"""
+
+
+def observations(space, size, generator):
+    def draw(spec):
+        shape, dtype = (size, *spec.shape), spec.dtype.as_numpy_dtype
+        if spec.dtype.is_floating:
+            return generator.uniform(spec.minimum, spec.maximum, shape).astype(dtype)
+        low, high = np.int64(spec.minimum), np.int64(spec.maximum)
+        return generator.integers(low, high, shape, endpoint=True).astype(dtype)
+
+    batch = tf.nest.map_structure(draw, utils.spec_from_space(space))
+    if space is MASKED:
+        batch["action_mask"][np.arange(size), generator.integers(0, 4, size)] = 1
+    if space is NESTED:
+        batch["action_mask"]["keys"][:, [1, 4, 8]] = True
+    return batch
+
+
+def named(root, nest):
+    return dict(zip(flat_names(root, nest), tf.nest.flatten(nest), strict=True))
+
+
+class ExportTest(fakes.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        generator = np.random.default_rng(0)
+        cls.agents, cls.inputs, cls.expected = {}, {}, {}
+        for name, agent_class in experiment.built_in_agents().items():
+            observation_space, action_space, settings = CASES[name]
+            agent = cls.agents[name] = agent_class(
+                observation_space, action_space, hidden_sizes=(8,), **settings
+            )
+            # As after training: statistics have moved, and no two networks agree.
+            for variable in agent.variables:
+                if variable.dtype == tf.float32:
+                    noise = generator.normal(0, 0.2, variable.shape)
+                    is_variance = "variance" in variable.name
+                    variable.assign_add(np.abs(noise) if is_variance else noise)
+            training.export(agent, cls.shared / name)
+            for size in BATCH_SIZES:
+                steps = [
+                    observations(observation_space, size, generator) for _ in "abc"
+                ]
+                state, actions = agent.initial_state(size), []
+                for observation in steps:
+                    action, _, state = agent.act(observation, state, 0, greedy=True)
+                    actions.append(action)
+                cls.inputs[name, size], cls.expected[name, size] = steps, actions
+
+    def assertSameActions(self, expected, got, case):
+        tf.nest.assert_same_structure(expected, got)
+        for a, b in zip(tf.nest.flatten(expected), tf.nest.flatten(got), strict=True):
+            self.assertEqual(a.dtype, b.dtype, case)
+            self.assertAllClose(a, b, atol=1e-4, msg=str(case))
+
+    def assertServes(self, name, call):
+        """`call(signature, **inputs)` gives the agent's actions, step after step."""
+        for size in BATCH_SIZES:
+            state = {}
+            if name in ("C51", "HIDIO", "PPO"):
+                state = call("initial_state", batch_size=np.array(size, np.int32))
+            for observation, action in zip(
+                self.inputs[name, size], self.expected[name, size], strict=True
+            ):
+                inputs = named("observation", observation) | state
+                outputs = call("serving_default", **inputs)
+                state = {key: outputs.pop("next_" + key) for key in state}
+                self.assertSameActions(named("action", action), outputs, (name, size))
+
+    def test_every_agent_in_a_process_that_has_only_tensorflow(self):
+        (self.shared / "inputs").write_bytes(pickle.dumps(self.inputs))
+        with fakes.Process("-c", _WITHOUT_SESTET, self.shared) as process:
+            self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
+        outputs = pickle.loads((self.shared / "outputs").read_bytes())
+        self.assertCountEqual(outputs, self.expected)
+        for case, result in outputs.items():
+            (name, size), expected = case, self.expected[case]
+            self.assertSameActions(expected, result["step"], case)
+            self.assertEqual("act" in result, name not in ("C51", "HIDIO", "PPO"))
+            if "act" in result:
+                self.assertSameActions(expected[0], result["act"], case)
+            agent, first = self.agents[name], self.inputs[case][0]
+            for key, seed in (("sample", [3, 4]), ("sample_int", 7))[: 2 * (size == 5)]:
+                sample = agent.serve(first, agent.initial_state(size), seed, False)[0]
+                self.assertSameActions(sample, result[key], case)
+
+    def test_litert_gives_the_same_actions(self):
+        for name in self.agents:
+            path = self.folder / f"{name}.tflite"
+            path.write_bytes(litert.convert(self.shared / name))
+            # This interpreter has the built-in ops and no others.
+            interpreter = Interpreter(str(path))
+            runners = {
+                key: interpreter.get_signature_runner(key)
+                for key in interpreter.get_signature_list()
+            }
+            self.assertServes(name, lambda key, r=runners, **inputs: r[key](**inputs))
+
+    def test_signatures_run_in_a_session_as_tensorflow_serving_runs_them(self):
+        for name in ("DQN", "PPO"):
+            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                graph = tf.compat.v1.saved_model.load(
+                    session, ["serve"], str(self.shared / name)
+                )
+
+                def call(key, graph=graph, session=session, **inputs):
+                    signature = graph.signature_def[key]
+                    return session.run(
+                        {k: info.name for k, info in signature.outputs.items()},
+                        {signature.inputs[k].name: v for k, v in inputs.items()},
+                    )
+
+                self.assertServes(name, call)
+
+        signature = graph.signature_def["serving_default"]
+        self.assertEqual(signature.method_name, "tensorflow/serving/predict")
+        self.assertContainsSubset(
+            ["observation_camera", "observation_parts_0", "state_core_0"],
+            signature.inputs,
+        )
+        # Requests in row format need one batch axis, and "_bytes" would mean base64.
+        for key, info in (*signature.inputs.items(), *signature.outputs.items()):
+            self.assertEqual(info.tensor_shape.dim[0].size, -1, key)
+            self.assertRegex(key, r"^[a-z0-9_]+(?<!_bytes)$")
+        for function in graph.graph_def.library.function:
+            for node in function.node_def:
+                self.assertNotRegex(node.op, "PyFunc|Xla")
+
+    def test_an_empty_mask_is_an_error(self):
+        policy = tf.saved_model.load(str(self.shared / "DQN"))
+        observation = {"action_mask": np.int8([[0] * 4]), "x": np.float32([[0] * 3])}
+        with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "allows no action"):
+            policy.act(observation)
+
+    def test_an_export_holds_no_critic_and_no_optimiser(self):
+        policy = tf.saved_model.load(str(self.shared / "SAC"))
+        sizes = sorted(int(tf.size(weight)) for weight in policy.weights)
+        self.assertEqual(sizes, [3, 3, 4, 8, 3 * 8, 8 * 4])
+
+    def test_only_an_earlier_export_is_replaced(self):
+        agent, notes = fakes.Scripted(box(1), CHOICE), self.folder / "notes.txt"
+        notes.write_text("Not a model.")
+        for path, format in ((self.folder, "savedmodel"), (notes, "litert")):
+            with self.assertRaisesRegex(
+                SestetError, "exists and is not such an export"
+            ):
+                training.export(agent, path, format)
+        self.assertEqual(fakes.contents(self.folder), {notes: b"Not a model."})
+        training.export(agent, self.folder / "policy")
+        training.export(fakes.Scripted(box(1), CHOICE, [2]), self.folder / "policy")
+        policy = tf.saved_model.load(str(self.folder / "policy"))
+        self.assertAllEqual(policy.act([[0.0]]), [2])
+
+    def test_litert_names_an_op_that_it_lacks(self):
+        encoder = snt.Sequential([tf.math.bessel_i0e])
+        agent = agents.DQN(box(2), CHOICE, encoder=encoder, hidden_sizes=(2,))
+        with self.assertRaisesRegex(SestetError, "no built-in op for BesselI0e"):
+            training.export(agent, self.folder / "policy.tflite", "litert")
+        self.assertEmpty(list(self.folder.iterdir()))

@@ -1,0 +1,218 @@
+"""Small environments, agents and helpers that the tests of runs share."""
+
+import contextlib
+import io
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from typing import NamedTuple
+
+import gin
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from sestet import agents, envs, training, utils
+from sestet.cli import main
+from sestet.utils import seeds
+
+ROOT = pathlib.Path(__file__).parents[2]
+PATIENCE = 600  # Seconds, for a loaded machine; nothing waits that long if it works.
+
+
+class Walk(envs.GraphEnvironment):
+    """A noisy walk that pays for going right. It has a mask and ends in both ways."""
+
+    observation_spec = {  # noqa: RUF012
+        "action_mask": utils.Spec([3], tf.bool),
+        "position": utils.Spec([1]),
+    }
+    action_spec = utils.Spec([], tf.int64, -1, 1, categorical=True)
+    max_episode_steps = 7
+
+    def initial(self, seed):
+        return seeds.random_uniform(seed, [self.num_envs, 1], -1.0, 1.0)
+
+    def observe(self, state):
+        return {"action_mask": state > [-1.0, -9.0, -9.0], "position": state}
+
+    def transition(self, state, action, seed):
+        move = tf.cast(action, tf.float32)
+        state += 0.5 * move[:, None] + seeds.random_uniform(
+            seed, state.shape, -0.1, 0.1
+        )
+        return state, move, state[:, 0] > 2.0
+
+    def render(self, state):
+        frame = np.zeros([15, 41, 3], np.uint8)
+        column = int(10 + 10 * float(state[0, 0]))
+        frame[:, max(column, 0) : column + 2] = 255
+        return frame
+
+
+class Counter(gymnasium.Env):
+    """Pays the action, 0 or 1, for `length` steps. `hook(self)` runs in each step."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length=5, hook=None):
+        self.length, self.hook, self.total = length, hook, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return np.float32([self.np_random.uniform()]), {}
+
+    def step(self, action):
+        self.age, self.total = self.age + 1, self.total + 1
+        self.observation = np.float32([self.age + self.np_random.uniform()])
+        if self.hook:
+            self.hook(self)
+        return self.observation, float(action), self.age == self.length, False, {}
+
+
+class Scripted(agents.Agent):
+    """Costs next to nothing to trace. After `n` updates, it takes action `plan[n]`."""
+
+    def __init__(self, observation_spec, action_spec, plan=(1,), rollout_length=5):
+        super().__init__(observation_spec, action_spec)
+        self._plan, self._length = np.int64(plan), rollout_length
+        self.updates = tf.Variable(0, dtype=tf.int64)
+
+    @property
+    def data_request(self):
+        return agents.DataRequest(
+            rollout_length=self._length, window_length=self._length
+        )
+
+    def act(self, observation, state, seed, greedy=False):
+        action = tf.gather(self._plan, tf.minimum(self.updates, len(self._plan) - 1))
+        size = tf.shape(tf.nest.flatten(observation)[0])[:1]
+        return tf.fill(size, action), (), state
+
+    def update(self, batch, state, seed, weights=None):
+        count = tf.cast(self.updates.assign_add(1), tf.float32)
+        return agents.UpdateResult({"count": count, "rewards": batch.reward})
+
+
+def trainer(make_agent, env, run_dir=None, **settings):
+    """A quiet trainer without XLA or evaluation, unless `settings` say otherwise."""
+    agent = make_agent(env.observation_spec, env.action_spec)
+    defaults = {"progress": False, "xla": False, "evaluate_every": 0}
+    return training.Trainer(agent, env, run_dir, **defaults | settings)
+
+
+def checkpoints(run_dir):
+    """A run's checkpoint folders, oldest first."""
+    return sorted(pathlib.Path(run_dir, "checkpoints").glob("*[0-9]"))
+
+
+def saved_tensors(folder, parts=("agent", "runner")):
+    """Every variable in a checkpoint."""
+    tensors = {}
+    for part in parts:
+        reader = tf.train.load_checkpoint(str(folder / part))
+        for name in reader.get_variable_to_shape_map():
+            if name.endswith("VARIABLE_VALUE"):
+                tensors[f"{part}/{name}"] = np.asarray(reader.get_tensor(name))
+    return tensors
+
+
+def contents(folder):
+    """The bytes of every file under a folder."""
+    paths = pathlib.Path(folder).rglob("*")
+    return {path: path.read_bytes() for path in paths if path.is_file()}
+
+
+def untimed(lines):
+    return [{k: v for k, v in x.items() if k != "steps_per_second"} for x in lines]
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def sestet(*words):
+    """Runs the command in this process, and leaves gin as a new process has it."""
+    out, err = io.StringIO(), io.StringIO()
+    gin.clear_config()
+    with contextlib.ExitStack() as stack:
+        stack.callback(gin.clear_config)
+        stack.callback(setattr, warnings, "formatwarning", warnings.formatwarning)
+        stack.enter_context(contextlib.redirect_stdout(out))
+        stack.enter_context(contextlib.redirect_stderr(err))
+        status = main.main([str(word) for word in words])
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def params(*bindings):
+    return [f"--gin_param={binding}" for binding in bindings]
+
+
+class Process(subprocess.Popen):
+    """Python with these arguments, as a user starts it, killed on leaving `with`."""
+
+    def __init__(self, *words, **variables):
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TF_", "GRPC_"))
+        }
+        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        super().__init__(
+            [sys.executable, *map(str, words)],
+            env=inherited | {"PYTHONPATH": str(ROOT)} | variables,
+            stdout=self._log,
+            stderr=self._log,
+        )
+
+    @property
+    def output(self):
+        return os.pread(self._log.fileno(), 2**20, 0).decode()
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert self.poll() is None and time.monotonic() < deadline, self.output
+            time.sleep(0.02)
+
+    def __exit__(self, *exception):
+        self.kill()
+        super().__exit__(*exception)
+        self._log.close()
+
+
+class TestCase(tf.test.TestCase):
+    """Gives each test a `folder`, and each class a `shared` one."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.shared = pathlib.Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+
+    def setUp(self):
+        super().setUp()
+        self.folder = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory()))
+        gin.clear_config()
+        self.addCleanup(gin.clear_config)
+
+    def assertSameBits(self, expected, got):
+        self.assertCountEqual(expected, got)
+        self.assertNotEmpty(expected)
+        different = [k for k in expected if expected[k].tobytes() != got[k].tobytes()]
+        self.assertEmpty(different)
+
+    def assertRefused(self, outcome, pattern, status=1):
+        """The command failed with a last line that is short and matches."""
+        self.assertEqual(outcome.status, status, outcome)
+        message = outcome.err.splitlines()[-1]
+        self.assertRegex(message, f"^sestet: .*{pattern}")
+        self.assertLess(len(message), 450)
+        self.assertEqual(outcome.out, "")

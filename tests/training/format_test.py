@@ -1,0 +1,70 @@
+"""A run directory of format 1 is resumed, evaluated and exported."""
+
+import json
+import shutil
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from sestet import training
+from sestet.training import experiment
+from tests.training import fakes
+from tests.training.make_format_1 import RUN, STEPS
+
+
+class FormatTest(fakes.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.run_dir = shutil.copytree(RUN, self.folder / "run")
+
+    def test_it_resumes_with_the_policy_that_it_exports(self):
+        training.export(self.run_dir, self.folder / "policy")
+        policy = tf.saved_model.load(str(self.folder / "policy"))
+        experiment.configure("dqn", "CartPole-v1", self.run_dir)
+        trainer, steps = experiment.make_trainer("dqn", "CartPole-v1", self.run_dir)
+        self.assertEqual(trainer.run(steps), {})
+        self.assertEqual(trainer.step, STEPS)
+        restored = {variable.numpy().tobytes() for variable in trainer.agent.variables}
+        self.assertContainsSubset(
+            [w.numpy().tobytes() for w in policy.weights], restored
+        )
+        observation = np.float32(np.random.default_rng(0).normal(size=[64, 4]))
+        self.assertAllEqual(
+            policy.act(observation), trainer.agent.act(observation, {}, 0, True)[0]
+        )
+
+        earlier = training.read_metrics(self.run_dir)
+        last = trainer.run(STEPS + 50)
+        self.assertEqual(training.read_metrics(self.run_dir), [*earlier, last])
+        self.assertLess(last["epsilon"], earlier[-1]["epsilon"])
+
+    def test_eval_and_export_need_neither_the_replay_nor_the_agent(self):
+        (folder,) = fakes.checkpoints(self.run_dir)
+        for path in (*folder.glob("runner.*"), *folder.glob("agent.*")):
+            path.unlink()
+        out = self.folder / "policy"
+        self.assertEqual(fakes.sestet("export", self.run_dir, out, "--best").status, 0)
+        outcome = fakes.sestet(
+            "eval", self.run_dir, "--best", "--json", "--episodes=20"
+        )
+
+        policy, env, steps = (
+            tf.saved_model.load(str(out)),
+            gymnasium.make("CartPole-v1"),
+            0,
+        )
+        for seed in range(20):
+            observation, done = env.reset(seed=seed)[0], False
+            while not done:
+                action = int(policy.act(observation[None])[0])
+                observation, _, *ends, _ = env.step(action)
+                steps, done = steps + 1, any(ends)
+        result = json.loads(outcome.out)
+        self.assertCountEqual(result, ["mean_return", "mean_length", "episodes"])
+        self.assertEqual(result["episodes"], 20)
+        self.assertAllClose(result["mean_return"], steps / 20, rtol=0.3)
+
+    def test_it_names_no_folder_of_the_machine_that_made_it(self):
+        for path, data in fakes.contents(RUN).items():
+            self.assertNotRegex(data, rb"site-packages|format_1|\.py\b", path)

@@ -1,0 +1,290 @@
+"""The loop: its logs, evaluations, callbacks, modes of execution and faults."""
+
+import functools
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+from tensorboard.backend.event_processing import event_accumulator
+
+from sestet import agents, envs, training
+from sestet.training.pacing import Pace
+from sestet.utils import SestetError
+from tests.training import fakes
+
+A2C = functools.partial(agents.A2C, hidden_sizes=(4,), rollout_length=5)
+
+
+def weights(agent):
+    return {str(i): variable.numpy() for i, variable in enumerate(agent.variables)}
+
+
+def action_of(policy):
+    return int(policy.act(tf.zeros([1, 1]))[0])
+
+
+class LogsTest(fakes.TestCase):
+    def test_lines_and_events_agree_after_going_back_to_a_checkpoint(self):
+        def fail(line):
+            if line["step"] == 30 and not failures:
+                failures.append(line)
+                raise ZeroDivisionError
+
+        failures, env = [], envs.load(fakes.Counter, 2)
+        settings = {"log_every": 10, "checkpoint_every": 20, "callbacks": [fail]}
+        trainer = fakes.trainer(fakes.Scripted, env, self.folder, **settings)
+        with self.assertRaises(ZeroDivisionError):
+            trainer.run(40)
+        last = trainer.run(np.int64(35))
+
+        lines = training.read_metrics(self.folder)
+        self.assertEqual(lines[-1], last)
+        same = {"episodes": 2, "episode_return": 5, "episode_length": 5}
+        self.assertEqual(
+            fakes.untimed(lines),
+            [
+                {"step": 10 * n, "count": n, "skipped_updates": 0} | same
+                for n in (1, 2, 3, 4)
+            ],
+        )
+        events = event_accumulator.EventAccumulator(str(self.folder / "tensorboard"))
+        events.Reload()
+        self.assertEqual(
+            [(event.step, event.value) for event in events.Scalars("count")],
+            [(10, 1), (20, 2), (30, 3), (40, 4)],
+        )
+        self.assertEqual(events.Histograms("rewards")[-1].histogram_value.num, 10)
+
+    def test_the_first_call_is_left_out_of_every_rate(self):
+        pace = Pace()
+        pace.record(100, 60.0)
+        self.assertEqual((pace.recent_rate(), pace.take_rate()), (None, None))
+        pace.record(100, 0.5)
+        self.assertEqual((pace.recent_rate(), pace.take_rate()), (200, 200))
+
+    def test_calls_grow_by_degrees_and_shrink_at_once(self):
+        pace, counts = Pace(), []
+        for seconds_each in (1e-3, 1e-3, 1e-3, 1e-3, 1e-3, 0.1):
+            pace.adapt(pace.count, pace.count * seconds_each)
+            counts.append(pace.count)
+        self.assertEqual(counts, [4, 16, 64, 250, 250, 2])
+
+    def test_only_true_from_a_callback_ends_the_run(self):
+        seen = []
+        callbacks = [lambda line: 17, lambda line: line["count"] >= 3, seen.append]
+        trainer = fakes.trainer(
+            fakes.Scripted,
+            envs.load(fakes.Counter),
+            self.folder,
+            callbacks=callbacks,
+            log_every=5,
+        )
+        trainer.run(1000)
+        self.assertEqual([line["step"] for line in seen], [5, 10, 15])
+        self.assertEqual(int(fakes.checkpoints(self.folder)[-1].name), 15)
+
+    def test_a_second_ctrl_c_does_not_wait_for_the_save(self):
+        def interrupt_twice(line):
+            for _ in range(2):
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(0.01)
+
+        handler, env = signal.getsignal(signal.SIGINT), envs.load(fakes.Counter)
+        trainer = fakes.trainer(
+            fakes.Scripted, env, self.folder, callbacks=[interrupt_twice]
+        )
+        with self.assertRaises(KeyboardInterrupt):
+            trainer.run(100)
+        self.assertEmpty(fakes.checkpoints(self.folder))
+        self.assertIs(signal.getsignal(signal.SIGINT), handler)
+
+
+class EvaluationTest(fakes.TestCase):
+    def test_long_and_short_episodes_count_alike(self):
+        lengths = iter([2, 20])
+        env = envs.load(lambda: fakes.Counter(next(lengths)), 2)
+        agent = fakes.Scripted(env.observation_spec, env.action_spec)
+        self.assertEqual(training.evaluate(agent, env, 10), (11, 11, 10))
+
+    def test_the_best_policy_outlives_worse_ones_and_a_resume(self):
+        def run(steps):
+            agent = functools.partial(fakes.Scripted, plan=[0, 0, 1, 0])
+            env = envs.load(fakes.Counter)
+            fakes.trainer(
+                agent, env, self.folder, evaluate_every=5, checkpoint_every=15
+            ).run(steps)
+
+        run(15)
+        run(45)
+        scores = [line["eval_return"] for line in training.read_metrics(self.folder)]
+        self.assertEqual(scores, [0, 5, 0, 0, 0, 0, 0, 0, 0])
+        self.assertEqual(action_of(training.load_policy(self.folder)), 0)
+        self.assertEqual(action_of(training.load_policy(self.folder, best=True)), 1)
+
+    def test_without_a_copy_of_the_environment_training_chooses_the_best(self):
+        agent = functools.partial(fakes.Scripted, plan=[0, 1, 0])
+        env = envs.load(fakes.Counter())
+        line = fakes.trainer(agent, env, self.folder, evaluate_every=5).run(20)
+        self.assertNotIn("eval_return", line)
+        progress = fakes.checkpoints(self.folder)[-1] / "progress.json"
+        self.assertIn('"score": 5.0', progress.read_text())
+
+    def test_evaluating_does_not_disturb_training(self):
+        for name in (fakes.Walk, fakes.Counter):
+            plain = fakes.trainer(A2C, envs.load(name, 2))
+            evaluated = fakes.trainer(A2C, envs.load(name, 2), evaluate_every=10)
+            plain.run(30)
+            self.assertIn("eval_return", evaluated.run(30))
+            self.assertSameBits(weights(plain.agent), weights(evaluated.agent))
+
+    def test_the_training_environment_cannot_serve_for_evaluation(self):
+        env = envs.load(fakes.Counter)
+        with self.assertRaisesRegex(SestetError, "Load the environment a second time"):
+            fakes.trainer(fakes.Scripted, env, eval_env=env)
+
+
+class Probe(snt.Module):
+    """An encoder that passes its input through `function`."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def __call__(self, observation):
+        return self.function(tf.nest.flatten(observation)[-1])
+
+
+class ModesTest(fakes.TestCase):
+    def test_eager_runs_python_in_every_step_and_learns_the_same(self):
+        seen = []
+        encoder = Probe(lambda x: seen.append(x.numpy()) or x)
+        eager = fakes.trainer(
+            functools.partial(A2C, encoder=encoder), fakes.Walk(2), eager=True
+        )
+        compiled = fakes.trainer(
+            functools.partial(A2C, encoder=Probe(tf.identity)), fakes.Walk(2), xla=True
+        )
+        lines = fakes.untimed([eager.run(30), compiled.run(30)])
+        self.assertGreater(len(seen), 15)
+        self.assertAllClose(*lines, atol=1e-4)
+        self.assertAllClose(weights(eager.agent), weights(compiled.agent), atol=1e-4)
+
+    def test_an_op_that_xla_lacks_names_the_way_out(self):
+        class Wordy(fakes.Scripted):
+            def act(self, *args, **kwargs):
+                action, extras, state = super().act(*args, **kwargs)
+                action = tf.strings.to_number(tf.as_string(action), tf.int64)
+                return action, extras, state
+
+        for name in (fakes.Walk, fakes.Counter):
+            with self.assertRaisesRegex(SestetError, "AsString.*Trainer.xla=False"):
+                fakes.trainer(Wordy, envs.load(name), xla=True).run(5)
+        trainer = fakes.trainer(Wordy, envs.load(fakes.Counter), xla=False)
+        self.assertEqual(trainer.run(5)["episode_return"], 5)
+        self.assertEqual(training.evaluate(trainer.agent, trainer.env), (5, 5, 10))
+
+    def test_impala_learns_while_it_collects_and_equals_taking_turns(self):
+        third_rollout, overlapped = threading.Event(), []
+
+        class Waiting(agents.IMPALA):
+            """Its second update goes on only once the third rollout has begun."""
+
+            def learn(self, batch, *args):
+                def wait(steps):
+                    if steps == 5:
+                        overlapped.append(third_rollout.wait(60))
+                    return np.float32(0)
+
+                zero = tf.numpy_function(wait, [self.steps], tf.float32)
+                reward = batch.reward + tf.ensure_shape(zero, [])
+                return super().learn(batch._replace(reward=reward), *args)
+
+        def note(env):
+            if env.total > 10:
+                third_rollout.set()
+
+        settings = {"hidden_sizes": (4,), "rollout_length": 5, "learning_rate": 0.1}
+        threaded = fakes.trainer(
+            functools.partial(Waiting, **settings),
+            envs.load(lambda: fakes.Counter(7, note)),
+            log_every=1000,
+        )
+        in_turn = fakes.trainer(
+            functools.partial(agents.IMPALA, **settings),
+            envs.load(lambda: fakes.Counter(7)),
+            log_every=1000,
+            eager=True,
+        )
+        lines = fakes.untimed([threaded.run(30), in_turn.run(30)])
+        self.assertEqual(overlapped, [True])
+        self.assertGreater(lines[0]["ratio_deviation"], 1e-3)
+        self.assertAllClose(*lines, atol=1e-4)
+        self.assertAllClose(weights(threaded.agent), weights(in_turn.agent), atol=1e-4)
+
+
+class FaultsTest(fakes.TestCase):
+    def assertStops(self, trainer, pattern, good_step):
+        with self.assertRaisesRegex(SestetError, pattern):
+            trainer.run(10_000)
+        last = fakes.checkpoints(trainer.run_dir)[-1]
+        self.assertEqual(int(last.name), good_step)
+        for name, tensor in fakes.saved_tensors(last).items():
+            self.assertTrue(np.isfinite(tensor).all(), name)
+
+    def test_a_faulty_host_environment(self):
+        faults = {
+            "observation.* NaN": lambda env: env.observation.fill(np.nan),
+            "observation.*shape": lambda env: setattr(env, "observation", np.ones(3)),
+            "step raised ZeroDivisionError": lambda env: 1 / 0,
+        }
+        for number, (pattern, fault) in enumerate(faults.items()):
+            env = envs.load(
+                fakes.Counter, hook=lambda env, f=fault: env.total == 13 and f(env)
+            )
+            trainer = fakes.trainer(
+                fakes.Scripted, env, self.folder / str(number), checkpoint_every=10
+            )
+            self.assertStops(trainer, f"Counter: .*{pattern}", 10)
+        # The fault does not come again, and the same trainer goes on from step 10.
+        self.assertEqual(trainer.run(15)["count"], (1 + 2 + 3) / 3)
+
+    def test_nan_in_a_compiled_environment(self):
+        class Overflowing(fakes.Walk):
+            max_episode_steps = None
+
+            def transition(self, state, action, seed):
+                state += 1.0
+                return state, tf.sqrt(13.0 - state[:, 0]), state[:, 0] > 99.0
+
+        trainer = fakes.trainer(
+            fakes.Scripted, Overflowing(), self.folder, checkpoint_every=5, xla=True
+        )
+        self.assertStops(trainer, "Overflowing: reward is NaN or infinite", 10)
+
+    def test_an_empty_mask_in_a_compiled_environment(self):
+        class Trapped(fakes.Walk):
+            def observe(self, state):
+                return super().observe(state) | {"action_mask": state > [9.0] * 3}
+
+        with self.assertRaisesRegex(SestetError, "Trapped: observation/action_mask"):
+            fakes.trainer(fakes.Scripted, Trapped(), xla=True).run(5)
+
+    def test_gradients_that_stay_non_finite(self):
+        def cost(steps):
+            return tf.where(steps < 20, 0.01, np.nan)
+
+        trainer = fakes.trainer(
+            functools.partial(A2C, entropy_cost=cost),
+            fakes.Walk(),
+            self.folder,
+            checkpoint_every=200,
+            log_every=100,
+        )
+        self.assertStops(trainer, r"The last \d+ gradients were not finite", 200)
+        lines = training.read_metrics(self.folder)
+        self.assertEqual([line["skipped_updates"] for line in lines], [16, 36])
+        self.assertIsNone(lines[-1]["loss"])

@@ -1,0 +1,96 @@
+"""One of the two processes of workers_test.py. It writes what it found to a folder."""
+
+import functools
+import pathlib
+import pickle
+import sys
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+
+from sestet import agents, envs, utils
+from sestet.training import workers
+from tests.training import fakes
+
+SGD = {"optimizer": snt.optimizers.SGD, "learning_rate": 0.1, "hidden_sizes": (4,)}
+UPDATED = {
+    "PPO": functools.partial(
+        agents.PPO, epochs=2, minibatch_size=None, kl_target=1e-5, kl_limit=9.0, **SGD
+    ),
+    "VMPO": functools.partial(agents.VMPO, **SGD),
+    "DQN": functools.partial(agents.DQN, max_gradient_norm=None, **SGD),
+}
+
+
+def values(agent):
+    """All variables but the count of steps, which a replay's agent scales itself."""
+    variables = [v for v in agent.variables if v is not agent.steps]
+    return {f"{i}/{v.name}": np.asarray(v) for i, v in enumerate(variables)}
+
+
+def joined_batch(agent):
+    """[3, 4] transitions, whose two halves differ in scale."""
+    generator, scale = np.random.default_rng(0), np.float32([1, 1, 5, 5])
+    observation = np.float32(generator.normal(size=[4, 4, 2])) * scale[:, None]
+    steps = [agent.act(observation[t], {}, t)[:2] for t in range(3)]
+    action, extras = tf.nest.map_structure(lambda *rows: tf.stack(rows), *steps)
+    reward = np.float32(generator.normal(size=[3, 4])) * scale
+    ends = generator.random([2, 3, 4]) < 0.2
+    return utils.Transition(
+        observation[:3], action, reward, *ends, observation[1:], extras
+    )
+
+
+def one_update(make, reducer):
+    specs = utils.Spec([2]), utils.Spec([], tf.int64, 0, 2, categorical=True)
+    alone, together = make(*specs), make(*specs)
+    before, batch, first = values(alone), joined_batch(alone), 2 * reducer.index
+    together.reducer = reducer
+    half = tf.nest.map_structure(lambda leaf: leaf[:, first : first + 2], batch)
+    together.update(half, {}, 0)
+    alone.update(batch, {}, 0)
+    return {"before": before, "alone": values(alone), "together": values(together)}
+
+
+def refusal(trainer, steps):
+    try:
+        trainer.run(steps)
+    except utils.SestetError as error:
+        return str(error)
+
+
+def main(folder):
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    reducer = workers.StrategyReducer(strategy)
+    found = {name: one_update(make, reducer) for name, make in UPDATED.items()}
+
+    # On the host IMPALA reduces in a thread, and this actor's weights have no seed.
+    tf.random.set_seed(reducer.index)
+    impala = functools.partial(
+        agents.IMPALA, actor=snt.nets.MLP([3]), hidden_sizes=(4,), rollout_length=5
+    )
+    trainer = fakes.trainer(
+        impala,
+        envs.load(fakes.Counter),
+        strategy=strategy,
+        log_every=50,
+        callbacks=[lambda line: line["step"] >= 100],
+    )
+    found["line"] = trainer.run(1000)
+    found["IMPALA"] = values(trainer.agent)
+    found["other steps"] = refusal(trainer, 200 + reducer.index)
+
+    def scripted():
+        env = envs.load(fakes.Counter)
+        return fakes.trainer(fakes.Scripted, env, folder / "run", strategy=strategy)
+
+    scripted().run(10)
+    if reducer.index:
+        (folder / "run" / "workers").rename(folder / "lost")
+    found["lost folder"] = refusal(scripted(), 20)
+    (folder / str(reducer.index)).write_bytes(pickle.dumps(found))
+
+
+if __name__ == "__main__":
+    main(pathlib.Path(sys.argv[1]))
