@@ -1,6 +1,7 @@
 """Data-parallel training, on two real processes that talk over loopback."""
 
 import contextlib
+import json
 import os
 import pickle
 import re
@@ -108,11 +109,14 @@ class CommandTest(fakes.TestCase):
         self.assertEqual(lines, list(range(10, steps()[-1] + 1, 10)))
 
     def test_a_bad_tf_config_is_refused_before_any_port_is_opened(self):
-        one = '{"cluster": {"worker": ["127.0.0.1:1"]}, "task": {"type": "%s", "index": %d}}'
-        for config in ("{", "[]", one % ("worker", 1), one % ("evaluator", 0)):
+        def alone(kind, index):
+            task = {"type": kind, "index": index}
+            return json.dumps({"cluster": {"worker": ["127.0.0.1:1"]}, "task": task})
+
+        for config in ("{", "[]", alone("worker", 1), alone("evaluator", 0)):
             with mock.patch.dict(os.environ, TF_CONFIG=config):
                 outcome = fakes.sestet("train", "ppo", "CartPole-v1")
             self.assertRefused(outcome, "TF_CONFIG must list")
-        with mock.patch.dict(os.environ, TF_CONFIG=one % ("worker", 0)):
+        with mock.patch.dict(os.environ, TF_CONFIG=alone("worker", 0)):
             outcome = fakes.sestet("train", "ppo", "CartPole-v1", "--workers=2")
         self.assertRefused(outcome, "--workers is 2, but TF_CONFIG lists 1")
