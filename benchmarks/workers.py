@@ -34,6 +34,7 @@ def time_all_reduces(repeats: int) -> dict[int, float]:
         import tensorflow as tf
 
         from sestet.training import workers
+    noise.quieten_loggers()
 
     reducer = workers.StrategyReducer(workers.join_cluster())
 

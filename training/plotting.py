@@ -65,7 +65,7 @@ def _band(seeds: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     steps = steps[
         np.unique(np.linspace(0, len(steps) - 1, _POINTS).round().astype(int))
     ]
-    values = [np.interp(steps, *rows.T, left=np.nan, right=np.nan) for rows in seeds]
+    values = [np.interp(steps, x[:, 0], x[:, 1], np.nan, np.nan) for x in seeds]
     return steps, np.nanmean(values, 0), np.nanmin(values, 0), np.nanmax(values, 0)
 
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
@@ -20,6 +21,7 @@ from sestet.utils.errors import SestetError, import_extra
 # Viewers slow a faster GIF down, and all its frames are held in memory.
 _MOST_GIF_RATE = 30
 _MOST_GIF_FRAMES = 1_500
+_ATARI_STEPS_A_SECOND = 15  # Four frames to a step, which its metadata leaves out.
 
 
 def _draw_off_screen() -> None:
@@ -34,13 +36,10 @@ def _draw_off_screen() -> None:
 
 def _steps_a_second(env: Any) -> float:
     """How many steps make a second of the environment's own time; by default 30."""
-    member = next(iter(getattr(env, "envs", ())), None)
-    rate = getattr(member, "metadata", {}).get("render_fps") or 30
-    if hasattr(member, "has_wrapper_attr") and member.has_wrapper_attr("frame_skip"):
-        # MuJoCo's rate counts its skipped frames already; Atari's does not.
-        is_atari = member.has_wrapper_attr("ale")
-        return 60 / member.get_wrapper_attr("frame_skip") if is_atari else rate
-    return rate
+    member: Any = next(iter(getattr(env, "envs", ())), None)
+    if isinstance(member, gymnasium.Env) and member.has_wrapper_attr("ale"):
+        return _ATARI_STEPS_A_SECOND
+    return getattr(member, "metadata", {}).get("render_fps") or 30
 
 
 def _run_episode(

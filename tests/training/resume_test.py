@@ -60,6 +60,7 @@ class InGraphTest(fakes.TestCase):
             "-m", "sestet.cli", *words, "--steps=1e9", "--run_dir", killed
         ) as process:
             process.wait_until(lambda: len(fakes.checkpoints(killed)) > 1)
+            process.send_signal(signal.SIGSTOP)  # Wherever it happens to be.
             self.assertRefused(
                 fakes.sestet(*words, "--run_dir", killed, "--eager"),
                 "in use by another trainer",
