@@ -190,7 +190,7 @@ class OffPolicyAgent(NetworkAgent):
         next_observation = at_end(batch.next_observation)
 
         def see(trunk: Trunk) -> tuple[tf.Tensor, tf.Tensor, State]:
-            if self.recurrent:
+            if self.recurrent or self._remembers_action():
                 features, after = trunk.unroll(batch, state)
                 features = at_start(features)
             else:

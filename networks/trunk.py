@@ -20,7 +20,7 @@ class Trunk(snt.Module):
 
     Its state is a dict. "core" holds the core's tensors. "previous_action" holds
     the last action's features followed by a 1, or zeros at an episode's start; the
-    core reads it. Other keys pass through.
+    core reads it, or without one the heads do. Other keys pass through.
     """
 
     def __init__(
@@ -49,9 +49,11 @@ class Trunk(snt.Module):
     def __call__(self, observation: Nest, state: State) -> tuple[tf.Tensor, State]:
         """The features [N, F] of one step, and the state that has seen it."""
         features = self.encoder(observation)
-        if self._core is None:
+        if not self._remember_action:
             return features, state
         inputs = tf.concat([features, state["previous_action"]], -1)
+        if self._core is None:
+            return inputs, state
         output, core_state = self._core(inputs, self._core_state(self._core, state))
         state = {**state, "core": tuple(tf.nest.flatten(core_state))}
         return tf.concat([output, features], -1), state
@@ -83,9 +85,11 @@ class Trunk(snt.Module):
         features = self.encoder(nests.merge_time(batch.observation))
         features = nests.split_time(features, *nests.shape_of(batch.reward))
         after = self.taken(batch)
-        if self._core is None:
+        if not self._remember_action:
             return features, after
         inputs = tf.concat([features, self.previous_actions(batch, state)], -1)
+        if self._core is None:
+            return inputs, after
         start = self._core_state(self._core, state)
         outputs, states = cores.unroll(self._core, inputs, start, batch.done)
         after["core"] = tuple(tf.nest.flatten(states))
