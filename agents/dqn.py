@@ -41,7 +41,7 @@ class DQN(OffPolicyAgent):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        require(self, "schedule", "epsilon")
+        require(self, "schedule" if callable(self.epsilon) else "fraction", "epsilon")
         require(self, "flag", "double", "dueling")
         for leaf in self._codec.continuous:
             raise SestetError(

@@ -38,6 +38,7 @@ class MPO(QActorCritic):
     def _check_settings(self) -> None:
         super()._check_settings()
         require(self, "count", "num_samples")
+        self._require_instance("bounds", KLBounds)
 
     def _build(self, features: tf.Tensor) -> None:
         super()._build(features)

@@ -100,6 +100,10 @@ class NetworkAgent(Agent):
             f"got {getattr(self, setting)!r}."
         )
 
+    def _require_instance(self, setting: str, kind: type) -> None:
+        if not isinstance(getattr(self, setting), kind):
+            self._refuse(setting, f"an instance of {kind.__name__}")
+
     def _make_core(self) -> snt.RNNCore | None:
         if self.recurrent is True:
             return networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)

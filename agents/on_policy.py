@@ -108,6 +108,8 @@ class OnPolicyAgent(NetworkAgent):
         require(self, "schedule", "entropy_cost")
         require(self, "non-negative", "value_cost")
         require(self, "flag", "normalize_rewards", "debug_summaries")
+        if self.head is not None:
+            self._require_instance("head", networks.PolicyBaselineHead)
         if self.head is not None and (self.actor or self.critic) is not None:
             self._refuse("head", "None when actor or critic is given")
 

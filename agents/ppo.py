@@ -27,7 +27,7 @@ class PPO(OnPolicyAgent):
         ratio_clipping: Epsilon of the clipped objective; None switches it off.
         kl_target: The KL from the collecting policy that the adaptive penalty aims
             at in each update; None switches the penalty off.
-        kl_limit: An update stops at the first minibatch whose KL is above this.
+        kl_limit: An update stops after the first minibatch whose KL is above this.
         value_clipping: How far a value may move in one update without penalty.
         normalize_advantages: Whether to standardise them over the whole rollout.
     """

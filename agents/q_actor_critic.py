@@ -122,5 +122,7 @@ class QActorCritic(OffPolicyAgent):
         values = tf.stop_gradient(values)
         if not self._codec.continuous:
             return tf.zeros_like(values[:, 0]), values
-        losses = ops.dpg_loss(vector, tape.gradient(total, action), dqda_clipping)
-        return tf.reduce_sum(losses, -1), values
+        dqda = tape.gradient(
+            total, action, unconnected_gradients=tf.UnconnectedGradients.ZERO
+        )
+        return tf.reduce_sum(ops.dpg_loss(vector, dqda, dqda_clipping), -1), values

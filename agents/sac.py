@@ -39,7 +39,8 @@ class SAC(QActorCritic):
 
     Attributes:
         entropy: The entropy targets, and how their temperatures learn.
-        prior: If given, log pi - log prior takes the place of log pi.
+        prior: If given, log pi - log prior takes the place of log pi. With any but
+            the uniform one, the networks also see the previous action.
     """
 
     entropy: EntropySettings = dataclasses.field(default_factory=EntropySettings)
@@ -47,6 +48,7 @@ class SAC(QActorCritic):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        self._require_instance("entropy", EntropySettings)
         if not isinstance(self.prior, UniformPrior | None):
             self._refuse("prior", "None, or an instance of UniformPrior or a subclass")
 

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from sestet import ops, utils
@@ -17,6 +18,9 @@ from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+
+_FREE_MEAN = 2.5  # Its tanh is 0.987.
+_SATURATION_COST = 0.05
 
 
 @gin.configurable
@@ -59,6 +63,7 @@ class SARSA(QActorCritic):
         require(self, "fraction", "trace_decay", "noise_damping")
         require(self, "positive", "dqda_clipping", optional=True)
         require(self, "flag", "deterministic")
+        self._require_instance("entropy", EntropySettings)
         require(self, "schedule", "noise_stddev")
         if self.n_step != 1:
             self._refuse("n_step", "1, since trace_decay sets how far returns reach")
@@ -116,9 +121,19 @@ class SARSA(QActorCritic):
             steps.start.features, vector, dqda_clipping=self.dqda_clipping
         )[0]
         if self.deterministic:
-            return losses, errors, metrics
+            return losses + self._saturation_loss(policy), errors, metrics
         entropies = {"continuous": -self._head.continuous_log_prob(policy, sample)}
         target = self.entropy.continuous_target * self._codec.continuous_size
         dual_losses, more = self._temperatures.loss(entropies, {"continuous": target})
         losses += dual_losses - self._temperatures.bonus(entropies)
         return losses, errors, metrics | more
+
+    def _saturation_loss(self, policy: Nest) -> tf.Tensor:
+        """A loss [N] on means far out on the flat of the tanh, where dq/da no longer
+        reaches. For a stochastic actor, the entropy after squashing does this job."""
+        losses = []
+        for leaf, distribution in self._codec.pair(policy):
+            excess = tf.nn.relu(tf.abs(distribution.mean()) - _FREE_MEAN)
+            squares = tf.square(excess) * np.float32(leaf.bounded)
+            losses.append(tf.reduce_sum(tf.reshape(squares, [-1, leaf.size]), 1))
+        return _SATURATION_COST * tf.add_n(losses)

@@ -39,6 +39,7 @@ class VMPO(OnPolicyAgent):
         super()._check_settings()
         require(self, "count", "epochs")
         require(self, "count", "minibatch_size", optional=True)
+        self._require_instance("bounds", KLBounds)
         if self.distribution == "beta":
             self._refuse("distribution", "a normal one (PPO can use a beta)")
 
