@@ -1,4 +1,4 @@
-"""Where results are kept, and what they were measured on."""
+"""Running measurements, and keeping their results with what they ran on."""
 
 import importlib.metadata
 import json
@@ -6,6 +6,8 @@ import os
 import pathlib
 import platform
 import re
+import subprocess
+import sys
 from typing import Any
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
@@ -39,6 +41,17 @@ def store(name: str, key: str, result: Any) -> None:
     partial = path.with_suffix(f".{os.getpid()}")
     partial.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
     partial.replace(path)
+
+
+def output(*command: Any) -> str:
+    """The last line that a command prints."""
+    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    result = subprocess.run(
+        command, cwd=ROOT, env=quiet, capture_output=True, text=True
+    )
+    if result.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
+    return result.stdout.splitlines()[-1]
 
 
 def table(header: list[str], rows: list[list[Any]]) -> str:

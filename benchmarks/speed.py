@@ -8,7 +8,6 @@ in turn, each in a fresh process. Leave the machine alone meanwhile.
 
 import argparse
 import json
-import os
 import pathlib
 import subprocess
 import sys
@@ -44,26 +43,16 @@ def _python(side: str, peers: pathlib.Path) -> str:
     return python
 
 
-def _output(*command: Any) -> str:
-    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
-    result = subprocess.run(
-        command, cwd=records.ROOT, env=quiet, capture_output=True, text=True
-    )
-    if result.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
-    return result.stdout.splitlines()[-1]
-
-
 def _side(side: str, name: str, peers: pathlib.Path) -> dict[str, Any]:
     python = _python(side, peers)
     began = time.perf_counter()
-    figures = json.loads(_output(python, "-m", f"benchmarks.sides.{side}", name))
+    figures = json.loads(records.output(python, "-m", f"benchmarks.sides.{side}", name))
     if name == "zoo":
         figures["seconds"] = time.perf_counter() - began
     figures = {key: round(value, 1) for key, value in figures.items()}
     for package in _VERSIONS.get(side, ()):
         ask = f"import importlib.metadata as m; print(m.version({package!r}))"
-        figures[package] = _output(python, "-c", ask)
+        figures[package] = records.output(python, "-c", ask)
     return figures
 
 
@@ -72,9 +61,11 @@ def _whole_process(peers: pathlib.Path) -> dict[str, Any]:
     command = sys.executable, "-m", "sestet.cli"
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        _output(*command, "train", "ppo", "CartPole-v1", "--run_dir", folder)
+        records.output(*command, "train", "ppo", "CartPole-v1", "--run_dir", folder)
         seconds = round(time.perf_counter() - began, 1)
-        score = json.loads(_output(*command, "eval", folder, "--json"))["mean_return"]
+        score = json.loads(records.output(*command, "eval", folder, "--json"))[
+            "mean_return"
+        ]
     return {
         "sestet": {"seconds": seconds, "score": score},
         "sb3": _side("sb3", "zoo", peers),

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from sestet.cli import launcher, noise, usage
+from sestet.cli import launcher, noise, startup, usage
 
 
 def _run(name: str, words: Sequence[str]) -> int:
@@ -15,7 +15,7 @@ def _run(name: str, words: Sequence[str]) -> int:
     launcher.follow_launcher()
     noise.quieten()
     sys.path.append(os.getcwd())  # For "module:name" environments and agents.
-    with noise.held_back():
+    with noise.held_back(), startup.importing_tensorflow():
         from sestet.cli import commands
         from sestet.utils.errors import SestetError
     noise.quieten_loggers()

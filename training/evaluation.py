@@ -72,6 +72,11 @@ class Evaluator:
             self._collector = HostCollector(behaviour, env, _CHUNK, mode)
             self._collect = self._collector.collect
 
+    def compile(self) -> None:
+        """Takes a few steps, so that the first evaluation need not wait for XLA."""
+        self._collector.start(0)
+        self._collect()
+
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
         if not isinstance(episodes, int) or episodes < 1:
             raise SestetError(f"episodes must be a positive integer, got {episodes!r}.")
@@ -102,9 +107,8 @@ class Evaluator:
 
     def _check(self, batch: Any) -> None:
         batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
-        for complaint, found in collection.find_faults(
-            batch, self._env.action_spec
-        ).items():
+        faults = collection.find_faults(batch, self._env.action_spec)
+        for complaint, found in faults.items():
             if found:
                 raise SestetError(f"{self._env.name}: {complaint}.")
 

@@ -90,6 +90,11 @@ class Runner:
             self._learn_leaves, self._collector.leaf_specs, learn_mode
         )
 
+    @property
+    def is_one_call(self) -> bool:
+        """Whether `advance` is a single XLA call."""
+        return self._fused is not None
+
     def _flatten(self, metrics: Metrics) -> list[tf.Tensor]:
         """One vector of the scalars, then the histograms; notes their names."""
         metrics = {name: tf.cast(value, tf.float64) for name, value in metrics.items()}

@@ -32,6 +32,10 @@ class Snapshots:
     def _policy(self) -> SavedPolicy:
         return SavedPolicy(self._agent)
 
+    def prepare(self) -> None:
+        """Traces the policy now, to spare the first save or evaluation the wait."""
+        _ = self._policy
+
     def offer_best(self, step: int, score: float) -> None:
         """Keeps the present policy for the next checkpoint, if none was better."""
         if self._best is None or score >= self._best["score"]:

@@ -1,7 +1,9 @@
 """The training loop: Python between compiled calls, to log, evaluate and save."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 import re
@@ -123,7 +125,6 @@ class Trainer:
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
         self._runner = Runner(self.agent, self.env, train_seed, self._mode)
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
-        self._evaluator: evaluation.Evaluator | None = None
         self._pace = Pace()
         self._started = self._sound = False
 
@@ -209,7 +210,7 @@ class Trainer:
             boundary = min(steps, *((before // p + 1) * p for p in periods))
             boundary = min(boundary, warmup) if before < warmup else boundary
             count = min(pace.count, -((before - boundary) // self._stride))
-            self._runner.advance(count)
+            self._advance(count, bool(eval_every))
             self.step += count * self._stride
 
             def due(period: int | None, before: int = before) -> bool:
@@ -246,6 +247,25 @@ class Trainer:
                 pace.count = 1  # With updates, an iteration takes far longer.
         return line
 
+    def _advance(self, count: int, evaluates: bool) -> None:
+        """Runs iterations. While XLA compiles the first, on one core and without
+        Python, another thread readies evaluation and export."""
+        idle = self._runner.is_one_call and not self._pace.compiled
+        if not idle or (self.eval_env or self.env).backend != "graph":
+            self._runner.advance(count)
+            return
+
+        def prepare() -> None:
+            if evaluates and self._evaluator:
+                self._evaluator.compile()
+            if self._snapshots:
+                self._snapshots.prepare()
+
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            prepared = thread.submit(prepare)
+            self._runner.advance(count)
+            prepared.result()
+
     def _log(self, evaluating: bool) -> dict[str, float]:
         """Turns the totals since the last line into a new one."""
         names = sorted(self._runner.totals)
@@ -276,13 +296,14 @@ class Trainer:
             self._logs.write(line, {k.removeprefix(MEAN): v for k, v in histograms})
         return line
 
+    @functools.cached_property
+    def _evaluator(self) -> evaluation.Evaluator | None:
+        env = self.eval_env or self.env.clone(min(self.eval_episodes, 10))
+        if env and not self.eval_env:
+            weakref.finalize(self, env.close)
+        return evaluation.Evaluator(self.agent, env, self._mode) if env else None
+
     def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
-        if self._evaluator is None:
-            env = self.eval_env or self.env.clone(min(self.eval_episodes, 10))
-            if env:
-                self._evaluator = evaluation.Evaluator(self.agent, env, self._mode)
-            if env and not self.eval_env:
-                weakref.finalize(self, env.close)
         scores = {}
         if self._evaluator:
             seed = seeds.fold_seed(self._eval_seed, self.step // self._stride)

@@ -6,7 +6,10 @@ import time
 from typing import Any
 
 from benchmarks import workloads
-from sestet import agents, envs, training
+from sestet.cli import startup
+
+with startup.importing_tensorflow():  # As the command line does.
+    from sestet import agents, envs, training
 
 
 def make_agent(work: workloads.Workload, env: envs.Environment) -> agents.Agent:
