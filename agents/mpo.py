@@ -1,6 +1,7 @@
 """Maximum a posteriori policy optimisation (Abdolmaleki et al., 2018)."""
 
 import dataclasses
+from typing import ClassVar
 
 import gin
 import tensorflow as tf
@@ -22,6 +23,9 @@ from sestet.utils.seeds import Seed
 class MPO(QActorCritic):
     """Fits the policy to the target policy's samples, weighted by a target critic.
 
+    Continuous actions are normal and clipped, and a mean outside the bounds is
+    penalised. Under a tanh, a policy that ran to a bound would stop exploring.
+
     Attributes:
         num_samples: Actions drawn in each state.
         bounds: The KL bounds.
@@ -34,6 +38,8 @@ class MPO(QActorCritic):
     target_period: int = 50
     num_samples: int = 16
     bounds: KLBounds = dataclasses.field(default_factory=KLBounds)
+
+    _DISTRIBUTION: ClassVar[str] = "normal"
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -91,6 +97,7 @@ class MPO(QActorCritic):
             self._region.temperature(),
             constraints,
         )
+        actor_losses += self._overshoot(policy, 1.0)
         return critic_losses + actor_losses, errors, metrics | more
 
     def _log_probs(self, parts: Nest, sample: Nest) -> tf.Tensor:

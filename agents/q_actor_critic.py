@@ -2,13 +2,16 @@
 
 import copy
 import dataclasses
+from typing import ClassVar
 
+import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
 from sestet import networks, ops
 from sestet.agents.off_policy import OffPolicyAgent, Steps
 from sestet.agents.settings import require
+from sestet.networks.actions import ContinuousLeaf
 from sestet.networks.mlp import Network
 from sestet.networks.trunk import State
 from sestet.utils.loops import Metrics
@@ -44,13 +47,15 @@ class QActorCritic(OffPolicyAgent):
     actor: Network | None = None
     num_critics: int = 2
 
+    _DISTRIBUTION: ClassVar[str] = "squashed_normal"
+
     def _check_settings(self) -> None:
         super()._check_settings()
         require(self, "count", "num_critics")
 
     def _build(self, features: tf.Tensor) -> None:
         self._head = networks.DistributionHead(
-            self.action_spec, "squashed_normal", state_dependent_scale=True
+            self.action_spec, self._DISTRIBUTION, state_dependent_scale=True
         )
         self._actor = Actor(self.actor or networks.MLP(self.hidden_sizes), self._head)
         torso = self.critic or networks.MLP(self.hidden_sizes)
@@ -126,3 +131,15 @@ class QActorCritic(OffPolicyAgent):
             total, action, unconnected_gradients=tf.UnconnectedGradients.ZERO
         )
         return tf.reduce_sum(ops.dpg_loss(vector, dqda, dqda_clipping), -1), values
+
+    def _overshoot(self, policy: Nest, limit: float) -> tf.Tensor | float:
+        """[N]: the squared distance of bounded dimensions' means beyond +-`limit`.
+
+        Out there all samples give the same action, so no critic can call a mean back.
+        """
+        total: tf.Tensor | float = 0.0
+        for leaf, distribution in self._codec.pair(policy, ContinuousLeaf):
+            excess = tf.nn.relu(tf.abs(distribution.mean()) - limit)
+            squares = tf.square(excess) * np.float32(leaf.bounded)
+            total += tf.reduce_sum(tf.reshape(squares, [-1, leaf.size]), 1)
+        return total

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import gin
-import numpy as np
 import tensorflow as tf
 
 from sestet import ops, utils
@@ -121,19 +120,11 @@ class SARSA(QActorCritic):
             steps.start.features, vector, dqda_clipping=self.dqda_clipping
         )[0]
         if self.deterministic:
-            return losses + self._saturation_loss(policy), errors, metrics
+            # For a stochastic actor, the entropy after squashing does this job.
+            losses += _SATURATION_COST * self._overshoot(policy, _FREE_MEAN)
+            return losses, errors, metrics
         entropies = {"continuous": -self._head.continuous_log_prob(policy, sample)}
         target = self.entropy.continuous_target * self._codec.continuous_size
         dual_losses, more = self._temperatures.loss(entropies, {"continuous": target})
         losses += dual_losses - self._temperatures.bonus(entropies)
         return losses, errors, metrics | more
-
-    def _saturation_loss(self, policy: Nest) -> tf.Tensor:
-        """A loss [N] on means far out on the flat of the tanh, where dq/da no longer
-        reaches. For a stochastic actor, the entropy after squashing does this job."""
-        losses = []
-        for leaf, distribution in self._codec.pair(policy):
-            excess = tf.nn.relu(tf.abs(distribution.mean()) - _FREE_MEAN)
-            squares = tf.square(excess) * np.float32(leaf.bounded)
-            losses.append(tf.reduce_sum(tf.reshape(squares, [-1, leaf.size]), 1))
-        return _SATURATION_COST * tf.add_n(losses)
