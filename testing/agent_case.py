@@ -52,7 +52,7 @@ class AgentTestCase(Suite):
         steps: The environment steps to train for.
         num_envs: The batch size of the environments.
         discount: The gamma that the agent is given.
-        tolerance: How far a value may be off: this times (1 + |value| / 2).
+        tolerance: How far a value may be off: this times (1 + its probe's highest).
     """
 
     actions: ClassVar[str] = "discrete"
@@ -61,7 +61,7 @@ class AgentTestCase(Suite):
     steps: ClassVar[int] = 50_000
     num_envs: ClassVar[int] = 16
     discount: ClassVar[float] = 0.9
-    tolerance: ClassVar[float] = 0.1
+    tolerance: ClassVar[float] = 0.05
 
     _run: ClassVar[_Run | None] = None
 
@@ -133,10 +133,9 @@ class AgentTestCase(Suite):
 
     def _assert_values(self, name: str, expected: Any) -> None:
         values = self._play(name, len(expected)).values
+        slack = self.tolerance * (1 + np.max(expected))
         message = "rows are steps, and columns are cues"
-        self.assertAllClose(
-            values, np.array(expected), self.tolerance / 2, self.tolerance, message
-        )
+        self.assertAllClose(values, np.array(expected), atol=slack, msg=message)
 
     def _assert_right_actions(self, name: str, length: int = 1) -> None:
         choice, level, _ = self._play(name, length)

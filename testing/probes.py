@@ -6,14 +6,16 @@ from typing import Any
 import tensorflow as tf
 
 from sestet import utils
-from sestet.envs import GraphEnvironment
+from sestet.envs import GraphEnvironment, TimeStep
+from sestet.envs.graph import GraphState
 from sestet.utils.errors import SestetError, suggest
 from sestet.utils.masks import MASK_KEY
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 
 CHOICES = 3
-_TIME_LIMIT = 5
+_TIME_LIMIT = 40
+_CHANCE_OF_A_CUT = 0.2
 _LENGTHS = {
     "constant_reward": 1,
     "reward_by_observation": 1,
@@ -113,6 +115,16 @@ class Probes(GraphEnvironment):
             "cue": tf.range(2),
             "step": tf.zeros([2], tf.int32),
         }
+
+    def step(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[GraphState, TimeStep]:
+        # Time runs out at random. A recurrent critic can count, and at a fixed limit
+        # it would bootstrap from a count that it never learns the value of.
+        task, steps = state
+        cut = utils.random_uniform(seed, [self.num_envs]) < _CHANCE_OF_A_CUT
+        cut &= tf.equal(task["probe"], NAMES.index("time_limit"))
+        return super().step((task, tf.where(cut, _TIME_LIMIT, steps)), action, seed)
 
     def observe(self, state: Nest) -> Nest:
         def playing(name: str) -> tf.Tensor:

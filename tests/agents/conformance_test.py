@@ -56,8 +56,8 @@ class ListTest(TestCase):
 
 class PPOTest(Listed, testing.AgentTestCase):
     agent_class = agents.PPO
-    settings = ON_POLICY | {"epochs": 1, "minibatch_size": 48}
-    learning_rate, steps = 5e-3, 200_000
+    settings = ON_POLICY | {"epochs": 1, "minibatch_size": 48, "entropy_cost": 0.02}
+    learning_rate, steps = 2.5e-3, 200_000
 
 
 class A2CTest(Listed, testing.AgentTestCase):
@@ -92,7 +92,9 @@ class C51Test(Listed, testing.AgentTestCase):
 
 class SACTest(Listed, testing.AgentTestCase):
     agent_class = agents.SAC
-    settings = OFF_POLICY | {"entropy": agents.EntropySettings(learning_rate=0.01)}
+    settings = OFF_POLICY | {
+        "entropy": agents.EntropySettings(continuous_target=-0.5, learning_rate=0.01)
+    }
 
 
 class SARSATest(Listed, testing.AgentTestCase):
@@ -104,3 +106,29 @@ class SARSATest(Listed, testing.AgentTestCase):
 class MPOTest(Listed, testing.AgentTestCase):
     agent_class = agents.MPO
     settings = OFF_POLICY | {"num_samples": 6}
+    steps = 48_000
+
+
+class HIDIOTest(Listed, testing.AgentTestCase):
+    agent_class = agents.HIDIO
+    # The probes ask for a value at every step, and HIDIO has one at a skill's start.
+    settings = {  # noqa: RUF012
+        "hidden_sizes": (32, 32),
+        "replay": OFF_POLICY["replay"],
+        "skill_length": 1,
+        "skill_size": 2,
+        "skill_type": "action",
+        "scheduler_settings": {
+            "entropy": agents.EntropySettings(continuous_target=0, learning_rate=0.01),
+            "sequence_length": 3,
+            "target_rate": 0.2,
+        },
+        "worker_settings": {
+            "entropy": agents.EntropySettings(
+                initial_temperature=0.01, learning_rate=0
+            ),
+            "sequence_length": 1,
+            "target_rate": 0.2,
+        },
+    }
+    steps = 48_000

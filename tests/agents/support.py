@@ -1,6 +1,7 @@
 """Small agents and hand-made batches."""
 
 import numpy as np
+import sonnet as snt
 import tensorflow as tf
 from absl.testing import parameterized
 
@@ -79,6 +80,26 @@ def values_of(agent, observation):
     return agent.value(flat, agent.initial_state(size)).numpy().reshape(outer)
 
 
+class Constant(snt.Module):
+    """A hidden layer of one unit that is always 0, which leaves a head its biases."""
+
+    def __call__(self, inputs):
+        return tf.zeros_like(inputs[:, :1])
+
+
+def set_biases(module, values):
+    """Sets every bias that has the size of `values`, in target networks too."""
+    layers = [layer for layer in module.submodules if isinstance(layer, snt.Linear)]
+    found = [
+        layer.b
+        for layer in layers
+        if layer.output_size == len(values) and layer.input_size
+    ]
+    assert found
+    for variable in found:
+        variable.assign(values)
+
+
 def arrays(variables):
     return [variable.numpy() for variable in variables]
 
@@ -93,8 +114,7 @@ def moved(before, variables):
 def train(agent, env, steps, **options):
     """Trains in a plain graph, which starts sooner than XLA; returns all log lines."""
     lines = []
-    options = {"xla": False, "evaluate_every": 0, "log_every": steps // 10} | options
-    training.Trainer(
-        agent, env, progress=False, callbacks=[lines.append], **options
-    ).run(steps)
+    defaults = {"xla": False, "evaluate_every": 0, "log_every": steps // 10}
+    options = defaults | {"callbacks": [lines.append]} | options
+    training.Trainer(agent, env, progress=False, **options).run(steps)
     return lines

@@ -1,0 +1,43 @@
+import numpy as np
+import tensorflow as tf
+
+from sestet import agents, envs
+from tests.agents import support
+from tests.agents.support import batch_for, make, update
+
+
+class IMPALATest(support.TestCase):
+    def test_the_collecting_weights_lag_by_one_to_publish_period_updates(self):
+        agent = make(agents.IMPALA, support.CHOICE, publish_period=3, learning_rate=0.1)
+        batch = batch_for(agent)
+
+        def logits(greedy):
+            extras = agent.act(batch.observation[0], {}, 0, greedy)[1]
+            return extras["parameters"]["logits"].numpy()
+
+        learners, lags = [logits(greedy=True)], []
+        for _ in range(5):
+            update(agent, batch)
+            learners.insert(0, logits(greedy=True))
+            collecting = logits(greedy=False)
+            lags.append([np.array_equal(collecting, x) for x in learners].index(True))
+        self.assertEqual(lags, [1, 2, 3, 1, 2])
+
+    def test_the_served_policy_is_the_learners(self):
+        agent = make(agents.IMPALA, support.CHOICE)
+        (bias,) = [v for v in agent.trainable_variables if v.shape == [3]]
+        bias.assign([0.0, 50.0, 0.0])
+        observation = tf.zeros([50, 2])
+        self.assertEqual(set(agent.act(observation, {}, 0)[0].numpy()), {0, 1, 2})
+        for greedy in (True, False):
+            self.assertEqual(
+                set(agent.serve(observation, {}, 0, greedy)[0].numpy()), {1}
+            )
+
+    def test_it_learns_cartpole_with_weights_several_updates_behind(self):
+        env = envs.load("CartPole-v1", 16)
+        agent = agents.IMPALA(env.observation_spec, env.action_spec, publish_period=8)
+        lines = support.train(agent, env, 100_000)
+        self.assertGreater(max(line["episode_return"] for line in lines), 150)
+        self.assertGreater(np.mean([line["ratio_deviation"] for line in lines]), 0.02)
+        self.assertAllClose([line["ratio"] for line in lines], np.ones(10), atol=0.02)

@@ -1,0 +1,65 @@
+"""A bad setting or batch is refused with its name."""
+
+import gin
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import agents, networks, utils
+from tests.agents import support
+from tests.agents.support import arrays, batch_for, each, make
+
+
+class SettingsTest(support.TestCase):
+    @parameterized.parameters(
+        (agents.PPO, "learning_rate", -1e-3),
+        (agents.PPO, "learning_rate", "1e-3"),
+        (agents.PPO, "discount", 1.5),
+        (agents.PPO, "hidden_sizes", 64),
+        (agents.PPO, "minibatch_size", 0),
+        (agents.PPO, "recurrent", "lstm"),
+        (agents.PPO, "actor", tf.tanh),
+        (agents.PPO, "optimizer", "adam"),
+        (agents.A2C, "distribution", "gauss"),
+        (agents.A2C, "head", networks.MLP([3])),
+        (agents.IMPALA, "max_ratio", 0.5),
+        (agents.VMPO, "distribution", "beta"),
+        (agents.VMPO, "bounds", {"mean": 0.1}),
+        (agents.DQN, "epsilon", 1.5),
+        (agents.DQN, "replay", None),
+        (agents.C51, "max_value", -200),
+        (agents.SAC, "prior", agents.UniformPrior),
+        (agents.SAC, "entropy", 0.2),
+        (agents.SARSA, "entropy", None),
+        (agents.SARSA, "n_step", 3),
+        (agents.MPO, "bounds", agents.KLBounds),
+    )
+    def test_a_bad_setting_is_named(self, agent_class, name, value):
+        with self.assertRaisesRegex(utils.SestetError, name):
+            make(agent_class, **{name: value})
+
+    @each(support.ALL)
+    def test_gin_reaches_the_settings(self, agent_class):
+        self.addCleanup(gin.clear_config)
+        gin.parse_config(f"{agent_class.__name__}.rollout_length = 7")
+        self.assertEqual(make(agent_class).data_request.rollout_length, 7)
+
+    @each([agents.PPO, agents.SAC])
+    def test_the_seed_alone_decides_the_weights(self, agent_class):
+        first, again, other = (
+            make(agent_class, recurrent=True, seed=s) for s in (1, 1, 2)
+        )
+        weights = arrays(first.trainable_variables)
+        self.assertNotIn(True, support.moved(weights, again.trainable_variables))
+        self.assertIn(True, support.moved(weights, other.trainable_variables))
+
+    @each([agents.PPO, agents.SAC])
+    def test_a_bad_batch_is_named(self, agent_class):
+        agent = make(agent_class)
+        batch = batch_for(agent)
+        with self.assertRaisesRegex(utils.SestetError, "batch/reward"):
+            agent.update(batch._replace(reward=batch.reward[..., None]), {}, 0)
+        with self.assertRaisesRegex(utils.SestetError, "weights"):
+            agent.update(batch, {}, 0, np.ones([6, 1]))
+        with self.assertRaisesRegex(utils.SestetError, "observation"):
+            agent.act(np.zeros([2]), {}, 0)
