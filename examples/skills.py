@@ -12,12 +12,15 @@ from matplotlib.figure import Figure
 
 from sestet import agents, envs, training, utils
 
-TASK = "SparseNavigation-v0"
 SKILL_LENGTH = 10
 
 
+def open_square(num_envs: int) -> envs.Environment:
+    return envs.load("SparseNavigation-v0", num_envs, wall=False, max_episode_steps=50)
+
+
 def discover(steps: int, seed: int = 0) -> agents.HIDIO:
-    env = envs.load(TASK, num_envs=16)
+    env = open_square(num_envs=16)
     agent = agents.HIDIO(
         env.observation_spec,
         env.action_spec,
@@ -38,7 +41,7 @@ def fresh_accuracy(agent: agents.HIDIO, episodes: int = 500) -> float:
 
     `update` reports that from before it learns, so this also makes one update.
     """
-    env, rows = envs.load(TASK, episodes), []
+    env, rows = open_square(episodes), []
     act, step = tf.function(agent.act), tf.function(env.step)
     (world, observation), state = env.reset(seed=1), agent.initial_state(episodes)
     length = agent.data_request.window_length
@@ -61,7 +64,7 @@ def fresh_accuracy(agent: agents.HIDIO, episodes: int = 500) -> float:
 def paths(policy: Any, skills: int, repeats: int = 5) -> np.ndarray:
     """[time, skill, repeat, 2]: where an agent or an export goes with each skill."""
     skill = np.repeat(np.arange(skills, dtype=np.int32), repeats)
-    env = envs.load(TASK, len(skill))
+    env = open_square(len(skill))
     (world, observation), state = env.reset(seed=0), policy.initial_state(len(skill))
     points = [observation]
     for seed in range(SKILL_LENGTH):

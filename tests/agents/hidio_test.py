@@ -150,7 +150,7 @@ class DiscoveryTest(tf.test.TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.agent = skills.discover(steps=40_000)
+        cls.agent = skills.discover(steps=100_000)
 
     def test_the_discriminator_is_right_on_fresh_episodes(self):
         self.assertGreater(skills.fresh_accuracy(self.agent), 0.8)
