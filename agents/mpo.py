@@ -1,7 +1,8 @@
 """Maximum a posteriori policy optimisation (Abdolmaleki et al., 2018)."""
 
 import dataclasses
-from typing import ClassVar
+import math
+from typing import ClassVar, NamedTuple
 
 import gin
 import tensorflow as tf
@@ -11,11 +12,33 @@ from sestet.agents.off_policy import Steps, View
 from sestet.agents.q_actor_critic import QActorCritic
 from sestet.agents.settings import require
 from sestet.agents.trust_region import KLBounds, TrustRegion
-from sestet.networks.actions import ContinuousLeaf, DiscreteLeaf
+from sestet.networks.actions import ContinuousLeaf
 from sestet.utils import distribution_specs, nests
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+
+
+class _Trial(NamedTuple):
+    """What the target networks make of N states; all constants.
+
+    Attributes:
+        target: The target policy.
+        sample: Its S draws, [S, N, ...], of which the continuous leaves are used.
+        values: For each draw, the value of each discrete choice, [S, N, J].
+        log_probs: The log-probability of each choice; broadcasts to [N, J].
+    """
+
+    target: Nest
+    sample: Nest
+    values: tf.Tensor
+    log_probs: tf.Tensor
+
+    def value(self) -> tf.Tensor:
+        """The target policy's expected value, [N]."""
+        return tf.reduce_sum(
+            tf.reduce_mean(self.values, 0) * tf.exp(self.log_probs), -1
+        )
 
 
 @gin.configurable
@@ -25,17 +48,17 @@ class MPO(QActorCritic):
 
     Continuous actions are normal and clipped, and a mean outside the bounds is
     penalised. Under a tanh, a policy that ran to a bound would stop exploring.
+    Discrete choices are all weighed, since a confident policy's samples would never
+    show it a better one.
 
     Attributes:
-        num_samples: Actions drawn in each state.
+        num_samples: Continuous actions drawn in each state.
         bounds: The KL bounds.
     """
 
     max_gradient_norm: float | None = 40.0
     num_critics: int = 1
-    n_step: int = 3
-    target_rate: float = 1.0
-    target_period: int = 50
+    target_rate: float = 0.02
     num_samples: int = 16
     bounds: KLBounds = dataclasses.field(default_factory=KLBounds)
 
@@ -59,9 +82,9 @@ class MPO(QActorCritic):
         )
         self._build_targets(actor=self._actor, critics=self._critics)
 
-    def _try_actions(self, view: View, seed: Seed) -> tuple[Nest, Nest, tf.Tensor]:
-        """The target policy [N], its samples [S, N, ...] and their values [S, N]."""
-        count, size = self.num_samples, nests.shape_of(view.features)[0]
+    def _try_actions(self, view: View, seed: Seed) -> _Trial:
+        count = self.num_samples if self._codec.continuous else 1
+        size = nests.shape_of(view.features)[0]
 
         def repeated(nest: Nest) -> Nest:
             return tf.nest.map_structure(
@@ -73,45 +96,57 @@ class MPO(QActorCritic):
         sample, vector = self._draw(
             utils.nested_distributions_from_specs(self._policy_spec, parameters), seed
         )
-        if self._codec.continuous:
-            values = self._target_values(repeated(view.target_features), vector)
-        else:
-            values = repeated(self._target_values(view.target_features, vector[:size]))
-        tried = nests.stop_gradient((sample, self._chosen(values, sample)))
-        return target, *nests.split_time(tried, count, size)
+        values = self._target_values(repeated(view.target_features), vector)
+        tried = nests.split_time(nests.stop_gradient((sample, values)), count, size)
+        return _Trial(target, *tried, tf.stop_gradient(self._choice_log_probs(target)))
+
+    def _choice_log_probs(self, policy: Nest) -> tf.Tensor:
+        return (
+            self._head.choice_log_probs(policy)
+            if self._codec.discrete
+            else tf.zeros([1])
+        )
 
     def _loss(self, steps: Steps, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
         start_seed, end_seed = utils.split_seed(seed)
 
-        next_values = tf.reduce_mean(self._try_actions(steps.end, end_seed)[2], 0)
-        targets = steps.reward + steps.discount * next_values
+        targets = (
+            steps.reward
+            + steps.discount * self._try_actions(steps.end, end_seed).value()
+        )
         critic_losses, errors, metrics = self._critic_loss(steps, targets)
 
-        target, sample, values = self._try_actions(steps.start, start_seed)
+        trial = self._try_actions(steps.start, start_seed)
         policy = self._actor(steps.start.features, steps.start.observation)
-        parts = self._region.split(policy, target)
+        parts = self._region.split(policy, trial.target)
         constraints, more = self._region.constraints(parts)
+        log_probs = tf.zeros_like(trial.values) + self._choice_log_probs(policy)
+        if self._codec.continuous:
+            log_probs += self._continuous_log_probs(parts, trial.sample)[..., None]
+        # The op counts its samples equally. Inside its softmax, this term makes each
+        # discrete choice count by its probability under the target policy instead.
+        temperature = self._region.temperature()
+        scores = trial.values - trial.value()[:, None]
+        scores += temperature.alpha * (
+            trial.log_probs + math.log(self._codec.num_choices)
+        )
+        by_sample = nests.merge_time(
+            [tf.transpose(x, [0, 2, 1]) for x in (log_probs, scores)]
+        )
         actor_losses, _ = ops.mpo_loss(
-            self._log_probs(parts, sample),
-            values,
-            self._region.temperature(),
-            constraints,
+            by_sample[0], by_sample[1], temperature, constraints
         )
         actor_losses += self._overshoot(policy, 1.0)
         return critic_losses + actor_losses, errors, metrics | more
 
-    def _log_probs(self, parts: Nest, sample: Nest) -> tf.Tensor:
+    def _continuous_log_probs(self, parts: Nest, sample: Nest) -> tf.Tensor:
         """[S, N]. Means and deviations are fitted apart, each with the other held at
         the target's, so that a moving mean does not shrink the deviation."""
         terms = []
-        for name, pairs in parts.items():
-            kind = DiscreteLeaf if name == "discrete" else ContinuousLeaf
+        for name in ("mean", "spread"):
             for (leaf, x), (_, fitted) in zip(
-                self._codec.pair(sample, kind), pairs, strict=True
+                self._codec.pair(sample, ContinuousLeaf), parts[name], strict=True
             ):
-                if kind is DiscreteLeaf:
-                    terms.append(utils.compute_log_probability(fitted, x))
-                else:
-                    x = tf.reshape(x, [self.num_samples, -1, leaf.size])
-                    terms.append(tf.reduce_sum(fitted.log_prob(x), -1))
+                x = tf.reshape(x, [self.num_samples, -1, leaf.size])
+                terms.append(tf.reduce_sum(fitted.log_prob(x), -1))
         return tf.add_n(terms)

@@ -18,7 +18,7 @@ import gin
 
 from benchmarks import records
 from sestet import training
-from sestet.training import experiment, files
+from sestet.training import experiment, files, plotting
 
 
 class Row(NamedTuple):
@@ -38,16 +38,17 @@ class Row(NamedTuple):
 
 _HIDDEN = "benchmarks.hidden_velocities:HiddenVelocities"
 _MEMORY = (
-    "Run.steps = 500_000",
+    "Run.steps = 150_000",
     "Run.num_envs = 32",
     "PPO.rollout_length = 32",
     "PPO.epochs = 4",
     "PPO.learning_rate = @LinearSchedule()",
     "LinearSchedule.start = 2e-3",
-    "LinearSchedule.end = 1e-4",
-    "LinearSchedule.steps = 500_000",
+    "LinearSchedule.end = 2e-5",
+    "LinearSchedule.steps = 150_000",
 )
 _PENALTY = ("PPO.ratio_clipping = None", "PPO.kl_target = 0.01", "PPO.epochs = 10")
+_LAG = ("IMPALA.publish_period = 8", "LinearSchedule.start = 5e-4")
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
@@ -70,7 +71,7 @@ ROWS = [
     Row("ppo", _HIDDEN, 400, 3, "recurrent", (*_MEMORY, "PPO.recurrent = True")),
     Row("ppo", _HIDDEN, None, 3, "feedforward", _MEMORY),
     Row("ppo", "CartPole-v1", 475, 3, "penalty", _PENALTY),
-    Row("impala", "CartPole-v1", 475, 3, "lagging", ("IMPALA.publish_period = 8",)),
+    Row("impala", "CartPole-v1", 475, 3, "lagging", _LAG),
 ]
 
 
@@ -122,6 +123,17 @@ def summary() -> str:
     )
 
 
+def draw() -> None:
+    """Draws the learning curves of the runs that are there."""
+    rows = [row for row in ROWS if not row.variant or row.env == _HIDDEN]
+    runs = [run_dir(row, seed) for row in rows for seed in range(row.seeds)]
+    runs = [run for run in runs if run.with_suffix(".json").exists()]
+    if runs:
+        plotting.plot(runs, records.IMAGES / "scores.png")
+    if acrobot := [run for run in runs if "Acrobot" in run.parent.name]:
+        plotting.plot(acrobot, records.IMAGES / "acrobot.png")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("patterns", nargs="*", default=["*"])
@@ -136,6 +148,7 @@ def main() -> None:
                 runs.append(json.loads(done.read_text()))
             print(row.name, [run["score"] for run in runs], flush=True)
             records.store("scores", row.name, runs)
+    draw()
     print(summary())
 
 
