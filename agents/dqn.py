@@ -80,7 +80,8 @@ class DQN(OffPolicyAgent):
         action = self._codec.decode(self._codec.from_parts(None, choice))
         return action, (), self._trunk.record(state, action)
 
-    def _value(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def _value(self, observation: Nest, state: State) -> tf.Tensor:
+        features, _ = self._trunk(observation, state)
         return tf.reduce_max(self._allowed_values(self._q(features), observation), -1)
 
     def _loss(self, steps: Steps, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, Metrics]:

@@ -254,17 +254,11 @@ class HIDIO(NetworkAgent):
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
         return {"step_with_skill": (self.step_with_skill, self.skill_spec)}
 
-    def value(self, observation: Nest, state: Nest) -> tf.Tensor:
+    def _value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The scheduler's estimate [B] of the return, were a skill to start now."""
         if self._scheduler is None:
             raise SestetError("With uniform_skills, HIDIO learns no value of the task.")
-        observation = specs.conform(
-            observation, self.observation_spec, 1, "observation"
-        )
         return self._scheduler.value(scheduler_view(observation), state["scheduler"])
-
-    def _value(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        raise NotImplementedError("The value is the scheduler's; call `value`.")
 
     def update(
         self,

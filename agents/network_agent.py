@@ -168,11 +168,11 @@ class NetworkAgent(Agent):
         observation = specs.conform(
             observation, self.observation_spec, 1, "observation"
         )
-        return self._value(self._trunk(observation, state)[0], observation)
+        return self._value(observation, state)
 
     @abc.abstractmethod
-    def _value(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        """`value`, from the trunk's features."""
+    def _value(self, observation: Nest, state: State) -> tf.Tensor:
+        """`value`, for an observation that is known to fit its spec."""
 
     def _conform(
         self, batch: Transition, weights: tf.Tensor | None, extras_spec: Nest

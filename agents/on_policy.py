@@ -175,7 +175,8 @@ class OnPolicyAgent(NetworkAgent):
         extras = {"sample": sample, "parameters": parameters}
         return action, extras, trunk.record(state, action)
 
-    def _value(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def _value(self, observation: Nest, state: State) -> tf.Tensor:
+        features, _ = self._trunk(observation, state)
         return self._heads.value(features) * self._return_scale()
 
     def update(

@@ -81,7 +81,8 @@ class QActorCritic(OffPolicyAgent):
         action = self._head.to_action(sample)
         return action, (), self._trunk.record(state, action)
 
-    def _value(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def _value(self, observation: Nest, state: State) -> tf.Tensor:
+        features, _ = self._trunk(observation, state)
         sample, vector = self._draw(self._actor(features, observation), 0, greedy=True)
         return self._chosen(tf.reduce_min(self._critics(features, vector), 0), sample)
 
