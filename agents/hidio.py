@@ -203,6 +203,7 @@ class HIDIO(NetworkAgent):
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool
     ) -> tuple[Nest, Nest, Nest]:
         skill_seed, action_seed = utils.split_seed(seed)
+        memory: Nest
         if self._scheduler is None:
             skill, memory = self._uniform_skill(state["skill"], skill_seed, greedy), {}
         else:

@@ -98,7 +98,7 @@ class Discriminator(snt.Module):
         skill_length: int,
         hidden_sizes: Any,
         network: Network | None,
-        skill_encoder: bool | Network,
+        skill_encoder: Any,
     ) -> None:
         super().__init__()
         self._codec, self._length = ActionCodec(skill_spec), skill_length

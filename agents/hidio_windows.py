@@ -68,14 +68,11 @@ def skill_transitions(
         rewards.append(tf.reduce_sum(terms, 0))
         start += length
     first, length = tf.stack(firsts), tf.stack(lengths)
-    transitions = Transition(
-        *take((batch.observation, batch.extras["skill"]), first),
-        tf.stack(rewards),
-        *take(
-            (batch.terminated, batch.truncated, batch.next_observation),
-            first + length - 1,
-        ),
+    begin = take((batch.observation, batch.extras["skill"]), first)
+    end = take(
+        (batch.terminated, batch.truncated, batch.next_observation), first + length - 1
     )
+    transitions = Transition._make([*begin, tf.stack(rewards), *end, ()])
     return transitions, tf.gather(powers, length)
 
 

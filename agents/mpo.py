@@ -97,8 +97,12 @@ class MPO(QActorCritic):
             utils.nested_distributions_from_specs(self._policy_spec, parameters), seed
         )
         values = self._target_values(repeated(view.target_features), vector)
-        tried = nests.split_time(nests.stop_gradient((sample, values)), count, size)
-        return _Trial(target, *tried, tf.stop_gradient(self._choice_log_probs(target)))
+        sample, values = nests.split_time(
+            nests.stop_gradient((sample, values)), count, size
+        )
+        return _Trial(
+            target, sample, values, tf.stop_gradient(self._choice_log_probs(target))
+        )
 
     def _choice_log_probs(self, policy: Nest) -> tf.Tensor:
         return (

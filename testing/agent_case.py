@@ -98,7 +98,7 @@ class AgentTestCase(Suite):
     def _new_agent(self, env: envs.Environment) -> Agent:
         return self.make_agent(env.observation_spec, env.action_spec, self.discount)
 
-    def _begin(self, env: envs.Environment, **options: bool) -> training.Trainer:
+    def _begin(self, env: envs.Environment, **options: Any) -> training.Trainer:
         """A new agent's trainer, after its second round of learning."""
         agent = self._new_agent(env)
         request, idle = agent.data_request, 0

@@ -1,0 +1,76 @@
+"""The public names and signatures are those of public_api.txt.
+
+After an addition, write the list again with `python -m tests.public_api_test`.
+Nothing in it may be removed or changed in a way that breaks a caller.
+"""
+
+import functools
+import importlib
+import inspect
+import pathlib
+import re
+
+import tensorflow as tf
+
+from sestet.cli import usage
+
+LIST = pathlib.Path(__file__).with_name("public_api.txt")
+PACKAGES = ("agents", "envs", "networks", "ops", "testing", "training", "utils")
+
+
+def signature(function):
+    """The parameters and their defaults, without annotations or addresses."""
+    words = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and "*" not in words:
+            words.append("*")
+        default = parameter.default
+        bare = str(
+            parameter.replace(annotation=parameter.empty, default=parameter.empty)
+        )
+        if default is not parameter.empty:
+            bare += "=" + (
+                default.__name__ if inspect.isfunction(default) else repr(default)
+            )
+        words.append(bare)
+    return f"({', '.join(word for word in words if word not in ('self', 'cls'))})"
+
+
+def describe(name, value):
+    if not inspect.isclass(value):
+        yield name + (signature(value) if callable(value) else "")
+        return
+    ours = [base for base in value.__mro__ if base.__module__.startswith("sestet.")]
+    made_here = any({"__init__", "__new__"} & vars(base).keys() for base in ours)
+    constructor = value if issubclass(value, tuple) else value.__init__
+    yield name + (signature(constructor) if made_here else "")
+    members = {key for base in ours for key in vars(base)}
+    for key in sorted(key for key in members if key == "__call__" or key[0] != "_"):
+        member = inspect.getattr_static(value, key)
+        if isinstance(member, property | functools.cached_property):
+            yield f"{name}.{key}"
+        elif inspect.isroutine(getattr(value, key)) and not key.startswith("test_"):
+            # Sonnet wraps its modules' methods.
+            method = getattr(member, "__wrapped__", member)
+            yield f"{name}.{key}{signature(method)}"
+
+
+def public_api():
+    lines = []
+    for package in PACKAGES:
+        module = importlib.import_module(f"sestet.{package}")
+        for name in sorted(module.__all__):
+            lines += describe(f"{package}.{name}", getattr(module, name))
+    for name, command in usage.COMMANDS.items():
+        flags = re.findall(r"^  (--\w+)", usage.describe(name), re.M)
+        lines.append(" ".join(["sestet", name, command.arguments, *flags]))
+    return lines
+
+
+class PublicApiTest(tf.test.TestCase):
+    def test_names_and_signatures_are_those_listed(self):
+        self.assertEqual(public_api(), LIST.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    LIST.write_text("\n".join(public_api()) + "\n")
