@@ -1,7 +1,6 @@
 """Maximum a posteriori policy optimisation (Abdolmaleki et al., 2018)."""
 
 import dataclasses
-import math
 from typing import ClassVar, NamedTuple
 
 import gin
@@ -12,11 +11,13 @@ from sestet.agents.off_policy import Steps, View
 from sestet.agents.q_actor_critic import QActorCritic
 from sestet.agents.settings import require
 from sestet.agents.trust_region import KLBounds, TrustRegion
-from sestet.networks.actions import ContinuousLeaf
+from sestet.networks.actions import MASKED, ContinuousLeaf
 from sestet.utils import distribution_specs, nests
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+
+_UNIFORM_SHARE = 0.02
 
 
 class _Trial(NamedTuple):
@@ -128,12 +129,10 @@ class MPO(QActorCritic):
         if self._codec.continuous:
             log_probs += self._continuous_log_probs(parts, trial.sample)[..., None]
         # The op counts its samples equally. Inside its softmax, this term makes each
-        # discrete choice count by its probability under the target policy instead.
+        # discrete choice count by its prior probability instead.
         temperature = self._region.temperature()
         scores = trial.values - trial.value()[:, None]
-        scores += temperature.alpha * (
-            trial.log_probs + math.log(self._codec.num_choices)
-        )
+        scores += temperature.alpha * self._log_prior_ratio(trial, steps.start)
         by_sample = nests.merge_time(
             [tf.transpose(x, [0, 2, 1]) for x in (log_probs, scores)]
         )
@@ -142,6 +141,19 @@ class MPO(QActorCritic):
         )
         actor_losses += self._overshoot(policy, 1.0)
         return critic_losses + actor_losses, errors, metrics | more
+
+    def _log_prior_ratio(self, trial: _Trial, view: View) -> tf.Tensor:
+        """[N, J]: the log of J times the target policy, with a little of uniform.
+
+        Without that share, logits grow until no value can overturn a choice within
+        the KL bound.
+        """
+        allowed = self._codec.allowed_choices(view.observation)
+        uniform = 1 / tf.reduce_sum(tf.cast(allowed, tf.float32), 1, keepdims=True)
+        prior = (1 - _UNIFORM_SHARE) * tf.exp(
+            trial.log_probs
+        ) + _UNIFORM_SHARE * uniform
+        return tf.where(allowed, tf.math.log(prior * self._codec.num_choices), MASKED)
 
     def _continuous_log_probs(self, parts: Nest, sample: Nest) -> tf.Tensor:
         """[S, N]. Means and deviations are fitted apart, each with the other held at

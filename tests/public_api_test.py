@@ -36,6 +36,13 @@ def signature(function):
     return f"({', '.join(word for word in words if word not in ('self', 'cls'))})"
 
 
+def unwrapped(method):
+    """The method as written; Sonnet's wrapper keeps it only in a closure."""
+    if method.__module__.startswith("sonnet."):
+        return unwrapped(inspect.getclosurevars(method).nonlocals["f"])
+    return method
+
+
 def describe(name, value):
     if not inspect.isclass(value):
         yield name + (signature(value) if callable(value) else "")
@@ -50,9 +57,7 @@ def describe(name, value):
         if isinstance(member, property | functools.cached_property):
             yield f"{name}.{key}"
         elif inspect.isroutine(getattr(value, key)) and not key.startswith("test_"):
-            # Sonnet wraps its modules' methods.
-            method = getattr(member, "__wrapped__", member)
-            yield f"{name}.{key}{signature(method)}"
+            yield f"{name}.{key}{signature(unwrapped(getattr(value, key)))}"
 
 
 def public_api():
