@@ -20,7 +20,8 @@ def _flags(leaf: Any) -> Any:
 
 def scheduler_view(observation: Nest) -> Nest:
     """An observation, or its spec, nested so that its mask does not mask skills."""
-    if (mask := nests.at_path(observation, (MASK_KEY,))) is not None:
+    mask = nests.at_path(observation, (MASK_KEY,))
+    if mask is not None:
         observation = {**observation, MASK_KEY: tf.nest.map_structure(_flags, mask)}
     return {"observation": observation}
 
