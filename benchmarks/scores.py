@@ -130,8 +130,8 @@ def draw() -> None:
     runs = [run for run in runs if run.with_suffix(".json").exists()]
     if runs:
         plotting.plot(runs, records.IMAGES / "scores.png")
-    if acrobot := [run for run in runs if "Acrobot" in run.parent.name]:
-        plotting.plot(acrobot, records.IMAGES / "acrobot.png")
+    if hopper := [run for run in runs if "Hopper" in run.parent.name]:
+        plotting.plot(hopper, records.IMAGES / "hopper.png")
 
 
 def main() -> None:

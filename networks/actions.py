@@ -59,7 +59,9 @@ class ContinuousLeaf:
     def __init__(self, path: Path, spec: Spec) -> None:
         self.path, self.spec, self.size = path, spec, math.prod(spec.shape)
         low, high = spec.minimum.astype(np.float64), spec.maximum.astype(np.float64)
-        limit = min(1e30, spec.dtype.max) if spec.dtype.is_floating else 2**31 - 1
+        limit = (
+            min(float(spec.dtype.max), 1e30) if spec.dtype.is_floating else 2**31 - 1
+        )
         self.bounded = (low > -limit) & (high < limit)
         a, b = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
         # An integer at either end owns as wide an interval as any other.

@@ -146,6 +146,8 @@ class Runner:
                 self._pending = self._thread.submit(self._learn, *leaves)
             else:
                 self._record(self._learn(*leaves))
+        if self._agent.reducer.workers > 1:
+            self.settle()  # The caller's all-reduces must not race with the thread's.
         if not self._pending:
             self._check()
 

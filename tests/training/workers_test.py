@@ -30,7 +30,9 @@ class PythonTest(fakes.TestCase):
         super().setUpClass()
         with cluster("-m", "tests.training.worker_program", cls.shared) as processes:
             for process in processes:
-                assert process.wait(fakes.PATIENCE) == 0, [p.output for p in processes]
+                assert process.wait(fakes.PATIENCE) == 0, "\n".join(
+                    p.output for p in processes
+                )
         cls.found = [pickle.loads((cls.shared / i).read_bytes()) for i in "01"]
 
     def test_one_update_equals_that_of_one_process_on_the_joined_batch(self):
