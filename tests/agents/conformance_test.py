@@ -3,6 +3,8 @@
 To list another agent, add a class like those at the end of this file.
 """
 
+import sonnet as snt
+
 from sestet import agents, testing
 from tests.agents.support import TestCase
 
@@ -111,24 +113,33 @@ class MPOTest(Listed, testing.AgentTestCase):
 
 class HIDIOTest(Listed, testing.AgentTestCase):
     agent_class = agents.HIDIO
-    # The probes ask for a value at every step, and HIDIO has one at a skill's start.
-    settings = {  # noqa: RUF012
-        "hidden_sizes": (32, 32),
-        "replay": OFF_POLICY["replay"],
-        "skill_length": 1,
-        "skill_size": 2,
-        "skill_type": "action",
-        "scheduler_settings": {
-            "entropy": agents.EntropySettings(continuous_target=0, learning_rate=0.01),
-            "sequence_length": 3,
-            "target_rate": 0.2,
-        },
-        "worker_settings": {
-            "entropy": agents.EntropySettings(
-                initial_temperature=0.01, learning_rate=0
-            ),
-            "sequence_length": 1,
-            "target_rate": 0.2,
-        },
-    }
     steps = 48_000
+
+    @property
+    def settings(self):
+        # The probes ask for a value at every step, and HIDIO has one where a skill
+        # starts. They also ask for exact levels: a linear discriminator makes the
+        # skills span them all, and the worker settles before the scheduler narrows.
+        return {
+            "hidden_sizes": (32, 32),
+            "replay": OFF_POLICY["replay"],
+            "skill_length": 1,
+            "skill_size": 3,
+            "skill_type": "action",
+            "discriminator": snt.Linear(3, w_init=snt.initializers.Zeros()),
+            "scheduler_settings": {
+                "entropy": agents.EntropySettings(
+                    continuous_target=-1.5, initial_temperature=0.5, learning_rate=2e-3
+                ),
+                "sequence_length": 3,
+                "target_rate": 0.2,
+            },
+            "worker_settings": {
+                "entropy": agents.EntropySettings(
+                    initial_temperature=0.01, learning_rate=0
+                ),
+                "learning_rate": agents.LinearSchedule(1e-2, 0, 16_000),
+                "sequence_length": 1,
+                "target_rate": 0.2,
+            },
+        }
