@@ -1,8 +1,9 @@
 """HIDIO against SAC on the sparse navigation task, each with its preset.
 
-    python -m benchmarks.sparse_navigation
+    python -m benchmarks.sparse_navigation [CURVE]...
 
-Every run's success rates go to benchmarks/results, and the curves to docs/images.
+Every run's success rates go to benchmarks/results, and the picture to docs/images.
+Naming some of the curves measures only those again.
 """
 
 import argparse
@@ -16,13 +17,21 @@ from sestet.training import experiment
 
 NAME = "sparse_navigation"
 TASK = "SparseNavigation-v0"
-AGENTS = ("hidio", "sac")
+CURVES = {
+    "hidio": ("HIDIO", "hidio", ()),
+    "sac": ("SAC, repeat prior", "sac", ()),
+    "plain_sac": (
+        "SAC, no prior",
+        "sac",
+        ("SAC.prior = None", "EntropySettings.continuous_target = -1.0"),
+    ),
+}
 SEEDS = range(5)
 EVALUATE_EVERY = 4_000
 EPISODES = 100
 
 
-def curve(agent: str, seed: int) -> list[float]:
+def curve(agent: str, bindings: tuple[str, ...], seed: int) -> list[float]:
     """The greedy policy's success rate at each evaluation of one run."""
     gin.clear_config()
     overrides = {
@@ -31,7 +40,7 @@ def curve(agent: str, seed: int) -> list[float]:
         "Trainer.eval_episodes": EPISODES,
         "Trainer.progress": False,
     }
-    experiment.configure(agent, TASK, None, overrides=overrides)
+    experiment.configure(agent, TASK, None, (), bindings, overrides)
     trainer, steps = experiment.make_trainer(agent, TASK, None)
     lines: list[dict[str, float]] = []
     trainer.callbacks = [lines.append]
@@ -40,15 +49,13 @@ def curve(agent: str, seed: int) -> list[float]:
 
 
 def plot(curves: dict[str, np.ndarray]) -> None:
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    figure = Figure(figsize=(7.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    for index, (agent, rates) in enumerate(curves.items()):
+    for index, (label, rates) in enumerate(curves.items()):
         steps = EVALUATE_EVERY * np.arange(1, rates.shape[1] + 1)
         colour = f"C{index}"
         axes.plot(steps, rates.T, color=colour, alpha=0.3, linewidth=0.8)
-        axes.plot(
-            steps, rates.mean(0), color=colour, linewidth=2.5, label=agent.upper()
-        )
+        axes.plot(steps, rates.mean(0), color=colour, linewidth=2.5, label=label)
     axes.set(xlabel="Environment steps", ylabel="Greedy success rate", xlim=0)
     axes.set_title(f"{TASK}: {len(SEEDS)} seeds and their mean")
     figure.legend(loc="outside right center", frameon=False)
@@ -57,15 +64,21 @@ def plot(curves: dict[str, np.ndarray]) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("curves", nargs="*", help=", ".join(CURVES))
+    chosen = parser.parse_args().curves or CURVES
+    if not set(chosen) <= set(CURVES):
+        parser.error(f"choose from {', '.join(CURVES)}")
     curves, rows = {}, []
-    for agent in AGENTS:
-        rates = curves[agent] = np.array([curve(agent, seed) for seed in SEEDS])
-        result = {"evaluate_every": EVALUATE_EVERY, "success_by_seed": rates.tolist()}
-        records.store(NAME, agent, result)
+    for key, (label, agent, bindings) in CURVES.items():
+        if key in chosen or key not in records.load(NAME):
+            runs = [curve(agent, bindings, seed) for seed in SEEDS]
+            result = {"evaluate_every": EVALUATE_EVERY, "success_by_seed": runs}
+            records.store(NAME, key, result)
+        rates = curves[label] = np.array(records.load(NAME)[key]["success_by_seed"])
         finals = ", ".join(f"{rate:.2f}" for rate in rates[:, -1])
         rows.append(
-            [agent.upper(), f"{rates[:, -1].mean():.2f}", finals, f"{rates.mean():.2f}"]
+            [label, f"{rates[:, -1].mean():.2f}", finals, f"{rates.mean():.2f}"]
         )
     plot(curves)
     print(records.table(["Agent", "At the end", "By seed", "Mean over the run"], rows))
