@@ -109,10 +109,10 @@ class Replay(tf.Module):
         written = self._written.assign_add(length)
         if self._tree is not None:
             # A window is drawn by its first row, and only once its last is written.
-            if self._length > 1:
-                self._tree.assign(slots, tf.zeros(tf.shape(slots)))
-            starts = rows - (self._length - 1)
-            whole = tf.cast(starts >= tf.maximum(written - self._rows, 0), tf.float32)
+            # This is one assignment, since XLA copies the tree between two.
+            ages = tf.range(length + self._length - 1) % self._rows
+            starts = written - 1 - ages
+            whole = tf.cast((ages >= self._length - 1) & (starts >= 0), tf.float32)
             priorities = (whole * self._top_priority)[:, None] * tf.ones([self._width])
             self._tree.assign(self._slots(starts), tf.reshape(priorities, [-1]))
 
