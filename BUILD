@@ -90,6 +90,7 @@ py_library(
         ":networks",
         ":ops",
         ":utils",
+        "@pypi//dm_sonnet",
         "@pypi//gin_config",
         "@pypi//gymnasium",
         "@pypi//numpy",

@@ -10,7 +10,7 @@ from sestet.agents.ppo import PPO
 from sestet.agents.priors import RepeatActionPrior, UniformPrior
 from sestet.agents.sac import SAC
 from sestet.agents.sarsa import SARSA
-from sestet.agents.settings import LinearSchedule
+from sestet.agents.schedules import LinearSchedule
 from sestet.agents.temperatures import EntropySettings
 from sestet.agents.trust_region import KLBounds
 from sestet.agents.vmpo import VMPO

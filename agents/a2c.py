@@ -6,7 +6,8 @@ import gin
 import tensorflow as tf
 
 from sestet.agents.on_policy import OnPolicyAgent, Rollout
-from sestet.agents.settings import Schedule, require
+from sestet.agents.schedules import Schedule
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.seeds import Seed
 

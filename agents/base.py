@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import gin
 import tensorflow as tf
 
-from sestet.agents.settings import Schedule, require
+from sestet.agents.schedules import Schedule
 from sestet.utils import nests, specs
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer

@@ -9,11 +9,12 @@ import tensorflow as tf
 
 from sestet import networks, ops
 from sestet.agents.off_policy import OffPolicyAgent, Steps
-from sestet.agents.settings import LinearSchedule, Schedule, require, scheduled
+from sestet.agents.schedules import LinearSchedule, Schedule, scheduled
 from sestet.networks.actions import MASKED
 from sestet.networks.mlp import Network
 from sestet.networks.trunk import State
 from sestet.utils import nests
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
@@ -43,7 +44,8 @@ class DQN(OffPolicyAgent):
         super()._check_settings()
         require(self, "schedule" if callable(self.epsilon) else "fraction", "epsilon")
         require(self, "flag", "double", "dueling")
-        for leaf in self._codec.continuous:
+        if self._codec.continuous:
+            leaf = self._codec.continuous[0]
             raise SestetError(
                 f"{type(self).__name__} needs discrete actions, but "
                 f"{nests.path_name('action', leaf.path)} is {leaf.spec}. "

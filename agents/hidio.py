@@ -19,11 +19,12 @@ from sestet.agents.hidio_discriminator import (
 from sestet.agents.hidio_views import ViewEncoder, scheduler_view, worker_view
 from sestet.agents.network_agent import NetworkAgent
 from sestet.agents.sac import SAC
-from sestet.agents.settings import Schedule, require
+from sestet.agents.schedules import Schedule
 from sestet.agents.temperatures import EntropySettings
 from sestet.networks.mlp import Network
 from sestet.utils import nests, specs
-from sestet.utils.errors import SestetError, suggest
+from sestet.utils.checks import require
+from sestet.utils.errors import SestetError, assert_none, raise_first, suggest
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -99,12 +100,10 @@ class HIDIO(NetworkAgent):
         require(
             self, "flag", "discrete_skills", "uniform_skills", "bootstrap_across_skills"
         )
-        if not isinstance(self.replay, ReplaySettings):
-            self._refuse("replay", "a ReplaySettings")
+        self._require_instance("replay", ReplaySettings)
         if self.skill_type not in SKILL_TYPES:
             self._refuse("skill_type", f"one of {', '.join(SKILL_TYPES)}")
-        if not isinstance(self.discriminator, tf.Module | None):
-            self._refuse("discriminator", "an instance of a Sonnet module")
+        self._require_modules("actor", "discriminator")
         if not isinstance(self.skill_encoder, bool | tf.Module):
             self._refuse("skill_encoder", "True, False or a Sonnet module")
         known = {field.name for field in dataclasses.fields(SAC)} - _FIXED
@@ -241,15 +240,12 @@ class HIDIO(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         """The worker's greedy action and the next state, for skills [B] of your own."""
         skill = specs.conform(skill, self.skill_spec, 1, "skill")
-        inside = tf.reduce_all(
-            (skill >= self.skill_spec.minimum) & (skill <= self.skill_spec.maximum)
-        )
-        complaint = f"skill: expected members of {self.skill_spec}."
-        if tf.executing_eagerly() and not inside:
-            raise SestetError(complaint)
-        tf.debugging.Assert(inside, [complaint])
-        state = {**state, "skill": skill}
-        action, _, state = self._work(self._live(observation), state, 0, greedy=True)
+        faults = specs.out_of_bounds(self.skill_spec, skill, "skill")
+        if tf.executing_eagerly():
+            raise_first(faults)
+        assert_none(faults)
+        observation, state = self._live(observation, state)
+        action, _, state = self._work(observation, state | {"skill": skill}, 0, True)
         return action, state
 
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
@@ -313,7 +309,7 @@ class HIDIO(NetworkAgent):
             self._trunk.encoder,
             self._codec,
         )
-        extras = nests.merge_time(hidio_windows.take(batch.extras, rows))
+        extras = nests.merge_time(nests.take_rows(batch.extras, rows))
         losses, metrics = self._discriminator(inputs, extras["skill"], extras["step"])
         return nests.split_time(losses, *nests.shape_of(rows)), metrics
 

@@ -7,7 +7,6 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from sestet import networks, utils
-from sestet.agents.hidio_windows import take
 from sestet.networks.actions import ActionCodec
 from sestet.networks.mlp import Network, linear
 from sestet.utils import nests
@@ -48,7 +47,7 @@ def discriminator_input(
     """
 
     def features(network: Network, nest: Nest, at: tf.Tensor) -> tf.Tensor:
-        flat = network(nests.merge_time(take(nest, at)))
+        flat = network(nests.merge_time(nests.take_rows(nest, at)))
         return nests.split_time(flat, *nests.shape_of(at))
 
     def reached(at: tf.Tensor) -> tf.Tensor:
@@ -60,7 +59,7 @@ def discriminator_input(
     def action(at: tf.Tensor) -> tf.Tensor:
         return features(lambda x: codec.features(codec.encode(x)), batch.action, at)
 
-    first = rows - take(batch.extras["step"], rows)
+    first = rows - nests.take_rows(batch.extras["step"], rows)
 
     def so_far(part: Network) -> list[tf.Tensor]:
         return [
@@ -70,7 +69,7 @@ def discriminator_input(
 
     def action_before() -> tf.Tensor:
         before = tf.maximum(rows - 1, 0)
-        exists = (rows > 0) & take(batch.continues, before)
+        exists = (rows > 0) & nests.take_rows(batch.continues, before)
         return tf.where(exists[..., None], action(before), 0.0)
 
     parts = {
@@ -140,7 +139,7 @@ class Discriminator(snt.Module):
             guess = tf.cast(output.mode(), tf.int32)
         elif output.event_shape == [size]:
             losses = -utils.compute_log_probability(output, target)
-            guess = self._labels and tf.argmax(output.mode(), 1, tf.int32)
+            guess = tf.argmax(output.mode(), 1, tf.int32) if self._labels else None
         else:
             raise _misfit(size, output)
         if not self._labels:

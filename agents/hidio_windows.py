@@ -12,13 +12,6 @@ from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 
 
-def take(nest: Nest, rows: tf.Tensor) -> Nest:
-    """From leaves [T, B, ...], the given rows [..., B] of each window."""
-    size = nests.shape_of(rows)[-1]
-    picks = rows * size + tf.range(size)
-    return tf.nest.map_structure(lambda x: tf.gather(x, picks), nests.merge_time(nest))
-
-
 class Start(NamedTuple):
     """A row at which a skill starts, for each window.
 
@@ -60,7 +53,7 @@ def skill_transitions(
     powers = tf.constant([discount**n for n in range(skill_length + 1)], tf.float32)
     firsts, lengths, rewards = [], [], []
     for _ in range(count):
-        reward, done = take((batch.reward, batch.done), start + offsets)
+        reward, done = nests.take_rows((batch.reward, batch.done), start + offsets)
         length = tf.reduce_min(tf.where(done, offsets + 1, skill_length), 0)
         terms = tf.where(offsets < length, reward * powers[:-1, None], 0.0)
         firsts.append(start)
@@ -68,8 +61,8 @@ def skill_transitions(
         rewards.append(tf.reduce_sum(terms, 0))
         start += length
     first, length = tf.stack(firsts), tf.stack(lengths)
-    begin = take((batch.observation, batch.extras["skill"]), first)
-    end = take(
+    begin = nests.take_rows((batch.observation, batch.extras["skill"]), first)
+    end = nests.take_rows(
         (batch.terminated, batch.truncated, batch.next_observation), first + length - 1
     )
     transitions = Transition._make([*begin, tf.stack(rewards), *end, ()])

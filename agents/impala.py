@@ -9,10 +9,11 @@ from sestet import ops
 from sestet.agents import ratios
 from sestet.agents.base import UpdateResult
 from sestet.agents.on_policy import OnPolicyAgent, Rollout
-from sestet.agents.settings import Schedule, require
+from sestet.agents.schedules import Schedule
 from sestet.networks.copies import LaggingCopy
 from sestet.networks.trunk import State
 from sestet.utils import nests
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -31,6 +32,7 @@ class IMPALA(OnPolicyAgent):
         publish_period: The collecting weights are renewed before every so many
             updates, so they are from 1 to that many updates behind.
         max_ratio: The cap on importance ratios, at least 1.
+        debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
     learning_rate: Schedule = 1e-3
@@ -38,11 +40,13 @@ class IMPALA(OnPolicyAgent):
     entropy_cost: Schedule = 1e-3
     publish_period: int = 1
     max_ratio: float = 1.0
+    debug_summaries: bool = False
 
     def _check_settings(self) -> None:
         super()._check_settings()
         require(self, "count", "publish_period")
         require(self, "positive", "max_ratio")
+        require(self, "flag", "debug_summaries")
         if self.max_ratio < 1:
             self._refuse("max_ratio", "at least 1")
 
@@ -65,7 +69,7 @@ class IMPALA(OnPolicyAgent):
     def serve(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = True
     ) -> tuple[Nest, Nest]:
-        action, _, state = super()._act(self._live(observation), state, seed, greedy)
+        action, _, state = super()._act(*self._live(observation, state), seed, greedy)
         return action, state
 
     def update(
@@ -106,7 +110,7 @@ class IMPALA(OnPolicyAgent):
         batch = rollout.batch
         errors, advantages, _ = ops.vtrace_td_error_and_advantage(
             values,
-            self._next_values(rollout, after),
+            self._next_values(rollout, values, after),
             batch.reward,
             batch.bootstrap_discount(self.discount),
             self._in_rows(nests.stop_gradient(capped), rollout),

@@ -10,6 +10,11 @@ from sestet.utils import loops, nests, seeds
 from sestet.utils.loops import Metrics
 
 
+def _divide_up(a: Any, b: Any) -> Any:
+    """For integers, or for tensors where a shape is not static."""
+    return -(-a // b)
+
+
 def run_epochs(
     step: Callable[[Rollout], tuple[Metrics, Any]],
     rollout: Rollout,
@@ -30,13 +35,10 @@ def run_epochs(
     if not tf.nest.flatten(state):
         rows = nests.index(nests.merge_time(rows), None)
     length, columns = nests.shape_of(rows.weights)
-    if not isinstance(columns, int) or not isinstance(length, int):
-        most, smallest = tf.maximum, tf.minimum
-    else:
-        most, smallest = max, min
-    wanted = columns if minibatch_size is None else most(minibatch_size // length, 1)
-    count = -(-columns // smallest(wanted, columns))
-    size = -(-columns // count)
+    wanted = columns if minibatch_size is None else minibatch_size // length
+    wanted = max(wanted, 1) if isinstance(wanted, int) else tf.maximum(wanted, 1)
+    count = _divide_up(columns, wanted)
+    size = _divide_up(columns, count)
 
     order = None
     if not (isinstance(count, int) and count == 1):

@@ -9,10 +9,10 @@ import tensorflow as tf
 from sestet import ops, utils
 from sestet.agents.off_policy import Steps, View
 from sestet.agents.q_actor_critic import QActorCritic
-from sestet.agents.settings import require
 from sestet.agents.trust_region import KLBounds, TrustRegion
 from sestet.networks.actions import MASKED, ContinuousLeaf
 from sestet.utils import distribution_specs, nests
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -64,6 +64,8 @@ class MPO(QActorCritic):
     bounds: KLBounds = dataclasses.field(default_factory=KLBounds)
 
     _DISTRIBUTION: ClassVar[str] = "normal"
+    # A choice that the policy has stopped making still follows the state's value.
+    _DUELING: ClassVar[bool] = True
 
     def _check_settings(self) -> None:
         super()._check_settings()

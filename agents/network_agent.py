@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,14 +12,15 @@ import tensorflow as tf
 from sestet import networks
 from sestet.agents.base import Agent
 from sestet.agents.optimization import Learner, Multiplier
-from sestet.agents.settings import Schedule, require, scheduled
+from sestet.agents.schedules import Schedule, scheduled
 from sestet.networks import initializers
 from sestet.networks.actions import ActionCodec
 from sestet.networks.copies import variables_of
 from sestet.networks.mlp import Network
 from sestet.networks.trunk import State, Trunk
 from sestet.utils import masks, specs
-from sestet.utils.errors import SestetError
+from sestet.utils.checks import require
+from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -73,10 +75,22 @@ class NetworkAgent(Agent):
             self.observation_spec, self.encoder, self.normalize_observations
         )
         self._trunk = Trunk(encoder, self._codec, core, self._remembers_action())
-        with initializers.seeded(self.seed):
+        with initializers.seeded(self.seed), tf.GradientTape() as tape:
             observation = specs.zeros(self.observation_spec, 1)
             features, _ = self._trunk(observation, self._trunk.initial_state(1))
             self._build(features)
+        self._require_tracked(tape.watched_variables())
+        self._state_spec = specs.specs_of(self.initial_state(1))
+
+    def _require_tracked(self, used: Sequence[tf.Variable]) -> None:
+        tracked = {id(variable) for variable in self.variables}
+        for variable in used:
+            if id(variable) not in tracked:
+                raise SestetError(
+                    f"A network uses the weight {variable.name!r}, which no Sonnet "
+                    "module holds, so it would be neither trained nor saved. Replace "
+                    "Keras layers and closures with Sonnet modules."
+                )
 
     def _check_settings(self) -> None:
         require(self, "schedule", "learning_rate")
@@ -88,11 +102,12 @@ class NetworkAgent(Agent):
         require(self, "flag", "normalize_observations")
         if not isinstance(self.recurrent, bool | snt.RNNCore):
             self._refuse("recurrent", "True, False or a Sonnet core")
-        for name in ("encoder", "actor", "critic", "head"):
-            network = getattr(self, name, None)
-            # The weights of a Keras layer or a closure would silently go untrained.
-            if network is not None and not isinstance(network, tf.Module):
-                self._refuse(name, "an instance of a Sonnet module")
+        self._require_modules("encoder", "critic")
+
+    def _require_modules(self, *settings: str) -> None:
+        for setting in settings:
+            if not isinstance(getattr(self, setting), tf.Module | None):
+                self._refuse(setting, "an instance of a Sonnet module")
 
     def _refuse(self, setting: str, wanted: str) -> None:
         raise SestetError(
@@ -135,6 +150,12 @@ class NetworkAgent(Agent):
             multipliers,
             multiplier_learning_rate,
         )
+        if callable(self.learning_rate) and not self._learner.follows_rate:
+            warnings.warn(
+                f"{type(self).__name__}.learning_rate is a schedule, but an optimiser "
+                "instance keeps its own rate. Give the optimiser's class instead.",
+                stacklevel=2,
+            )
 
     def initial_state(self, batch_size: Any) -> State:
         return self._trunk.initial_state(batch_size)
@@ -142,20 +163,24 @@ class NetworkAgent(Agent):
     def act(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest, Nest]:
-        return self._act(self._live(observation), state, seed, greedy)
+        return self._act(*self._live(observation, state), seed, greedy)
 
-    def _live(self, observation: Nest) -> Nest:
-        """An observation to act on, checked as far as the mode of execution allows."""
-        observation = specs.conform(
-            observation, self.observation_spec, 1, "observation"
-        )
+    def _conform_step(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+        """Both in their specs' dtypes. Without memory, any state will do."""
+        spec = self.observation_spec
+        observation = specs.conform(observation, spec, 1, "observation")
+        if self._state_spec:
+            size = tf.nest.flatten(observation)[0].shape[0]
+            spec = specs.tensor_specs(self._state_spec, size)
+            state = specs.conform(state, spec, 0, "state")
+        return observation, state
+
+    def _live(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+        """What to act on, checked as far as the mode of execution allows."""
+        observation, state = self._conform_step(observation, state)
         if tf.executing_eagerly():
-            for complaint, found in masks.empty_masks(
-                observation, self.action_spec
-            ).items():
-                if found:
-                    raise SestetError(f"{complaint}.")
-        return observation
+            raise_first(masks.empty_masks(observation, self.action_spec))
+        return observation, state
 
     @abc.abstractmethod
     def _act(
@@ -165,10 +190,7 @@ class NetworkAgent(Agent):
 
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The critic's estimate [B] of the discounted return, in the reward's units."""
-        observation = specs.conform(
-            observation, self.observation_spec, 1, "observation"
-        )
-        return self._value(observation, state)
+        return self._value(*self._conform_step(observation, state))
 
     @abc.abstractmethod
     def _value(self, observation: Nest, state: State) -> tf.Tensor:
@@ -180,6 +202,9 @@ class NetworkAgent(Agent):
         """The batch in its specs' dtypes, and the weights [B], 1 by default."""
         spec = transition_spec(self.observation_spec, self.action_spec, extras_spec)
         batch = specs.conform(batch, spec, 2, "batch")
+        if tf.executing_eagerly():
+            faults = specs.out_of_bounds(self.action_spec, batch.action, "action", True)
+            raise_first(faults, "batch/")
         ones = tf.ones_like(batch.reward[0])
         if weights is None:
             return batch, ones
@@ -195,7 +220,7 @@ class NetworkAgent(Agent):
     ) -> tuple[Metrics, Any]:
         rate = scheduled(self.learning_rate, self.steps)
         metrics, other = self._learner.minimize(loss_function, rate, self.reducer)
-        if callable(self.learning_rate):
+        if callable(self.learning_rate) and self._learner.follows_rate:
             metrics["learning_rate"] = rate
         return metrics, other
 

@@ -3,17 +3,17 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
 from sestet import ops
 from sestet.agents.base import DataRequest, ReplaySettings, UpdateResult
 from sestet.agents.network_agent import NetworkAgent
-from sestet.agents.settings import require
 from sestet.networks.copies import LaggingCopy
 from sestet.networks.trunk import State, Trunk
 from sestet.utils import nests
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
@@ -84,14 +84,16 @@ class OffPolicyAgent(NetworkAgent):
     target_rate: float = 0.005
     target_period: int = 1
 
+    _REPLAY_IS_OPTIONAL: ClassVar[bool] = False
+
     def _check_settings(self) -> None:
         super()._check_settings()
         require(self, "count", "n_step", "target_period")
         require(self, "whole", "burn_in", optional=True)
         require(self, "count", "sequence_length", optional=True)
         require(self, "fraction", "target_rate")
-        if not (isinstance(self.replay, ReplaySettings) or self._on_policy()):
-            self._refuse("replay", "a ReplaySettings")
+        if not (self.replay is None and self._REPLAY_IS_OPTIONAL):
+            self._require_instance("replay", ReplaySettings)
         if self._codec.num_choices > _MOST_CHOICES:
             raise SestetError(
                 f"{type(self).__name__} learns a value for each combination of the "
@@ -99,16 +101,13 @@ class OffPolicyAgent(NetworkAgent):
                 f"its limit of {_MOST_CHOICES}. PPO serves this space."
             )
 
-    def _on_policy(self) -> bool:
-        return False
-
     def _build_targets(self, **heads: tf.Module) -> None:
         self._target = LaggingCopy(
             {"trunk": self._trunk, **heads}, shared=[self._trunk.encoder.preprocessor]
         )
         self._updates = tf.Variable(0, trainable=False, dtype=tf.int64, name="updates")
 
-    def _warmup_rows(self) -> int:
+    def _burn_in_rows(self) -> int:
         if self.replay is None:
             return 0
         return (4 if self.recurrent else 0) if self.burn_in is None else self.burn_in
@@ -116,7 +115,7 @@ class OffPolicyAgent(NetworkAgent):
     @property
     def data_request(self) -> DataRequest:
         learned = self.sequence_length or (8 if self.recurrent else 1)
-        length = self._warmup_rows() + learned + self.n_step - 1
+        length = self._burn_in_rows() + learned + self.n_step - 1
         return DataRequest(
             rollout_length=self.rollout_length,
             window_length=length if self.replay else self.rollout_length,
@@ -162,7 +161,7 @@ class OffPolicyAgent(NetworkAgent):
     def _steps(
         self, batch: Transition, state: State, discount: tf.Tensor, weights: tf.Tensor
     ) -> Steps:
-        length, first = batch.reward.shape[0], self._warmup_rows()
+        length, first = batch.reward.shape[0], self._burn_in_rows()
         if length is None or length <= first:
             raise SestetError(
                 f"batch: expected windows longer than the burn-in of {first} "
@@ -180,11 +179,7 @@ class OffPolicyAgent(NetworkAgent):
         def at_end(nest: Nest) -> Nest:
             if self.n_step == 1:
                 return at_start(nest)
-            size = nests.shape_of(last)[1]
-            picks = at_start(last * size + tf.range(size))
-            return tf.nest.map_structure(
-                lambda leaf: tf.gather(leaf, picks), nests.merge_time(nest)
-            )
+            return nests.merge_time(nests.take_rows(nest, last[rows]))
 
         observation = at_start(batch.observation)
         next_observation = at_end(batch.next_observation)

@@ -11,18 +11,19 @@ import tensorflow as tf
 from sestet import networks, ops, utils
 from sestet.agents.base import DataRequest, UpdateResult
 from sestet.agents.network_agent import NetworkAgent
-from sestet.agents.settings import Schedule, require, scheduled
+from sestet.agents.schedules import Schedule, scheduled
 from sestet.networks import heads
 from sestet.networks.actions import ActionCodec
 from sestet.networks.mlp import Network
 from sestet.networks.normalizers import ReturnScale
 from sestet.networks.trunk import State, Trunk
 from sestet.utils import distribution_specs, nests
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
-from sestet.utils.transition import Transition
+from sestet.utils.transition import Transition, follows_on
 
 
 class SeparateHeads(snt.Module):
@@ -45,10 +46,11 @@ class JointHead(snt.Module):
 
     def __init__(self, head: Any, codec: ActionCodec) -> None:
         super().__init__()
-        if codec.continuous or head.num_actions != codec.feature_size:
+        values = sum(int(leaf.counts.sum()) for leaf in codec.discrete)
+        if codec.continuous or head.num_actions != values:
             raise SestetError(
                 f"head has {head.num_actions} logits, but the actions have "
-                f"{codec.feature_size - codec.continuous_size} discrete values and "
+                f"{values} discrete values and "
                 f"{codec.continuous_size} continuous dimensions. A PolicyBaselineHead "
                 "serves discrete actions only; use actor and critic for others."
             )
@@ -86,7 +88,6 @@ class OnPolicyAgent(NetworkAgent):
         entropy_cost: The weight of the entropy bonus; may be a schedule.
         value_cost: The weight of the critic's mean squared error.
         normalize_rewards: Whether to divide rewards by the returns' running scale.
-        debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
     rollout_length: int = 128
@@ -99,7 +100,6 @@ class OnPolicyAgent(NetworkAgent):
     entropy_cost: Schedule = 0.0
     value_cost: float = 0.5
     normalize_rewards: bool = True
-    debug_summaries: bool = False
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -107,7 +107,8 @@ class OnPolicyAgent(NetworkAgent):
         require(self, "fraction", "trace_decay")
         require(self, "schedule", "entropy_cost")
         require(self, "non-negative", "value_cost")
-        require(self, "flag", "normalize_rewards", "debug_summaries")
+        require(self, "flag", "normalize_rewards")
+        self._require_modules("actor")
         if self.head is not None:
             self._require_instance("head", networks.PolicyBaselineHead)
         if self.head is not None and (self.actor or self.critic) is not None:
@@ -208,11 +209,26 @@ class OnPolicyAgent(NetworkAgent):
         )
         return policy, self._in_rows(self._heads.value(features), rollout), after
 
-    def _next_values(self, rollout: Rollout, after: State) -> tf.Tensor:
+    def _next_values(
+        self, rollout: Rollout, values: tf.Tensor, after: State
+    ) -> tf.Tensor:
         """The constant value [T, B] of each row's true next observation."""
-        inputs = nests.merge_time((rollout.batch.next_observation, after))
-        values = self._heads.value(self._trunk(*inputs)[0])
-        return tf.stop_gradient(self._in_rows(values, rollout))
+        batch, width = rollout.batch, nests.shape_of(values)[1]
+
+        def from_row(first: int) -> tf.Tensor:
+            inputs = nests.index((batch.next_observation, after), slice(first, None))
+            features, _ = self._trunk(*nests.merge_time(inputs))
+            return tf.reshape(self._heads.value(features), [-1, width])
+
+        if self.recurrent or "image" not in self._trunk.encoder.preprocessor.kinds:
+            return tf.stop_gradient(from_row(0))
+        # Images are dear to evaluate, and most are the next row's as well.
+        next_values = tf.cond(
+            tf.reduce_all(follows_on(batch) | batch.terminated[:-1]),
+            lambda: tf.concat([values[1:], from_row(-1)], 0),
+            lambda: from_row(0),
+        )
+        return tf.stop_gradient(tf.reshape(next_values, nests.shape_of(values)))
 
     @staticmethod
     def _in_rows(flat: tf.Tensor, rollout: Rollout) -> tf.Tensor:
@@ -236,7 +252,7 @@ class OnPolicyAgent(NetworkAgent):
             batch.bootstrap_discount(self.discount),
             self.trace_decay,
             values,
-            self._next_values(rollout, after),
+            self._next_values(rollout, values, after),
             continues_t=batch.continues,
         )
         return rollout._replace(

@@ -107,6 +107,7 @@ class Learner(tf.Module):
     """Takes gradient steps on a fixed set of variables, with all slots made up front.
 
     Attributes:
+        follows_rate: False if the optimiser keeps a learning rate of its own.
         skipped: How many steps were not applied, because a gradient was not finite.
         skipped_in_a_row: How many of those came since the last applied step.
     """
@@ -145,15 +146,20 @@ class Learner(tf.Module):
             self._optimizer = Adam(self._weights, 1e-6)
         else:
             self._adopt(optimizer)
+        self.follows_rate = optimizer is None or self._rate is not None
 
     def _adopt(self, optimizer: Any) -> None:
         if isinstance(optimizer, type) or not _is_optimizer(optimizer):
-            made = optimizer(learning_rate=0.0) if callable(optimizer) else None
+            complaint = (
+                "optimizer must be a Sonnet or Keras optimiser, or a function that "
+                f"makes one from `learning_rate` alone; got {optimizer!r}"
+            )
+            try:
+                made = optimizer(learning_rate=0.0)
+            except TypeError as error:
+                raise SestetError(f"{complaint} ({error}).") from error
             if not _is_optimizer(made):
-                raise SestetError(
-                    "optimizer must be a Sonnet or Keras optimiser, or a function "
-                    f"that makes one from `learning_rate`; got {optimizer!r}."
-                )
+                raise SestetError(f"{complaint}.")
             optimizer = made
             if not hasattr(optimizer.learning_rate, "assign"):
                 optimizer.learning_rate = tf.Variable(0.0, trainable=False)

@@ -9,8 +9,9 @@ import tensorflow as tf
 from sestet import ops, utils
 from sestet.agents import minibatches, ratios
 from sestet.agents.on_policy import OnPolicyAgent, Rollout
-from sestet.agents.settings import Schedule, require, scheduled
+from sestet.agents.schedules import Schedule, scheduled
 from sestet.utils import nests
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -30,6 +31,7 @@ class PPO(OnPolicyAgent):
         kl_limit: An update stops after the first minibatch whose KL is above this.
         value_clipping: How far a value may move in one update without penalty.
         normalize_advantages: Whether to standardise them over the whole rollout.
+        debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
     learning_rate: Schedule = 5e-4
@@ -40,6 +42,7 @@ class PPO(OnPolicyAgent):
     kl_limit: float | None = None
     value_clipping: float | None = None
     normalize_advantages: bool = True
+    debug_summaries: bool = False
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -49,7 +52,7 @@ class PPO(OnPolicyAgent):
         require(
             self, "positive", "kl_target", "kl_limit", "value_clipping", optional=True
         )
-        require(self, "flag", "normalize_advantages")
+        require(self, "flag", "normalize_advantages", "debug_summaries")
 
     def _build_training(self) -> None:
         super()._build_training()
@@ -117,9 +120,8 @@ class PPO(OnPolicyAgent):
             errors = tf.maximum(errors, tf.square(minibatch.returns - clipped))
 
         loss, metrics = self._total_loss(loss, errors, policy, minibatch)
-        return loss, metrics | ratios.ratio_metrics(ratio, self._clipping()) | {
-            "kl": kl
-        }
+        metrics |= ratios.ratio_metrics(ratio, self._clipping())
+        return loss, metrics | {"kl": kl}
 
     def _adapt_kl_cost(self, kl: tf.Tensor, target: float) -> Metrics:
         """Raises the penalty after an update that moved too far, and lowers it after

@@ -7,11 +7,11 @@ import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from sestet.agents.settings import require
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 
 
-@gin.configurable
+@gin.register
 class UniformPrior:
     """The same density for every allowed action. Subclass it for a prior of your own.
 

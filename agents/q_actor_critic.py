@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from sestet import networks, ops
 from sestet.agents.off_policy import OffPolicyAgent, Steps
-from sestet.agents.settings import require
 from sestet.networks.actions import ContinuousLeaf
 from sestet.networks.mlp import Network
 from sestet.networks.trunk import State
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -48,10 +48,12 @@ class QActorCritic(OffPolicyAgent):
     num_critics: int = 2
 
     _DISTRIBUTION: ClassVar[str] = "squashed_normal"
+    _DUELING: ClassVar[bool] = False
 
     def _check_settings(self) -> None:
         super()._check_settings()
         require(self, "count", "num_critics")
+        self._require_modules("actor")
 
     def _build(self, features: tf.Tensor) -> None:
         self._head = networks.DistributionHead(
@@ -60,8 +62,12 @@ class QActorCritic(OffPolicyAgent):
         self._actor = Actor(self.actor or networks.MLP(self.hidden_sizes), self._head)
         torso = self.critic or networks.MLP(self.hidden_sizes)
         torsos = [torso, *(copy.deepcopy(torso) for _ in range(self.num_critics - 1))]
+        dueling = self._DUELING and bool(self._codec.discrete)
         self._critics = networks.ReplicatedCritic(
-            [networks.QHead(self._codec.num_choices, torso) for torso in torsos]
+            [
+                networks.QHead(self._codec.num_choices, torso, dueling)
+                for torso in torsos
+            ]
         )
         self._actor(features, None)
         self._critics(features, tf.zeros([1, self._codec.continuous_size]))
@@ -133,14 +139,20 @@ class QActorCritic(OffPolicyAgent):
         )
         return tf.reduce_sum(ops.dpg_loss(vector, dqda, dqda_clipping), -1), values
 
-    def _overshoot(self, policy: Nest, limit: float) -> tf.Tensor | float:
-        """[N]: the squared distance of bounded dimensions' means beyond +-`limit`.
+    def _overshoot(self, policy: Nest, limit: float = np.inf) -> tf.Tensor | float:
+        """[N]: the squared distance of the means beyond where they change the action.
 
-        Out there all samples give the same action, so no critic can call a mean back.
+        That is +-`limit` for a dimension with two bounds, and its bound for one with
+        one. Out there all samples give the same action, so no critic can call a mean
+        back.
         """
         total: tf.Tensor | float = 0.0
         for leaf, distribution in self._codec.pair(policy, ContinuousLeaf):
-            excess = tf.nn.relu(tf.abs(distribution.mean()) - limit)
-            squares = tf.square(excess) * np.float32(leaf.bounded)
-            total += tf.reduce_sum(tf.reshape(squares, [-1, leaf.size]), 1)
+            if leaf.bounded.all() and limit == np.inf:
+                continue
+            low = np.where(leaf.bounded, np.float32(-limit), leaf.lowest_code)
+            high = np.where(leaf.bounded, np.float32(limit), leaf.highest_code)
+            mean = distribution.mean()
+            excess = mean - tf.stop_gradient(tf.minimum(tf.maximum(mean, low), high))
+            total += tf.reduce_sum(tf.reshape(tf.square(excess), [-1, leaf.size]), 1)
         return total

@@ -13,6 +13,7 @@ from sestet.agents.priors import UniformPrior
 from sestet.agents.q_actor_critic import QActorCritic
 from sestet.agents.temperatures import EntropySettings, Temperatures
 from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 
 
@@ -24,12 +25,14 @@ class _Proposal(NamedTuple):
         probabilities: Those of the discrete choices, [N, J].
         entropies: For each kind of action, -(log pi - log prior), [N].
         targets: For each kind, what that should be on average.
+        policy: The distributions that all this is from.
     """
 
     vector: tf.Tensor
     probabilities: tf.Tensor | float
     entropies: dict[str, tf.Tensor]
     targets: dict[str, tf.Tensor | float]
+    policy: Nest
 
 
 @gin.configurable
@@ -80,6 +83,7 @@ class SAC(QActorCritic):
             steps.start.features, now.vector, now.probabilities
         )
         actor_losses -= tf.reduce_sum(now.probabilities * values, -1)
+        actor_losses += self._overshoot(now.policy)
         actor_losses -= self._temperatures.bonus(now.entropies)
 
         dual_losses, more = self._temperatures.loss(now.entropies, now.targets)
@@ -115,4 +119,4 @@ class SAC(QActorCritic):
                 log_probs -= tf.math.log(tf.where(allowed, prior, 1.0))
                 targets["discrete"] -= most
             entropies["discrete"] = -tf.reduce_sum(probabilities * log_probs, -1)
-        return _Proposal(vector, probabilities, entropies, targets)
+        return _Proposal(vector, probabilities, entropies, targets, policy)

@@ -1,7 +1,7 @@
 """SARSA with an actor that follows the critics' action gradient."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import gin
 import tensorflow as tf
@@ -9,10 +9,11 @@ import tensorflow as tf
 from sestet import ops, utils
 from sestet.agents.off_policy import Steps
 from sestet.agents.q_actor_critic import QActorCritic
-from sestet.agents.settings import Schedule, require, scheduled
+from sestet.agents.schedules import Schedule, scheduled
 from sestet.agents.temperatures import EntropySettings, Temperatures
 from sestet.networks.trunk import State
 from sestet.utils import nests
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
@@ -48,11 +49,11 @@ class SARSA(QActorCritic):
     noise_damping: float = 0.15
     entropy: EntropySettings = dataclasses.field(default_factory=EntropySettings)
 
-    def _on_policy(self) -> bool:
-        return self.replay is None
+    _REPLAY_IS_OPTIONAL: ClassVar[bool] = True
 
     def _check_settings(self) -> None:
-        for leaf in self._codec.discrete:
+        if self._codec.discrete:
+            leaf = self._codec.discrete[0]
             raise SestetError(
                 "SARSA needs continuous actions, but "
                 f"{nests.path_name('action', leaf.path)} is {leaf.spec}. "
@@ -126,5 +127,6 @@ class SARSA(QActorCritic):
         entropies = {"continuous": -self._head.continuous_log_prob(policy, sample)}
         target = self.entropy.continuous_target * self._codec.continuous_size
         dual_losses, more = self._temperatures.loss(entropies, {"continuous": target})
+        losses += self._overshoot(policy)
         losses += dual_losses - self._temperatures.bonus(entropies)
         return losses, errors, metrics | more

@@ -6,8 +6,8 @@ import gin
 import tensorflow as tf
 
 from sestet.agents.optimization import Multiplier
-from sestet.agents.settings import require
 from sestet.networks.actions import ActionCodec
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 
 

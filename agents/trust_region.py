@@ -9,9 +9,9 @@ import tensorflow_probability as tfp
 
 from sestet import ops
 from sestet.agents.optimization import Multiplier
-from sestet.agents.settings import require
 from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
 from sestet.utils import distributions
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 
@@ -24,7 +24,8 @@ class KLBounds:
     """How far MPO and V-MPO may move from their target policy, in nats.
 
     Attributes:
-        weights: The bound on the KL of the reweighted samples; sets the temperature.
+        reweighting: The bound on the KL of the reweighted samples, which sets the
+            temperature.
         mean: The bound on the KL that comes from moving normals' means.
         spread: The same for their standard deviations.
         discrete: The bound on the KL of the discrete part of the action.
@@ -32,7 +33,7 @@ class KLBounds:
         learning_rate: The rate of the temperature and multipliers, in log space.
     """
 
-    weights: float = 0.1
+    reweighting: float = 0.1
     mean: float = 0.01
     spread: float = 1e-4
     discrete: float = 0.01
@@ -40,7 +41,7 @@ class KLBounds:
     learning_rate: float = 0.01
 
     def __post_init__(self) -> None:
-        require(self, "positive", "weights", "mean", "spread", "discrete")
+        require(self, "positive", "reweighting", "mean", "spread", "discrete")
         require(self, "non-negative", "learning_rate")
         require(self, "flag", "per_dimension")
 
@@ -61,7 +62,7 @@ class TrustRegion(tf.Module):
 
     def temperature(self) -> ops.LagrangePenalty:
         return ops.LagrangePenalty(
-            self.multipliers["temperature"](), self._bounds.weights
+            self.multipliers["temperature"](), self._bounds.reweighting
         )
 
     def split(self, policy: Nest, target: Nest) -> dict[str, list[tuple[Any, Any]]]:

@@ -8,9 +8,10 @@ import tensorflow as tf
 from sestet import ops, utils
 from sestet.agents import minibatches
 from sestet.agents.on_policy import OnPolicyAgent, Rollout
-from sestet.agents.settings import Schedule, require
+from sestet.agents.schedules import Schedule
 from sestet.agents.trust_region import KLBounds, TrustRegion
 from sestet.utils import nests
+from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
 from sestet.utils.seeds import Seed
 

@@ -60,7 +60,7 @@ def measure(case: dict[str, Any]) -> dict[str, float]:
             env,
             folder,
             log_every=10_000,
-            evaluate_every=0,
+            eval_every=0,
             progress=False,
             callbacks=[lambda line: clock.append((line["step"], time.perf_counter()))],
         ).run(case["steps"])

@@ -3,22 +3,26 @@
     python -m benchmarks.scores [PATTERN]...
 
 Patterns such as 'ppo/*' or '*/Pendulum-v1' choose rows. Stop it at any time: the
-same command goes on from the checkpoints in benchmarks/.runs. Delete a row's folder
-there to train it afresh.
+same command goes on from the checkpoints in benchmarks/.runs. A row starts afresh when
+its settings have changed; after a change to the code, delete its folder there.
 """
 
 import argparse
 import fnmatch
 import json
 import pathlib
+import shutil
 import statistics
 from typing import Any, NamedTuple
 
 import gin
 
 from benchmarks import records
-from sestet import training
-from sestet.training import experiment, files, plotting
+from sestet.cli import startup
+
+with startup.importing_tensorflow():  # As the command line does.
+    from sestet import training
+    from sestet.training import config, experiment, files, plotting
 
 
 class Row(NamedTuple):
@@ -30,6 +34,7 @@ class Row(NamedTuple):
     seeds: int = 3
     variant: str = ""
     bindings: tuple[str, ...] = ()
+    episodes: int = 100
 
     @property
     def name(self) -> str:
@@ -42,13 +47,13 @@ _MEMORY = (
     "Run.num_envs = 32",
     "PPO.rollout_length = 32",
     "PPO.epochs = 4",
-    "PPO.learning_rate = @LinearSchedule()",
-    "LinearSchedule.start = 2e-3",
-    "LinearSchedule.end = 2e-5",
-    "LinearSchedule.steps = 150_000",
+    "PPO.learning_rate = @learning_rate/LinearSchedule()",
+    "learning_rate/LinearSchedule.start = 2e-3",
+    "learning_rate/LinearSchedule.end = 2e-5",
+    "learning_rate/LinearSchedule.steps = 150_000",
 )
 _PENALTY = ("PPO.ratio_clipping = None", "PPO.kl_target = 0.01", "PPO.epochs = 10")
-_LAG = ("IMPALA.publish_period = 8", "LinearSchedule.start = 5e-4")
+_LAG = ("IMPALA.publish_period = 8", "learning_rate/LinearSchedule.start = 5e-4")
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
@@ -63,7 +68,8 @@ ROWS = [
     *(Row(agent, "CartPole-v1", 475) for agent in ("dqn", "c51")),
     *(Row(agent, "Acrobot-v1", -90) for agent in ("dqn", "c51")),
     Row("sac", "Pendulum-v1", -170),
-    *(Row(agent, "CartPole-v1", 475) for agent in ("sac", "mpo")),
+    Row("sac", "CartPole-v1", 475),
+    Row("mpo", "CartPole-v1", 475, seeds=8),
     Row("sac", "LunarLanderContinuous-v3", 240, seeds=1),
     Row("mpo", "Pendulum-v1", -180),
     Row("sarsa", "Pendulum-v1", -200),
@@ -72,11 +78,25 @@ ROWS = [
     Row("ppo", _HIDDEN, None, 3, "feedforward", _MEMORY),
     Row("ppo", "CartPole-v1", 475, 3, "penalty", _PENALTY),
     Row("impala", "CartPole-v1", 475, 3, "lagging", _LAG),
+    Row(
+        "ppo", "ALE/Pong-v5", None, 1, bindings=("Run.steps = 1_400_000",), episodes=20
+    ),
 ]
 
 
 def run_dir(row: Row, seed: int) -> pathlib.Path:
     return records.RUNS / row.name.replace("/", "_").replace(":", "_") / str(seed)
+
+
+def drop_if_outdated(row: Row) -> None:
+    """Deletes a row's runs, unless they were trained with its present settings."""
+    preset = config.find_preset(row.agent, row.env)
+    settings = "\n".join([preset.read_text() if preset else "", *row.bindings])
+    record = run_dir(row, 0).with_name("settings.gin")
+    if not record.exists() or record.read_text() != settings:
+        shutil.rmtree(record.parent, ignore_errors=True)
+        record.parent.mkdir(parents=True)
+        record.write_text(settings)
 
 
 def score(row: Row, seed: int) -> dict[str, Any]:
@@ -85,7 +105,7 @@ def score(row: Row, seed: int) -> dict[str, Any]:
     gin.clear_config()
     overrides = {
         "Run.seed": seed,
-        "Trainer.evaluate_every": 0,
+        "Trainer.eval_every": 0,
         "Trainer.progress": False,
     }
     experiment.configure(row.agent, row.env, folder, (), row.bindings, overrides)
@@ -93,7 +113,9 @@ def score(row: Row, seed: int) -> dict[str, Any]:
     with trainer.env:
         trainer.run(steps)
     with experiment.load_environment(folder, None, 20) as env:
-        result = training.evaluate(training.load_policy(folder), env, 100, seed)
+        result = training.evaluate(
+            training.load_policy(folder), env, row.episodes, seed
+        )
     figures = {"steps": steps, "score": round(result.mean_return, 1)}
     if kls := [x["final_kl"] for x in training.read_metrics(folder) if "final_kl" in x]:
         figures["median_kl"] = round(statistics.median(kls), 4)
@@ -130,8 +152,9 @@ def draw() -> None:
     runs = [run for run in runs if run.with_suffix(".json").exists()]
     if runs:
         plotting.plot(runs, records.IMAGES / "scores.png")
-    if hopper := [run for run in runs if "Hopper" in run.parent.name]:
-        plotting.plot(hopper, records.IMAGES / "hopper.png")
+    for task in ("Hopper", "Pong"):
+        if own := [run for run in runs if task in run.parent.name]:
+            plotting.plot(own, records.IMAGES / f"{task.lower()}.png")
 
 
 def main() -> None:
@@ -140,6 +163,7 @@ def main() -> None:
     patterns = parser.parse_args().patterns
     for row in ROWS:
         if any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns):
+            drop_if_outdated(row)
             runs = []
             for seed in range(row.seeds):
                 done = run_dir(row, seed).with_suffix(".json")

@@ -36,7 +36,7 @@ def curve(agent: str, bindings: tuple[str, ...], seed: int) -> list[float]:
     gin.clear_config()
     overrides = {
         "Run.seed": seed,
-        "Trainer.evaluate_every": EVALUATE_EVERY,
+        "Trainer.eval_every": EVALUATE_EVERY,
         "Trainer.eval_episodes": EPISODES,
         "Trainer.progress": False,
     }
@@ -73,7 +73,7 @@ def main() -> None:
     for key, (label, agent, bindings) in CURVES.items():
         if key in chosen or key not in records.load(NAME):
             runs = [curve(agent, bindings, seed) for seed in SEEDS]
-            result = {"evaluate_every": EVALUATE_EVERY, "success_by_seed": runs}
+            result = {"eval_every": EVALUATE_EVERY, "success_by_seed": runs}
             records.store(NAME, key, result)
         rates = curves[label] = np.array(records.load(NAME)[key]["success_by_seed"])
         finals = ", ".join(f"{rate:.2f}" for rate in rates[:, -1])

@@ -33,10 +33,10 @@ def time_all_reduces(repeats: int) -> dict[int, float]:
     with noise.held_back():
         import tensorflow as tf
 
-        from sestet.training import workers
+        from sestet.training import cluster, workers
     noise.quieten_loggers()
 
-    reducer = workers.StrategyReducer(workers.join_cluster())
+    reducer = workers.StrategyReducer(cluster.join())
 
     @tf.function(autograph=False)
     def reduce(message: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

@@ -10,12 +10,12 @@ from absl.flags import FlagValues
 
 from sestet import envs, training
 from sestet.cli import noise
-from sestet.training import experiment, plotting, recording, workers
+from sestet.training import cluster, config, experiment, plotting, recording
 from sestet.utils.errors import SestetError
 
 
 def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
-    size = workers.cluster_size()
+    size = cluster.size()
     if wanted not in (None, size):
         raise SestetError(
             f"--workers is {wanted}, but TF_CONFIG lists {size}. Leave the flag out to "
@@ -28,7 +28,7 @@ def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
     # Python cannot handle Ctrl-C during the wait, and there is nothing to save yet.
     previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        return workers.join_cluster()
+        return cluster.join()
     finally:
         signal.signal(signal.SIGINT, previous)
 
@@ -47,11 +47,13 @@ def train(agent: str, env: str, flags: FlagValues) -> None:
         "Trainer.checkpoint_every": flags.checkpoint_every,
         "Trainer.eager": flags.eager or None,
     }
-    preset = experiment.configure(
+    preset, given = experiment.configure(
         agent, env, run_dir, flags.gin_file, flags.gin_param, overrides
     )
     trainer, steps = experiment.make_trainer(agent, env, run_dir, strategy)
     chief = trainer.agent.reducer.index == 0
+    if chief:
+        config.warn_if_unused(given)
     if preset and chief:
         print(f"Preset: {preset}", file=sys.stderr)
     with trainer.env:

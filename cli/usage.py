@@ -57,9 +57,8 @@ def _eval(values: flags.FlagValues) -> None:
 
 def _export(values: flags.FlagValues) -> None:
     _best(values)
-    flags.DEFINE_enum(
-        "format", "savedmodel", ["savedmodel", "litert"], "The format.", values
-    )
+    text = "By default, litert if OUT ends in .tflite."
+    flags.DEFINE_enum("format", None, ["savedmodel", "litert"], text, values)
 
 
 def _plot(values: flags.FlagValues) -> None:

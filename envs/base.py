@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.transition import Transition
 
 
 class TimeStep(NamedTuple):
@@ -29,6 +30,20 @@ class TimeStep(NamedTuple):
     truncated: tf.Tensor
     next_observation: Nest
     observation: Nest
+
+    def as_transition(
+        self, observation: Nest, action: Nest, extras: Nest = ()
+    ) -> Transition:
+        """The row [B] of this step, given what was seen and done before it."""
+        return Transition(
+            observation,
+            action,
+            self.reward,
+            self.terminated,
+            self.truncated,
+            self.next_observation,
+            extras,
+        )
 
 
 class Environment(abc.ABC):

@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from sestet.envs.arrays import Layout, Leaf, Leaves
 from sestet.envs.base import Environment
-from sestet.envs.graph import GraphEnvironment, positive_integer
+from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
 from sestet.envs.host import HostEnvironment, SpaceError, describe
 from sestet.envs.loading import load
 from sestet.envs.serial import SerialEnvironment, first_observation
 from sestet.utils import masks, nests, specs
+from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 

@@ -2,14 +2,14 @@
 
 import abc
 import copy
-import numbers
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
 from sestet.envs.base import Environment, TimeStep
 from sestet.utils import nests, seeds, specs
+from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -25,13 +25,6 @@ class GraphState(NamedTuple):
 
     task: Nest
     steps: tf.Tensor
-
-
-def positive_integer(value: Any, name: str) -> int:
-    """Returns `value`, or says that the setting `name` must be a positive integer."""
-    if not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise SestetError(f"{name} must be a positive integer, got {value!r}.")
-    return int(value)
 
 
 class GraphEnvironment(Environment):
@@ -116,12 +109,16 @@ class GraphEnvironment(Environment):
     def _transition(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
-        action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
         action = self._conform(action, self.action_spec, "action")
         result = self.transition(state, action, seed)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise SestetError(
                 f"{self.name}: transition must return (state, reward, terminated)."
+            )
+        if (dtype := tf.convert_to_tensor(result[2]).dtype).is_floating:
+            # A cast would hide a reward that has changed places with it.
+            raise SestetError(
+                f"{self.name}: terminated: expected dtype bool, got {dtype.name}."
             )
         return (
             self._conform(result[0], specs.specs_of(state), "state"),
@@ -131,22 +128,8 @@ class GraphEnvironment(Environment):
 
     def _conform(self, values: Nest, expected: Nest, name: str) -> Nest:
         """`values` with the dtypes and static shapes of a batch of `expected`."""
-        name = f"{self.name}: {name}"
-        nests.assert_same_structure(expected, values, name)
-        leaves = []
-        for (path, spec), leaf in zip(
-            nests.flatten_with_paths(expected), tf.nest.flatten(values), strict=True
-        ):
-            where = nests.path_name(name, path)
-            leaf = tf.convert_to_tensor(leaf, dtype_hint=spec.dtype)
-            shape = (self.num_envs, *spec.shape)
-            if not leaf.shape.is_compatible_with(shape):
-                raise SestetError(f"{where}: expected shape {shape}, got {leaf.shape}.")
-            if leaf.dtype.is_floating and not spec.dtype.is_floating:
-                raise SestetError(
-                    f"{where}: expected dtype {spec.dtype.name}, got {leaf.dtype.name}."
-                )
-            if not leaf.shape.is_fully_defined():
-                leaf = tf.ensure_shape(leaf, shape)
-            leaves.append(tf.cast(leaf, spec.dtype))
-        return tf.nest.pack_sequence_as(expected, leaves)
+        batch = specs.tensor_specs(expected, self.num_envs)
+        values = specs.conform(values, batch, 0, f"{self.name}: {name}")
+        return tf.nest.map_structure(
+            lambda leaf, spec: tf.ensure_shape(leaf, spec.shape), values, batch
+        )

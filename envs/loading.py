@@ -9,16 +9,18 @@ from typing import Any
 
 import gin
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs import adapters, atari, names, pool
 from sestet.envs.base import Environment
-from sestet.envs.graph import GraphEnvironment, positive_integer
+from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
 from sestet.envs.host import HostEnvironment
 from sestet.envs.processes import SubprocessEnvironment
 from sestet.envs.registry import GRAPH_TASKS
 from sestet.envs.serial import SerialEnvironment
+from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError, suggest
 
 BACKENDS = ("auto", "graph", "gym", "envpool")
@@ -97,11 +99,16 @@ class _Request:
                 env = self._from_object(self.source)
         if adapters.is_ready(self.source):
             return env
-        env.options = {k: v for k, v in self.kwargs.items() if _fits_json(v)}
-        env.loadable = False
+        options = {
+            key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            for key, value in self.kwargs.items()
+        }
+        env.options = {
+            key: value for key, value in options.items() if _fits_json(value)
+        }
+        env.loadable = isinstance(self.source, str) and _fits_json(self.kwargs)
         if isinstance(self.source, str):
             env.name = self.source
-            env.loadable = len(env.options) == len(self.kwargs)
         return env
 
     def _remake(self, num_envs: int) -> Environment:
@@ -150,12 +157,9 @@ class _Request:
     def _prefers_graph(self, cls: type[GraphEnvironment]) -> bool:
         if self.backend != "auto":
             return self.backend == "graph"
-        try:
-            inspect.signature(cls).bind(**self.kwargs)
-        except TypeError:
-            return False
         # Gymnasium reads a limit of -1 as none at all.
-        return not self.subprocess and self.kwargs.get("max_episode_steps") != -1
+        unlimited = self.kwargs.get("max_episode_steps") == -1
+        return _takes(cls, self.kwargs) and not (self.subprocess or unlimited)
 
     def _from_object(self, source: Any) -> Environment:
         if adapters.is_ready(source):
@@ -218,7 +222,7 @@ class _Request:
         return self._clonable(SerialEnvironment(self.name, views))
 
     def _from_factory(self, factory: Callable[..., Any]) -> Environment:
-        make = functools.partial(factory, **self.kwargs)
+        make = _bound(factory, self.kwargs)
         if self.subprocess:
             return self._clonable(SubprocessEnvironment(self.name, [make] * self.count))
         first = make()
@@ -245,6 +249,23 @@ class _Request:
                 f'{self.name} cannot run on the "{self.backend}" backend; use '
                 f'"{actual}".{advice}'
             )
+
+
+def _bound(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+    """`factory` with its arguments; a time limit that it does not take wraps it."""
+    rest = dict(kwargs)
+    limit = rest.pop("max_episode_steps", None)
+    if limit is None or _takes(factory, {"max_episode_steps": limit}):
+        return functools.partial(factory, **kwargs)
+    return lambda: gymnasium.wrappers.TimeLimit(factory(**rest), limit)
+
+
+def _takes(function: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def _fits_json(value: Any) -> bool:

@@ -58,6 +58,8 @@ def _import(module: str, name: str) -> ModuleType:
         return importlib.import_module(module)
     except Exception as error:
         missing = getattr(error, "name", None)
+        if module.endswith(".py"):
+            raise SestetError(f'{name}: name the module without ".py".') from None
         if isinstance(error, ImportError) and f"{module}.".startswith(f"{missing}."):
             raise SestetError(
                 f"{name}: there is no module {module!r}. Install it, or run from the "

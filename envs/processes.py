@@ -15,21 +15,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import cloudpickle
+import gin
 
 from sestet.envs.arrays import Leaves
 from sestet.envs.serial import SerialEnvironment
 from sestet.utils.errors import SestetError
 
-_WORKER = pathlib.Path(__file__).with_name("worker.py")
+_PROGRAM = pathlib.Path(__file__).with_name("process_main.py")
 _SECONDS_TO_CLOSE = 2.0
 
 
-class WorkerError(Exception):
-    """Carries a worker's traceback, as the cause of the error in this process."""
+class ProcessError(Exception):
+    """Carries another process's traceback, as the cause of the error in this one."""
 
 
 class _Remote:
-    """Stands in for the environment of one worker."""
+    """Stands in for the environment of one process."""
 
     observation_space: Any
     action_space: Any
@@ -45,7 +46,7 @@ class _Remote:
         with theirs:
             descriptor = theirs.fileno()
             self.process = subprocess.Popen(
-                [sys.executable, "-P", _WORKER, str(descriptor), str(os.getpid())],
+                [sys.executable, "-P", _PROGRAM, str(descriptor), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[descriptor],
                 start_new_session=True,
@@ -54,7 +55,7 @@ class _Remote:
         self._poller.register(self._connection, select.POLLIN)
 
     def send(self, method: str, *arguments: Any) -> None:
-        if self._waiting:  # Another worker failed before this one's answer was read.
+        if self._waiting:  # Another process failed before this one's answer was read.
             self._read()
         try:
             self._connection.send_bytes(pickle.dumps((method, arguments)))
@@ -68,11 +69,11 @@ class _Remote:
             method, cause, trace = failure
             raise SestetError(
                 f"{method} raised {cause} (in the process of environment {self._index})"
-            ) from WorkerError(trace)
+            ) from ProcessError(trace)
         return result
 
     def _read(self) -> tuple[Any, Any]:
-        # A dead worker's own children may hold its end of the pipe open.
+        # A dead process's own children may hold its end of the pipe open.
         while not self._poller.poll(200):
             if self.process.poll() is not None:
                 self._died()
@@ -110,7 +111,7 @@ class _Remote:
 
 
 class SubprocessEnvironment(SerialEnvironment):
-    """Sends each action to its worker, and then collects the answers in turn."""
+    """Sends each action to its process, and then collects the answers in turn."""
 
     def __init__(self, name: str, factories: Sequence[Callable[[], Any]]) -> None:
         if os.name != "posix":
@@ -128,7 +129,7 @@ class SubprocessEnvironment(SerialEnvironment):
             remotes.extend(_Remote(index) for index in range(len(factories)))
             try:
                 for remote, payload in zip(remotes, payloads, strict=True):
-                    remote.send("make", sys.path, payload)
+                    remote.send("make", sys.path, payload, gin.config_str())
                 for remote in remotes:
                     answer = remote.receive()
                     remote.observation_space, remote.action_space = answer[:2]

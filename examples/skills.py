@@ -32,7 +32,7 @@ def discover(steps: int, seed: int = 0) -> agents.HIDIO:
         replay=agents.ReplaySettings(steps_per_update=16),
         seed=seed,
     )
-    training.Trainer(agent, env, evaluate_every=0).run(steps)
+    training.Trainer(agent, env, eval_every=0).run(steps)
     return agent
 
 

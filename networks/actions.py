@@ -41,6 +41,12 @@ class DiscreteLeaf:
         hot = tf.equal(tf.reshape(code, [-1, self.size, 1]), tf.range(self.width))
         return tf.reshape(tf.cast(hot, tf.float32), [-1, self.size * self.width])
 
+    def pad(self, scores: tf.Tensor) -> tf.Tensor:
+        """From one score for each value of each entry to [N, size * width]."""
+        if self._exists.all():
+            return scores
+        return tf.gather(scores, np.cumsum(self._exists) - 1, axis=1)
+
     def restrict(self, scores: tf.Tensor, observation: Nest) -> tf.Tensor:
         """Puts `MASKED` in [N, size, width] scores where a value is not allowed.
 
@@ -54,7 +60,14 @@ class DiscreteLeaf:
 
 
 class ContinuousLeaf:
-    """An action leaf of real numbers, or of integers with a wide range."""
+    """An action leaf of real numbers, or of integers with a wide range.
+
+    Attributes:
+        bounded: Which dimensions have two finite bounds.
+        lowest_code: Each dimension's least code that stands for an action.
+        highest_code: Likewise.
+        spans_unit_range: Whether those are -1 and 1 everywhere.
+    """
 
     def __init__(self, path: Path, spec: Spec) -> None:
         self.path, self.spec, self.size = path, spec, math.prod(spec.shape)
@@ -70,6 +83,10 @@ class ContinuousLeaf:
         self._center = center.astype(np.float32)
         self._radius = np.float32((b - a) / 2 + margin * self.bounded)
         self._low, self._high = _float32_inside(low, 1), _float32_inside(high, -1)
+        edge = np.float32(self._radius > 0)
+        self.lowest_code = np.where(self.bounded, -edge, self._low - self._center)
+        self.highest_code = np.where(self.bounded, edge, self._high - self._center)
+        self.spans_unit_range = bool(np.all(self.bounded & (self._radius > 0)))
 
     def encode(self, action: tf.Tensor) -> tf.Tensor:
         radius = np.where(self._radius > 0, self._radius, np.float32(1))
@@ -152,7 +169,7 @@ class ActionCodec:
     def features(self, code: Nest) -> tf.Tensor:
         """The continuous part followed by the discrete entries, one-hot."""
         parts = [leaf.one_hot(x) for leaf, x in self.pair(code, DiscreteLeaf)]
-        return tf.concat([self.vector(code)] * bool(self.continuous) + parts, 1)
+        return tf.concat([self.vector(code), *parts] if self.continuous else parts, 1)
 
     def choice(self, code: Nest) -> tf.Tensor:
         """The index [N] of the discrete part of a batch of codes."""

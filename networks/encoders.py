@@ -1,5 +1,6 @@
 """From any nest of raw observations to one vector of features."""
 
+import itertools
 import math
 
 import numpy as np
@@ -21,8 +22,8 @@ _SMALLEST_IMAGE = 8
 
 def _height_axis(spec: Spec) -> int:
     """The first of the two adjacent axes that are most likely height and width."""
-    shape = spec.shape
-    return max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
+    ranks = [(min(a, b), a == b) for a, b in itertools.pairwise(spec.shape)]
+    return ranks.index(max(ranks))
 
 
 def _kind(path: Path, spec: Spec) -> str:
@@ -176,7 +177,16 @@ class Encoder(snt.Module):
             leaves = enumerate(tf.nest.flatten(inputs))
             parts = [self._convolutions.get(str(i), _flatten)(x) for i, x in leaves]
             return tf.concat(parts, 1)
-        features = self._network(inputs)
+        try:
+            features = self._network(inputs)
+        except (AttributeError, TypeError) as error:
+            if not tf.nest.is_nested(inputs):
+                raise
+            shapes = tf.nest.map_structure(lambda leaf: list(leaf.shape), inputs)
+            raise SestetError(
+                f"The encoder gets a nest, with the shapes {shapes}, and raised "
+                f"{type(error).__name__}: {error}"
+            ) from error
         if not tf.is_tensor(features) or features.shape.rank != 2:
             got = getattr(features, "shape", type(features).__name__)
             raise SestetError(f"The encoder must return one [N, F] tensor, got {got}.")

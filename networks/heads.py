@@ -34,9 +34,11 @@ def categorical_policy(
     codec: ActionCodec, logits: tf.Tensor, observation: Nest
 ) -> Nest:
     """The masked distributions of an all-discrete action, from logits [N, A]."""
-    sizes = [leaf.size * leaf.width for leaf in codec.leaves]
+    sizes = [int(leaf.counts.sum()) for leaf in codec.leaves]
     pairs = zip(codec.leaves, tf.split(logits, sizes, 1), strict=True)
-    return codec.pack([_categorical(leaf, x, observation) for leaf, x in pairs])
+    return codec.pack(
+        [_categorical(leaf, leaf.pad(x), observation) for leaf, x in pairs]
+    )
 
 
 def _categorical(leaf: DiscreteLeaf, logits: tf.Tensor, observation: Nest) -> Any:
@@ -55,7 +57,7 @@ class DistributionHead(snt.Module):
 
     Args:
         action_spec: A nest of `Spec`s.
-        continuous: The distribution of continuous leaves: "normal" (clipped to the
+        distribution: That of continuous leaves: "normal" (clipped to the
             bounds), "squashed_normal" (tanh on the bounded dimensions) or "beta"
             (normal for a leaf that is not bounded).
         initial_scale: A normal's first standard deviation; half the range is 1.
@@ -66,19 +68,25 @@ class DistributionHead(snt.Module):
     def __init__(
         self,
         action_spec: Nest,
-        continuous: str = "normal",
+        distribution: str = "normal",
         initial_scale: float = 1.0,
         state_dependent_scale: bool = False,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        if continuous not in _KINDS:
-            hint = suggest(str(continuous), _KINDS)
+        if distribution not in _KINDS:
+            hint = suggest(str(distribution), _KINDS)
             raise SestetError(
-                f"The distribution {continuous!r} is not in {_KINDS}.{hint}"
+                f"The distribution {distribution!r} is not in {_KINDS}.{hint}"
+            )
+        lowest, highest = np.exp(_LOG_SCALE_LIMITS)
+        if not lowest < initial_scale < highest:
+            raise SestetError(
+                f"initial_scale must be between {lowest:.0e} and {highest:.1f}, with "
+                f"half the action's range as 1; got {initial_scale!r}."
             )
         self.codec = ActionCodec(specs.as_specs(action_spec, "action_spec"))
-        self._continuous = continuous
+        self._distribution = distribution
         self._initial_log_scale = math.log(initial_scale)
         self._log_scales = {}
         self._sizes = []
@@ -96,9 +104,9 @@ class DistributionHead(snt.Module):
     def _kind(self, leaf: Any) -> str:
         if isinstance(leaf, DiscreteLeaf):
             return "categorical"
-        if self._continuous == "beta":
+        if self._distribution == "beta":
             return "beta" if leaf.bounded.all() else "normal"
-        return self._continuous if leaf.bounded.any() else "normal"
+        return self._distribution if leaf.bounded.any() else "normal"
 
     def __call__(self, features: tf.Tensor, observation: Nest = None) -> Nest:
         """The distributions, masked by the `action_mask` of `observation`, if any."""
@@ -138,7 +146,7 @@ class DistributionHead(snt.Module):
         )
 
     def to_code(self, sample: Nest) -> Nest:
-        """The sample with each bounded continuous dimension brought into [-1, 1]."""
+        """The sample within the bounds, with [-1, 1] for any two finite ones."""
 
         def convert(leaf: Any, x: tf.Tensor) -> tf.Tensor:
             kind = self._kind(leaf)
@@ -146,8 +154,11 @@ class DistributionHead(snt.Module):
                 return x
             if kind == "beta":
                 return 2.0 * x - 1.0
-            inside = tf.clip_by_value(x, -1.0, 1.0) if kind == "normal" else tf.tanh(x)
-            return inside if leaf.bounded.all() else tf.where(leaf.bounded, inside, x)
+            if kind == "squashed_normal":
+                if leaf.spans_unit_range:
+                    return tf.tanh(x)
+                x = tf.where(leaf.bounded, tf.tanh(x), x)
+            return tf.minimum(tf.maximum(x, leaf.lowest_code), leaf.highest_code)
 
         return self.codec.pack([convert(*pair) for pair in self.codec.pair(sample)])
 

@@ -12,9 +12,9 @@ Activation = Callable[[tf.Tensor], tf.Tensor]
 Network = Callable[..., tf.Tensor]
 
 
-def linear(size: int, gain: float = 1.0) -> snt.Linear:
+def linear(size: int, gain: float = 1.0, name: str | None = None) -> snt.Linear:
     """A linear layer with orthogonal initial weights."""
-    return snt.Linear(size, w_init=Orthogonal(gain))
+    return snt.Linear(size, w_init=Orthogonal(gain), name=name)
 
 
 class MLP(snt.Module):

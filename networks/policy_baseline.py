@@ -1,14 +1,13 @@
 """A discrete policy and its baseline, on shared features."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
 
 from sestet import ops
-from sestet.networks.initializers import Orthogonal
+from sestet.networks.mlp import MLP, Activation, linear
 from sestet.ops.arguments import TensorLike, check, check_count, check_range
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError
@@ -43,7 +42,7 @@ class PolicyBaselineHead(snt.Module):
         num_actions: int,
         policy_layers: Sequence[int] = (),
         baseline_layers: Sequence[int] = (),
-        activation: Callable[[tf.Tensor], tf.Tensor] = tf.tanh,
+        activation: Activation = tf.tanh,
         clip_abs_value: float = 10.0,
         name: str | None = None,
     ) -> None:
@@ -106,16 +105,10 @@ class PolicyBaselineHead(snt.Module):
 def _mlp(
     name: str,
     hidden_sizes: Sequence[int],
-    activation: Callable[[tf.Tensor], tf.Tensor],
+    activation: Activation,
     output_size: int,
     output_gain: float,
 ) -> snt.Sequential:
-    layers = []
-    for i, size in enumerate(hidden_sizes):
-        size = check_count(f"{name}_layers[{i}]", size)
-        hidden = snt.Linear(size, w_init=Orthogonal(math.sqrt(2)), name=f"{name}_{i}")
-        layers += [hidden, activation]
-    last = snt.Linear(
-        output_size, w_init=Orthogonal(output_gain), name=f"{name}_output"
-    )
-    return snt.Sequential([*layers, last], name=name)
+    sizes = [check_count(f"{name}_layers[{i}]", n) for i, n in enumerate(hidden_sizes)]
+    output = linear(output_size, output_gain, f"{name}_output")
+    return snt.Sequential([MLP(sizes, activation, f"{name}_hidden"), output], name=name)

@@ -13,9 +13,8 @@ def signed_hyperbolic(x: TensorLike, eps: TensorLike = 1e-3) -> tf.Tensor:
     """sign(x) * (sqrt(|x| + 1) - 1) + eps * x, for each element."""
     check_range("eps", eps, 0)
     x, eps = check(x=(x, "..."), eps=(eps, "setting:"))
-    # The same as sqrt(|x| + 1) - 1, but accurate near 0.
-    root = tf.abs(x) / (tf.sqrt(tf.abs(x) + 1) + 1)
-    return tf.sign(x) * root + eps * x
+    # In this form, the value and the gradient are accurate near 0.
+    return x / (tf.sqrt(tf.abs(x) + 1) + 1) + eps * x
 
 
 @op
@@ -23,10 +22,10 @@ def signed_parabolic(x: TensorLike, eps: TensorLike = 1e-3) -> tf.Tensor:
     """The inverse of `signed_hyperbolic`."""
     check_range("eps", eps, 0)
     x, eps = check(x=(x, "..."), eps=(eps, "setting:"))
-    # u = sqrt(|y| + 1) - 1 solves eps * u^2 + b * u = |x|. This root does not cancel.
+    # |u| = sqrt(|y| + 1) - 1 solves eps * u^2 + b * |u| = |x|, here without cancelling.
     b = 1 + 2 * eps
-    u = 2 * tf.abs(x) / (b + tf.sqrt(b * b + 4 * eps * tf.abs(x)))
-    return tf.sign(x) * u * (u + 2)
+    u = 2 * x / (b + tf.sqrt(b * b + 4 * eps * tf.abs(x)))
+    return u * (tf.abs(u) + 2)
 
 
 def _check_bins(min_value: float, max_value: float, num_bins: int) -> None:

@@ -12,6 +12,7 @@ from sestet.agents import Agent
 from sestet.testing import probes, rollouts
 from sestet.testing.suite import Suite
 from sestet.testing.walk import Walk
+from sestet.training.learning import idle_rollouts
 from sestet.utils import nests
 from sestet.utils.nests import Nest
 
@@ -101,13 +102,9 @@ class AgentTestCase(Suite):
     def _begin(self, env: envs.Environment, **options: Any) -> training.Trainer:
         """A new agent's trainer, after its second round of learning."""
         agent = self._new_agent(env)
-        request, idle = agent.data_request, 0
-        if request.replay is not None:
-            rows = -(-request.replay.warmup_steps // env.num_envs)
-            idle = (max(rows, request.window_length) - 1) // request.rollout_length
-        trainer = training.Trainer(
-            agent, env, evaluate_every=0, progress=False, **options
-        )
+        request = agent.data_request
+        idle = idle_rollouts(request, env.num_envs)
+        trainer = training.Trainer(agent, env, eval_every=0, progress=False, **options)
         trainer.run((idle + 2) * request.rollout_length * env.num_envs)
         return trainer
 
@@ -122,7 +119,7 @@ class AgentTestCase(Suite):
 
     def _play(self, name: str, length: int = 1) -> _Episode:
         agent, env = self.agent, self._probes(2)
-        task, state, values = env.both_cues(name), agent.initial_state(2), []
+        task, state, values = probes.both_cues(name), agent.initial_state(2), []
         for _ in range(length):
             observation = env.observe(task)
             if self.has_values:

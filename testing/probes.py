@@ -58,6 +58,15 @@ def applies(name: str, actions: str) -> bool:
     return name != "mixed_actions" or actions == "mixed"
 
 
+def both_cues(name: str) -> Nest:
+    """The first state of a probe, as a batch of two: with cue 0 and with cue 1."""
+    return {
+        "probe": tf.fill([2], NAMES.index(name)),
+        "cue": tf.range(2),
+        "step": tf.zeros([2], tf.int32),
+    }
+
+
 class Probes(GraphEnvironment):
     """Several probes in one environment, so that one compiled run trains on all.
 
@@ -106,15 +115,6 @@ class Probes(GraphEnvironment):
         case = utils.random_integers(seed, [self.num_envs], 2 * len(self.names))
         labels = tf.gather([NAMES.index(name) for name in self.names], case // 2)
         return {"probe": labels, "cue": case % 2, "step": tf.zeros_like(case)}
-
-    @staticmethod
-    def both_cues(name: str) -> Nest:
-        """The first state of a probe, as a batch of two: with cue 0 and with cue 1."""
-        return {
-            "probe": tf.fill([2], NAMES.index(name)),
-            "cue": tf.range(2),
-            "step": tf.zeros([2], tf.int32),
-        }
 
     def step(
         self, state: Nest, action: Nest, seed: Seed

@@ -35,6 +35,6 @@ def collect(
     for act_seed, env_seed in zip(seeds[::2], seeds[1::2], strict=True):
         action, extras, state = (act or agent.act)(observation, state, act_seed)
         world, step = env.step(world, action, env_seed)
-        rows.append(utils.Transition._make([observation, action, *step[:4], extras]))
+        rows.append(step.as_transition(observation, action, extras))
         observation, state = step.observation, agent.reset_state(state, rows[-1].done)
     return tf.nest.map_structure(lambda *leaves: tf.stack(leaves), *rows), first

@@ -10,21 +10,24 @@ from sestet.utils.nests import Nest
 
 
 class Suite(tf.test.TestCase):
-    """Each method `check_x` runs as `test_x` where `_applies` says so.
+    """Each of the bases' methods `check_x` runs as `test_x` where `_applies` says so.
 
     So no runner collects a base class, and what does not apply is absent instead of
     skipped. A subclass drops a check with `check_x = None`.
     """
 
-    test_session = (
-        None  # TensorFlow's deprecated helper, which runners take for a test.
-    )
+    # TensorFlow's deprecated helper, which runners take for a test.
+    test_session = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name in dir(cls):
+        ours = [base for base in cls.__mro__ if base.__module__.startswith(__package__)]
+        for name in {n for base in ours for n in vars(base) if n.startswith("check_")}:
             check = name.removeprefix("check_")
-            if check != name and f"test_{check}" not in vars(cls):
+            if f"test_{check}" in vars(cls):
+                continue
+            inherited = getattr(cls, f"test_{check}", None)
+            if inherited is None or inherited.__name__ == name:
                 method = getattr(cls, name) if cls._applies(check) else None
                 setattr(cls, f"test_{check}", method)
 

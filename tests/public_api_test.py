@@ -13,8 +13,11 @@ import re
 import tensorflow as tf
 
 from sestet.cli import usage
+from sestet.ops.distributions import DiscreteDistribution
+from sestet.training.experiment import Run
 
 LIST = pathlib.Path(__file__).with_name("public_api.txt")
+PROPERTY = property | functools.cached_property
 PACKAGES = ("agents", "envs", "networks", "ops", "testing", "training", "utils")
 
 
@@ -43,6 +46,11 @@ def unwrapped(method):
     return method
 
 
+def documented_attributes(cls):
+    section = inspect.cleandoc(cls.__doc__ or "").partition("Attributes:")[2]
+    return re.findall(r"^    (\w+): ", section, re.M)
+
+
 def describe(name, value):
     if not inspect.isclass(value):
         yield name + (signature(value) if callable(value) else "")
@@ -51,10 +59,16 @@ def describe(name, value):
     made_here = any({"__init__", "__new__"} & vars(base).keys() for base in ours)
     constructor = value if issubclass(value, tuple) else value.__init__
     yield name + (signature(constructor) if made_here else "")
+    # Attributes count if they are documented, and are not the constructor's arguments.
+    arguments = inspect.signature(constructor).parameters if made_here else ()
+    attributes = {key for base in ours for key in documented_attributes(base)}
     members = {key for base in ours for key in vars(base)}
+    for key in sorted(attributes - set(arguments)):
+        if not isinstance(inspect.getattr_static(value, key, None), PROPERTY):
+            yield f"{name}.{key}"
     for key in sorted(key for key in members if key == "__call__" or key[0] != "_"):
         member = inspect.getattr_static(value, key)
-        if isinstance(member, property | functools.cached_property):
+        if isinstance(member, PROPERTY):
             yield f"{name}.{key}"
         elif inspect.isroutine(getattr(value, key)) and not key.startswith("test_"):
             yield f"{name}.{key}{signature(unwrapped(getattr(value, key)))}"
@@ -66,6 +80,8 @@ def public_api():
         module = importlib.import_module(f"sestet.{package}")
         for name in sorted(module.__all__):
             lines += describe(f"{package}.{name}", getattr(module, name))
+    lines += list(describe("ops.softmax()", DiscreteDistribution))[1:]
+    lines.append(f"gin Run{signature(Run)}")
     for name, command in usage.COMMANDS.items():
         flags = re.findall(r"^  (--\w+)", usage.describe(name), re.M)
         lines.append(" ".join(["sestet", name, command.arguments, *flags]))

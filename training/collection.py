@@ -21,7 +21,9 @@ class Behaviour(NamedTuple):
     extras_spec: Nest = ()
 
 
-def find_faults(batch: Transition, action_spec: Nest) -> dict[str, tf.Tensor]:
+def find_faults(
+    batch: Transition, observation_spec: Nest, action_spec: Nest
+) -> dict[str, tf.Tensor]:
     """Complaints about a rollout, each with whether it is true.
 
     They are flags, not assertions, because XLA drops assertions.
@@ -35,7 +37,9 @@ def find_faults(batch: Transition, action_spec: Nest) -> dict[str, tf.Tensor]:
         if leaf.dtype.is_floating:
             finite = tf.reduce_all(tf.math.is_finite(leaf) & tf.math.is_finite(later))
             faults[f"{'/'.join(map(str, path))} is NaN or infinite"] = ~finite
-    return faults
+    # A label outside its space would get a one-hot code of all zeros.
+    spec, observation = map(masks.without_mask, (observation_spec, batch.observation))
+    return faults | specs.out_of_bounds(spec, observation, "observation", True)
 
 
 class Collector(abc.ABC):
@@ -112,7 +116,7 @@ class GraphCollector(Collector):
             act_seed, env_seed = tf.unstack(tf.gather(step_seeds, t))
             action, extras, next_state = behaviour.act(observation, state, act_seed)
             env_state, result = self._env.step(env_state, action, env_seed)
-            row = Transition._make([observation, action, *result[:4], extras])
+            row = result.as_transition(observation, action, extras)
             leaves = tf.nest.flatten((row, state))
             arrays = [a.write(t, leaf) for a, leaf in zip(arrays, leaves, strict=True)]
             state = behaviour.reset_state(next_state, row.done)

@@ -1,10 +1,14 @@
 """How a piece of work runs: eagerly, as a graph, or compiled with XLA."""
 
+import contextlib
 import enum
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+
+from sestet.utils.errors import SestetError
 
 
 class Mode(enum.Enum):
@@ -13,9 +17,18 @@ class Mode(enum.Enum):
     XLA = enum.auto()
 
 
-def has_convolutions(module: tf.Module) -> bool:
-    """Whether any weight is a kernel. XLA's CPU loops run those many times slower."""
-    return any(weight.shape.rank >= 3 for weight in module.trainable_variables)
+def without_xla(mode: Mode) -> Mode:
+    return Mode.GRAPH if mode is Mode.XLA else mode
+
+
+def loop_mode(mode: Mode, module: tf.Module) -> Mode:
+    """How to run a loop over `module`, where `mode` is wanted.
+
+    XLA's CPU loops run convolutions many times slower than a plain graph does.
+    """
+    if mode is Mode.XLA and any(w.shape.rank >= 3 for w in module.trainable_variables):
+        return Mode.GRAPH
+    return mode
 
 
 def flat_function(
@@ -46,3 +59,19 @@ def flat_function(
         )
 
     return call
+
+
+@contextlib.contextmanager
+def plain_errors(mode: Mode) -> Iterator[None]:
+    """Turns a failure to compile into a message that says what to do."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if mode is not Mode.XLA or not re.search("XLA|tf2xla", error.message):
+            raise
+        op = re.search(r"No registered '(\w+)' OpKernel", error.message)
+        cause = f"the op {op[1]}" if op else error.message.strip().split("\n")[0][:300]
+        raise SestetError(
+            f"XLA cannot compile this agent and environment ({cause}). Set "
+            "Trainer.xla=False, with --gin_param or as Trainer(..., xla=False)."
+        ) from error

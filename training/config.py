@@ -7,6 +7,8 @@ import inspect
 import pathlib
 import re
 import tokenize
+import traceback
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -100,6 +102,7 @@ def _explain(error: Exception) -> str:
     if re.search(r"'Trainer' has denylisted kwarg", message):
         return f"{message.rstrip('.')}. Use --seed, --run_dir and --workers for those."
     if isinstance(error, SyntaxError | tokenize.TokenError):
+        message = message.partition(": <ast.")[0]
         return (
             f"{message.rstrip('.')}. Write Name.setting = value, with a Python literal "
             "(strings in plain quotes) or @Name() for the value."
@@ -115,6 +118,48 @@ def bound(name: str) -> Any:
         return None
 
 
+def bindings(operative: bool = False) -> dict[str, str]:
+    """The text of each value that gin holds, or of each that it has passed on."""
+    describe = gin.operative_config_str if operative else gin.config_str
+    lines = describe(max_line_length=10**6).split("\n")
+    return dict(line.split(" = ", 1) for line in lines if _BINDING.match(line))
+
+
+def record() -> str:
+    """The operative settings, then any others, which another process may be using."""
+    taken = bindings(operative=True)
+    rest = [f"{k} = {v}\n" for k, v in bindings().items() if k not in taken]
+    return gin.operative_config_str() + "".join(
+        ["\n# Other bindings\n", *rest] if rest else []
+    )
+
+
+def warn_if_unused(given: dict[str, str]) -> None:
+    """Names the `given` settings of Sestet's that nothing built so far has taken."""
+    taken = bindings(operative=True).items()
+
+    def is_ours(name: str) -> bool:
+        owner = name.rpartition("/")[2].rpartition(".")[0]
+        return owner.rpartition(".")[2] in (*agents.__all__, *_OTHER_NAMES)
+
+    def is_taken(name: str, value: str) -> bool:
+        # A binding also serves the scopes inside its own.
+        scope, _, setting = name.rpartition("/")
+        return any(
+            other.startswith(scope)
+            and (other.rpartition("/")[2], text) == (setting, value)
+            for other, text in taken
+        )
+
+    unused = [
+        name for name in given if is_ours(name) and not is_taken(name, given[name])
+    ]
+    if unused:
+        warnings.warn(
+            f"This run does not use {', '.join(sorted(unused))}.", stacklevel=2
+        )
+
+
 def require_sense(agent_class: type, seed_before: int | None) -> None:
     """Refuses bindings that gin takes, but that would be ignored or fail much later.
 
@@ -125,15 +170,14 @@ def require_sense(agent_class: type, seed_before: int | None) -> None:
     agent = agent_class.__name__
     if bound(f"{agent}.seed") != seed_before:
         raise SestetError(f"{agent}.seed would have no effect. Use --seed.")
-    lines = gin.config_str(max_line_length=10**6).split("\n")
-    bindings = dict(line.split(" = ", 1) for line in lines if _BINDING.match(line))
-    used = {name for value in bindings.values() for name in _MACRO.findall(value)}
-    for name in sorted(used - bindings.keys() - {""}):
+    values = bindings()
+    used = {name for value in values.values() for name in _MACRO.findall(value)}
+    for name in sorted(used - values.keys() - {""}):
         try:
             gin.query_parameter(name)  # A constant, which Python code has defined.
         except ValueError:
             raise SestetError(f"%{name} has no value. Add {name} = VALUE.") from None
-    for name, value in bindings.items():
+    for name, value in values.items():
         if name not in used and name in inspect.signature(agent_class).parameters:
             raise SestetError(
                 f"{name} = {value} sets nothing. Did you mean '{agent}.{name}'?"
@@ -148,9 +192,11 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        if isinstance(error, SestetError) or "In call to configurable" not in str(
-            error
-        ):
+        first, _, rest = str(error).partition("\n")
+        if isinstance(error, SestetError) or "In call to configurable" not in rest:
             raise
-        first = str(error).split("\n")[0]
+        # From deeper than gin's own call, it may be a fault in the user's code.
+        innermost = traceback.extract_tb(error.__traceback__)[-1]
+        if pathlib.Path(innermost.filename).parent != pathlib.Path(gin.__file__).parent:
+            first = f"{innermost.filename}, line {innermost.lineno}: {first}"
         raise SestetError(f"{first.rstrip('.')}. Check the gin settings.") from error

@@ -1,6 +1,7 @@
 """Scoring a policy on whole episodes."""
 
 import contextlib
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,10 +13,12 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
 from sestet.training import collection
-from sestet.training.compilation import Mode, flat_function, has_convolutions
+from sestet.training.compilation import Mode, flat_function, loop_mode
 from sestet.training.host_collection import HostCollector
+from sestet.training.run_directory import load_policy
 from sestet.utils import seeds, specs
-from sestet.utils.errors import SestetError
+from sestet.utils.checks import positive_integer
+from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 
 _CHUNK = 50
@@ -59,15 +62,14 @@ class Evaluator:
 
     def __init__(self, policy: Any, env: Environment, mode: Mode) -> None:
         self._env = env
-        if isinstance(policy, Agent):
-            require_same_specs(policy, env)
-        if mode is Mode.XLA and has_convolutions(policy):
-            mode = Mode.GRAPH
+        require_fit(policy, env)
         behaviour = greedy_behaviour(policy)
         self._collector: collection.Collector
         if env.backend == "graph":
             self._collector = collection.GraphCollector(behaviour, env, _CHUNK)
-            self._collect = flat_function(self._collector.collect, [], mode)
+            self._collect = flat_function(
+                self._collector.collect, [], loop_mode(mode, policy)
+            )
         else:
             self._collector = HostCollector(behaviour, env, _CHUNK, mode)
             self._collect = self._collector.collect
@@ -78,8 +80,7 @@ class Evaluator:
         self._collect()
 
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
-        if not isinstance(episodes, int) or episodes < 1:
-            raise SestetError(f"episodes must be a positive integer, got {episodes!r}.")
+        episodes = positive_integer(episodes, "episodes")
         # Each environment has a share, or those with short episodes would count more.
         count = self._env.num_envs
         left = (episodes + np.arange(count)[::-1]) // count
@@ -87,10 +88,15 @@ class Evaluator:
         self._collector.start(seed)
         while left.any():
             with plain_assertions(self._env):
-                batch = self._collector.pack(self._collect())[0]
-            self._check(batch)
+                leaves = self._collect()
+            batch = self._collector.pack(list(map(tf.convert_to_tensor, leaves)))[0]
+            faults = collection.find_faults(
+                batch, self._env.observation_spec, self._env.action_spec
+            )
+            faults |= specs.out_of_bounds(self._env.action_spec, batch.action, "action")
+            raise_first(faults, f"{self._env.name}: ")
             rewards = np.asarray(batch.reward, np.float64)
-            ends = np.asarray(batch.terminated) | np.asarray(batch.truncated)
+            ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
             total, steps = total + rewards[counted].sum(), steps + int(counted.sum())
             left = np.maximum(left - ends.sum(0), 0)
@@ -105,29 +111,33 @@ class Evaluator:
                 left[endless] = 0
         return Evaluation(float(total / episodes), steps / episodes, episodes)
 
-    def _check(self, batch: Any) -> None:
-        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
-        faults = collection.find_faults(batch, self._env.action_spec)
-        for complaint, found in faults.items():
-            if found:
-                raise SestetError(f"{self._env.name}: {complaint}.")
 
-
-def require_same_specs(agent: Agent, env: Environment) -> None:
-    """Raises an error that names the leaf where `env` is not what `agent` is for."""
-    prefix = f"{env.name} does not fit the agent: "
-    specs.assert_same_specs(
-        agent.observation_spec, env.observation_spec, prefix + "observation"
-    )
-    specs.assert_same_specs(agent.action_spec, env.action_spec, prefix + "action")
+def require_fit(policy: Any, env: Environment) -> None:
+    """Raises an error that names the leaf where `env` is not what `policy` is for."""
+    if not isinstance(env, Environment):
+        raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
+    if isinstance(policy, Agent):
+        prefix = f"{env.name} does not fit the agent: "
+        specs.assert_same_specs(
+            policy.observation_spec, env.observation_spec, prefix + "observation"
+        )
+        specs.assert_same_specs(policy.action_spec, env.action_spec, prefix + "action")
+    elif steps := getattr(getattr(policy, "step", None), "concrete_functions", None):
+        wanted = steps[0].structured_input_signature[0][0]
+        name = f"{env.name} does not fit the policy: observation"
+        specs.conform(specs.zeros(env.observation_spec, 1), wanted, 0, name)
+    else:
+        raise SestetError(f"Expected an agent or a loaded export, got {policy!r}.")
 
 
 def evaluate(
     policy: Any, env: Environment, episodes: int = 10, seed: int = 0
 ) -> Evaluation:
-    """Scores the greedy actions of an agent or of a loaded export.
+    """Scores the greedy actions of an agent, a loaded export, or a run directory.
 
     It resets `env`, and changes nothing in the policy.
     """
+    if isinstance(policy, str | os.PathLike):
+        policy = load_policy(policy)
     # Without XLA any network runs, and an export's assertions stay in force.
     return Evaluator(policy, env, Mode.GRAPH)(episodes, seed)

@@ -5,22 +5,22 @@ import importlib
 import inspect
 import pathlib
 import re
-import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gin
 import gymnasium
 import tensorflow as tf
 
 from sestet import agents, envs
-from sestet.agents.off_policy import OffPolicyAgent
-from sestet.agents.settings import require
+from sestet.envs import names
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
 from sestet.training import config, files
-from sestet.training.run_directory import RunDirectory, describe_specs
+from sestet.training.descriptions import describe_specs
+from sestet.training.run_directory import RunDirectory
 from sestet.training.trainer import Trainer
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError, suggest
 
 
@@ -32,7 +32,8 @@ class Run:
     Attributes:
         steps: Environment steps in all.
         seed: The one seed.
-        num_envs: For each worker; by default 1 with a replay, and otherwise 8.
+        num_envs: For each worker; by default 1 if the agent has a setting
+            `replay`, and otherwise 8.
         backend: As for `envs.load`.
     """
 
@@ -45,6 +46,13 @@ class Run:
         require(self, "positive", "steps")
         require(self, "whole", "seed")
         require(self, "count", "num_envs", optional=True)
+
+
+class Configuration(NamedTuple):
+    """The name of the preset that applies, if any, and the bindings that change it."""
+
+    preset: str | None
+    given: dict[str, str]
 
 
 def built_in_agents() -> dict[str, type]:
@@ -84,7 +92,7 @@ def configure(
     gin_files: Sequence[str] = (),
     gin_params: Sequence[str] = (),
     overrides: dict[str, Any] | None = None,
-) -> str | None:
+) -> Configuration:
     """Sets gin up: a run's saved settings or else the preset, then all the others.
 
     Args:
@@ -94,12 +102,10 @@ def configure(
         gin_files: Applied in order.
         gin_params: Bindings, applied after the files.
         overrides: Values by gin name, applied last; None leaves one as it is.
-
-    Returns:
-        The name of the preset that was applied, if any.
     """
     agent_class = find_agent(agent_name)
     agent, preset = agent_class.__name__, None
+    _import_module_of(env_name)
     if run_dir and (run := RunDirectory(run_dir)).exists():
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
@@ -109,22 +115,23 @@ def configure(
             gin.bind_parameter(f"Run.{name}", saved[name])
     elif preset := config.find_preset(agent, env_name):
         config.parse_file(preset)
-    seed_before = config.bound(f"{agent}.seed")
+    seed_before, before = config.bound(f"{agent}.seed"), config.bindings()
     for path in gin_files:
         config.parse_file(pathlib.Path(path))
     for binding in gin_params:
         config.parse(binding, f"--gin_param {binding!r}")
-        owner = binding.partition(".")[0].strip()
-        if owner in built_in_agents() and owner != agent:
-            warnings.warn(
-                f"{binding!r} is for {owner}, and this run trains {agent}.",
-                stacklevel=2,
-            )
     for name, value in (overrides or {}).items():
         if value is not None:
             gin.bind_parameter(name, value)
     config.require_sense(agent_class, seed_before)
-    return preset.name if preset else None
+    given = dict(config.bindings().items() - before.items())
+    return Configuration(preset.name if preset else None, given)
+
+
+def _import_module_of(env_name: str) -> None:
+    """Lets gin know whatever is configurable in the "module:" of an environment."""
+    if ":" in env_name:
+        names.resolve(env_name)
 
 
 def default_run_dir(agent_name: str, env_name: str, seed: int | None) -> pathlib.Path:
@@ -143,14 +150,12 @@ def make_trainer(
     with config.plain_errors():
         settings = Run()
     tf.random.set_seed(settings.seed)  # For any of the user's own networks.
-    replays = issubclass(agent_class, OffPolicyAgent) or hasattr(agent_class, "replay")
-    env = envs.load(
-        env_name, settings.num_envs or (1 if replays else 8), settings.backend
-    )
+    takes = inspect.signature(agent_class).parameters
+    num_envs = settings.num_envs or (1 if "replay" in takes else 8)
+    env = envs.load(env_name, num_envs, settings.backend)
     try:
         with config.plain_errors():
-            seeded = "seed" in inspect.signature(agent_class).parameters
-            seed = {"seed": settings.seed} if seeded else {}
+            seed = {"seed": settings.seed} if "seed" in takes else {}
             agent = agent_class(env.observation_spec, env.action_spec, **seed)
             trainer = Trainer(
                 agent, env, run_dir, seed=settings.seed, strategy=strategy
@@ -168,7 +173,8 @@ def load_environment(
 
     Where Gymnasium has the task, this is Gymnasium's own version of it.
     """
-    record = RunDirectory(run_dir).read()
+    run = RunDirectory(run_dir)
+    record = run.read()
     saved = record["experiment"]
     if name is None and not record["environment_is_loadable"]:
         raise SestetError(
@@ -177,6 +183,9 @@ def load_environment(
         )
     if name in (None, saved["environment"]):
         name, options = saved["environment"], saved["environment_options"] | options
+        if ":" in name:  # The user's own code, which gin may have configured.
+            _import_module_of(name)
+            gin.parse_config(run.config_path.read_text("utf-8"), skip_unknown=True)
     backend = "auto"
     if name in GRAPH_TASKS and name in gymnasium.registry:
         backend = "gym"
@@ -185,9 +194,8 @@ def load_environment(
     env = envs.load(name, num_envs, backend, **options)
     found = describe_specs(env)
     for leaf in dict.fromkeys([*saved, *found]):
-        if leaf.split("/")[0] in ("observation", "action") and saved.get(
-            leaf
-        ) != found.get(leaf):
+        is_leaf = leaf.split("/")[0] in ("observation", "action")
+        if is_leaf and saved.get(leaf) != found.get(leaf):
             env.close()
             raise SestetError(
                 f"{name} does not fit the policy in {run_dir}: {leaf}: expected "

@@ -1,5 +1,6 @@
 """Writing a policy out for deployment."""
 
+import os
 import pathlib
 import shutil
 import tempfile
@@ -17,7 +18,7 @@ _SAVED_MODEL_PARTS = {"assets", "fingerprint.pb", "saved_model.pb", "variables"}
 def export(
     source: Agent | files.PathLike,
     path: files.PathLike,
-    format: str = "savedmodel",
+    format: str | None = None,
     best: bool = False,
 ) -> None:
     """Writes a policy that runs without Sestet.
@@ -26,9 +27,13 @@ def export(
         source: An agent, or a run directory.
         path: A folder for a SavedModel, or a file for LiteRT. An earlier export there
             is replaced; anything else is refused.
-        format: "savedmodel" or "litert".
+        format: "savedmodel" or "litert"; by default, "litert" for a `.tflite` path.
         best: Whether to take a run's best policy, not its last.
     """
+    if not isinstance(source, Agent | str | os.PathLike):
+        raise SestetError(f"Expected an agent or a run directory, got {source!r}.")
+    if format is None:
+        format = "litert" if pathlib.Path(path).suffix == ".tflite" else "savedmodel"
     if format not in FORMATS:
         hint = suggest(format, FORMATS)
         raise SestetError(f"Unknown format {format!r}.{hint} Choose from {FORMATS}.")

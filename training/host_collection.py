@@ -62,19 +62,18 @@ class HostCollector(Collector):
 
     def collect(self) -> Sequence[np.ndarray]:
         act, step, inputs, rows = self._stepper(), self._env.step_host, self._inputs, []
-        seen = len(tf.nest.flatten(self._env.observation_spec))
-        chosen = len(tf.nest.flatten(self._env.action_spec))
-        stored = len(self.leaf_specs) - 2 * seen - 3
+        row, state = self._spec
+        seen, chosen, extras, remembered = (
+            len(tf.nest.flatten(part))
+            for part in (row.observation, row.action, row.extras, state)
+        )
+        stored = chosen + extras + remembered
         for _ in range(self._length):
-            outputs = act(inputs)
-            action, kept, next_state = (
-                outputs[:chosen],
-                outputs[chosen:stored],
-                outputs[stored:],
-            )
-            result = step(action)
-            outcome, observation = result[: 3 + seen], result[3 + seen :]
+            outputs = act(inputs)  # The leaves that `_act` returns.
+            action, kept = outputs[:chosen], outputs[chosen:stored]
+            result = step(action)  # Those of a `TimeStep`.
+            outcome, observation = result[:-seen], result[-seen:]
             rows.append(inputs[:seen] + action + outcome + kept)
-            inputs = [*observation, outcome[1] | outcome[2], *next_state]
+            inputs = [*observation, outcome[1] | outcome[2], *outputs[stored:]]
         self._inputs = inputs
         return [np.array(column) for column in zip(*rows, strict=True)]

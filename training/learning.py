@@ -1,10 +1,11 @@
 """What follows each rollout: checks, episode statistics, storing and updates."""
 
 import fractions
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from sestet.agents.base import Agent, UpdateResult
+from sestet.agents.base import Agent, DataRequest, UpdateResult
 from sestet.training import collection
 from sestet.training.replay import Replay
 from sestet.utils import loops, nests, seeds
@@ -13,8 +14,28 @@ from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 
-MEAN = "mean/"
-"""Prefix of the totals that are an agent's metric, summed over "updates"."""
+# The prefix of the totals that are an agent's metric, summed over "updates".
+_MEAN = "mean/"
+
+
+def summarize(totals: dict[str, float]) -> dict[str, float]:
+    """The count of episodes and all means, from sums of what `learn` returns."""
+    line: dict[str, float] = {"episodes": round(totals["episodes"])}
+    if totals["episodes"]:
+        line["episode_return"] = totals["returns"] / totals["episodes"]
+        line["episode_length"] = totals["lengths"] / totals["episodes"]
+    for name, total in totals.items():
+        if name.startswith(_MEAN) and totals["updates"]:
+            line[name.removeprefix(_MEAN)] = float(f"{total / totals['updates']:.6g}")
+    return line
+
+
+def idle_rollouts(request: DataRequest, num_envs: int) -> int:
+    """How many rollouts are only stored, before the first that updates follow."""
+    if request.replay is None:
+        return 0
+    warmup = max(request.replay.warmup_steps, request.window_length * num_envs)
+    return (warmup - 1) // (request.rollout_length * num_envs)
 
 
 def replay_updates(
@@ -38,7 +59,7 @@ class Learning(tf.Module):
 
     def __init__(self, agent: Agent, num_envs: int, seed: seeds.Seed) -> None:
         super().__init__()
-        self._agent = lambda: agent
+        self._agent = lambda: agent  # In a closure, checkpoints do not follow it.
         self._seed, self._num_envs = seeds.make_seed(seed), num_envs
         self._complaints: tuple[str, ...] = ()
         request = agent.data_request
@@ -70,17 +91,22 @@ class Learning(tf.Module):
         return self._complaints[code - 1] if code else None
 
     def learn(
-        self, batch: Transition, states: Nest, published: bool = False
+        self,
+        batch: Transition,
+        states: Nest,
+        update: Callable[..., UpdateResult] | None = None,
     ) -> Metrics:
         """Returns totals to be added up over rollouts, and any histograms.
 
         Args:
             batch: The rollout.
             states: The policy state before each row.
-            published: Whether the agent's `publish` has been called for this update.
+            update: Stands in for the `update` of an agent without a replay.
         """
         agent = self._agent()
-        faults = collection.find_faults(batch, agent.action_spec)
+        faults = collection.find_faults(
+            batch, agent.observation_spec, agent.action_spec
+        )
         self._complaints, code = tuple(faults), tf.constant(0, tf.int64)
         for number, found in reversed(list(enumerate(faults.values(), 1))):
             code = tf.where(found, tf.constant(number, tf.int64), code)
@@ -89,14 +115,16 @@ class Learning(tf.Module):
         iteration = self.iterations.assign_add(1)
         seed = seeds.fold_seed(self._seed, iteration)
         if self._replay is None:
-            update = getattr(agent, "learn") if published else agent.update  # noqa: B009
-            result: UpdateResult = update(batch, nests.index(states, 0), seed)
+            result = (update or agent.update)(batch, nests.index(states, 0), seed)
             metrics, updates = result.metrics, 1
         else:
             self._replay.add(batch, states)
             count = self._updates_by(iteration) - self._updates_by(iteration - 1)
             _, metrics, updates = replay_updates(agent, self._replay, count, seed)
-        totals = {MEAN + name: value for name, value in metrics.items()}
+        totals = {
+            name if tf.convert_to_tensor(value).shape.rank else _MEAN + name: value
+            for name, value in metrics.items()
+        }
         return totals | self._count_episodes(batch) | {"updates": updates}
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:
@@ -104,10 +132,7 @@ class Learning(tf.Module):
         request = self._agent().data_request
         assert request.replay is not None
         steps = request.rollout_length * self._num_envs
-        warmup = max(
-            request.replay.warmup_steps, request.window_length * self._num_envs
-        )
-        idle = -(-warmup // steps) - 1
+        idle = idle_rollouts(request, self._num_envs)
         rate = steps / fractions.Fraction(
             request.replay.steps_per_update
         ).limit_denominator(10_000)

@@ -5,11 +5,13 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.training import collection, learning
-from sestet.training.compilation import has_convolutions
+from sestet.training.compilation import Mode, loop_mode
+from sestet.training.health import Health
 from sestet.training.replay import Replay
 from sestet.utils import nests, seeds, specs
-from sestet.utils.errors import SestetError
-from sestet.utils.transition import Transition, transition_spec
+from sestet.utils.checks import positive_integer
+from sestet.utils.errors import SestetError, raise_first
+from sestet.utils.transition import Transition, follows_on, transition_spec
 
 _UPDATES_A_CALL = 500
 
@@ -31,32 +33,40 @@ def train_from_dataset(
     Returns:
         The mean metrics of the last updates, up to 500.
     """
-    if not isinstance(updates, int) or updates < 1:
-        raise SestetError(f"updates must be a positive integer, got {updates!r}.")
+    updates = positive_integer(updates, "updates")
     replay = Replay.for_agent(agent, 1)
     if tf.nest.flatten(agent.data_request.extras_spec):
         raise SestetError(
             f"{type(agent).__name__} cannot learn from logged transitions: it needs "
             "the extras of its own actions. SAC and DQN can."
         )
+    if list(agent.initial_state(1)) == ["previous_action"] and not getattr(
+        agent, "burn_in", 1
+    ):
+        raise SestetError(
+            f"With this prior, {type(agent).__name__} needs the action before each "
+            "transition. Set burn_in=1, to take it from the row before."
+        )
     rows = _read(agent, dataset)
     states = nests.index(agent.initial_state(len(rows.reward)), np.s_[:, None])
-    replay.add(nests.index(rows, np.s_[:, None]), states)
+    replay.add(rows, states)
     run = tf.function(
         lambda count, seed: learning.replay_updates(agent, replay, count, seed).means(),
-        jit_compile=not has_convolutions(agent),
+        jit_compile=loop_mode(Mode.XLA, agent) is Mode.XLA,
         autograph=False,
     )
     # Going on from the agent's step count, a second call draws other samples.
     seed = seeds.fold_seed(seed, int(agent.steps.numpy()) % 2**31)
+    health = Health(agent)
     for done in range(0, updates, _UPDATES_A_CALL):
         count = tf.constant(min(_UPDATES_A_CALL, updates - done))
         metrics = run(count, seeds.fold_seed(seed, done))
+        health.check()
     return {name: float(value) for name, value in metrics.items()}
 
 
 def _read(agent: Agent, dataset: tf.data.Dataset) -> Transition:
-    """All the dataset's rows, [N, ...], checked and with every break marked."""
+    """All the dataset's rows, [N, 1, ...], checked and with every break marked."""
     request = agent.data_request
     assert request.replay is not None
     if not isinstance(dataset.element_spec, Transition):
@@ -80,24 +90,9 @@ def _read(agent: Agent, dataset: tf.data.Dataset) -> Transition:
         )
     rows = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *chunks)
     spec = transition_spec(agent.observation_spec, agent.action_spec, ())
-    rows = specs.conform(rows, spec, 1, "dataset")
-    faults = collection.find_faults(nests.index(rows, None), agent.action_spec)
-    for (path, leaf), action in zip(
-        nests.flatten_with_paths(agent.action_spec),
-        tf.nest.flatten(rows.action),
-        strict=True,
-    ):
-        inside = (action.numpy() >= leaf.minimum) & (action.numpy() <= leaf.maximum)
-        faults[
-            f"{nests.path_name('action', path)} is outside {leaf}"
-        ] = not inside.all()
-    for complaint, found in faults.items():
-        if found:
-            raise SestetError(f"In the dataset, {complaint}.")
-    breaks = np.arange(count) == count - 1
-    for start, end in zip(
-        *map(tf.nest.flatten, (rows.observation, rows.next_observation)), strict=True
-    ):
-        differs = start.numpy()[1:] != end.numpy()[:-1]
-        breaks[:-1] |= differs.any(tuple(range(1, differs.ndim)))
+    rows = nests.index(specs.conform(rows, spec, 1, "dataset"), np.s_[:, None])
+    faults = collection.find_faults(rows, agent.observation_spec, agent.action_spec)
+    faults |= specs.out_of_bounds(agent.action_spec, rows.action, "action")
+    raise_first(faults, "In the dataset, ")
+    breaks = tf.concat([~follows_on(rows), [[True]]], 0)
     return rows._replace(truncated=rows.truncated | breaks)

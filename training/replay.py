@@ -1,16 +1,13 @@
 """A ring of transitions in the graph, from which windows are drawn."""
 
-import contextlib
 import math
-import os
-import pathlib
-import re
 from typing import NamedTuple, Self
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent, ReplaySettings
-from sestet.agents.settings import scheduled
+from sestet.agents.schedules import scheduled
+from sestet.training import memory
 from sestet.training.priorities import PriorityTree
 from sestet.utils import nests, seeds, specs
 from sestet.utils.errors import SestetError
@@ -54,6 +51,7 @@ class Replay(tf.Module):
             )
         size, leaves = self._rows * num_envs, tf.nest.flatten((spec, state_spec))
         _require_memory(size, sum(math.prod(s.shape) * s.dtype.size for s in leaves))
+        # In closures, tf.Module leaves the nests of specs as they are.
         self._pack = lambda flat: tf.nest.pack_sequence_as((spec, state_spec), flat)
         self._conform = lambda *both: specs.conform(both, (spec, state_spec), 2, "rows")
         self._transition_leaves = len(tf.nest.flatten(spec))
@@ -122,12 +120,15 @@ class Replay(tf.Module):
         slots = self._slots(self._written[None] - 1)
         column.scatter_update(tf.IndexedSlices(tf.ones([self._width], tf.bool), slots))
 
-    def sample(self, seed: seeds.Seed, step: tf.Tensor | float = 0.0) -> ReplaySample:
-        """Draws `batch_size` windows, with replacement; at least one must be stored.
+    def sample(self, seed: seeds.Seed, steps: tf.Tensor | float = 0.0) -> ReplaySample:
+        """Draws `batch_size` windows, with replacement.
+
+        Before a whole one is stored, an eager call is an error; in a graph, the
+        weights are 0.
 
         Args:
             seed: Decides the draws.
-            step: Where to read the schedule of the importance exponent.
+            steps: Where to read the schedule of the importance exponent.
         """
         count, size = self._settings.batch_size, self._rows * self._width
         held = tf.minimum(self._written, self._rows)
@@ -144,8 +145,9 @@ class Replay(tf.Module):
             weights = tf.ones([count])
         else:
             keys, priorities = self._tree.sample(seed, count)
-            exponent = scheduled(self._settings.importance_exponent, step)
+            exponent = scheduled(self._settings.importance_exponent, steps)
             weights = (tf.reduce_min(priorities) / priorities) ** exponent
+        weights = tf.where(held < self._length, 0.0, weights)
         slots = (keys + tf.range(self._length)[:, None] * self._width) % size
         batch, state = self._pack(
             [
@@ -174,7 +176,7 @@ class Replay(tf.Module):
 
 
 def _require_memory(size: int, row_bytes: int) -> None:
-    available = _available_memory()
+    available = memory.available_bytes()
     if size >= 2**30 or size * row_bytes > available:
         fits = min(int(0.5 * available / row_bytes), 2**29)
         raise SestetError(
@@ -182,21 +184,3 @@ def _require_memory(size: int, row_bytes: int) -> None:
             f"GiB, and {available / 2**30:.1f} GiB are available. Lower "
             f"ReplaySettings.capacity, to {fits:,} for example."
         )
-
-
-def _available_memory() -> float:
-    """Bytes that this process can still take, as far as the system tells."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path, pattern, unit in (
-        ("/proc/meminfo", r"MemAvailable:\s*(\d+)", 1024),
-        ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
-        ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
-    ):
-        with contextlib.suppress(OSError):
-            limits += [
-                int(n) * unit
-                for n in re.findall(pattern, pathlib.Path(path).read_text())
-            ]
-    return min(limits)

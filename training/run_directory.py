@@ -1,22 +1,16 @@
 """A run directory: which experiment it holds, and where its parts are."""
 
-import dataclasses
 import importlib.metadata
 import json
 import pathlib
 import platform
-from collections.abc import Sequence
 from typing import Any
 
-import gin
-import numpy as np
 import tensorflow as tf
 
-from sestet.agents.base import Agent
 from sestet.envs.base import Environment
-from sestet.training import files
+from sestet.training import config, files
 from sestet.training.checkpoints import Checkpoints
-from sestet.utils import nests
 from sestet.utils.errors import SestetError
 
 FORMAT_VERSION = 1
@@ -33,54 +27,6 @@ _PACKAGES = (
 )
 # What a trainer leaves if it is killed before it has written run.json.
 _EARLY_FILES = {".lock", "workers", "config.gin"}
-_MAY_CHANGE = ("debug_summaries",)
-
-
-def describe_specs(holder: Agent | Environment) -> dict[str, str]:
-    """The shape and dtype of each leaf, and the bounds of those of the action."""
-    observation = {
-        nests.path_name("observation", path): f"{spec.dtype.name} {list(spec.shape)}"
-        for path, spec in nests.flatten_with_paths(holder.observation_spec)
-    }
-    return observation | {
-        nests.path_name("action", path): f"{spec.dtype.name} {list(spec.shape)} from "
-        f"{spec.minimum.tolist()} to {spec.maximum.tolist()}"
-        for path, spec in nests.flatten_with_paths(holder.action_spec)
-    }
-
-
-def _settings(name: str, value: Any) -> dict[str, Any]:
-    """The settings in a dataclass, flat."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        flat = {name: type(value).__name__}
-        for field in dataclasses.fields(value):
-            if not field.name.endswith("_spec") and field.name not in _MAY_CHANGE:
-                flat |= _settings(f"{name}.{field.name}", getattr(value, field.name))
-        return flat
-    return {name: value}
-
-
-def _for_json(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, Sequence):
-        return list(value)
-    return getattr(value, "__name__", type(value).__name__)
-
-
-def describe_experiment(agent: Agent, env: Environment, seed: int) -> dict[str, Any]:
-    """All that must stay the same for a run to be resumed, as JSON would give it back.
-
-    Networks and functions are known by their names only.
-    """
-    experiment = (
-        {"agent": type(agent).__name__, "environment": env.name}
-        | {"environment_options": getattr(env, "options", {}), "backend": env.backend}
-        | {"num_envs": env.num_envs, "workers": agent.reducer.workers, "seed": seed}
-        | describe_specs(env)
-        | _settings("agent", agent)
-    )
-    return json.loads(json.dumps(experiment, default=_for_json, skipkeys=True))
 
 
 class RunDirectory:
@@ -163,23 +109,27 @@ class RunDirectory:
         record = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
-            "environment_is_loadable": getattr(env, "loadable", False),
+            "environment_is_loadable": env.loadable,
             "versions": versions,
         }
         with files.writing(self.path):
-            files.replace_file(self.config_path, gin.operative_config_str())
+            files.replace_file(self.config_path, config.record())
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
 
-    def policy_path(self, best: bool = False) -> pathlib.Path:
-        """The SavedModel of the last or the best policy. Nothing else is read."""
+    def last_checkpoint(self, part: str) -> pathlib.Path:
+        """The newest checkpoint whose files under the prefix `part` are whole."""
         self.read()
-        name = BEST_POLICY if best else LAST_POLICY
-        step = self.checkpoints.newest_whole(name + "/")
+        step = self.checkpoints.newest_whole(part)
         if step is None:
             raise SestetError(
                 f"{self.path} has no whole checkpoint yet. Train it first."
             )
-        if not (path := self.checkpoints.path(step) / name).is_dir():
+        return self.checkpoints.path(step)
+
+    def policy_path(self, best: bool = False) -> pathlib.Path:
+        """The SavedModel of the last or the best policy. Nothing else is read."""
+        name = BEST_POLICY if best else LAST_POLICY
+        if not (path := self.last_checkpoint(name + "/") / name).is_dir():
             raise SestetError(
                 f"{self.path} has no best policy, since it has not been evaluated. Use "
                 "the last policy, or train on with evaluation."

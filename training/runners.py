@@ -3,40 +3,40 @@
 import collections
 import concurrent.futures
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.agents.impala import IMPALA
-from sestet.agents.optimization import Learner
 from sestet.envs.base import Environment
-from sestet.training.collection import (
-    Behaviour,
-    Collector,
-    GraphCollector,
-)
-from sestet.training.compilation import Mode, flat_function, has_convolutions
+from sestet.training.collection import Behaviour, Collector, GraphCollector
+from sestet.training.compilation import Mode, flat_function, loop_mode, without_xla
+from sestet.training.health import Health
 from sestet.training.host_collection import HostCollector
 from sestet.training.learning import Learning
 from sestet.utils import loops, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 
-_MOST_SKIPS_IN_A_ROW = 50
+
+def _learns_apart(agent: Agent) -> TypeGuard[IMPALA]:
+    """Whether its `update` is `publish` and `learn`, as a subclass's may not be."""
+    return type(agent).update is IMPALA.update
 
 
 class Runner:
     """Runs iterations of one rollout and the learning that follows it.
 
     With an in-graph environment, any number of iterations is one XLA call. XLA is
-    left out of learning where it cannot serve: around an all-reduce, and for
+    left out where it cannot serve: around an all-reduce, and for loops over
     convolutions. On the host, IMPALA learns in a thread while it collects.
 
     Attributes:
         totals: Sums over the iterations that have finished, until cleared.
         histograms: The latest of the agent's metrics that are not scalars.
+        health: Whether the agent's updates are finite.
         state: All variables of the run but the agent's, as a checkpoint.
     """
 
@@ -45,15 +45,14 @@ class Runner:
     ) -> None:
         self._agent, self._env = agent, env
         self._collect_seed, learn_seed = seeds.split_seed(seed)
-        self._learners = [m for m in agent.submodules if isinstance(m, Learner)]
+        self.health = Health(agent)
         self.totals: dict[str, float] = collections.defaultdict(float)
         self.histograms: dict[str, np.ndarray] = {}
         self._pending: concurrent.futures.Future | None = None
 
         request, in_graph = agent.data_request, env.backend == "graph"
-        plain = Mode.GRAPH if mode is Mode.XLA else mode
-        act_mode = plain if has_convolutions(agent) else mode
-        learn_mode = plain if agent.reducer.workers > 1 else act_mode
+        graph_mode = loop_mode(mode, agent)
+        learn_mode = without_xla(mode) if agent.reducer.workers > 1 else graph_mode
         behaviour = Behaviour(
             agent.initial_state, agent.reset_state, agent.act, request.extras_spec
         )
@@ -61,7 +60,7 @@ class Runner:
         self._collector: Collector = (
             GraphCollector(behaviour, env, request.rollout_length)
             if in_graph
-            else HostCollector(behaviour, env, request.rollout_length, act_mode)
+            else HostCollector(behaviour, env, request.rollout_length, mode)
         )
         self.state = tf.train.Checkpoint(
             collector=self._collector.variables, learning=self._learning
@@ -78,17 +77,21 @@ class Runner:
                 self._iterate, [tf.TensorSpec([], tf.int32)], mode
             )
             return
-        self._collect = self._collector.collect
+        self._collect, update = self._collector.collect, agent.update
         if in_graph:
-            self._collect = flat_function(self._collector.collect, [], act_mode)
-        elif isinstance(agent, IMPALA) and mode is not Mode.EAGER:
+            self._collect = flat_function(self._collector.collect, [], graph_mode)
+        elif _learns_apart(agent) and mode is not Mode.EAGER:
             self._publish = tf.function(
                 agent.publish, autograph=False
             ).get_concrete_function()
             self._thread = concurrent.futures.ThreadPoolExecutor(1)
-        self._learn = flat_function(
-            self._learn_leaves, self._collector.leaf_specs, learn_mode
-        )
+            update = agent.learn
+
+        def learn(*leaves: tf.Tensor) -> list[tf.Tensor]:
+            batch, states = self._collector.pack(leaves)
+            return self._flatten(self._learning.learn(batch, states, update))
+
+        self._learn = flat_function(learn, self._collector.leaf_specs, learn_mode)
 
     @property
     def is_one_call(self) -> bool:
@@ -113,12 +116,6 @@ class Runner:
 
         return self._flatten(loops.accumulate(iteration, count).sums)
 
-    def _learn_leaves(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        batch, states = self._collector.pack(leaves)
-        return self._flatten(
-            self._learning.learn(batch, states, self._publish is not None)
-        )
-
     def _record(self, outputs: Sequence[tf.Tensor]) -> None:
         for name, value in zip(self._scalars, outputs[0].numpy().tolist(), strict=True):
             self.totals[name] += value
@@ -138,18 +135,22 @@ class Runner:
         """Runs `count` iterations. The last one's learning may still be under way."""
         if self._fused:
             self._record(self._fused(np.int32(count)))
-        for _ in range(0 if self._fused else count):
-            leaves = self._collect()
-            if self._publish:
-                self.settle()
-                self._publish()
-                self._pending = self._thread.submit(self._learn, *leaves)
-            else:
-                self._record(self._learn(*leaves))
+        else:
+            for _ in range(count):
+                self._collect_and_learn()
         if self._agent.reducer.workers > 1:
             self.settle()  # The caller's all-reduces must not race with the thread's.
         if not self._pending:
             self._check()
+
+    def _collect_and_learn(self) -> None:
+        leaves = self._collect()
+        if self._publish:
+            self.settle()
+            self._publish()
+            self._pending = self._thread.submit(self._learn, *leaves)
+        else:
+            self._record(self._learn(*leaves))
 
     def settle(self) -> None:
         """Waits for any learning that is under way."""
@@ -158,17 +159,7 @@ class Runner:
             self._record(pending.result())
             self._check()
 
-    def skipped_updates(self) -> int:
-        """How many gradient steps of the whole run were not finite."""
-        return sum(int(learner.skipped.numpy()) for learner in self._learners)
-
     def _check(self) -> None:
         if complaint := self._learning.complaint():
             raise SestetError(f"{self._env.name}: {complaint}.")
-        for learner in self._learners:
-            if (skips := int(learner.skipped_in_a_row.numpy())) >= _MOST_SKIPS_IN_A_ROW:
-                raise SestetError(
-                    f"The last {skips} gradients were not finite, and none was "
-                    "applied. Check the scale of the rewards and any networks of your "
-                    "own, or lower the learning rate."
-                )
+        self.health.check()

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.utils import masks, nests, specs
+from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
 
 
@@ -102,9 +103,7 @@ class SavedPolicy:
         self._signatures = self._make_signatures()
 
     def _checked(self, observation: Nest) -> Nest:
-        faults = masks.empty_masks(observation, self._agent.action_spec)
-        for complaint, found in faults.items():
-            tf.debugging.Assert(~found, [complaint])
+        assert_none(masks.empty_masks(observation, self._agent.action_spec))
         return observation
 
     def _needs_state(self, step: Any) -> bool:

@@ -95,7 +95,7 @@ class Snapshots:
         # Starting afresh loses nothing if a worker was killed before its first save.
         in_first_save = counts.min() == 0 and counts.max() == 1 and have_begun.all()
         if not step and counts.any() and not in_first_save:
-            shared = " for every worker" * (reducer.workers > 1)
+            shared = " for every worker" if reducer.workers > 1 else ""
             raise SestetError(
                 f"No checkpoint in {checkpoints.root} is whole{shared}. Restore one "
                 "from a copy, or start again in another run directory."
@@ -106,20 +106,34 @@ class Snapshots:
         """Goes back to a checkpoint, or to none for step 0, and removes any later."""
         if step:
             folder = self._checkpoints.path(step)
-            try:
-                for name, part in self._parts.items():
-                    part.read(str(folder / name)).expect_partial().assert_consumed()
-            except (AssertionError, ValueError, tf.errors.OpError) as error:
-                raise SestetError(
-                    f"{folder} holds another experiment: its variables are not this "
-                    "agent's. Choose another run directory, or use the same networks "
-                    f"and optimiser. ({str(error)[:200]})"
-                ) from error
+            for name, part in self._parts.items():
+                _read(part, folder / name)
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])
             self._best, self._best_weights = progress["best"], None
         self._checkpoints.prune(step)
+
+
+def restore(agent: Agent, run_dir: files.PathLike) -> int:
+    """Gives an agent the variables of a run's last checkpoint, and returns its step.
+
+    The agent must have the networks and the optimiser of the one that was trained.
+    """
+    folder = RunDirectory(run_dir).last_checkpoint("agent.")
+    _read(tf.train.Checkpoint(agent=agent), folder / "agent")
+    return int(folder.name)
+
+
+def _read(part: tf.train.Checkpoint, path: pathlib.Path) -> None:
+    try:
+        part.read(str(path)).expect_partial().assert_consumed()
+    except (AssertionError, ValueError, tf.errors.OpError) as error:
+        raise SestetError(
+            f"{path.parent} holds another experiment: its variables are not this "
+            "agent's. Choose another run directory, or use the same networks and "
+            f"optimiser. ({str(error)[:200]})"
+        ) from error
 
 
 def _assign(variables: list[tf.Variable], values: list[Any]) -> None:

@@ -6,29 +6,28 @@ import dataclasses
 import functools
 import math
 import numbers
-import re
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import gin
 import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.agents.settings import require
 from sestet.envs.base import Environment
-from sestet.training import evaluation, files, workers
+from sestet.training import compilation, evaluation, files, learning, workers
 from sestet.training.compilation import Mode
-from sestet.training.learning import MEAN
+from sestet.training.descriptions import describe_experiment
 from sestet.training.logs import Logs
 from sestet.training.pacing import Pace
 from sestet.training.progress import Progress
-from sestet.training.run_directory import RunDirectory, describe_experiment
+from sestet.training.run_directory import RunDirectory
 from sestet.training.runners import Runner
 from sestet.training.signals import DeferredSignals
 from sestet.training.snapshots import Snapshots
 from sestet.utils import seeds
+from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 
 Callback = Callable[[dict[str, float]], bool | None]
@@ -47,7 +46,7 @@ class Trainer:
         run_dir: Where logs, checkpoints and policies go; None writes nothing.
         seed: Decides all randomness of the run; by default the agent's seed.
         log_every: Steps between lines of metrics; by default 1% of the run.
-        evaluate_every: Steps between evaluations; by default 10% of the run, and 0
+        eval_every: Steps between evaluations; by default 10% of the run, and 0
             for never.
         checkpoint_every: Steps between checkpoints; by default, five minutes' worth.
         eval_episodes: The episodes of each evaluation.
@@ -69,7 +68,7 @@ class Trainer:
     _: dataclasses.KW_ONLY
     seed: int | None = None
     log_every: int | None = None
-    evaluate_every: int | None = None
+    eval_every: int | None = None
     checkpoint_every: int | None = None
     eval_episodes: int = 10
     eval_env: Environment | None = None
@@ -82,7 +81,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         require(self, "count", "log_every", "checkpoint_every", optional=True)
-        require(self, "whole", "seed", "evaluate_every", optional=True)
+        require(self, "whole", "seed", "eval_every", optional=True)
         require(self, "count", "eval_episodes")
         require(self, "flag", "eager", "xla", "progress")
         if not isinstance(self.agent, Agent):
@@ -94,17 +93,14 @@ class Trainer:
                 "Trainer.callbacks must be a list of functions; got "
                 f"{self.callbacks!r}."
             )
+        evaluation.require_fit(self.agent, self.env)
+        if self.eval_env is not None:
+            evaluation.require_fit(self.agent, self.eval_env)
         if self.eval_env is self.env and self.env.backend != "graph":
             raise SestetError(
                 "Trainer.eval_env must not be `env` itself: evaluating would reset the "
                 "episodes of training. Load the environment a second time."
             )
-        for env in (self.env, self.eval_env or self.env):
-            if not isinstance(env, Environment):
-                raise SestetError(
-                    f"Expected an environment from envs.load, got {env!r}."
-                )
-            evaluation.require_same_specs(self.agent, env)
         if self.strategy is not None:
             self.agent.reducer = workers.StrategyReducer(self.strategy)
         self._reducer = self.agent.reducer
@@ -141,7 +137,7 @@ class Trainer:
             raise SestetError(f"steps must be a positive number, got {steps!r}.")
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             stack.enter_context(workers.plain_errors(self._reducer))
-            stack.enter_context(_plain_compile_errors(self._mode))
+            stack.enter_context(compilation.plain_errors(self._mode))
             self._bar = Progress(int(steps), self.progress and self._chief)
             self._require_agreement(int(steps))
             self._open(stack)
@@ -154,7 +150,7 @@ class Trainer:
 
     def _require_agreement(self, steps: int) -> None:
         """Workers that differed in any of these would wait for each other for ever."""
-        schedule = ("log_every", "evaluate_every", "checkpoint_every", "eager")
+        schedule = ("log_every", "eval_every", "checkpoint_every", "eager")
         settings = {name: str(getattr(self, name)) for name in schedule}
         settings |= {"steps": str(steps), "run_dir": str(self._run is None)}
         workers.require_agreement(self._reducer, self._experiment | settings)
@@ -184,24 +180,25 @@ class Trainer:
             self._logs = stack.enter_context(
                 contextlib.closing(Logs(self._run, self.step))
             )
-        self._bar.say(
-            f"{type(self.agent).__name__} on {self.env.num_envs} x {self.env.name}, "
-            f"{self.env.backend} backend"
-            + (
-                f", on each of {self._reducer.workers} workers"
-                * (self._reducer.workers > 1)
-            )
-            + (f", from step {self.step:,}" if self.step else "")
-        )
+        self._bar.say(self._describe())
+
+    def _describe(self) -> str:
+        parts = [
+            f"{type(self.agent).__name__} on {self.env.num_envs} x {self.env.name}",
+            f"{self.env.backend} backend",
+        ]
+        if self._reducer.workers > 1:
+            parts.append(f"on each of {self._reducer.workers} workers")
+        if self.step:
+            parts.append(f"from step {self.step:,}")
+        return ", ".join(parts)
 
     def _train(self, steps: int, signals: DeferredSignals) -> dict[str, float]:
         log_every = self.log_every or max(steps // 100, 1)
-        eval_every = (
-            max(steps // 10, 1) if self.evaluate_every is None else self.evaluate_every
-        )
+        eval_every = max(steps // 10, 1) if self.eval_every is None else self.eval_every
         periods = [p for p in (log_every, eval_every, self.checkpoint_every) if p]
-        replay = self.agent.data_request.replay
-        warmup = replay.warmup_steps * self._reducer.workers if replay else 0
+        idle = learning.idle_rollouts(self.agent.data_request, self.env.num_envs)
+        warmup = idle * self._stride
         line: dict[str, float] = {}
         pace, score, over = self._pace, None, self.step >= steps
         saved_at = time.monotonic()
@@ -274,26 +271,14 @@ class Trainer:
         )
         totals = dict(zip(names, sums.sum(0).tolist(), strict=True))
         self._runner.totals.clear()
-        line: dict[str, float] = {
-            "step": self.step,
-            "episodes": round(totals["episodes"]),
-        }
-        if totals["episodes"]:
-            line["episode_return"] = totals["returns"] / totals["episodes"]
-            line["episode_length"] = totals["lengths"] / totals["episodes"]
-        for name in names:
-            if name.startswith(MEAN) and totals["updates"]:
-                line[name.removeprefix(MEAN)] = float(
-                    f"{totals[name] / totals['updates']:.6g}"
-                )
-        line["skipped_updates"] = self._runner.skipped_updates()
+        line = {"step": self.step, **learning.summarize(totals)}
+        line["skipped_updates"] = self._runner.health.skipped_updates()
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
         if evaluating and self._chief:
             line |= self._evaluate(line)
         if self._logs:
-            histograms = self._runner.histograms.items()
-            self._logs.write(line, {k.removeprefix(MEAN): v for k, v in histograms})
+            self._logs.write(line, self._runner.histograms)
         return line
 
     @functools.cached_property
@@ -323,18 +308,3 @@ class Trainer:
             self._logs.sync()
         if self._snapshots:
             self._snapshots.save(self.step)
-
-
-@contextlib.contextmanager
-def _plain_compile_errors(mode: Mode) -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        if mode is not Mode.XLA or not re.search("XLA|tf2xla", error.message):
-            raise
-        op = re.search(r"No registered '(\w+)' OpKernel", error.message)
-        cause = f"the op {op[1]}" if op else error.message.strip().split("\n")[0][:300]
-        raise SestetError(
-            f"XLA cannot compile this agent and environment ({cause}). Set "
-            "Trainer.xla=False, with --gin_param or as Trainer(..., xla=False)."
-        ) from error

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,50 +14,11 @@ from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
 
-_EXAMPLE = (
-    '{"cluster": {"worker": ["HOST:PORT", "HOST:PORT"]}, '
-    '"task": {"type": "worker", "index": 0}}'
-)
 _ABOUT_THE_CLUSTER = re.compile("collective|coordination|heartbeat|grpc", re.I)
 
 
 class LostWorkerError(SestetError):
     """Another worker has ended, or cannot be reached."""
-
-
-def cluster_size() -> int:
-    """How many workers TF_CONFIG lists; 1 if it is not set."""
-    try:
-        config = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
-        if config == {}:
-            return 1
-        cluster, task = config["cluster"], config["task"]
-        addresses = [*cluster.get("chief", []), *cluster.get("worker", [])]
-        if (
-            task["type"] in ("chief", "worker")
-            and 0 <= int(task["index"]) < len(cluster[task["type"]])
-            and all(re.fullmatch(r".+:\d+", address) for address in addresses)
-            and len(set(addresses)) == len(addresses)
-        ):
-            return len(addresses)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise SestetError(
-        "TF_CONFIG must list distinct addresses and name this process as a chief or "
-        f"worker among them, as in {_EXAMPLE}. Unset it to train alone."
-    )
-
-
-def join_cluster() -> tf.distribute.Strategy:
-    """Waits for all the workers in TF_CONFIG. No TensorFlow op may have run before."""
-    try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
-    except (tf.errors.OpError, RuntimeError, ValueError) as error:
-        cause = str(error).strip().split("\n")[0][:200].rstrip(".")
-        raise SestetError(
-            f"Cannot join the cluster in TF_CONFIG: {cause}. Check that this worker's "
-            "port is free, and that all the others have been started."
-        ) from error
 
 
 class StrategyReducer(Reducer):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
@@ -18,12 +19,22 @@ def _is_component(value: Any) -> bool:
 
 def _parts(component: Any) -> dict[str, Any]:
     """The constructor arguments that hold tensors, distributions or bijectors."""
-    return {
-        name: value
-        for name, value in component.parameters.items()
-        if name != "reinterpreted_batch_ndims"
-        and any(tf.is_tensor(x) or _is_component(x) for x in tf.nest.flatten(value))
-    }
+    parts = {}
+    for name, value in component.parameters.items():
+        if name == "reinterpreted_batch_ndims":
+            continue
+        if any(tf.is_tensor(x) or _is_component(x) for x in tf.nest.flatten(value)):
+            parts[name] = value
+        elif isinstance(value, np.ndarray | list) and _is_parameter(component, name):
+            dtype = component.dtype
+            is_real = dtype is not None and dtype.is_floating
+            parts[name] = tf.convert_to_tensor(value, dtype if is_real else None)
+    return parts
+
+
+def _is_parameter(component: Any, name: str) -> bool:
+    properties = type(component).parameter_properties().get(name)
+    return properties is not None and not properties.specifies_shape
 
 
 def _parameters(component: Any, outer_shape: list[Any], batch_rank: int) -> Nest:

@@ -1,5 +1,6 @@
 """Nests of TFP distributions: log-probability, entropy, KL, sample and mode."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,14 +39,17 @@ def compute_log_probability(distributions: Nest, actions: Nest) -> tf.Tensor:
     """The log-probability of `actions`, summed over leaves.
 
     A distribution may be broadcast over leading axes of its action, but no axis of
-    size 1 is stretched. Categoricals accept whole-number floats.
+    size 1 is stretched. Categoricals accept whole-number floats, and give -inf for
+    a value that they do not have.
     """
     nests.assert_same_structure(distributions, actions, "actions")
     terms = []
     for (path, distribution), action in zip(
         nests.flatten_with_paths(distributions), tf.nest.flatten(actions), strict=True
     ):
-        action = tf.convert_to_tensor(action, dtype_hint=distribution.dtype)
+        # With an integer hint, an array of fractions would be cut to whole numbers.
+        hint = distribution.dtype if distribution.dtype.is_floating else None
+        action = tf.convert_to_tensor(action, dtype_hint=hint)
         shape = distribution.batch_shape.concatenate(distribution.event_shape)
         if shape.rank and action.shape.rank is not None:
             outer = max(action.shape.rank - shape.rank, 0)
@@ -54,20 +58,23 @@ def compute_log_probability(distributions: Nest, actions: Nest) -> tf.Tensor:
                     f"{nests.path_name('actions', path)}: expected a shape that ends "
                     f"in {shape}, got {action.shape}."
                 )
-        terms.append(_log_prob(distribution, tf.cast(action, distribution.dtype)))
+        terms.append(_log_prob(distribution, action))
     return _sum_leaves(distributions, terms, "distributions")
 
 
 def _log_prob(distribution: Any, value: tf.Tensor) -> tf.Tensor:
     base = base_distribution(distribution)
     if type(base) is not tfd.Categorical:
-        return distribution.log_prob(value)
+        return distribution.log_prob(tf.cast(value, distribution.dtype))
     # TFP's fused cross-entropy has no second derivative in a graph, and is slower.
     logits = tf.nn.log_softmax(base.logits_parameter())
-    values = tf.range(nests.shape_of(logits)[-1])
-    chosen = tf.equal(tf.cast(value, tf.int32)[..., None], values)
-    axes = list(range(-1 - distribution.event_shape.rank, 0))
-    return tf.reduce_sum(tf.where(chosen, logits, tf.zeros([], logits.dtype)), axes)
+    value = tf.cast(value, tf.float32 if value.dtype.is_floating else tf.int32)
+    values = tf.cast(tf.range(nests.shape_of(logits)[-1]), value.dtype)
+    chosen = tf.equal(value[..., None], values)
+    log_probs = tf.reduce_sum(tf.where(chosen, logits, tf.zeros([], logits.dtype)), -1)
+    impossible = tf.constant(-math.inf, logits.dtype)
+    log_probs = tf.where(tf.reduce_any(chosen, -1), log_probs, impossible)
+    return tf.reduce_sum(log_probs, list(range(-distribution.event_shape.rank, 0)))
 
 
 def nested_entropy(distributions: Nest) -> tf.Tensor:

@@ -2,12 +2,28 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
 
 
 class SestetError(ValueError):
     """A problem whose message says what to do; the command line shows it alone."""
+
+
+def raise_first(faults: Mapping[str, Any], prefix: str = "") -> None:
+    """Raises the first complaint whose flag, a bool or an eager tensor, is true."""
+    for complaint, found in faults.items():
+        if found:
+            raise SestetError(f"{prefix}{complaint}.")
+
+
+def assert_none(faults: Mapping[str, tf.Tensor]) -> None:
+    """The form of `raise_first` for a graph. XLA drops it."""
+    for complaint, found in faults.items():
+        tf.debugging.Assert(~found, [complaint])
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

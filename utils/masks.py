@@ -27,6 +27,13 @@ def choice_counts(spec: Spec) -> np.ndarray | None:
     return None
 
 
+def without_mask(observation: Nest) -> Nest:
+    """An observation, or its spec, with any mask left out."""
+    if not isinstance(observation, Mapping):
+        return observation
+    return {key: part for key, part in observation.items() if key != MASK_KEY}
+
+
 def _mask_leaves(observation: Nest, path: Path) -> list[Nest]:
     """The mask of the action leaf at `path`: no leaves, one, or one for each entry."""
     if not isinstance(observation, Mapping):
@@ -51,6 +58,12 @@ def check_mask_spec(observation_spec: Nest, action_spec: Nest) -> None:
     for path, spec in leaves:
         counts, mask = choice_counts(spec), _mask_leaves(observation_spec, path)
         size = sum(math.prod(leaf.shape) for leaf in mask)
+        if mask and counts is None and spec.dtype.is_integer:
+            raise SestetError(
+                f"{nests.path_name('action', path)} has more than {_MOST_BOX_CHOICES} "
+                "values an entry, so it is rounded from a real number and cannot be "
+                "masked. Make it Discrete or MultiDiscrete."
+            )
         if mask and counts is not None and size != counts.sum():
             raise SestetError(
                 f"{nests.path_name('observation/' + MASK_KEY, path)}: expected "

@@ -105,6 +105,13 @@ def split_time(nest: Nest, length: Any, batch: Any) -> Nest:
     )
 
 
+def take_rows(nest: Nest, rows: tf.Tensor) -> Nest:
+    """From leaves [T, B, ...], the given rows [..., B] of each window."""
+    size = shape_of(rows)[-1]
+    picks = rows * size + tf.range(size)
+    return tf.nest.map_structure(lambda x: tf.gather(x, picks), merge_time(nest))
+
+
 def stop_gradient(nest: Nest) -> Nest:
     """`tf.stop_gradient` on every leaf."""
     return tf.nest.map_structure(tf.stop_gradient, nest)

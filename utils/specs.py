@@ -114,6 +114,20 @@ def space_from_spec(spec: Nest) -> spaces.Space:
     return spaces.MultiDiscrete(counts, dtype=dtype, start=low.copy())
 
 
+def out_of_bounds(
+    specs: Nest, values: Nest, name: str, labels_only: bool = False
+) -> dict[str, tf.Tensor]:
+    """For each leaf, or each categorical one, a complaint and whether it is true."""
+    faults = {}
+    for (path, spec), leaf in zip(
+        nests.flatten_with_paths(specs), tf.nest.flatten(values), strict=True
+    ):
+        if not spec.dtype.is_bool and (spec.categorical or not labels_only):
+            inside = tf.reduce_all((leaf >= spec.minimum) & (leaf <= spec.maximum))
+            faults[f"{nests.path_name(name, path)} is outside {spec}"] = ~inside
+    return faults
+
+
 def zeros(specs: Nest, *outer_shape: Any) -> Nest:
     """Zeros for a nest of specs, with leading axes `outer_shape`."""
     return tf.nest.map_structure(

@@ -43,6 +43,16 @@ class Transition(NamedTuple):
         return tf.logical_not(self.done)
 
 
+def follows_on(batch: Transition) -> tf.Tensor:
+    """[T - 1, B] bool: where a row's next observation is the next row's observation."""
+    now, later = map(tf.nest.flatten, (batch.observation, batch.next_observation))
+    same = [
+        tf.reduce_all(tf.equal(a[1:], b[:-1]), list(range(2, a.shape.rank)))
+        for a, b in zip(now, later, strict=True)
+    ]
+    return tf.reduce_all(same, 0)
+
+
 def transition_spec(
     observation_spec: Nest, action_spec: Nest, extras_spec: Nest
 ) -> Transition:

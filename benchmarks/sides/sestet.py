@@ -50,7 +50,7 @@ def main(name: str) -> None:
             env,
             folder,
             log_every=work.window["sb3"],
-            evaluate_every=0,
+            eval_every=0,
             progress=False,
             callbacks=[lambda line: clock.update({line["step"]: time.perf_counter()})],
         ).run((workloads.WINDOWS + 1) * window)

@@ -75,7 +75,7 @@ class TrustRegionTest(support.TestCase):
     @each([agents.MPO, agents.VMPO])
     def test_the_temperature_rises_while_the_weights_are_too_uneven(self, agent_class):
         for bound, expected in ((1e-6, 1), (5.0, -1)):
-            agent = make(agent_class, bounds=agents.KLBounds(weights=bound))
+            agent = make(agent_class, bounds=agents.KLBounds(reweighting=bound))
             self.assertEqual(
                 directions(agent, batch_for(agent), "temperature"), [expected]
             )

@@ -4,7 +4,7 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from sestet import agents
+from sestet import agents, utils
 from sestet.utils import nests
 from tests.agents import support
 from tests.agents.support import batch_for, each, make, update, values_of
@@ -172,3 +172,24 @@ class RolloutsTest(support.TestCase):
             factors = 1.0 if agent_class is agents.PPO else log_probs
             expected = -np.mean(advantages * factors)
             self.assertAllClose(metrics["policy_loss"], expected, 1e-5)
+
+    @each(support.ON_POLICY)
+    def test_images_bootstrap_from_the_true_next_observation(self, agent_class):
+        settings = STILL | {"normalize_rewards": False, "trace_decay": 0.0}
+        spec = utils.Spec((8, 8, 1), tf.uint8)
+        agent = make(agent_class, support.CHOICE, spec, **settings)
+        frames = np.random.default_rng(0).integers(256, size=(5, 2, 8, 8, 1), dtype="B")
+        ended = np.eye(4, 2, -1, bool) & [True, False]
+        for ending in (None, "terminated", "truncated"):
+            with self.subTest(ending):
+                fields = {"observation": frames[:-1], "reward": 0.0}
+                fields["next_observation"] = frames[1:].copy()
+                if ending:
+                    fields[ending], fields["next_observation"][ended] = ended, 255
+                batch = batch_for(agent, 4, 2, **fields)
+                errors = batch.bootstrap_discount(GAMMA) * values_of(
+                    agent, batch.next_observation
+                ) - values_of(agent, batch.observation)
+                self.assertAllClose(
+                    update(agent, batch)["value_loss"], np.mean(errors**2), 1e-4, 0
+                )

@@ -137,7 +137,9 @@ class GradientPathsTest(support.TestCase):
                 weights.assign(tf.fill([2, 1], slope))
                 bias.assign([offset])
             update(agent, batch_for(agent))
-            greedy = agent.act(tf.zeros([1, 2]), {}, 0, greedy=True)[0]
+            greedy = agent.act(
+                tf.zeros([1, 2]), agent.initial_state(1), 0, greedy=True
+            )[0]
             self.assertAllClose(greedy[0], np.tanh(expected))
 
     def test_a_deterministic_mean_on_the_flat_of_the_tanh_is_drawn_back(self):

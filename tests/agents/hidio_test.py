@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from examples import skills
 from sestet import agents, envs, networks, testing, training, utils
-from sestet.testing import rollouts
+from sestet.testing import probes, rollouts
 from sestet.utils import specs, transition
 
 BOX = utils.Spec([2], tf.float32, -1, 1)
@@ -54,7 +54,7 @@ class ActingTest(tf.test.TestCase):
 class SettingsTest(tf.test.TestCase, parameterized.TestCase):
     @parameterized.parameters(
         ({"skill_type": "states"}, "skill_type must be one of state, "),
-        ({"skill_length": 0}, "skill_length must be an integer"),
+        ({"skill_length": 0}, "skill_length must be a positive integer"),
         ({"discriminator": tf.identity}, "discriminator must be an instance"),
         ({"skill_encoder": None}, "skill_encoder must be True, False or"),
         ({"worker_settings": {"nstep": 2}}, "'nstep'. Did you mean 'n_step'"),
@@ -137,9 +137,9 @@ class ValueTest(tf.test.TestCase):
                 "entropy": agents.EntropySettings(initial_temperature=1e-4),
             },
         )
-        training.Trainer(agent, env, evaluate_every=0, progress=False).run(16_000)
+        training.Trainer(agent, env, eval_every=0, progress=False).run(16_000)
         for name, expected in ("discounting", [2.56, 2.56]), ("time_limit", [0, 5]):
-            observation = env.observe(env.both_cues(name))
+            observation = env.observe(probes.both_cues(name))
             values = agent.value(observation, agent.initial_state(2))
             self.assertAllClose(values, expected, atol=0.1)
 
@@ -177,7 +177,7 @@ class DiscoveryTest(tf.test.TestCase):
         _, state = policy.step(observation, state)
         self.assertAllEqual(state["skill"], [5, 2])
         self.assertAllEqual(state["step"], [2, 2])
-        with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "skill: expected"):
+        with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "skill is outside"):
             policy.step_with_skill(observation, state, [8, 0])
-        with self.assertRaisesRegex(utils.SestetError, "skill: expected"):
+        with self.assertRaisesRegex(utils.SestetError, "skill is outside"):
             self.agent.step_with_skill(observation, state, [8, 0])

@@ -41,3 +41,13 @@ class IMPALATest(support.TestCase):
         self.assertGreater(max(line["episode_return"] for line in lines), 150)
         self.assertGreater(np.mean([line["ratio_deviation"] for line in lines]), 0.02)
         self.assertAllClose([line["ratio"] for line in lines], np.ones(10), atol=0.02)
+
+    def test_a_subclass_has_its_own_update_called_on_the_host(self):
+        class Marked(agents.IMPALA):
+            def update(self, *arguments):
+                metrics = super().update(*arguments).metrics
+                return agents.UpdateResult(metrics | {"mark": tf.constant(7.0)})
+
+        with envs.load("CartPole-v1", backend="gym") as env:
+            agent = Marked(env.observation_spec, env.action_spec)
+            self.assertEqual(support.train(agent, env, 32)[-1]["mark"], 7)

@@ -110,6 +110,8 @@ class MaskTest(support.TestCase):
             n_step=1,
         )
         set_biases(agent, [5.0, 1.0, 0.0])
+        if agent_class is agents.MPO:  # The same values, from a duelling critic.
+            set_biases(agent, [2.0, 5.0, 1.0, 0.0])
         batch = batch_for(
             agent,
             1,

@@ -93,6 +93,26 @@ class NetworksTest(support.TestCase):
         self.assertAllClose(agent.value(tf.ones([1, 2]), {}), after.baseline)
         self.assertAllEqual(agent.act(tf.ones([1, 2]), {}, 0, greedy=True)[0], [2])
 
+    def test_a_weight_that_no_module_holds_is_refused(self):
+        loose = tf.Variable(1.0, name="loose")
+        for layer, name in (
+            (tf.keras.layers.Dense(3), "kernel"),
+            (lambda x: loose * x, "loose"),
+        ):
+            with self.assertRaisesRegex(utils.SestetError, f"{name}.*no Sonnet module"):
+                make(agents.A2C, encoder=snt.Sequential([layer]))
+
+    def test_an_encoder_that_cannot_take_a_nest_is_told_its_shapes(self):
+        with self.assertRaisesRegex(utils.SestetError, r"nest.*'x': \[1, 2\]"):
+            make(agents.A2C, None, {"x": support.VECTOR}, encoder=snt.Linear(3))
+
+    def test_a_joint_head_has_one_logit_for_each_value_of_each_entry(self):
+        action_spec = utils.Spec([3], tf.int32, 0, [3, 1, 2], categorical=True)
+        head = networks.PolicyBaselineHead(9)
+        agent = make(agents.A2C, action_spec, head=head)
+        support.set_biases(head, [0, 0, 9, 0, 0, 9, 9, 0, 0])
+        self.assertAllEqual(agent.act([[0.0, 0.0]], {}, 0, True)[0], [[2, 1, 0]])
+
 
 def value_learner(optimizer, **settings):
     """An agent whose one Q-value in use starts at 0, with a gradient of Q - 0.5."""
@@ -165,6 +185,19 @@ class OptimizersTest(support.TestCase):
         agent, batch = value_learner(snt.optimizers.SGD(1.0), max_gradient_norm=0.125)
         self.assertNear(update(agent, batch)["gradient_norm"], 0.5, 1e-6)
         self.assertNear(q_value(agent), 0.125, 1e-6)
+
+    def test_an_instance_beside_a_schedule_is_warned_of_and_logs_no_rate(self):
+        with self.assertWarnsRegex(UserWarning, "keeps its own rate"):
+            agent = make(
+                agents.A2C,
+                optimizer=snt.optimizers.SGD(0.1),
+                learning_rate=agents.LinearSchedule(1, 0, 10),
+            )
+        self.assertNotIn("learning_rate", update(agent, batch_for(agent)))
+
+    def test_a_class_that_needs_more_than_a_rate_is_refused(self):
+        with self.assertRaisesRegex(utils.SestetError, "alone.*momentum"):
+            make(agents.A2C, optimizer=snt.optimizers.Momentum)
 
 
 class OwnLoopTest(support.TestCase):

@@ -63,3 +63,26 @@ class SettingsTest(support.TestCase):
             agent.update(batch, {}, 0, np.ones([6, 1]))
         with self.assertRaisesRegex(utils.SestetError, "observation"):
             agent.act(np.zeros([2]), {}, 0)
+
+    def test_a_choice_outside_its_space_is_named(self):
+        agent = make(agents.DQN)
+        with self.assertRaisesRegex(utils.SestetError, "batch/action is outside"):
+            agent.update(batch_for(agent, action=np.full([4, 6], 3)), {}, 0)
+
+    def test_a_bad_state_is_named(self):
+        agent = make(agents.A2C, recurrent=True)
+        for state, message in (
+            (None, "state: expected a nest"),
+            (agent.initial_state(3), r"state/core/0: expected shape \(2, 8\)"),
+        ):
+            with self.assertRaisesRegex(utils.SestetError, message):
+                agent.act(np.zeros([2, 2]), state, 0)
+
+    def test_a_schedule_that_branches_in_python_is_explained(self):
+        agent = make(agents.A2C, learning_rate=lambda steps: max(0.0, 1 - steps))
+        with self.assertRaisesRegex(utils.SestetError, "tf.maximum"):
+            tf.function(agent.update, autograph=False)(batch_for(agent), {}, 0)
+
+    def test_a_first_scale_that_could_not_learn_is_refused(self):
+        with self.assertRaisesRegex(utils.SestetError, "initial_scale.* 7.4"):
+            make(agents.A2C, initial_scale=10.0)

@@ -220,3 +220,29 @@ class SpacesTest(support.TestCase):
             ):
                 make(agent_class, space)
             make(agents.PPO, space)
+
+    @each(support.Q_ACTOR_CRITICS)
+    def test_critics_see_only_actions_within_a_single_bound(self, agent_class):
+        """Each step costs its action, so no value can be above 0."""
+
+        class Cost(envs.GraphEnvironment):
+            observation_spec = support.VECTOR
+            action_spec = utils.Spec([2], tf.float32, [0, 3], [np.inf, 3])
+
+            def initial(self, seed):
+                return tf.zeros([self.num_envs, 2])
+
+            def transition(self, state, action, seed):
+                return state, -action[:, 0], action[:, 0] < 0
+
+        replay = agents.ReplaySettings(warmup_steps=100, batch_size=32)
+        settings = {"discount": 0.5, "learning_rate": 1e-2, "target_rate": 0.1}
+        agent = make(agent_class, Cost.action_spec, replay=replay, **settings)
+        support.train(agent, Cost(), 1_000)
+        self.assertAllClose(agent.act([[0.0, 0.0]], {}, 0, True)[0], [[0, 3]], atol=0.1)
+        self.assertBetween(float(agent.value([[0.0, 0.0]], {})[0]), -0.5, 0.5)
+
+    def test_a_mask_on_integers_that_are_rounded_is_refused(self):
+        observation = spaces.Dict(action_mask=spaces.MultiBinary(100))
+        with self.assertRaisesRegex(utils.SestetError, "cannot be masked"):
+            make(agents.PPO, spaces.Box(0, 99, (), np.int32), observation)

@@ -21,7 +21,7 @@ MIXED = {"choice": CHOICE, "levels": LEVELS}
 
 
 class TestCase(tf.test.TestCase, parameterized.TestCase):
-    test_session = None  # TensorFlow's deprecated helper, which would show as a skip.
+    """A TensorFlow test case that takes parameters."""
 
 
 def each(classes):
@@ -114,7 +114,7 @@ def moved(before, variables):
 def train(agent, env, steps, **options):
     """Trains in a plain graph, which starts sooner than XLA; returns all log lines."""
     lines = []
-    defaults = {"xla": False, "evaluate_every": 0, "log_every": steps // 10}
+    defaults = {"xla": False, "eval_every": 0, "log_every": steps // 10}
     options = defaults | {"callbacks": [lines.append]} | options
     training.Trainer(agent, env, progress=False, **options).run(steps)
     return lines

@@ -77,7 +77,7 @@ class BadInputTest(fakes.TestCase):
             "PPO.learning_rate=0,001": "Python literal",
             "PPO.learning_rate": "Name.setting = value",
             "PPO.distribution=beta": "strings in plain quotes",
-            "PPO.epochs=0": "PPO.epochs must be an integer, 1 or more",
+            "PPO.epochs=0": "PPO.epochs must be a positive integer",
             "PPO.seed=1": "Use --seed",
             "Trainer.seed=1": "Use --seed",
             "Trainer.log_every='often'": "Trainer.log_every must be",
@@ -133,7 +133,7 @@ class ConfigurationTest(fakes.TestCase):
             "include 'base.gin'\nPPO.epochs = 77\nRun.steps = 1"
         )
         bindings = ["PPO.discount = 0.25", "Run.steps = 2"]
-        preset = experiment.configure(
+        preset, _ = experiment.configure(
             "Ppo", "CartPole-v1", None, [path], bindings, {"Run.steps": 3}
         )
         self.assertEqual(preset, "ppo_CartPole-v1.gin")
@@ -167,13 +167,47 @@ class ConfigurationTest(fakes.TestCase):
         outcome = fakes.sestet("train", "ppo", WALK, "--gin_file", path)
         self.assertRefused(outcome, "own.gin, line 3: .* Did you mean 'epochs'")
 
+    def test_a_schedule_of_the_users_leaves_the_presets_alone(self):
+        values = ("start = 0.05", "end = 0.0", "steps = 9")
+        bindings = [f"LinearSchedule.{value}" for value in values]
+        bindings.append("PPO.entropy_cost = @LinearSchedule()")
+        experiment.configure("ppo", "CartPole-v1", None, (), bindings)
+        settings = gin.get_bindings("PPO")
+        self.assertEqual(settings["entropy_cost"].start, 0.05)
+        self.assertEqual(settings["learning_rate"].start, 1e-3)
+
+    def test_bindings_that_nothing_takes_are_named(self):
+        bindings = fakes.params(
+            "SAC.discount=0.5",
+            "A2C.entropy_cost=@bonus/LinearSchedule()",
+            "LinearSchedule.start=1",
+            "LinearSchedule.end=1",
+            "bonus/LinearSchedule.end=0",
+            "bonus/LinearSchedule.steps=9",
+            "Trainer.xla=False",
+        )
+        unused = "does not use LinearSchedule.end, SAC.discount.$"
+        with self.assertWarnsRegex(UserWarning, unused):
+            fakes.sestet(
+                "train", "a2c", WALK, "--steps=1", "--run_dir", self.folder, *bindings
+            )
+
+    def test_an_environment_keeps_its_bindings_in_other_processes_and_in_eval(self):
+        words = ["train", "tests.training.fakes:Scripted", "tests.cli.paying:make"]
+        words += ["--run_dir", self.folder, "--num_envs=1", "--steps=5"]
+        bindings = ("make.pay=7.0", "envs.load.subprocess=True", "Trainer.eval_every=0")
+        self.assertEqual(fakes.sestet(*words, *fakes.params(*bindings)).status, 0)
+        self.assertEqual(training.read_metrics(self.folder)[-1]["episode_return"], 35)
+        outcome = fakes.sestet("eval", self.folder, "--json", "--episodes=1")
+        self.assertEqual(json.loads(outcome.out)["mean_return"], 35)
+
 
 class CommandsTest(fakes.TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         cls.words = ["train", "tests.training.fakes:Scripted", WALK, "--num_envs=1"]
-        cls.words += ["--run_dir", cls.shared, "--gin_param=Trainer.evaluate_every=0"]
+        cls.words += ["--run_dir", cls.shared, "--gin_param=Trainer.eval_every=0"]
         cls.trained = fakes.sestet(*cls.words, "--steps=10", "--eager")
 
     def test_train_says_where_the_run_is_and_does_not_repeat_it(self):

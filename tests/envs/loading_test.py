@@ -38,7 +38,9 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
 
     def test_what_is_not_loadable(self):
         env = envs.load("tests.envs.fakes:Counter", length=np.int64(2), truncate=True)
-        self.assertEqual((env.loadable, env.options), (False, {"truncate": True}))
+        self.assertEqual(
+            (env.loadable, env.options), (False, {"length": 2, "truncate": True})
+        )
         for source in (fakes.Counter, fakes.Counter(), classic.CartPole):
             self.assertFalse(envs.load(source).loadable)
 
@@ -107,3 +109,18 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
         ):
             gymnasium.registry.pop("ALE/Pong-v5", None)
             envs.load(name, backend=backend)
+
+    @parameterized.parameters(False, True)
+    def test_a_time_limit_wraps_a_factory_that_takes_none(self, subprocess):
+        with envs.load(
+            lambda: gymnasium.make("CartPole-v1"),
+            subprocess=subprocess,
+            max_episode_steps=2,
+        ) as env:
+            env.reset(0)
+            ends = [env.step((), [0], 0)[1].truncated[0] for _ in range(4)]
+        self.assertAllEqual(ends, [False, True, False, True])
+
+    def test_a_file_name_is_not_a_module(self):
+        with self.assertRaisesRegex(utils.SestetError, 'without ".py"'):
+            envs.load("json.py:make")

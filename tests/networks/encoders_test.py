@@ -74,3 +74,8 @@ class EncoderTest(parameterized.TestCase, tf.test.TestCase):
         encoder = networks.Encoder(utils.Spec([2, 3]), snt.Linear(4))
         with self.assertRaisesRegex(utils.SestetError, r"\[N, F\].*\(1, 2, 4\)"):
             encoder(tf.zeros([1, 2, 3]))
+
+    @parameterized.parameters([(12, 8, 8)], [(8, 8, 12)])
+    def test_a_square_pair_of_axes_is_height_and_width(self, shape):
+        images = Preprocessor(utils.Spec(shape, tf.uint8))(tf.zeros([1, *shape]))
+        self.assertEqual(images.shape, (1, 8, 8, 12))

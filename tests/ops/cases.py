@@ -411,8 +411,9 @@ def _others(draw):
             {"net": draw.normal(B), "low": _floats(-0.5), "high": _floats(0.25)},
             batched=True,
         ),
-        Case("signed_hyperbolic", {"x": wide}),
-        Case("signed_parabolic", {"x": wide / 10}),
+        # Beside 0, since rlax's gradient is wrong exactly there.
+        Case("signed_hyperbolic", {"x": wide + 2.0**-10}),
+        Case("signed_parabolic", {"x": wide / 10 + 2.0**-10}),
         two_hot,
         two_hot.but("on_bins", scalar=_floats([-9, -1, 0, 0.5, 1, 2, 9])),
         Case("transform_from_2hot", {"probs": draw.probs(B, N)}, bins, batched=True),

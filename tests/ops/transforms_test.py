@@ -27,3 +27,13 @@ class TransformsTest(tf.test.TestCase):
         probs = ops.transform_to_2hot(x, -3, 7, 31)
         self.assertAllClose(tf.reduce_sum(probs, -1), np.ones([10, 10]))
         self.assertAllClose(ops.transform_from_2hot(probs, -3, 7, 31), x, atol=2e-5)
+
+    def test_slopes_at_zero(self):
+        for function, slope in (
+            (ops.signed_hyperbolic, 0.6),
+            (ops.signed_parabolic, 1 / 0.6),
+        ):
+            x = tf.Variable(0.0)
+            with tf.GradientTape() as tape:
+                y = function(x, 0.1)
+            self.assertAllClose(tape.gradient(y, x), slope)

@@ -127,6 +127,15 @@ class CollectionTest(TestCase):
                 names_of(variant(**attributes)) ^ names_of(TableTest), difference
             )
 
+    def test_a_users_own_methods_are_left_alone(self):
+        def test_export(self):
+            pass
+
+        parent = variant(check_shape=lambda self: None, test_export=test_export)
+        child = type("Child", (parent,), {})
+        self.assertFalse(hasattr(child, "test_shape"))
+        self.assertIs(child.test_export, test_export)
+
 
 class FaultsTest(TestCase):
     def assert_fails(self, case, check, message=""):

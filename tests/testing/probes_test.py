@@ -2,13 +2,14 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import testing, utils
+from sestet.testing import probes
 from tests.agents.support import TestCase
 
 
 def play(name, choices, levels=(0.0, 0.0)):
     """With cue 0 and with cue 1: the rewards and the cues seen, [T, 2], to the end."""
     env = testing.Probes(2, "mixed")
-    state = env.reset(0)[0]._replace(task=env.both_cues(name))
+    state = env.reset(0)[0]._replace(task=probes.both_cues(name))
     action = {"choice": np.int32(choices), "level": np.float32(levels)[:, None]}
     rewards, cues = [], []
     while True:
@@ -51,7 +52,7 @@ class ProbesTest(TestCase):
 
     def test_the_mask_forbids_the_choice_that_would_pay_most(self):
         env = testing.Probes(2)
-        mask = env.observe(env.both_cues("masks"))["action_mask"]
+        mask = env.observe(probes.both_cues("masks"))["action_mask"]
         self.assertAllEqual(mask, [[True, False, True], [True, True, False]])
 
     def test_episodes_draw_evenly_from_the_named_probes_and_both_cues(self):

@@ -248,3 +248,10 @@ class ExportTest(fakes.TestCase):
         with self.assertRaisesRegex(SestetError, "no built-in op for BesselI0e"):
             training.export(agent, self.folder / "policy.tflite", "litert")
         self.assertEmpty(list(self.folder.iterdir()))
+
+    def test_the_suffix_chooses_litert(self):
+        agent = fakes.Scripted(box(1), CHOICE)
+        training.export(agent, self.folder / "policy.tflite")
+        self.assertEqual((self.folder / "policy.tflite").read_bytes()[4:8], b"TFL3")
+        with self.assertRaisesRegex(SestetError, "an agent or a run directory"):
+            training.export(tf.Module(), self.folder / "policy")

@@ -103,7 +103,7 @@ class Scripted(agents.Agent):
 def trainer(make_agent, env, run_dir=None, **settings):
     """A quiet trainer without XLA or evaluation, unless `settings` say otherwise."""
     agent = make_agent(env.observation_spec, env.action_spec)
-    defaults = {"progress": False, "xla": False, "evaluate_every": 0}
+    defaults = {"progress": False, "xla": False, "eval_every": 0}
     return training.Trainer(agent, env, run_dir, **defaults | settings)
 
 

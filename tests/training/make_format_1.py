@@ -21,7 +21,7 @@ _SETTINGS = (
     "ReplaySettings.warmup_steps = 16",
     "ReplaySettings.priority_exponent = 0.5",
     "Trainer.log_every = 50",
-    "Trainer.evaluate_every = 100",
+    "Trainer.eval_every = 100",
     "Trainer.xla = False",
 )
 

@@ -58,3 +58,14 @@ class OfflineTest(tf.test.TestCase):
     def test_an_on_policy_agent_is_refused(self):
         with self.assertRaisesRegex(utils.SestetError, "SAC or DQN"):
             training.train_from_dataset(agents.A2C(OBSERVATION, ACTION), logged(), 1)
+
+    def test_it_stops_when_no_gradient_is_finite(self):
+        dataset = logged(reward=np.full(600, 1e38, np.float32))
+        agent = agents.SAC(OBSERVATION, ACTION, hidden_sizes=(4,))
+        with self.assertRaisesRegex(utils.SestetError, "60 gradients were not finite"):
+            training.train_from_dataset(agent, dataset, 60)
+
+    def test_a_prior_on_the_previous_action_needs_a_burn_in(self):
+        agent = agents.SAC(OBSERVATION, ACTION, prior=agents.RepeatActionPrior())
+        with self.assertRaisesRegex(utils.SestetError, "burn_in=1"):
+            training.train_from_dataset(agent, logged(), 1)

@@ -21,7 +21,7 @@ class PresetsTest(parameterized.TestCase, tf.test.TestCase):
     def test_a_preset_is_found_and_builds_its_agent(self, path: pathlib.Path):
         name, _, env_name = path.stem.partition("_")
         env_name = "ALE/Pong-v5" if env_name == "atari" else env_name
-        self.assertEqual(experiment.configure(name, env_name, None), path.name)
+        self.assertEqual(experiment.configure(name, env_name, None).preset, path.name)
         with envs.load(env_name) as env:
             agent = experiment.find_agent(name)(env.observation_spec, env.action_spec)
         if callable(agent.learning_rate):

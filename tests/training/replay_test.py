@@ -119,3 +119,12 @@ class ReplayTest(parameterized.TestCase, tf.test.TestCase):
         add(replay, 0, 2, 1)
         with self.assertRaisesRegex(utils.SestetError, "holds 2 rows"):
             replay.sample(0)
+
+    @parameterized.parameters(0.0, 0.6)
+    def test_in_a_graph_such_a_sample_has_no_weight(self, exponent):
+        replay = make_replay(1, 3, capacity=10, priority_exponent=exponent)
+        sample = tf.function(replay.sample, jit_compile=True)
+        add(replay, 0, 2, 1)
+        self.assertAllEqual(np.unique(sample(0).weights), [0])
+        add(replay, 2, 1, 1)
+        self.assertAllClose(np.unique(sample(0).weights), [1])

@@ -4,8 +4,12 @@ import functools
 import signal
 
 import numpy as np
+import sonnet as snt
+import tensorflow as tf
 
 from sestet import agents, envs, training
+from sestet.training.descriptions import describe_experiment
+from sestet.utils import SestetError
 from tests.training import fakes
 
 WALK = "tests.training.fakes:Walk"
@@ -53,7 +57,7 @@ class InGraphTest(fakes.TestCase):
             "PPO.minibatch_size=16",
             "PPO.kl_target=0.01",
             "Trainer.log_every=96",
-            "Trainer.evaluate_every=960",
+            "Trainer.eval_every=960",
         )
         killed, whole = self.folder / "killed", self.folder / "whole"
         with fakes.Process(
@@ -102,7 +106,7 @@ importance/LinearSchedule.start = 0.4
 importance/LinearSchedule.end = 1.0
 Trainer.xla = False
 Trainer.log_every = 50
-Trainer.evaluate_every = 250
+Trainer.eval_every = 250
 """)
         short = ["train", "dqn", WALK]
         words = [*short, "--steps=500", "--num_envs=2", "--checkpoint_every=128"]
@@ -173,3 +177,44 @@ class HostTest(fakes.TestCase):
         self.assertNotEqual(after[observation][12], after[observation][0])
         ends = [np.flatnonzero(after[x]) for x in columns if after[x].dtype == bool]
         self.assertEqual([rows.tolist() for rows in ends], [[4, 9, 16, 21], [11]])
+
+
+class ExperimentTest(fakes.TestCase):
+    def test_restore_gives_an_agent_the_last_weights(self):
+        make = functools.partial(agents.A2C, hidden_sizes=(4,))
+        trained = fakes.trainer(make, fakes.Walk(), self.folder)
+        trained.run(32)
+        specs = fakes.Walk.observation_spec, fakes.Walk.action_spec
+        agent = make(*specs, learning_rate=0.5, seed=1)
+        self.assertEqual(training.restore(agent, self.folder), 32)
+        for got, expected in zip(agent.variables, trained.agent.variables, strict=True):
+            self.assertAllEqual(got, expected)
+        with self.assertRaisesRegex(SestetError, "not this agent's"):
+            training.restore(agents.A2C(*specs), self.folder)
+
+    def test_settings_count_wherever_they_are(self):
+        env = fakes.Walk()
+        specs = env.observation_spec, env.action_spec
+
+        class Own(fakes.Scripted):
+            def __init__(self, observation_spec, action_spec, rate=0.1):
+                super().__init__(observation_spec, action_spec)
+                self.rate = rate
+
+        entropy = agents.EntropySettings(learning_rate=0.5)
+        for agent, name in (
+            (Own(*specs, rate=0.5), "rate"),
+            (
+                agents.A2C(*specs, optimizer=snt.optimizers.Adam(0.5)),
+                "optimizer.learning_rate",
+            ),
+            (
+                agents.A2C(*specs, optimizer=tf.keras.optimizers.SGD(0.5)),
+                "optimizer.learning_rate",
+            ),
+            (
+                agents.HIDIO(*specs, worker_settings={"entropy": entropy}),
+                "worker_settings.entropy.learning_rate",
+            ),
+        ):
+            self.assertEqual(describe_experiment(agent, env, 0)[f"agent.{name}"], 0.5)

@@ -11,7 +11,7 @@ import sonnet as snt
 import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 
-from sestet import agents, envs, training
+from sestet import agents, envs, training, utils
 from sestet.training.pacing import Pace
 from sestet.utils import SestetError
 from tests.training import fakes
@@ -115,7 +115,7 @@ class EvaluationTest(fakes.TestCase):
             agent = functools.partial(fakes.Scripted, plan=[0, 0, 1, 0])
             env = envs.load(fakes.Counter)
             fakes.trainer(
-                agent, env, self.folder, evaluate_every=5, checkpoint_every=15
+                agent, env, self.folder, eval_every=5, checkpoint_every=15
             ).run(steps)
 
         run(15)
@@ -128,7 +128,7 @@ class EvaluationTest(fakes.TestCase):
     def test_without_a_copy_of_the_environment_training_chooses_the_best(self):
         agent = functools.partial(fakes.Scripted, plan=[0, 1, 0])
         env = envs.load(fakes.Counter())
-        line = fakes.trainer(agent, env, self.folder, evaluate_every=5).run(20)
+        line = fakes.trainer(agent, env, self.folder, eval_every=5).run(20)
         self.assertNotIn("eval_return", line)
         progress = fakes.checkpoints(self.folder)[-1] / "progress.json"
         self.assertIn('"score": 5.0', progress.read_text())
@@ -136,7 +136,7 @@ class EvaluationTest(fakes.TestCase):
     def test_evaluating_does_not_disturb_training(self):
         for name in (fakes.Walk, fakes.Counter):
             plain = fakes.trainer(A2C, envs.load(name, 2))
-            evaluated = fakes.trainer(A2C, envs.load(name, 2), evaluate_every=10)
+            evaluated = fakes.trainer(A2C, envs.load(name, 2), eval_every=10)
             plain.run(30)
             self.assertIn("eval_return", evaluated.run(30))
             self.assertSameBits(weights(plain.agent), weights(evaluated.agent))
@@ -145,6 +145,24 @@ class EvaluationTest(fakes.TestCase):
         env = envs.load(fakes.Counter)
         with self.assertRaisesRegex(SestetError, "Load the environment a second time"):
             fakes.trainer(fakes.Scripted, env, eval_env=env)
+
+    def test_a_run_directory_is_scored_by_its_last_policy(self):
+        fakes.trainer(fakes.Scripted, envs.load(fakes.Counter), self.folder).run(5)
+        result = training.evaluate(self.folder, envs.load(fakes.Counter), np.int64(2))
+        self.assertEqual(result, (5, 5, 2))
+
+    def test_what_cannot_be_evaluated_is_named(self):
+        trainer = fakes.trainer(fakes.Scripted, fakes.Walk(), self.folder)
+        trainer.run(5)
+        wild = fakes.Scripted(fakes.Walk.observation_spec, fakes.Walk.action_spec, [2])
+        for policy, env, message in (
+            (trainer.agent, "CartPole-v1", "environment from envs.load"),
+            (None, fakes.Walk(), "an agent or a loaded export"),
+            (self.folder, envs.load("CartPole-v1"), "does not fit the policy"),
+            (wild, fakes.Walk(), "action is outside"),
+        ):
+            with self.assertRaisesRegex(SestetError, message):
+                training.evaluate(policy, env)
 
 
 class Probe(snt.Module):
@@ -288,3 +306,28 @@ class FaultsTest(fakes.TestCase):
         lines = training.read_metrics(self.folder)
         self.assertEqual([line["skipped_updates"] for line in lines], [16, 36])
         self.assertIsNone(lines[-1]["loss"])
+
+    def test_an_own_agent_whose_weights_are_not_finite(self):
+        class Diverging(fakes.Scripted):
+            def __init__(self, *specs):
+                super().__init__(*specs)
+                self.weight = tf.Variable(1e8)
+
+            def update(self, *arguments):
+                self.weight.assign(tf.square(self.weight))
+                return super().update(*arguments)
+
+        trainer = fakes.trainer(
+            Diverging, fakes.Walk(), self.folder, checkpoint_every=5
+        )
+        self.assertStops(trainer, "weights are no longer finite", 10)
+
+    def test_a_label_outside_its_space(self):
+        class OffByOne(fakes.Walk):
+            observation_spec = utils.Spec([], tf.int32, 0, 2, categorical=True)
+
+            def observe(self, state):
+                return tf.fill([self.num_envs], 3)
+
+        with self.assertRaisesRegex(SestetError, "OffByOne: observation is outside"):
+            fakes.trainer(fakes.Scripted, OffByOne()).run(5)

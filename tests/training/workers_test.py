@@ -75,7 +75,7 @@ class CommandTest(fakes.TestCase):
             "ReplaySettings.warmup_steps=5",
             "ReplaySettings.steps_per_update=1",
             "Trainer.log_every=10",
-            "Trainer.evaluate_every=0",
+            "Trainer.eval_every=0",
         )
         with cluster(*words) as (chief, other):
             chief.wait_until(lambda: len(steps()) > 1)

@@ -62,6 +62,15 @@ class NestedDistributionsTest(parameterized.TestCase, tf.test.TestCase):
         self.assertLess(abs(np.corrcoef(first, second)[0, 1]), 0.03)
         self.assertAllClose([x[0] for x in utils.nested_mode(nest)], [2, 2, np.tanh(1)])
 
+    def test_a_value_that_a_categorical_lacks_has_no_probability(self):
+        coin = tfd.Categorical(probs=[0.5, 0.5])
+        self.assertAllClose(
+            tf.exp(
+                utils.compute_log_probability(coin, np.array([1, -1, 2, 0.9, np.nan]))
+            ),
+            [0.5, 0, 0, 0, 0],
+        )
+
 
 def policies(x):
     """Several kinds of distribution, with the batch shape of x[..., 0]."""
@@ -105,3 +114,9 @@ class DistributionSpecTest(tf.test.TestCase):
             utils.nested_distributions_from_specs(
                 spec, {"a": {"logits": tf.zeros([2, 4])}}
             )
+
+    def test_arrays_and_lists_are_parameters_too(self):
+        spec = utils.DistributionSpec(tfd.Normal(np.zeros(2, np.float32), [1, 1]))
+        other = tfd.Normal(np.float32([5, 6]), [2, 3])
+        rebuilt = spec.build(utils.distribution_parameters(other))
+        self.assertAllClose([rebuilt.mean(), rebuilt.stddev()], [[5, 6], [2, 3]])

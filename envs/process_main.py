@@ -22,11 +22,14 @@ def _exit_with(parent: int) -> None:
 
 
 class _Server:
-    """The requests that a worker answers."""
+    """The requests that the process answers."""
 
-    def make(self, path: list[str], factory: bytes) -> tuple[Any, ...]:
+    def make(self, path: list[str], factory: bytes, bindings: str) -> tuple[Any, ...]:
         sys.path[:] = path
-        env = pickle.loads(factory)()
+        make = pickle.loads(factory)
+        if gin := sys.modules.get("gin"):  # The factory's module has imported it.
+            gin.parse_config(bindings, skip_unknown=True)
+        env = make()
         if "dm_env" in sys.modules and not hasattr(env, "observation_space"):
             from sestet.envs import dm
 

@@ -1,0 +1,45 @@
+"""Settings that change with the count of environment steps."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import tensorflow as tf
+
+from sestet.utils.checks import require
+from sestet.utils.errors import SestetError
+
+Schedule = float | Callable[[tf.Tensor], tf.Tensor]
+"""A number, or a function of the agent's count of environment steps."""
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class LinearSchedule:
+    """Goes from `start` to `end` over `steps` environment steps, and stays there."""
+
+    start: float
+    end: float
+    steps: float
+
+    def __post_init__(self) -> None:
+        require(self, "non-negative", "start", "end")
+        require(self, "positive", "steps")
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        progress = tf.minimum(tf.cast(step, tf.float32) / self.steps, 1.0)
+        return self.start * (1.0 - progress) + self.end * progress
+
+
+def scheduled(schedule: Schedule, steps: Any) -> tf.Tensor:
+    """The value of a schedule at an agent's step count, as a float32 scalar."""
+    if not callable(schedule):
+        return tf.cast(schedule, tf.float32)
+    try:
+        return tf.cast(schedule(tf.cast(steps, tf.float32)), tf.float32)
+    except (TypeError, NotImplementedError) as error:
+        raise SestetError(
+            f"The schedule {schedule!r} gets the step count as a tensor. Write it in "
+            "TensorFlow ops, such as tf.maximum and tf.where in place of max and if."
+        ) from error

@@ -1,0 +1,25 @@
+"""How much memory is left."""
+
+import contextlib
+import math
+import os
+import pathlib
+import re
+
+
+def available_bytes() -> float:
+    """Bytes that this process can still take, as far as the system tells."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path, pattern, unit in (
+        ("/proc/meminfo", r"MemAvailable:\s*(\d+)", 1024),
+        ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
+        ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
+    ):
+        with contextlib.suppress(OSError):
+            limits += [
+                int(n) * unit
+                for n in re.findall(pattern, pathlib.Path(path).read_text())
+            ]
+    return min(limits)
