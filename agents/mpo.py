@@ -17,8 +17,6 @@ from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 
-_UNIFORM_SHARE = 0.02
-
 
 class _Trial(NamedTuple):
     """What the target networks make of N states; all constants.
@@ -54,6 +52,8 @@ class MPO(QActorCritic):
 
     Attributes:
         num_samples: Continuous actions drawn in each state.
+        uniform_share: How much of uniform is mixed into the target policy, as the
+            prior of the discrete choices.
         bounds: The KL bounds.
     """
 
@@ -61,6 +61,7 @@ class MPO(QActorCritic):
     num_critics: int = 1
     target_rate: float = 0.02
     num_samples: int = 16
+    uniform_share: float = 0.02
     bounds: KLBounds = dataclasses.field(default_factory=KLBounds)
 
     _DISTRIBUTION: ClassVar[str] = "normal"
@@ -70,6 +71,8 @@ class MPO(QActorCritic):
     def _check_settings(self) -> None:
         super()._check_settings()
         require(self, "count", "num_samples")
+        require(self, "fraction", "uniform_share")
+        require(self, "positive", "uniform_share")
         self._require_instance("bounds", KLBounds)
 
     def _build(self, features: tf.Tensor) -> None:
@@ -145,16 +148,15 @@ class MPO(QActorCritic):
         return critic_losses + actor_losses, errors, metrics | more
 
     def _log_prior_ratio(self, trial: _Trial, view: View) -> tf.Tensor:
-        """[N, J]: the log of J times the target policy, with a little of uniform.
+        """[N, J]: the log of J times the target policy, with a share of uniform.
 
         Without that share, logits grow until no value can overturn a choice within
         the KL bound.
         """
         allowed = self._codec.allowed_choices(view.observation)
         uniform = 1 / tf.reduce_sum(tf.cast(allowed, tf.float32), 1, keepdims=True)
-        prior = (1 - _UNIFORM_SHARE) * tf.exp(
-            trial.log_probs
-        ) + _UNIFORM_SHARE * uniform
+        share = self.uniform_share
+        prior = (1 - share) * tf.exp(trial.log_probs) + share * uniform
         return tf.where(allowed, tf.math.log(prior * self._codec.num_choices), MASKED)
 
     def _continuous_log_probs(self, parts: Nest, sample: Nest) -> tf.Tensor:
