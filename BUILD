@@ -144,8 +144,9 @@ py_binary(
     ],
 )
 
+# Not "tests": its executable would hide the folder of that name.
 py_test(
-    name = "tests",
+    name = "sestet_test",
     size = "enormous",
     srcs = glob([
         "benchmarks/**/*.py",
