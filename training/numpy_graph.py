@@ -76,19 +76,27 @@ class NumpyGraph:
         if tensor.name not in self._slots:
             op = tensor.op
             if op not in self._live:
-                (self._drawn if op in self._seeded else self._fixed)[self._size] = (
-                    tensor
-                )
+                prepared = self._drawn if op in self._seeded else self._fixed
+                prepared[self._size] = tensor
                 self._allocate([tensor])
-            elif numpy_kernels.passes_through(op):
-                self._slots[tensor.name] = self._slot(op.inputs[0])
+            elif (source := numpy_kernels.equal_input(op)) is not None:
+                self._slots[tensor.name] = self._slot(source)
             else:
                 static = all(result.shape.is_fully_defined() for result in op.outputs)
                 if not (found := static and numpy_kernels.kernel_for(op)):
                     raise UntranslatableError(op.type)
-                arguments = [self._slot(source) for source in found[1]]
-                self._program.append((found[0], arguments, self._allocate(op.outputs)))
+                kernel, sources = found
+                arguments = [self._slot(self._stretched(x, op)) for x in sources]
+                self._program.append((kernel, arguments, self._allocate(op.outputs)))
         return self._slots[tensor.name]
+
+    def _stretched(self, source: tf.Tensor, op: tf.Operation) -> tf.Tensor:
+        """An input of `op`, broadcast once a rollout if that spares every step."""
+        varies = source.op in self._live or source.op in self._seeded
+        if varies or not numpy_kernels.works_by_element(op):
+            return source
+        with source.graph.as_default():
+            return tf.broadcast_to(source, op.outputs[0].shape)
 
     def _allocate(self, tensors: Sequence[tf.Tensor]) -> int | slice:
         first = self._size

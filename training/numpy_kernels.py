@@ -60,22 +60,36 @@ _REDUCTIONS: dict[str, Kernel] = {
     "Min": np.minimum.reduce,
     "Sum": np.add.reduce,
 }
+# Each gives its first input's elements, in their order, if it gives as many.
+_KEEP_THE_ORDER = (
+    "BroadcastTo",
+    "Cast",
+    "EnsureShape",
+    "ExpandDims",
+    "Identity",
+    "Reshape",
+    "SplitV",
+    "Squeeze",
+    "StopGradient",
+)
 
 
-def passes_through(op: tf.Operation) -> bool:
-    """Whether an op's one output is its first input, unchanged."""
-    kinds = (
-        "BroadcastTo",
-        "Cast",
-        "EnsureShape",
-        "Identity",
-        "Reshape",
-        "StopGradient",
-    )
-    if op.type not in kinds:
-        return False
-    source, result = op.inputs[0], op.outputs[0]
-    return source.shape == result.shape and source.dtype == result.dtype
+def equal_input(op: tf.Operation) -> tf.Tensor | None:
+    """An earlier tensor that an op's one output equals, if the ops between show it."""
+    result = op.outputs[0]
+    while op.type in _KEEP_THE_ORDER and len(op.outputs) == 1:
+        source = op.inputs[0]
+        if source.dtype != result.dtype:
+            break
+        if source.shape == result.shape:
+            return source
+        op = source.op
+    return None
+
+
+def works_by_element(op: tf.Operation) -> bool:
+    """Whether an op broadcasts all its inputs to the shape of its output."""
+    return isinstance(_PLAIN.get(op.type), np.ufunc) or op.type == "BiasAdd"
 
 
 def kernel_for(op: tf.Operation) -> tuple[Kernel, list[tf.Tensor]] | None:
