@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,21 +76,31 @@ class NetworkAgent(Agent):
             self.observation_spec, self.encoder, self.normalize_observations
         )
         self._trunk = Trunk(encoder, self._codec, core, self._remembers_action())
+        observation = specs.zeros(self.observation_spec, 1)
         with initializers.seeded(self.seed), tf.GradientTape() as tape:
-            observation = specs.zeros(self.observation_spec, 1)
             features, _ = self._trunk(observation, self._trunk.initial_state(1))
+            in_trunk = tape.watched_variables()
             self._build(features)
-        self._require_tracked(tape.watched_variables())
-        self._state_spec = specs.specs_of(self.initial_state(1))
+        used = tape.watched_variables()
+        # A pretrained encoder behind a `tf.stop_gradient` is meant to stay as it is.
+        slopes = tape.gradient(features, in_trunk)
+        frozen = [v for v, slope in zip(in_trunk, slopes, strict=True) if slope is None]
+        self._require_held(used, [*self.variables, *frozen])
 
-    def _require_tracked(self, used: Sequence[tf.Variable]) -> None:
-        tracked = {id(variable) for variable in self.variables}
+    @functools.cached_property
+    def _state_spec(self) -> Nest:
+        with tf.init_scope():
+            return specs.specs_of(self.initial_state(1))
+
+    @staticmethod
+    def _require_held(used: Sequence[tf.Variable], held: Sequence[tf.Variable]) -> None:
+        known = set(map(id, held))
         for variable in used:
-            if id(variable) not in tracked:
+            if id(variable) not in known:
                 raise SestetError(
                     f"A network uses the weight {variable.name!r}, which no Sonnet "
-                    "module holds, so it would be neither trained nor saved. Replace "
-                    "Keras layers and closures with Sonnet modules."
+                    "module holds, so it would not be trained. Use Sonnet modules, or "
+                    "freeze that part of an encoder with tf.stop_gradient."
                 )
 
     def _check_settings(self) -> None:
@@ -143,13 +154,14 @@ class NetworkAgent(Agent):
             for variable in variables_of(module)
             if variable.trainable
         }
-        self._learner = Learner(
-            list(variables.values()),
-            self.optimizer,
-            self.max_gradient_norm,
-            multipliers,
-            multiplier_learning_rate,
-        )
+        with tf.init_scope():  # The optimiser's reads are not a network's.
+            self._learner = Learner(
+                list(variables.values()),
+                self.optimizer,
+                self.max_gradient_norm,
+                multipliers,
+                multiplier_learning_rate,
+            )
         if callable(self.learning_rate) and not self._learner.follows_rate:
             warnings.warn(
                 f"{type(self).__name__}.learning_rate is a schedule, but an optimiser "

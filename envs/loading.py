@@ -135,7 +135,9 @@ class _Request:
         self._require_backend("gym")
         names.require_extra(found)
         if not atari.is_atari(found, self.kwargs):
-            spec = dataclasses.replace(found, order_enforce=False)
+            spec = dataclasses.replace(
+                names.with_entry_point(found), order_enforce=False
+            )
             return self._from_factory(
                 functools.partial(gymnasium.make, spec, disable_env_checker=True)
             )

@@ -1,6 +1,7 @@
 """From the name of an environment to what makes it."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import os
@@ -36,6 +37,21 @@ def resolve(name: str) -> Any:
             importlib.import_module("ale_py")  # Registers the Atari games.
         spec = _registered(key)
     return spec
+
+
+def with_entry_point(spec: registration.EnvSpec) -> registration.EnvSpec:
+    """`spec`, with what it names imported, so that gin knows any settings there."""
+    if not isinstance(spec.entry_point, str):
+        return spec
+    creator: Any = registration.load_env_creator(spec.entry_point)
+    return dataclasses.replace(spec, entry_point=creator)
+
+
+def import_all_of(name: str) -> None:
+    """Imports the user's own code behind a name of the form "module:..."."""
+    if ":" in name and isinstance(found := resolve(name), registration.EnvSpec):
+        with making(name):
+            with_entry_point(found)
 
 
 def _registered(key: str) -> registration.EnvSpec | None:

@@ -140,7 +140,7 @@ def warn_if_unused(given: dict[str, str]) -> None:
 
     def is_ours(name: str) -> bool:
         owner = name.rpartition("/")[2].rpartition(".")[0]
-        return owner.rpartition(".")[2] in (*agents.__all__, *_OTHER_NAMES)
+        return owner.rpartition(".")[2] in (*agents.__all__, "Run", "Trainer", "load")
 
     def is_taken(name: str, value: str) -> bool:
         # A binding also serves the scopes inside its own.

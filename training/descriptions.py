@@ -34,18 +34,14 @@ def _parts(value: Any) -> dict[str, Any]:
     """The settings inside a dataclass, a dict, an agent or an optimiser."""
     if isinstance(value, type):
         return {}
-    if dataclasses.is_dataclass(value):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(key): part for key, part in value.items()}
-    if isinstance(value, Agent):
-        return _arguments(value)
-    if isinstance(value, snt.Optimizer):
-        return {k: v for k, v in vars(value).items() if isinstance(v, float)}
-    if hasattr(value, "apply_gradients"):  # Keras
-        config = value.get_config()
-        return {k: v for k, v in config.items() if isinstance(v, float)}
-    return {}
+    if isinstance(value, snt.Optimizer) or hasattr(value, "apply_gradients"):
+        return {key: x for key, x in vars(value).items() if isinstance(x, float)}
+    parts = _arguments(value) if isinstance(value, Agent) else {}
+    if dataclasses.is_dataclass(value):
+        parts |= {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    return parts
 
 
 def _arguments(agent: Agent) -> dict[str, Any]:

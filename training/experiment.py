@@ -105,7 +105,7 @@ def configure(
     """
     agent_class = find_agent(agent_name)
     agent, preset = agent_class.__name__, None
-    _import_module_of(env_name)
+    names.import_all_of(env_name)
     if run_dir and (run := RunDirectory(run_dir)).exists():
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
@@ -126,12 +126,6 @@ def configure(
     config.require_sense(agent_class, seed_before)
     given = dict(config.bindings().items() - before.items())
     return Configuration(preset.name if preset else None, given)
-
-
-def _import_module_of(env_name: str) -> None:
-    """Lets gin know whatever is configurable in the "module:" of an environment."""
-    if ":" in env_name:
-        names.resolve(env_name)
 
 
 def default_run_dir(agent_name: str, env_name: str, seed: int | None) -> pathlib.Path:
@@ -184,7 +178,7 @@ def load_environment(
     if name in (None, saved["environment"]):
         name, options = saved["environment"], saved["environment_options"] | options
         if ":" in name:  # The user's own code, which gin may have configured.
-            _import_module_of(name)
+            names.import_all_of(name)
             gin.parse_config(run.config_path.read_text("utf-8"), skip_unknown=True)
     backend = "auto"
     if name in GRAPH_TASKS and name in gymnasium.registry:

@@ -1,7 +1,7 @@
 """Stepping a policy through environments that run in Python."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -31,19 +31,36 @@ class HostCollector(Collector):
         super().__init__(behaviour, env, length)
         done = tf.TensorSpec([], tf.bool)
         self._input_spec = env.observation_spec, done, self._state_spec
-        leaves = tf.nest.flatten(specs.tensor_specs(self._input_spec, env.num_envs))
+        self._leaves = tf.nest.flatten(
+            specs.tensor_specs(self._input_spec, env.num_envs)
+        )
         self.numpy_graph = None
         if mode is Mode.XLA and length >= _SHORTEST_NUMPY_ROLLOUT:
             with contextlib.suppress(UntranslatableError):
-                self.numpy_graph = NumpyGraph(self._act, leaves)
+                self.numpy_graph = NumpyGraph(self._act, self._leaves)
         if graph := self.numpy_graph:
             self._call = flat_function(
                 lambda: graph.prepare(self._seeds(length)[:, 0]), [], mode
             )
         else:
-            self._call = flat_function(
-                lambda *inputs: self._act(self._seeds(1)[0, 0], *inputs), leaves, mode
-            )
+            self._call = self._trace_step(mode)
+
+    def _trace_step(self, mode: Mode) -> Callable[..., Sequence[tf.Tensor]]:
+        self._mode = mode
+        return flat_function(
+            lambda *inputs: self._act(self._seeds(1)[0, 0], *inputs), self._leaves, mode
+        )
+
+    def _step_in_tensorflow(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        try:
+            outputs = self._call(*inputs)
+        except tf.errors.OpError:
+            if self._mode is not Mode.XLA:
+                raise
+            # XLA lacks an op, which matters only if learning needs XLA too.
+            self._call = self._trace_step(Mode.GRAPH)
+            outputs = self._call(*inputs)
+        return [tensor.numpy() for tensor in outputs]
 
     def _act(self, seed: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         observation, done, state = tf.nest.pack_sequence_as(self._input_spec, leaves)
@@ -54,7 +71,7 @@ class HostCollector(Collector):
     def _stepper(self) -> Step:
         if self.numpy_graph:
             return self.numpy_graph.stepper(self._call())
-        return lambda inputs: [tensor.numpy() for tensor in self._call(*inputs)]
+        return self._step_in_tensorflow
 
     def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
         first = observation, np.zeros(self._env.num_envs, bool), state

@@ -14,8 +14,8 @@ from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 
-# The prefix of the totals that are an agent's metric, summed over "updates".
-_MEAN = "mean/"
+METRIC = "mean/"
+"""The prefix of an agent's metrics in what `learn` returns."""
 
 
 def summarize(totals: dict[str, float]) -> dict[str, float]:
@@ -25,8 +25,8 @@ def summarize(totals: dict[str, float]) -> dict[str, float]:
         line["episode_return"] = totals["returns"] / totals["episodes"]
         line["episode_length"] = totals["lengths"] / totals["episodes"]
     for name, total in totals.items():
-        if name.startswith(_MEAN) and totals["updates"]:
-            line[name.removeprefix(_MEAN)] = float(f"{total / totals['updates']:.6g}")
+        if name.startswith(METRIC) and totals["updates"]:
+            line[name.removeprefix(METRIC)] = float(f"{total / totals['updates']:.6g}")
     return line
 
 
@@ -121,10 +121,7 @@ class Learning(tf.Module):
             self._replay.add(batch, states)
             count = self._updates_by(iteration) - self._updates_by(iteration - 1)
             _, metrics, updates = replay_updates(agent, self._replay, count, seed)
-        totals = {
-            name if tf.convert_to_tensor(value).shape.rank else _MEAN + name: value
-            for name, value in metrics.items()
-        }
+        totals = {METRIC + name: value for name, value in metrics.items()}
         return totals | self._count_episodes(batch) | {"updates": updates}
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:

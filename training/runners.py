@@ -15,7 +15,7 @@ from sestet.training.collection import Behaviour, Collector, GraphCollector
 from sestet.training.compilation import Mode, flat_function, loop_mode, without_xla
 from sestet.training.health import Health
 from sestet.training.host_collection import HostCollector
-from sestet.training.learning import Learning
+from sestet.training.learning import METRIC, Learning
 from sestet.utils import loops, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
@@ -120,7 +120,7 @@ class Runner:
         for name, value in zip(self._scalars, outputs[0].numpy().tolist(), strict=True):
             self.totals[name] += value
         for name, values in zip(self._others, outputs[1:], strict=True):
-            self.histograms[name] = values.numpy()
+            self.histograms[name.removeprefix(METRIC)] = values.numpy()
 
     def start(self, restored: bool) -> None:
         """Resets the environments, unless a checkpoint has restored them too."""

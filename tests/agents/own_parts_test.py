@@ -102,6 +102,14 @@ class NetworksTest(support.TestCase):
             with self.assertRaisesRegex(utils.SestetError, f"{name}.*no Sonnet module"):
                 make(agents.A2C, encoder=snt.Sequential([layer]))
 
+    def test_such_a_weight_may_be_frozen_in_an_encoder(self):
+        loose = tf.Variable(2.0)
+        encoder = snt.Sequential([lambda x: tf.stop_gradient(loose * x)])
+        agent = make(agents.A2C, encoder=encoder, normalize_observations=False)
+        before = agent.value([[1.0, 1.0]], {})
+        loose.assign(1.0)
+        self.assertAllClose(agent.value([[2.0, 2.0]], {}), before)
+
     def test_an_encoder_that_cannot_take_a_nest_is_told_its_shapes(self):
         with self.assertRaisesRegex(utils.SestetError, r"nest.*'x': \[1, 2\]"):
             make(agents.A2C, None, {"x": support.VECTOR}, encoder=snt.Linear(3))

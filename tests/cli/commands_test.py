@@ -193,7 +193,11 @@ class ConfigurationTest(fakes.TestCase):
             )
 
     def test_an_environment_keeps_its_bindings_in_other_processes_and_in_eval(self):
-        words = ["train", "tests.training.fakes:Scripted", "tests.cli.paying:make"]
+        words = [
+            "train",
+            "tests.training.fakes:Scripted",
+            "tests.cli.registering:Paying-v0",
+        ]
         words += ["--run_dir", self.folder, "--num_envs=1", "--steps=5"]
         bindings = ("make.pay=7.0", "envs.load.subprocess=True", "Trainer.eval_every=0")
         self.assertEqual(fakes.sestet(*words, *fakes.params(*bindings)).status, 0)

@@ -5,7 +5,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import spaces
 
-from sestet import agents, envs
+from sestet import agents, envs, training
 from sestet.training.collection import Behaviour
 from sestet.training.compilation import Mode
 from sestet.training.host_collection import HostCollector
@@ -98,3 +98,21 @@ class HostCollectionTest(parameterized.TestCase, tf.test.TestCase):
             Noise(REAL).observation_space, REAL, actor=Sine(), recurrent=True
         )
         self.assert_equals_eager(agent, REAL, in_numpy=False)
+
+    def test_convolutions_with_an_op_that_xla_lacks_still_train(self):
+        def shrink(images):
+            return tf.image.resize(images, (4, 4), "area")
+
+        def make():
+            frames = spaces.Box(0, 255, (8, 8, 1), np.uint8)
+            return gymnasium.wrappers.TransformObservation(
+                gymnasium.make("CartPole-v1", max_episode_steps=4),
+                lambda _: np.zeros(frames.shape, np.uint8),
+                frames,
+            )
+
+        encoder = snt.Sequential([shrink, snt.Conv2D(2, 3), snt.Flatten()])
+        with envs.load(make) as env:
+            agent = agents.A2C(env.observation_spec, env.action_spec, encoder=encoder)
+            line = training.Trainer(agent, env, progress=False, eval_episodes=1).run(16)
+        self.assertEqual((line["episodes"], line["eval_return"]), (4, 4))

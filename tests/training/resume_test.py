@@ -201,16 +201,22 @@ class ExperimentTest(fakes.TestCase):
                 super().__init__(observation_spec, action_spec)
                 self.rate = rate
 
+        class Derived(agents.A2C):
+            def __init__(self, *specs, bonus=0.1):
+                super().__init__(*specs)
+                self.bonus = bonus
+
         entropy = agents.EntropySettings(learning_rate=0.5)
         for agent, name in (
             (Own(*specs, rate=0.5), "rate"),
+            (Derived(*specs, bonus=0.5), "bonus"),
             (
                 agents.A2C(*specs, optimizer=snt.optimizers.Adam(0.5)),
                 "optimizer.learning_rate",
             ),
             (
-                agents.A2C(*specs, optimizer=tf.keras.optimizers.SGD(0.5)),
-                "optimizer.learning_rate",
+                agents.A2C(*specs, optimizer=tf.keras.optimizers.SGD(momentum=0.5)),
+                "optimizer.momentum",
             ),
             (
                 agents.HIDIO(*specs, worker_settings={"entropy": entropy}),
