@@ -1,14 +1,16 @@
 """Measures each row of the speed table beside Stable-Baselines3 and rejax.
 
-    python -m benchmarks.speed [ROW]... [--peers DIR]
+    python -m benchmarks.speed [ROW]... [--rounds N] [--peers DIR]
 
 Each peer is installed into its own virtual environment at first use. The sides run
-in turn, each in a fresh process. Leave the machine alone meanwhile.
+in turn, each in a fresh process, and the median round counts. Leave the machine alone
+meanwhile.
 """
 
 import argparse
 import json
 import pathlib
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -72,6 +74,20 @@ def _whole_process(peers: pathlib.Path) -> dict[str, Any]:
     }
 
 
+def _measure(name: str, peers: pathlib.Path) -> dict[str, Any]:
+    """One round of a row: each side's figures."""
+    if name == "whole_process":
+        return _whole_process(peers)
+    return {side: _side(side, name, peers) for side in WORKLOADS[name].window}
+
+
+def _median(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+    """One side's middle round, with the main figure of every round."""
+    key = "rate" if "rate" in rounds[0] else "seconds"
+    values = [figures[key] for figures in rounds]
+    return rounds[values.index(statistics.median_low(values))] | {"rounds": values}
+
+
 def summary() -> str:
     """The stored results, as the docs show them."""
     results, rows = records.load("speed"), []
@@ -85,12 +101,12 @@ def summary() -> str:
                 for side in ("sb3", "rejax", "alone")
             ]
             compiling = f"{sides['sestet']['compile_seconds']} s"
-            rows.append(
-                [work.title, f"{ours:,.0f}", *others, f"{work.target}x", compiling]
-            )
+            rounds = sides["sestet"]["rounds"]
+            own = f"{ours:,.0f} ({min(rounds):,.0f} to {max(rounds):,.0f})"
+            rows.append([work.title, own, *others, f"{work.target}x", compiling])
     header = [
         "Work",
-        "Sestet",
+        "Sestet (range)",
         "SB3",
         "rejax",
         "Environments alone",
@@ -108,18 +124,15 @@ def main() -> None:
     names = [*WORKLOADS, "whole_process"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", help=f"some of {', '.join(names)}")
+    parser.add_argument("--rounds", type=int, default=3)
     default = records.ROOT / "benchmarks" / ".peers"
     parser.add_argument("--peers", type=pathlib.Path, default=default)
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(names):
         parser.error(f"unknown rows: {', '.join(unknown)}")
     for name in arguments.rows or names:
-        if name == "whole_process":
-            result = _whole_process(arguments.peers)
-        else:
-            result = {
-                s: _side(s, name, arguments.peers) for s in WORKLOADS[name].window
-            }
+        rounds = [_measure(name, arguments.peers) for _ in range(arguments.rounds)]
+        result = {side: _median([r[side] for r in rounds]) for side in rounds[0]}
         print(name, json.dumps(result), flush=True)
         records.store("speed", name, result)
     print(summary())
