@@ -113,9 +113,7 @@ def score(row: Row, seed: int) -> dict[str, Any]:
     with trainer.env:
         trainer.run(steps)
     with experiment.load_environment(folder, None, 20) as env:
-        result = training.evaluate(
-            training.load_policy(folder), env, row.episodes, seed
-        )
+        result = training.evaluate(folder, env, row.episodes, seed)
     figures = {"steps": steps, "score": round(result.mean_return, 1)}
     if kls := [x["final_kl"] for x in training.read_metrics(folder) if "final_kl" in x]:
         figures["median_kl"] = round(statistics.median(kls), 4)

@@ -128,19 +128,20 @@ def bindings(operative: bool = False) -> dict[str, str]:
 def record() -> str:
     """The operative settings, then any others, which another process may be using."""
     taken = bindings(operative=True)
-    rest = [f"{k} = {v}\n" for k, v in bindings().items() if k not in taken]
-    return gin.operative_config_str() + "".join(
-        ["\n# Other bindings\n", *rest] if rest else []
-    )
+    rest = "".join(f"{k} = {v}\n" for k, v in bindings().items() if k not in taken)
+    text = gin.operative_config_str()
+    return f"{text}\n# Other bindings\n{rest}" if rest else text
 
 
 def warn_if_unused(given: dict[str, str]) -> None:
     """Names the `given` settings of Sestet's that nothing built so far has taken."""
     taken = bindings(operative=True).items()
 
+    ours = {name.rpartition(".")[2] for name in (*agents.__all__, *_OTHER_NAMES)}
+
     def is_ours(name: str) -> bool:
         owner = name.rpartition("/")[2].rpartition(".")[0]
-        return owner.rpartition(".")[2] in (*agents.__all__, "Run", "Trainer", "load")
+        return owner.rpartition(".")[2] in ours
 
     def is_taken(name: str, value: str) -> bool:
         # A binding also serves the scopes inside its own.
