@@ -8,7 +8,7 @@ exports_files(["LICENSE"])
 
 py_library(
     name = "utils",
-    srcs = glob(["utils/*.py"]),
+    srcs = glob(["utils/**/*.py"]),
     data = ["utils/py.typed"],
     imports = [".."],
     deps = [
@@ -21,7 +21,7 @@ py_library(
 
 py_library(
     name = "ops",
-    srcs = glob(["ops/*.py"]),
+    srcs = glob(["ops/**/*.py"]),
     data = ["ops/py.typed"],
     imports = [".."],
     deps = [
@@ -34,7 +34,7 @@ py_library(
 
 py_library(
     name = "networks",
-    srcs = glob(["networks/*.py"]),
+    srcs = glob(["networks/**/*.py"]),
     data = ["networks/py.typed"],
     imports = [".."],
     deps = [
@@ -49,7 +49,7 @@ py_library(
 
 py_library(
     name = "envs",
-    srcs = glob(["envs/*.py"]),
+    srcs = glob(["envs/**/*.py"]),
     data = ["envs/py.typed"],
     imports = [".."],
     deps = [
@@ -64,7 +64,7 @@ py_library(
 
 py_library(
     name = "agents",
-    srcs = glob(["agents/*.py"]),
+    srcs = glob(["agents/**/*.py"]),
     data = ["agents/py.typed"],
     imports = [".."],
     deps = [
@@ -80,12 +80,26 @@ py_library(
 )
 
 py_library(
+    name = "data",
+    srcs = glob(["data/**/*.py"]),
+    data = ["data/py.typed"],
+    imports = [".."],
+    deps = [
+        ":agents",
+        ":ops",
+        ":utils",
+        "@pypi//tensorflow",
+    ],
+)
+
+py_library(
     name = "training",
-    srcs = glob(["training/*.py"]),
+    srcs = glob(["training/**/*.py"]),
     data = ["training/py.typed"] + glob(["training/presets/*.gin"]),
     imports = [".."],
     deps = [
         ":agents",
+        ":data",
         ":envs",
         ":networks",
         ":ops",
@@ -100,11 +114,12 @@ py_library(
 
 py_library(
     name = "testing",
-    srcs = glob(["testing/*.py"]),
+    srcs = glob(["testing/**/*.py"]),
     data = ["testing/py.typed"],
     imports = [".."],
     deps = [
         ":agents",
+        ":data",
         ":envs",
         ":networks",
         ":ops",
@@ -117,11 +132,12 @@ py_library(
 
 py_library(
     name = "cli",
-    srcs = glob(["cli/*.py"]),
+    srcs = glob(["cli/**/*.py"]),
     data = ["cli/py.typed"],
     imports = [".."],
     deps = [
         ":agents",
+        ":data",
         ":envs",
         ":networks",
         ":ops",

@@ -22,7 +22,9 @@ from sestet.cli import startup
 
 with startup.importing_tensorflow():  # As the command line does.
     from sestet import training
-    from sestet.training import config, experiment, files, plotting
+    from sestet.training.configuration import config, experiment
+    from sestet.training.reports import plotting
+    from sestet.training.runs import files
 
 
 class Row(NamedTuple):

@@ -33,7 +33,7 @@ def time_all_reduces(repeats: int) -> dict[int, float]:
     with noise.held_back():
         import tensorflow as tf
 
-        from sestet.training import cluster, workers
+        from sestet.training.distribution import cluster, workers
     noise.quieten_loggers()
 
     reducer = workers.StrategyReducer(cluster.join())

@@ -10,7 +10,9 @@ from absl.flags import FlagValues
 
 from sestet import envs, training
 from sestet.cli import noise
-from sestet.training import cluster, config, experiment, plotting, recording
+from sestet.training.configuration import config, experiment
+from sestet.training.distribution import cluster
+from sestet.training.reports import plotting, recording
 from sestet.utils.errors import SestetError
 
 

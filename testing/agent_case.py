@@ -12,7 +12,7 @@ from sestet.agents import Agent
 from sestet.testing import probes, rollouts
 from sestet.testing.suite import Suite
 from sestet.testing.walk import Walk
-from sestet.training.learning import idle_rollouts
+from sestet.training.loop.learning import idle_rollouts
 from sestet.utils import nests
 from sestet.utils.nests import Nest
 

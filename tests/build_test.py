@@ -3,8 +3,10 @@
 import ast
 import pathlib
 import re
+import runpy
 import sys
 import tomllib
+import unittest.mock
 
 import tensorflow as tf
 
@@ -15,10 +17,10 @@ MAY_IMPORT = {
     "networks": {"ops", "utils"},
     "envs": {"utils"},
     "agents": {"networks", "ops", "utils"},
-    "training": {"agents", "envs", "networks", "ops", "utils"},
-    "testing": {"agents", "envs", "networks", "ops", "training", "utils"},
-    "cli": {"agents", "envs", "networks", "ops", "training", "utils"},
+    "data": {"agents", "ops", "utils"},
 }
+MAY_IMPORT["training"] = set(MAY_IMPORT)
+MAY_IMPORT["testing"] = MAY_IMPORT["cli"] = set(MAY_IMPORT)
 DISTRIBUTIONS = {"absl": "absl_py", "gin": "gin_config", "sonnet": "dm_sonnet"}
 
 
@@ -63,10 +65,16 @@ class BuildTest(tf.test.TestCase):
     def test_every_source_folder_is_listed(self):
         folders = {path.parent.name for path in ROOT.glob("*/py.typed")}
         self.assertEqual(folders, set(MAY_IMPORT))
-        listed = re.search(
-            r"FOLDERS = (\(.*?\))", (ROOT / "setup.py").read_text(), re.S
-        )
-        self.assertEqual(set(ast.literal_eval(listed[1])), folders)
+
+    def test_every_subfolder_is_installed(self):
+        with unittest.mock.patch("setuptools.setup") as setup:
+            runpy.run_path(str(ROOT / "setup.py"))
+        expected = {
+            ".".join(["sestet", *path.parent.relative_to(ROOT).parts])
+            for folder in MAY_IMPORT
+            for path in (ROOT / folder).rglob("*.py")
+        }
+        self.assertCountEqual(setup.call_args.kwargs["packages"], expected)
 
     def test_imports_go_downward_only(self):
         for folder, allowed in MAY_IMPORT.items():

@@ -1,12 +1,12 @@
 """Training, replay, evaluation and export."""
 
-from sestet.training.evaluation import Evaluation, evaluate
-from sestet.training.exporting import export
-from sestet.training.logs import read_metrics
+from sestet.data.replay import Replay, ReplaySample
+from sestet.training.deployment.exporting import export
 from sestet.training.offline import train_from_dataset
-from sestet.training.replay import Replay, ReplaySample
-from sestet.training.run_directory import load_policy
-from sestet.training.snapshots import restore
+from sestet.training.reports.evaluation import Evaluation, evaluate
+from sestet.training.reports.logs import read_metrics
+from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.snapshots import restore
 from sestet.training.trainer import Trainer
 
 __all__ = [

@@ -4,10 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training import collection, learning
-from sestet.training.compilation import Mode, loop_mode
-from sestet.training.health import Health
-from sestet.training.replay import Replay
+from sestet.data.replay import Replay
+from sestet.training.collecting import collection
+from sestet.training.loop import learning
+from sestet.training.loop.compilation import Mode, loop_mode
+from sestet.training.loop.health import Health
 from sestet.utils import nests, seeds, specs
 from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError, raise_first

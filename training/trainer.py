@@ -16,16 +16,19 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
-from sestet.training import compilation, evaluation, files, learning, workers
-from sestet.training.compilation import Mode
-from sestet.training.descriptions import describe_experiment
-from sestet.training.logs import Logs
-from sestet.training.pacing import Pace
-from sestet.training.progress import Progress
-from sestet.training.run_directory import RunDirectory
-from sestet.training.runners import Runner
-from sestet.training.signals import DeferredSignals
-from sestet.training.snapshots import Snapshots
+from sestet.training.distribution import workers
+from sestet.training.loop import compilation, learning
+from sestet.training.loop.compilation import Mode
+from sestet.training.loop.pacing import Pace
+from sestet.training.loop.runners import Runner
+from sestet.training.loop.signals import DeferredSignals
+from sestet.training.reports import evaluation
+from sestet.training.reports.logs import Logs
+from sestet.training.reports.progress import Progress
+from sestet.training.runs import files
+from sestet.training.runs.descriptions import describe_experiment
+from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.snapshots import Snapshots
 from sestet.utils import seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError

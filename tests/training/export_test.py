@@ -9,8 +9,9 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 from sestet import agents, training, utils
-from sestet.training import experiment, litert
-from sestet.training.saved_policy import flat_names
+from sestet.training.configuration import experiment
+from sestet.training.deployment import litert
+from sestet.training.deployment.saved_policy import flat_names
 from sestet.utils import SestetError
 from tests.training import fakes
 

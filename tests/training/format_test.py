@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import training
-from sestet.training import experiment
+from sestet.training.configuration import experiment
 from tests.training import fakes
 from tests.training.make_format_1 import RUN, STEPS
 

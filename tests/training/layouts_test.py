@@ -12,7 +12,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from sestet import agents
-from sestet.training import experiment
+from sestet.training.configuration import experiment
 from tests.agents import support
 
 LIST = pathlib.Path(__file__).with_name("layouts.txt")

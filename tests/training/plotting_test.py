@@ -2,7 +2,7 @@
 
 import json
 
-from sestet.training import plotting
+from sestet.training.reports import plotting
 from tests.training import fakes
 
 

@@ -6,7 +6,7 @@ from absl.testing import parameterized
 
 from benchmarks import scores
 from sestet import envs
-from sestet.training import config, experiment
+from sestet.training.configuration import config, experiment
 
 PRESETS = sorted(config.find_preset("ppo", "CartPole-v1").parent.glob("*.gin"))
 

@@ -8,7 +8,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, envs, training
-from sestet.training.descriptions import describe_experiment
+from sestet.training.runs.descriptions import describe_experiment
 from sestet.utils import SestetError
 from tests.training import fakes
 
@@ -17,7 +17,7 @@ WALK = "tests.training.fakes:Walk"
 _DIES_IN_ITS_SECOND_SAVE = """
 import os, signal, sys
 from sestet.cli import main
-from sestet.training import files
+from sestet.training.runs import files
 
 sync = files.sync
 

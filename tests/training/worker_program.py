@@ -10,7 +10,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, envs, utils
-from sestet.training import workers
+from sestet.training.distribution import workers
 from tests.training import fakes
 
 SGD = {"optimizer": snt.optimizers.SGD, "learning_rate": 0.1, "hidden_sizes": (4,)}

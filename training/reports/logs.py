@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.training import files
-from sestet.training.run_directory import RunDirectory
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError
 
 _v1 = tf.compat.v1

@@ -6,9 +6,10 @@ import shutil
 import tempfile
 
 from sestet.agents.base import Agent
-from sestet.training import files, litert
-from sestet.training.run_directory import RunDirectory
-from sestet.training.saved_policy import SavedPolicy
+from sestet.training.deployment import litert
+from sestet.training.deployment.saved_policy import SavedPolicy
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError, suggest
 
 FORMATS = ("savedmodel", "litert")

@@ -9,10 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training import files, workers
-from sestet.training.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
-from sestet.training.runners import Runner
-from sestet.training.saved_policy import SavedPolicy
+from sestet.training.deployment.saved_policy import SavedPolicy
+from sestet.training.distribution import workers
+from sestet.training.loop.runners import Runner
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
 from sestet.utils.errors import SestetError
 
 

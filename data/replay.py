@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent, ReplaySettings
 from sestet.agents.schedules import scheduled
-from sestet.training import memory
-from sestet.training.priorities import PriorityTree
-from sestet.utils import nests, seeds, specs
+from sestet.data.priorities import PriorityTree
+from sestet.utils import memory, nests, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec

@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
-from sestet.training import collection
-from sestet.training.compilation import Mode, flat_function, loop_mode
-from sestet.training.host_collection import HostCollector
-from sestet.training.run_directory import load_policy
+from sestet.training.collecting import collection
+from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.loop.compilation import Mode, flat_function, loop_mode
+from sestet.training.runs.run_directory import load_policy
 from sestet.utils import seeds, specs
 from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError, raise_first

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sestet.training import files
-from sestet.training.logs import read_metrics
-from sestet.training.run_directory import RunDirectory
+from sestet.training.reports.logs import read_metrics
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError, import_extra, suggest
 
 _SEEDS = ("seed", "agent.seed")

@@ -9,8 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.training import config, files
-from sestet.training.checkpoints import Checkpoints
+from sestet.training.configuration import config
+from sestet.training.runs import files
+from sestet.training.runs.checkpoints import Checkpoints
 from sestet.utils.errors import SestetError
 
 FORMAT_VERSION = 1

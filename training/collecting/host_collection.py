@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.training.collection import Behaviour, Collector
-from sestet.training.compilation import Mode, flat_function
-from sestet.training.numpy_graph import NumpyGraph, Step, UntranslatableError
+from sestet.training.collecting.collection import Behaviour, Collector
+from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
+from sestet.training.loop.compilation import Mode, flat_function
 from sestet.utils import specs
 from sestet.utils.nests import Nest
 

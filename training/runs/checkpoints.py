@@ -8,7 +8,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 
-from sestet.training import files
+from sestet.training.runs import files
 
 _MANIFEST = "manifest.json"
 _KEPT = 2

@@ -16,15 +16,16 @@ from sestet import agents, envs
 from sestet.envs import names
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
-from sestet.training import config, files
-from sestet.training.descriptions import describe_specs
-from sestet.training.run_directory import RunDirectory
+from sestet.training.configuration import config
+from sestet.training.runs import files
+from sestet.training.runs.descriptions import describe_specs
+from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.trainer import Trainer
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError, suggest
 
 
-@gin.configurable
+@gin.configurable(module="sestet.training.experiment")  # Its released gin name.
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Run:
     """The settings of `sestet train` that presets choose and flags override.

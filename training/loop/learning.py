@@ -6,8 +6,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from sestet.agents.base import Agent, DataRequest, UpdateResult
-from sestet.training import collection
-from sestet.training.replay import Replay
+from sestet.data.replay import Replay
+from sestet.training.collecting import collection
 from sestet.utils import loops, nests, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.training import numpy_kernels
+from sestet.training.collecting import numpy_kernels
 
 Step = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 

@@ -14,8 +14,10 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from sestet.training import evaluation, experiment, files
-from sestet.training.run_directory import load_policy
+from sestet.training.configuration import experiment
+from sestet.training.reports import evaluation
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import load_policy
 from sestet.utils.errors import SestetError, import_extra
 
 # Viewers slow a faster GIF down, and all its frames are held in memory.

@@ -11,11 +11,11 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.agents.impala import IMPALA
 from sestet.envs.base import Environment
-from sestet.training.collection import Behaviour, Collector, GraphCollector
-from sestet.training.compilation import Mode, flat_function, loop_mode, without_xla
-from sestet.training.health import Health
-from sestet.training.host_collection import HostCollector
-from sestet.training.learning import METRIC, Learning
+from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
+from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
+from sestet.training.loop.health import Health
+from sestet.training.loop.learning import METRIC, Learning
 from sestet.utils import loops, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics

@@ -1,0 +1,1 @@
+"""Stepping a policy through environments, in the graph and on the host."""

@@ -1,0 +1,1 @@
+"""From names, presets and gin settings to a trainer."""

@@ -1,0 +1,1 @@
+"""The iterations between two lines of metrics: compiling, learning and pacing."""

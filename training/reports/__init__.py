@@ -1,0 +1,1 @@
+"""What a run tells: logs, progress, scores and pictures."""

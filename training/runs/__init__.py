@@ -1,0 +1,1 @@
+"""Run directories: their records, checkpoints and formats."""
