@@ -12,6 +12,7 @@ from sestet.envs.graph import GraphEnvironment
 from sestet.utils import specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
+from sestet.utils.spaces import space_from_spec
 
 
 def to_gymnasium(
@@ -69,8 +70,8 @@ class _View(gymnasium.Env):
         self, traced: _Traced, max_episode_steps: int | None, render_mode: str | None
     ) -> None:
         self.name = traced.env.name
-        self.observation_space = specs.space_from_spec(traced.env.observation_spec)
-        self.action_space = specs.space_from_spec(traced.env.action_spec)
+        self.observation_space = space_from_spec(traced.env.observation_spec)
+        self.action_space = space_from_spec(traced.env.action_spec)
         self.max_episode_steps = max_episode_steps
         self.render_mode = render_mode
         self._traced = traced

@@ -15,6 +15,7 @@ from sestet.utils import seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.spaces import spec_from_space
 
 
 class SpaceError(SestetError):
@@ -62,7 +63,7 @@ class HostEnvironment(Environment):
 
     def _spec_of(self, space: spaces.Space, role: str) -> Nest:
         try:
-            return specs.spec_from_space(space)
+            return spec_from_space(space)
         except SestetError as error:
             raise SpaceError(f"{self.name}: {role}_space: {error}") from None
 

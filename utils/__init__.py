@@ -21,7 +21,8 @@ from sestet.utils.seeds import (
     random_uniform,
     split_seed,
 )
-from sestet.utils.specs import Spec, get_outer_rank, space_from_spec, spec_from_space
+from sestet.utils.spaces import space_from_spec, spec_from_space
+from sestet.utils.specs import Spec, get_outer_rank
 from sestet.utils.transition import Transition
 
 __all__ = [

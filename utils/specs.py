@@ -1,4 +1,4 @@
-"""Bounded specs, their Gymnasium spaces, and checks of tensors against them."""
+"""Bounded specs, and checks of tensors against them."""
 
 from typing import Any
 
@@ -74,44 +74,6 @@ class Spec:
             f"Spec({self.shape}, {self.dtype.name!r}, {brief(self.minimum)}, "
             f"{brief(self.maximum)}{', categorical=True' if self.categorical else ''})"
         )
-
-
-def spec_from_space(space: spaces.Space) -> Nest:
-    """The nest of specs for a Gymnasium space: dicts for `Dict`, tuples for `Tuple`."""
-    if isinstance(space, spaces.Dict):
-        return {key: spec_from_space(child) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(spec_from_space(child) for child in space.spaces)
-    if isinstance(space, spaces.Box):
-        return Spec(space.shape, space.dtype, space.low, space.high)
-    if isinstance(space, spaces.Discrete):
-        return Spec((), space.dtype, space.start, space.start + (space.n - 1), True)
-    if isinstance(space, spaces.MultiDiscrete):
-        last = space.start + (space.nvec - 1)
-        return Spec(space.shape, space.dtype, space.start, last, True)
-    if isinstance(space, spaces.MultiBinary):
-        return Spec(space.shape, space.dtype, 0, 1, True)
-    raise SestetError(
-        f"The space {space} has no fixed shape. Wrap the environment so that it uses "
-        "Box, Discrete, MultiDiscrete or MultiBinary, in any nest of Dict and Tuple."
-    )
-
-
-def space_from_spec(spec: Nest) -> spaces.Space:
-    """The Gymnasium space for a nest of specs."""
-    if isinstance(spec, dict):
-        return spaces.Dict({key: space_from_spec(leaf) for key, leaf in spec.items()})
-    if isinstance(spec, tuple | list):
-        return spaces.Tuple([space_from_spec(leaf) for leaf in spec])
-    dtype, low, high = spec.dtype.as_numpy_dtype, spec.minimum, spec.maximum
-    if not spec.categorical:
-        return spaces.Box(low.copy(), high.copy(), spec.shape, dtype)
-    counts = high.astype(np.int64) - low + 1
-    if not spec.shape:
-        return spaces.Discrete(int(counts), start=int(low), dtype=dtype)
-    if dtype == np.int8 and np.all(low == 0) and np.all(high == 1):
-        return spaces.MultiBinary(spec.shape[0] if len(spec.shape) == 1 else spec.shape)
-    return spaces.MultiDiscrete(counts, dtype=dtype, start=low.copy())
 
 
 def out_of_bounds(
@@ -239,6 +201,8 @@ def assert_same_specs(expected: Nest, got: Nest, name: str) -> None:
 def as_specs(description: Any, name: str) -> Nest:
     """`Spec`s from a Gymnasium space, or from a nest of `Spec`s or `TensorSpec`s."""
     if isinstance(description, spaces.Space):
+        from sestet.utils.spaces import spec_from_space  # It imports this module.
+
         return spec_from_space(description)
 
     def convert(leaf: Any) -> Spec:
