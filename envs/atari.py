@@ -64,7 +64,10 @@ def make_vector(
         **_PREPROCESSING,
         **_shared_settings(spec, kwargs),
     )
-    return VectorEnvironment(name, env)
+    batch = VectorEnvironment(name, env)
+    frames = _shared_settings(spec, kwargs).get("max_num_frames_per_episode")
+    batch.max_episode_steps = -(-frames // _FRAME_SKIP) if frames else None
+    return batch
 
 
 def make_atari_pool(

@@ -55,6 +55,7 @@ class Environment(abc.ABC):
         num_envs: The batch size B.
         observation_spec: A nest of `Spec`s, without the batch axis.
         action_spec: Likewise.
+        max_episode_steps: Its own time limit; None if it has none, or none is known.
         loadable: Whether `load(name, **options)` makes the same task again.
         options: The keyword arguments that it was loaded with, fit for JSON.
     """
@@ -64,6 +65,7 @@ class Environment(abc.ABC):
     num_envs: int
     observation_spec: Nest
     action_spec: Nest
+    max_episode_steps: int | None = None
     loadable: bool = False
 
     @functools.cached_property
@@ -82,6 +84,14 @@ class Environment(abc.ABC):
     def clone(self, num_envs: int) -> "Environment | None":
         """An independent batch of the same task, or None if none can be made."""
         return None
+
+    def shares_episodes_with(self, other: "Environment") -> bool:
+        """Whether resetting or stepping `other` disturbs the episodes of this one."""
+        return other is self and self.backend != "graph"
+
+    def take_info_totals(self) -> dict[str, tuple[float, float]]:
+        """For each metric that the task reports, a sum and a count since last asked."""
+        return {}
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:

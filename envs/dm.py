@@ -23,7 +23,7 @@ class DmEnv(gymnasium.Env):
     """A last step with discount 0 terminates an episode; any other truncates it."""
 
     def __init__(self, env: Any) -> None:
-        self._env = env
+        self.env = env
         self._action_spec = env.action_spec()
         self.observation_space = _space(env.observation_spec())
         self.action_space = _space(self._action_spec)
@@ -31,20 +31,20 @@ class DmEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: Any = None
     ) -> tuple[Any, dict]:
-        return self._env.reset().observation, {}
+        return self.env.reset().observation, {}
 
     def step(self, action: Nest) -> tuple[Any, Any, bool, bool, dict]:
         if isinstance(action, dict | tuple):  # The spec may use lists or named tuples.
             action = tf.nest.pack_sequence_as(
                 self._action_spec, tf.nest.flatten(action)
             )
-        step = self._env.step(action)
+        step = self.env.step(action)
         last = bool(step.last())
         terminated = last and bool(step.discount == 0)
         return step.observation, step.reward, terminated, last and not terminated, {}
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
 
 def _space(spec: Nest) -> spaces.Space:

@@ -39,7 +39,6 @@ class GraphEnvironment(Environment):
     """
 
     backend = "graph"
-    max_episode_steps: int | None = None
 
     def __init__(self, num_envs: int = 1, max_episode_steps: int | None = None) -> None:
         self.num_envs = positive_integer(num_envs, "num_envs")
@@ -115,7 +114,8 @@ class GraphEnvironment(Environment):
             raise SestetError(
                 f"{self.name}: transition must return (state, reward, terminated)."
             )
-        if (dtype := tf.convert_to_tensor(result[2]).dtype).is_floating:
+        dtype = tf.convert_to_tensor(result[2]).dtype
+        if dtype.is_floating:
             # A cast would hide a reward that has changed places with it.
             raise SestetError(
                 f"{self.name}: terminated: expected dtype bool, got {dtype.name}."

@@ -84,6 +84,15 @@ class HostEnvironment(Environment):
         """The first environment's picture, or None."""
         return None
 
+    def _driven(self) -> list[Any]:
+        """The objects that hold its episodes, and that another batch may hold too."""
+        return [self]
+
+    def shares_episodes_with(self, other: Environment) -> bool:
+        return isinstance(other, HostEnvironment) and not set(
+            map(id, self._driven())
+        ).isdisjoint(map(id, other._driven()))
+
     def reset_host(self, seed: int) -> Leaves:
         """Starts an episode everywhere; returns the observation's leaves."""
         # Not seed + index: runs with adjacent seeds would share their environments.

@@ -13,6 +13,8 @@ from sestet.envs.arrays import Layout, Leaves
 from sestet.envs.vector import VectorEnvironment
 from sestet.utils.errors import SestetError, import_extra, suggest
 
+NO_LIMIT = 2**31 - 1  # As a time limit, for libraries that have no word for none.
+
 
 def is_pool(env: Any) -> bool:
     """Whether `env` is an EnvPool, perhaps wrapped; does not import EnvPool."""
@@ -57,6 +59,10 @@ class PoolEnvironment(VectorEnvironment):
         self._subset = functools.cache(
             functools.partial(Layout, "observation", self.observation_spec)
         )
+
+    def _time_limit(self, base: Any) -> int | None:
+        limit = base.config["max_episode_steps"]
+        return limit if limit < NO_LIMIT else None
 
     def _spaces(self, env: Any) -> tuple[spaces.Space, spaces.Space]:
         with warnings.catch_warnings():  # EnvPool gives float32 boxes float64 bounds.

@@ -26,7 +26,7 @@ class _Server:
 
     def make(self, path: list[str], factory: bytes, bindings: str) -> tuple[Any, ...]:
         sys.path[:] = path
-        make = pickle.loads(factory)
+        make, time_limit = pickle.loads(factory)
         if gin := sys.modules.get("gin"):  # The factory's module has imported it.
             gin.parse_config(bindings, skip_unknown=True)
         env = make()
@@ -41,7 +41,7 @@ class _Server:
             )
         self.env = env
         names = ("observation_space", "action_space", "render_mode")
-        return tuple(getattr(env, name, None) for name in names)
+        return (*(getattr(env, name, None) for name in names), time_limit(env))
 
     def reset(self, seed: int | None) -> Any:
         return _without_info(self.env.reset(seed=seed))

@@ -17,12 +17,15 @@ from typing import Any, NoReturn
 import cloudpickle
 import gin
 
+from sestet.envs import members
 from sestet.envs.arrays import Leaves
 from sestet.envs.serial import SerialEnvironment
 from sestet.utils.errors import SestetError
 
 _PROGRAM = pathlib.Path(__file__).with_name("process_main.py")
 _SECONDS_TO_CLOSE = 2.0
+
+cloudpickle.register_pickle_by_value(members)
 
 
 class ProcessError(Exception):
@@ -35,6 +38,7 @@ class _Remote:
     observation_space: Any
     action_space: Any
     render_mode: str | None
+    max_episode_steps: int | None
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -117,7 +121,10 @@ class SubprocessEnvironment(SerialEnvironment):
         if os.name != "posix":
             raise SestetError("subprocess=True needs Linux or macOS.")
         try:
-            payloads = [cloudpickle.dumps(factory) for factory in factories]
+            payloads = [
+                cloudpickle.dumps((factory, members.time_limit))
+                for factory in factories
+            ]
         except Exception as error:
             raise SestetError(
                 f"{name} cannot be sent to another process ({error}). Create what the "
@@ -133,7 +140,7 @@ class SubprocessEnvironment(SerialEnvironment):
                 for remote in remotes:
                     answer = remote.receive()
                     remote.observation_space, remote.action_space = answer[:2]
-                    remote.render_mode = answer[2]
+                    remote.render_mode, remote.max_episode_steps = answer[2:]
             except SestetError as error:
                 raise SestetError(f"{name}: {error}") from error.__cause__
             super().__init__(name, remotes)

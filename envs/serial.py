@@ -1,11 +1,12 @@
 """A list of Gymnasium environments, stepped one after another."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from sestet.envs import members
 from sestet.envs.arrays import Leaves
 from sestet.envs.host import HostEnvironment, SpaceError
 from sestet.utils.errors import SestetError
@@ -36,6 +37,10 @@ class SerialEnvironment(HostEnvironment):
         super().__init__(
             name, len(envs), envs[0].observation_space, envs[0].action_space
         )
+        self.max_episode_steps = longest(map(members.time_limit, envs))
+
+    def _driven(self) -> list[Any]:
+        return [layer for env in self.envs for layer in members.layers(env)]
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
         observation = self._observation.empty()
@@ -85,6 +90,12 @@ class SerialEnvironment(HostEnvironment):
     def close(self) -> None:
         while self._to_close:
             self._to_close.pop().close()
+
+
+def longest(limits: Iterable[int | None]) -> int | None:
+    """The time limit of a batch whose members have `limits`."""
+    known = [limit or 0 for limit in limits]
+    return max(known) if all(known) else None
 
 
 def first_observation(result: Any) -> Any:

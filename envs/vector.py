@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, vector
 
+from sestet.envs import members
 from sestet.envs.arrays import Leaves
 from sestet.envs.host import HostEnvironment, describe
+from sestet.envs.serial import longest
 from sestet.utils.errors import SestetError
 
 
@@ -38,6 +40,21 @@ class VectorEnvironment(HostEnvironment):
                 f"{name}: without shared memory, an AsyncVectorEnv resets twice. Make "
                 "it with shared_memory=True, or with another autoreset_mode."
             )
+        self.max_episode_steps = self._time_limit(env.unwrapped)
+
+    def _time_limit(self, base: Any) -> int | None:
+        if isinstance(base, vector.SyncVectorEnv):
+            return longest(map(members.time_limit, base.envs))
+        if isinstance(base, vector.AsyncVectorEnv):
+            # Asking for an attribute that a member lacks would end its process.
+            has = base.call("has_wrapper_attr", "_max_episode_steps")
+            return longest(base.get_attr("_max_episode_steps")) if all(has) else None
+        return members.time_limit(base)
+
+    def _driven(self) -> list[Any]:
+        base = self._env.unwrapped
+        inner = base.envs if isinstance(base, vector.SyncVectorEnv) else []
+        return [base, *(layer for env in inner for layer in members.layers(env))]
 
     def _spaces(self, env: Any) -> tuple[Space, Space]:
         """One environment's observation space and action space."""
