@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from sestet.cli import launcher, noise, startup, usage
+from sestet.cli import interrupts, launcher, noise, startup, streams, usage
 
 
 def _run(name: str, words: Sequence[str]) -> int:
@@ -20,7 +20,9 @@ def _run(name: str, words: Sequence[str]) -> int:
         from sestet.utils.errors import SestetError
     noise.quieten_loggers()
     try:
-        return getattr(commands, name.replace("-", "_"))(*arguments, flags=flags) or 0
+        with interrupts.second_one_exits():
+            command = getattr(commands, name.replace("-", "_"))
+            return command(*arguments, flags=flags) or 0
     except SestetError as error:
         # gin appends the calls that an error has passed through.
         message = str(error).split("\n  In call to")[0]
@@ -28,6 +30,7 @@ def _run(name: str, words: Sequence[str]) -> int:
         return 1
 
 
+@streams.outliving_readers()
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns the exit status."""
     name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]

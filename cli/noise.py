@@ -21,6 +21,12 @@ def quieten_loggers() -> None:
     """To be called after it, since it sets its logger's level on import."""
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
+    # gin logs an error for each place where it seeks a file in vain.
+    logging.getLogger().addFilter(_is_not_from_gins_search)
+
+
+def _is_not_from_gins_search(record: logging.LogRecord) -> bool:
+    return record.module != "resource_reader"
 
 
 @contextlib.contextmanager

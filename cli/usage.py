@@ -1,12 +1,14 @@
 """The commands and their flags. Importing this does not import TensorFlow."""
 
+import argparse
 import dataclasses
 import difflib
 import re
-import textwrap
+import sys
 from collections.abc import Callable, Sequence
 
 from absl import flags
+from absl.flags import argparse_flags
 
 
 class UsageError(Exception):
@@ -33,13 +35,11 @@ def _train(values: flags.FlagValues) -> None:
     )
     count("num_envs", "Environments for each worker.")
     _backend(values, None)
-    flags.DEFINE_multi_string(
-        "gin_file", [], "Overrides the preset; repeatable.", values
-    )
+    flags.DEFINE_multi_string("gin_file", [], "Overrides the preset", values)
     flags.DEFINE_multi_string(
         "gin_param",
         [],
-        "Such as 'PPO.learning_rate=1e-3'; overrides files; repeatable.",
+        "Such as 'PPO.learning_rate=1e-3'; overrides files",
         values,
     )
     count(
@@ -119,12 +119,14 @@ COMMANDS = {
 
 
 def overview() -> str:
-    rows = [
-        f"  {f'{name} {c.arguments}':<18}{c.purpose}" for name, c in COMMANDS.items()
-    ]
-    return "\n".join(
-        ["Usage: sestet COMMAND [flags]", "", *rows, "", "See `sestet COMMAND --help`."]
+    """The help that lists the commands."""
+    parser = argparse.ArgumentParser(
+        "sestet", epilog="See `sestet COMMAND --help`.", add_help=False
     )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.purpose)
+    return parser.format_help().rstrip()
 
 
 def _flags_of(name: str) -> flags.FlagValues:
@@ -140,23 +142,23 @@ def _flags_of(name: str) -> flags.FlagValues:
 def describe(name: str) -> str:
     """The help of one command."""
     values, command = _flags_of(name), COMMANDS[name]
-    rows = [
-        f"Usage: sestet {name} {command.arguments} [flags]",
-        "",
-        command.purpose,
-        "",
-    ]
     for flag in (values[key] for key in values):
-        text = flag.help + (f" Default: {flag.default}." if flag.default else "")
-        first = f"  --{flag.name:<18}"
-        rows.append(
-            textwrap.fill(text, 88, initial_indent=first, subsequent_indent=" " * 22)
-        )
-    return "\n".join(rows)
+        flag.help += f" Default: {flag.default}." if flag.default else ""
+        values.register_key_flag_for_module(sys.argv[0], flag)  # Or it is hidden.
+    parser = argparse_flags.ArgumentParser(
+        usage=f"sestet {name} {command.arguments} [flags]",
+        description=command.purpose,
+        inherited_absl_flags=values,
+        add_help=False,
+    )
+    return parser.format_help().rstrip()
 
 
 def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]:
-    """A command's arguments and flags."""
+    """A command's arguments and flags.
+
+    absl reads them itself, since argparse would refuse `--eager=false` and `-steps 5`.
+    """
     values, wanted = _flags_of(name), COMMANDS[name].arguments
     # --run-dir is as good as --run_dir.
     words = [

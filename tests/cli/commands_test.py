@@ -43,6 +43,17 @@ class UsageTest(fakes.TestCase):
         }.items():
             self.assertRefused(fakes.sestet(*line.split()), pattern, status=2)
 
+    def test_flags_take_all_of_absls_forms(self):
+        for words, name, value in (
+            ("--eager --noeager", "eager", False),
+            ("--eager --eager=false", "eager", False),
+            ("-steps 1e6", "steps", 10**6),
+            ("--steps=100_000", "steps", 10**5),
+            ("--run_dir -a", "run_dir", "-a"),
+        ):
+            flags = usage.parse("train", ["ppo", *words.split(), "CartPole-v1"])[1]
+            self.assertEqual(flags[name].value, value, words)
+
     def test_flags_may_be_spelt_with_hyphens(self):
         words = ["ppo", "--run-dir", "a-b", "CartPole-v1", "--gin-param=x.y=-1"]
         arguments, flags = usage.parse("train", words)

@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and SIGTERM back until the run has been saved."""
+"""Holding Ctrl-C, SIGTERM and SIGHUP back until the run has been saved."""
 
 import signal
 import threading
@@ -29,7 +29,12 @@ class DeferredSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            # A terminal that closes sends this; `nohup` has it ignored.
+            hangup = getattr(signal, "SIGHUP", None)
+            if hangup and signal.getsignal(hangup) == signal.SIG_DFL:
+                numbers.append(hangup)
+            for number in numbers:
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
