@@ -105,10 +105,12 @@ py_library(
         ":ops",
         ":utils",
         "@pypi//dm_sonnet",
+        "@pypi//filelock",
         "@pypi//gin_config",
         "@pypi//gymnasium",
         "@pypi//numpy",
         "@pypi//tensorflow",
+        "@pypi//tqdm",
     ],
 )
 

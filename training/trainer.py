@@ -230,7 +230,7 @@ class Trainer:
                     # Only True: a logger may return a count of bytes or a handle.
                     answer = callback(dict(line))
                     over |= isinstance(answer, bool | np.bool_) and bool(answer)
-            self._bar.update(self.step, pace.recent_rate(), score)
+            self._bar.update(self.step, score)
 
             # All workers take the same decisions, from the clock and signals of any.
             local = [over, signals.received, seconds, time.monotonic() - saved_at]

@@ -1,6 +1,7 @@
 """A run directory under damage, a full disk, and the wrong experiment."""
 
 import errno
+import fcntl
 import functools
 import json
 import resource
@@ -12,6 +13,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, envs, training
+from sestet.training.reports import plotting
 from sestet.utils import SestetError
 from tests.training import fakes
 
@@ -105,6 +107,33 @@ class CheckpointsTest(fakes.TestCase):
                 make(self.run_dir).run(50)
 
         self.assertEqual(make(self.run_dir, callbacks=[intrude]).run(35)["count"], 7)
+
+    def test_the_lock_is_the_flock_that_earlier_releases_take(self):
+        def try_flock(line):
+            with open(lock) as file, self.assertRaises(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+        lock = self.run_dir / ".lock"
+        trainer = make(self.run_dir, callbacks=[try_flock])
+        with open(lock, "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with self.assertRaisesRegex(SestetError, "in use by another trainer"):
+                trainer.run(35)
+        self.assertEqual(trainer.run(35)["count"], 7)
+
+    def test_resuming_keeps_lines_that_are_not_its_own(self):
+        path = self.run_dir / "metrics.jsonl"
+        first, *rest = path.read_text().splitlines(keepends=True)
+        kept = [first, "\n", '{"note": "new GPU"}\n', "# Mine\n", "7\n", *rest]
+        path.write_text("".join(kept) + '{"step": 35}\n{"step": null}\n{"step": 4')
+        make(self.run_dir).run(35)
+        self.assertStartsWith(path.read_text(), "".join(kept) + '{"step": null}\n')
+        self.assertEqual(
+            [line.get("step") for line in training.read_metrics(self.run_dir)],
+            [5, None, 10, 15, 20, 25, 30, None, 35],
+        )
+        (curve,) = plotting.curves([self.run_dir], "count")
+        self.assertAllEqual(curve.mean, [1, 2, 3, 4, 5, 6, 7])
 
     def test_a_later_format_is_refused(self):
         record = json.loads((self.run_dir / "run.json").read_text())

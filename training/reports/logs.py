@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import pathlib
 import time
 from typing import Any
@@ -18,13 +17,17 @@ _v1 = tf.compat.v1
 
 
 class Logs:
-    """Appends to both logs, after dropping what was logged beyond a checkpoint."""
+    """Appends to both logs, after dropping what was logged beyond a checkpoint.
+
+    The events are written as records: `tf.summary` cannot mark a restart, and its
+    `scalar` takes 70 times as long, over a second in a run of 100 lines.
+    """
 
     def __init__(self, run: RunDirectory, step: int) -> None:
         self._folder, self._path = run.path, run.metrics_path
         with files.writing(self._folder):
             self._path.touch()
-            os.truncate(self._path, _length_up_to(self._path, step))
+            _drop_lines_after(self._path, step)
             events = self._folder / "tensorboard"
             events.mkdir(exist_ok=True)
             name = f"events.out.tfevents.{time.time_ns()}"
@@ -71,22 +74,38 @@ class Logs:
             self._events.close()
 
 
-def _whole_lines(path: pathlib.Path) -> list[tuple[bytes, dict[str, Any]]]:
-    """Each line and its contents, up to the first that was not written to its end."""
+def _lines(path: pathlib.Path) -> list[tuple[bytes, dict[str, Any]]]:
+    """Each line and its contents, which are empty if it is no JSON object.
+
+    A last line that was not written to its end is left out.
+    """
     lines = []
     for text in path.read_bytes().splitlines(keepends=True):
         try:
             line = json.loads(text)
         except ValueError:
-            break
-        if not text.endswith(b"\n"):
-            break
-        lines.append((text, line))
+            line = None
+        if not text.endswith((b"\n", b"\r")):
+            if not isinstance(line, dict):
+                break
+            text += b"\n"
+        lines.append((text, line if isinstance(line, dict) else {}))
     return lines
 
 
-def _length_up_to(path: pathlib.Path, step: int) -> int:
-    return sum(len(text) for text, line in _whole_lines(path) if line["step"] <= step)
+def has_numbers(line: dict[str, Any], *names: str) -> bool:
+    """Whether a line has a number under each name, as an edited one may not."""
+    return all(isinstance(line.get(name), int | float) for name in names)
+
+
+def _drop_lines_after(path: pathlib.Path, step: int) -> None:
+    kept = b"".join(
+        text
+        for text, line in _lines(path)
+        if not (has_numbers(line, "step") and line["step"] > step)
+    )
+    if kept != path.read_bytes():
+        files.replace_file(path, kept)
 
 
 def read_metrics(run_dir: files.PathLike) -> list[dict[str, Any]]:
@@ -95,4 +114,4 @@ def read_metrics(run_dir: files.PathLike) -> list[dict[str, Any]]:
     run.read()
     if not run.metrics_path.is_file():
         raise SestetError(f"{run.path} has no metrics yet. Train it first.")
-    return [line for _, line in _whole_lines(run.metrics_path)]
+    return [line for _, line in _lines(run.metrics_path) if line]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sestet.training.reports.logs import read_metrics
+from sestet.training.reports.logs import has_numbers, read_metrics
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError, import_extra, suggest
@@ -77,7 +77,7 @@ def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
     for run in _runs_in(run_dirs):
         lines = read_metrics(run)
         known.update(*lines)
-        rows = [(x["step"], x[metric]) for x in lines if x.get(metric) is not None]
+        rows = [(x["step"], x[metric]) for x in lines if has_numbers(x, "step", metric)]
         experiment = RunDirectory(run).read()["experiment"]
         shared = {k: v for k, v in experiment.items() if k not in _SEEDS}
         if rows:

@@ -1,12 +1,47 @@
 """A progress bar on standard error."""
 
-import datetime
-import math
-import shutil
+import contextlib
 import sys
-import time
+import threading
+from typing import Any
 
-_BAR = 20
+import tqdm
+
+_FORMAT = "|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}{postfix}, {remaining} left"
+
+
+class _Bar(tqdm.tqdm):
+    """Without the thread and the semaphore that tqdm keeps for bars in parallel."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(threading.RLock())
+
+
+class _Screen:
+    """Standard error, where a failure to write is no reason to end a run.
+
+    Off a terminal, each drawing of the bar becomes a line.
+    """
+
+    def __init__(self) -> None:
+        self._stream, self.is_terminal = sys.stderr, False
+        with contextlib.suppress(AttributeError, ValueError):  # It is None, or closed.
+            self.is_terminal = self._stream.isatty()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        if not self.is_terminal:
+            text = text.strip() and text.strip() + "\n"
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            self._stream.write(text)
+            self._stream.flush()
+
+    def flush(self) -> None:
+        """Each write has been flushed."""
 
 
 class Progress:
@@ -14,42 +49,35 @@ class Progress:
 
     def __init__(self, total: int, enabled: bool) -> None:
         self._total, self._enabled = total, enabled
-        self._terminal = sys.stderr.isatty()
-        self._shown_at = -math.inf
-        self._text = self._shown = ""
+        self._screen = _Screen()
+        self._bar: _Bar | None = None
 
     def say(self, message: str) -> None:
         if self._enabled:
-            print(message, file=sys.stderr, flush=True)
+            self._screen.write(message + "\n")
 
-    def update(
-        self, step: int, rate: float | None, episode_return: float | None
-    ) -> None:
-        if not rate:
+    def update(self, step: int, episode_return: float | None) -> None:
+        """The bar's clock starts at the first call, which follows compilation."""
+        if not self._enabled:
             return
-        filled = min(step * _BAR // self._total, _BAR)
-        left = datetime.timedelta(seconds=round(max(self._total - step, 0) / rate))
-        score = "-" if episode_return is None else f"{episode_return:.1f}"
-        self._text = (
-            f"[{'#' * filled:.<{_BAR}}] {step:,}/{self._total:,}  {rate:,.0f} steps/s  "
-            f"return {score}  {left} left"
-        )
-        if time.monotonic() - self._shown_at >= (0.1 if self._terminal else 10.0):
-            self._show()
-
-    def _show(self) -> None:
-        self._shown_at, self._shown = time.monotonic(), self._text
-        if not self._terminal:
-            self.say(self._text)
-        elif self._enabled:
-            width = shutil.get_terminal_size().columns - 1
-            # On a narrow terminal the bar gives way to the figures.
-            print(
-                f"\r{self._text[-width:]:<{width}}", end="", file=sys.stderr, flush=True
+        if self._bar is None:
+            terminal = self._screen.is_terminal
+            self._bar = _Bar(
+                total=self._total,
+                initial=min(step, self._total),
+                file=self._screen,
+                bar_format=_FORMAT if terminal else _FORMAT.replace("bar", "bar:20"),
+                unit=" steps",
+                unit_scale=True,
+                dynamic_ncols=terminal,
+                mininterval=0.1 if terminal else 10.0,
+                miniters=1,
+                delay=1e-9,  # Nothing is drawn before there is a rate.
             )
+        if episode_return is not None:
+            self._bar.set_postfix_str(f"return {episode_return:.1f}", refresh=False)
+        self._bar.update(min(step, self._total) - self._bar.n)
 
     def close(self) -> None:
-        if self._text != self._shown:
-            self._show()
-        if self._terminal and self._text:
-            self.say("")
+        if self._bar is not None:
+            self._bar.close()

@@ -5,10 +5,14 @@ import errno
 import json
 import os
 import pathlib
+import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import filelock
 import tensorflow as tf
 
 from sestet.utils.errors import SestetError
@@ -66,22 +70,36 @@ def write_json(path: pathlib.Path, value: Any) -> None:
 @contextlib.contextmanager
 def locked(folder: pathlib.Path) -> Iterator[None]:
     """Holds a folder's lock, which the system releases however the process ends."""
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / ".lock").open("a")
-    with file:
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
+            lock.acquire()
+        except filelock.Timeout:
             raise SestetError(
                 f"{folder} is in use by another trainer. Wait for it to end, or choose "
                 "another run directory."
             ) from None
+    try:
         yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def plain_path(folder: PathLike) -> Iterator[pathlib.Path]:
+    """A path to read an existing folder by, with nothing that looks like a glob.
+
+    TensorFlow's checkpoint reader takes `runs/lr[0.1]` for a pattern.
+    """
+    folder = pathlib.Path(folder).absolute()
+    if not re.search(r"[*?[\\]", folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = pathlib.Path(scratch, "link")
+        try:
+            link.symlink_to(folder, target_is_directory=True)
+        except OSError:  # On Windows, making a link is a privilege.
+            shutil.copytree(folder, link)
+        yield link

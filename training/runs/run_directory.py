@@ -140,7 +140,8 @@ class RunDirectory:
 
 def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     """The last or the best policy of a run, as `tf.saved_model.load` gives it."""
-    policy = tf.saved_model.load(str(RunDirectory(run_dir).policy_path(best)))
+    with files.plain_path(RunDirectory(run_dir).policy_path(best)) as folder:
+        policy = tf.saved_model.load(str(folder))
     # A function holds its variables weakly, which would break `load_policy(...).act()`.
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
