@@ -1,0 +1,62 @@
+"""What release 0.1.0 saved opens, and gives the numbers that the release got of it."""
+
+import shutil
+
+import numpy as np
+from absl.testing import parameterized
+
+from tests.releases import cases, uses
+from tests.training import fakes
+
+# For rounding alone, which learning amplifies.
+OPENED, TRAINED_ON = 1e-5, 2e-4
+
+each_case = parameterized.named_parameters((name, name) for name in cases.CASES)
+
+
+class ReleaseTest(fakes.TestCase, parameterized.TestCase):
+    def assertGives(self, name, use, tolerance):
+        case = cases.CASES.get(name, cases.PLAIN)
+        saved = shutil.copytree(uses.FOLDER / name, self.folder / name)
+        path = saved / ("agent" if case is cases.PLAIN else "run")
+        got = use(case, path, uses.stored_observations(name, case))
+        expected = uses.stored(name, use.__name__)
+        self.assertContainsSubset(expected, got)  # A later release may log more.
+        for key, value in expected.items():
+            self.assertEqual(np.shape(got[key]), value.shape, key)
+            if value.dtype.kind == "f":
+                self.assertAllClose(value, got[key], tolerance, tolerance, msg=key)
+            else:
+                self.assertAllEqual(value, got[key], key)
+
+    @each_case
+    def test_restore(self, name):
+        self.assertGives(name, uses.restored, OPENED)
+
+    @each_case
+    def test_export(self, name):
+        self.assertGives(name, uses.exported, OPENED)
+
+    @each_case
+    def test_eval(self, name):
+        self.assertGives(name, uses.evaluated, OPENED)
+
+    @each_case
+    def test_resume(self, name):
+        self.assertGives(name, uses.resumed, TRAINED_ON)
+
+    def test_a_plain_checkpoint_is_read_and_trains_on(self):
+        self.assertGives("plain", uses.plain_checkpoint, TRAINED_ON)
+
+    def test_some_best_policy_is_not_the_last(self):
+        exports = [uses.stored(name, "exported") for name in cases.CASES]
+        self.assertTrue(
+            any(np.any(x["best/greedy/0"] != x["last/greedy/0"]) for x in exports)
+        )
+
+    def test_no_file_names_a_folder_of_the_machine_that_made_it(self):
+        for path, data in fakes.contents(uses.FOLDER).items():
+            self.assertNotEqual(path.name, ".lock")
+            self.assertNotRegex(
+                data, rb"site-packages|/tmp/|releases/|\w{4}\.py\b", path
+            )
