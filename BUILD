@@ -12,6 +12,7 @@ py_library(
     data = ["utils/py.typed"],
     imports = [".."],
     deps = [
+        "@pypi//dm_sonnet",
         "@pypi//gymnasium",
         "@pypi//numpy",
         "@pypi//tensorflow",
@@ -41,6 +42,7 @@ py_library(
         ":ops",
         ":utils",
         "@pypi//dm_sonnet",
+        "@pypi//gin_config",
         "@pypi//numpy",
         "@pypi//tensorflow",
         "@pypi//tensorflow_probability",
@@ -63,11 +65,28 @@ py_library(
 )
 
 py_library(
+    name = "blocks",
+    srcs = glob(["blocks/**/*.py"]),
+    data = ["blocks/py.typed"],
+    imports = [".."],
+    deps = [
+        ":networks",
+        ":ops",
+        ":utils",
+        "@pypi//dm_sonnet",
+        "@pypi//gin_config",
+        "@pypi//tensorflow",
+        "@pypi//tensorflow_probability",
+    ],
+)
+
+py_library(
     name = "agents",
     srcs = glob(["agents/**/*.py"]),
     data = ["agents/py.typed"],
     imports = [".."],
     deps = [
+        ":blocks",
         ":networks",
         ":ops",
         ":utils",
@@ -86,6 +105,7 @@ py_library(
     imports = [".."],
     deps = [
         ":agents",
+        ":blocks",
         ":ops",
         ":utils",
         "@pypi//tensorflow",
@@ -99,6 +119,7 @@ py_library(
     imports = [".."],
     deps = [
         ":agents",
+        ":blocks",
         ":data",
         ":envs",
         ":networks",
@@ -121,6 +142,7 @@ py_library(
     imports = [".."],
     deps = [
         ":agents",
+        ":blocks",
         ":data",
         ":envs",
         ":networks",
@@ -139,6 +161,7 @@ py_library(
     imports = [".."],
     deps = [
         ":agents",
+        ":blocks",
         ":data",
         ":envs",
         ":networks",

@@ -2,14 +2,15 @@
 
 import abc
 import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gin
 import tensorflow as tf
 
-from sestet.agents.schedules import Schedule
-from sestet.utils import nests, specs
-from sestet.utils.checks import require
+from sestet.blocks import Optimizer
+from sestet.utils import modules, nests, settings, specs
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
@@ -31,36 +32,57 @@ class ReplaySettings:
         importance_exponent: How fully weights undo that bias, from 0 to 1.
     """
 
-    capacity: int = 200_000
-    batch_size: int = 128
-    warmup_steps: int = 1_000
-    steps_per_update: float = 1.0
-    priority_exponent: float = 0.0
-    importance_exponent: Schedule = 0.6
+    capacity: settings.Count = 200_000
+    batch_size: settings.Rows = 128
+    warmup_steps: settings.Whole = 1_000
+    steps_per_update: settings.Positive = 1.0
+    priority_exponent: settings.Fraction = 0.0
+    importance_exponent: settings.Schedule = 0.6
 
     def __post_init__(self) -> None:
-        require(self, "count", "capacity", "batch_size")
-        require(self, "positive", "steps_per_update")
-        require(self, "whole", "warmup_steps")
-        require(self, "fraction", "priority_exponent")
-        require(self, "schedule", "importance_exponent")
+        settings.check(self)
+        if self.steps_per_update < 1e-4:
+            settings.refuse(self, "steps_per_update", "at least 0.0001")
+
+
+def _about_the_agent(default: Any) -> Any:
+    return dataclasses.field(default=default, compare=False, repr=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataRequest:
-    """The data that an agent wants.
+    """The data that an agent wants, and all else that a trainer must know of it.
 
     Attributes:
         rollout_length: Steps of each environment between two rounds of learning.
         window_length: The rows T of a batch given to `update`.
         extras_spec: `tf.TensorSpec`s of the extras of `act`, without the batch axis.
         replay: None for each fresh rollout once; else how to replay windows.
+        optimizers: Its `blocks.Optimizer`s, whose skipped steps are logged and end a
+            run if they persist. With none, its weights are checked to be finite.
+        convolves: Whether it has convolutions, which XLA's loops run slowly on a CPU.
+            With None, the traced graph of `act` shows it.
+        histograms: Whether some metrics are not scalars. A compiled loop drops those.
+        halves: `update` as two functions, of which the first takes no arguments and the
+            second may run in a thread while `act` collects; or None.
+        settings: By name, what must stay the same for a run to be resumed. With None,
+            the constructor's arguments that gin binds or that are kept as attributes.
+        why_not_logged: Why it cannot learn from transitions that come without their
+            policy states, if it cannot.
     """
 
     rollout_length: int
     window_length: int
     extras_spec: Nest = ()
     replay: ReplaySettings | None = None
+    optimizers: Sequence[Optimizer] = _about_the_agent(())
+    convolves: bool | None = _about_the_agent(None)
+    histograms: bool = _about_the_agent(False)
+    halves: tuple[Callable[[], None], Callable[..., "UpdateResult"]] | None = (
+        _about_the_agent(None)
+    )
+    settings: Mapping[str, Any] | None = _about_the_agent(None)
+    why_not_logged: str | None = _about_the_agent(None)
 
 
 class UpdateResult(NamedTuple):
@@ -100,6 +122,19 @@ class Agent(tf.Module, abc.ABC):
             object.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
+
+    @property
+    def variables(self) -> Sequence[tf.Variable]:
+        """All its variables, with those of Keras layers."""
+        found = (*super().variables, *modules.variables_in(modules.keras_layers(self)))
+        return tuple({id(variable): variable for variable in found}.values())
+
+    @property
+    def trainable_variables(self) -> Sequence[tf.Variable]:
+        """Those that are trainable, and in no frozen Keras layer."""
+        layers = modules.keras_layers(self)
+        frozen = {id(modules.raw(v)) for x in layers for v in x.non_trainable_weights}
+        return tuple(v for v in self.variables if v.trainable and id(v) not in frozen)
 
     @property
     @abc.abstractmethod
@@ -151,3 +186,24 @@ class Agent(tf.Module, abc.ABC):
         Each comes with the spec of its third argument, after observation and state.
         """
         return {}
+
+
+def constructor_settings(agent: Agent) -> dict[str, Any]:
+    """Each field, and each argument of the constructor that has a known value.
+
+    That is its attribute, else its gin binding, else its default.
+    """
+    try:
+        bound = gin.get_bindings(type(agent), resolve_references=False)
+    except ValueError:  # The class is not configurable.
+        bound = {}
+    fields = dataclasses.fields(agent) if dataclasses.is_dataclass(agent) else ()
+    found = {
+        name: getattr(agent, name, bound.get(name, parameter.default))
+        for name, parameter in inspect.signature(type(agent)).parameters.items()
+        if parameter.default is not parameter.empty
+        or name in bound
+        or hasattr(agent, name)
+    } | {field.name: getattr(agent, field.name) for field in fields}
+    found.pop("debug_summaries", None)  # It may change when a run is resumed.
+    return found

@@ -1,32 +1,25 @@
 """IMPALA: an actor-critic whose collecting weights lag (Espeholt et al., 2018)."""
 
 import dataclasses
+from typing import Any
 
 import gin
 import tensorflow as tf
 
-from sestet import ops
-from sestet.agents import ratios
-from sestet.agents.base import UpdateResult
-from sestet.agents.on_policy import OnPolicyAgent, Rollout
-from sestet.agents.schedules import Schedule
-from sestet.networks.copies import LaggingCopy
-from sestet.networks.trunk import State
-from sestet.utils import nests
-from sestet.utils.checks import require
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.seeds import Seed
-from sestet.utils.transition import Transition
+from sestet import blocks, networks, ops
+from sestet.agents import DataRequest, NetworkAgent, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class IMPALA(OnPolicyAgent):
+class IMPALA(NetworkAgent):
     """One V-trace step on each rollout.
 
     Sampling with `act` uses the collecting weights. Greedy actions, evaluation and
     export use the learner's.
+
+    Settings that are not listed are those of `NetworkAgent` and `blocks.ActorCritic`.
 
     Attributes:
         publish_period: The collecting weights are renewed before every so many
@@ -35,42 +28,64 @@ class IMPALA(OnPolicyAgent):
         debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
-    learning_rate: Schedule = 1e-3
-    rollout_length: int = 16
-    entropy_cost: Schedule = 1e-3
-    publish_period: int = 1
-    max_ratio: float = 1.0
-    debug_summaries: bool = False
+    learning_rate: settings.Schedule = 1e-3
+    rollout_length: settings.Rows = 16
+    max_gradient_norm: settings.Positive | None = 0.5
+    actor: settings.Network | None = None
+    head: networks.PolicyBaselineHead | None = None
+    distribution: Any = "normal"
+    initial_scale: settings.Positive = 1.0
+    trace_decay: settings.Fraction = 0.95
+    entropy_cost: settings.Schedule = 1e-3
+    value_cost: settings.NonNegative = 0.5
+    normalize_rewards: settings.Flag = True
+    publish_period: settings.Count = 1
+    max_ratio: settings.Limit = 1.0
+    debug_summaries: settings.Flag = False
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        require(self, "count", "publish_period")
-        require(self, "positive", "max_ratio")
-        require(self, "flag", "debug_summaries")
+    def build(self) -> None:
         if self.max_ratio < 1:
-            self._refuse("max_ratio", "at least 1")
-
-    def _build_training(self) -> None:
-        super()._build_training()
-        self._collector = LaggingCopy({"trunk": self._trunk, "heads": self._heads})
-        self._updates = tf.Variable(0, trainable=False, dtype=tf.int64, name="updates")
-
-    def _act(
-        self, observation: Nest, state: State, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest, State]:
-        if greedy:
-            return super()._act(observation, state, seed, greedy)
-        trunk, heads = (
-            self._collector.modules["trunk"],
-            self._collector.modules["heads"],
+            settings.refuse(self, "max_ratio", "at least 1")
+        self.heads = blocks.ActorCritic(self)
+        self.learner = self.make_optimizer()
+        self.collector = blocks.Target(
+            share_preprocessing=False, trunk=self.trunk, policy=self.heads.policy
         )
-        return self._act_with(trunk, heads, observation, state, seed, greedy)
+
+    @property
+    def data_request(self) -> DataRequest:
+        in_halves = type(self).update is IMPALA.update  # A subclass's may not be.
+        return self.request(
+            extras_spec=self.heads.extras_spec,
+            histograms=self.debug_summaries,
+            halves=(self.publish, self.learn) if in_halves else None,
+        )
+
+    def act(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
+    ) -> tuple[Nest, Nest, Nest]:
+        if greedy:
+            return super().act(observation, state, seed, greedy)
+        observation, state = self.check_step(observation, state)
+        features, state = self.collector.trunk(observation, state)
+        action, extras = self.heads.act(
+            features, observation, seed, greedy, self.collector.policy
+        )
+        return action, extras, self.trunk.record(state, action)
 
     def serve(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = True
     ) -> tuple[Nest, Nest]:
-        action, _, state = super()._act(*self._live(observation, state), seed, greedy)
+        action, _, state = super().act(observation, state, seed, greedy)
         return action, state
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.heads.act(features, observation, seed, greedy)
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.heads.value(features)
 
     def update(
         self,
@@ -84,9 +99,8 @@ class IMPALA(OnPolicyAgent):
 
     def publish(self) -> None:
         """The first half of `update`: renews the collecting weights when it is time."""
-        due = tf.equal(self._updates % self.publish_period, 0)
-        self._collector.follow(tf.cast(due, tf.float32))
-        self._updates.assign_add(1)
+        due = tf.equal(self.collector.updates % self.publish_period, 0)
+        self.collector.follow(1.0, enabled=due)
 
     def learn(
         self,
@@ -96,33 +110,43 @@ class IMPALA(OnPolicyAgent):
         weights: tf.Tensor | None = None,
     ) -> UpdateResult:
         """The second half. It may run in one thread while `act` samples in another."""
-        return super().update(batch, state, seed, weights)
-
-    def _learn(self, rollout: Rollout, seed: Seed) -> Metrics:
-        return self._step(lambda: self._loss(rollout))
-
-    def _loss(self, rollout: Rollout) -> tuple[tf.Tensor, Metrics]:
-        policy, values, after = self._evaluate(rollout)
-        behaviour, sample = self._behaviour(rollout)
-        ratio, capped = ops.action_importance_ratio(
-            policy, behaviour, sample, "capping", self.max_ratio - 1.0
+        rollout = self.heads.begin(*self.check_batch(batch, weights), state)
+        metrics = self.learner.minimize(
+            lambda: self.loss(rollout, self.heads.evaluate(rollout, training=True)),
+            seed,
         )
-        batch = rollout.batch
+        self.heads.move_statistics(rollout, seed)
+        self.advance(rollout.batch)
+        return UpdateResult(metrics)
+
+    def loss(
+        self, rollout: blocks.Rollout, outputs: blocks.Outputs
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The loss and metrics of the gradient step; a subclass may add to both."""
+        ratio, capped, metrics = self.heads.ratios(
+            rollout,
+            outputs.policy,
+            "capping",
+            self.max_ratio - 1.0,
+            self.debug_summaries,
+        )
+        metrics["ratio_deviation"] = tf.reduce_mean(tf.abs(ratio - 1.0))
+        batch, (values, next_values) = (
+            rollout.batch,
+            self.heads.baselines(rollout, outputs),
+        )
         errors, advantages, _ = ops.vtrace_td_error_and_advantage(
             values,
-            self._next_values(rollout, values, after),
+            next_values,
             batch.reward,
             batch.bootstrap_discount(self.discount),
-            self._in_rows(nests.stop_gradient(capped), rollout),
+            tf.reshape(tf.stop_gradient(capped), nests.shape_of(values)),
             self.trace_decay,
             self.max_ratio,
             self.max_ratio,
             continues_t=batch.continues,
         )
-        loss = self._policy_gradient_loss(policy, advantages, rollout)
-        loss, metrics = self._total_loss(loss, tf.square(errors), policy, rollout)
-        metrics |= ratios.ratio_metrics(ratio, self.max_ratio - 1.0)
-        metrics["ratio_deviation"] = tf.reduce_mean(tf.abs(ratio - 1.0))
-        if self.debug_summaries:
-            metrics |= ratios.ratio_histograms(policy, behaviour, sample, ratio, capped)
-        return loss, metrics
+        loss = self.heads.policy_gradient_loss(rollout, outputs.policy, advantages)
+        errors = tf.square(errors + (values - outputs.values))
+        loss, more = self.heads.total_loss(rollout, outputs.policy, loss, errors)
+        return loss, metrics | more

@@ -1,21 +1,14 @@
 """Maximum a posteriori policy optimisation (Abdolmaleki et al., 2018)."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import gin
 import tensorflow as tf
 
-from sestet import ops, utils
-from sestet.agents.off_policy import Steps, View
-from sestet.agents.q_actor_critic import QActorCritic
-from sestet.agents.trust_region import KLBounds, TrustRegion
-from sestet.networks.actions import MASKED, ContinuousLeaf
-from sestet.utils import distribution_specs, nests
-from sestet.utils.checks import require
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.seeds import Seed
+from sestet import blocks, networks, ops, utils
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 
 
 class _Trial(NamedTuple):
@@ -42,7 +35,7 @@ class _Trial(NamedTuple):
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class MPO(QActorCritic):
+class MPO(NetworkAgent):
     """Fits the policy to the target policy's samples, weighted by a target critic.
 
     Continuous actions are normal and clipped, and a mean outside the bounds is
@@ -50,61 +43,141 @@ class MPO(QActorCritic):
     Discrete choices are all weighed, since a confident policy's samples would never
     show it a better one.
 
+    Beside the settings of `NetworkAgent`, it has those of `blocks.Windows` (where
+    `sequence_length` is `length`) and of `blocks.Target.follow`.
+
     Attributes:
+        replay: How experience is kept and drawn.
+        actor: Hidden layers for the actor; the agent adds the distribution head.
+        num_critics: How many critics there are; the lowest value counts.
         num_samples: Continuous actions drawn in each state.
         uniform_share: How much of uniform is mixed into the target policy, as the
             prior of the discrete choices.
         bounds: The KL bounds.
     """
 
-    max_gradient_norm: float | None = 40.0
-    num_critics: int = 1
-    target_rate: float = 0.02
-    num_samples: int = 16
-    uniform_share: float = 0.02
-    bounds: KLBounds = dataclasses.field(default_factory=KLBounds)
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = 40.0
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    target_rate: settings.Fraction = 0.02
+    target_period: settings.Count = 1
+    actor: settings.Network | None = None
+    num_critics: settings.Size = 1
+    num_samples: settings.Size = 16
+    uniform_share: settings.Fraction = 0.02
+    bounds: blocks.KLBounds = dataclasses.field(default_factory=blocks.KLBounds)
 
-    _DISTRIBUTION: ClassVar[str] = "normal"
-    # A choice that the policy has stopped making still follows the state's value.
-    _DUELING: ClassVar[bool] = True
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        require(self, "count", "num_samples")
-        require(self, "fraction", "uniform_share")
-        require(self, "positive", "uniform_share")
-        self._require_instance("bounds", KLBounds)
-
-    def _build(self, features: tf.Tensor) -> None:
-        super()._build(features)
-        self._policy_spec = tf.nest.map_structure(
-            distribution_specs.DistributionSpec, self._actor(features, None)
+    def build(self) -> None:
+        if not self.uniform_share:
+            settings.refuse(self, "uniform_share", "above 0")
+        self.windows = blocks.Windows(
+            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
-        self._region = TrustRegion(self._codec, self.bounds)
-        self._build_learner(
-            [self._actor, self._critics],
-            list(self._region.multipliers.values()),
-            self.bounds.learning_rate,
+        actor, critic = (
+            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
         )
-        self._build_targets(actor=self._actor, critics=self._critics)
+        self.policy = networks.Policy(
+            self.trunk, actor, "normal", state_dependent_scale=True
+        )
+        # Duelling: a choice that is no longer made still follows the state's value.
+        self.critics = networks.Critics(
+            self.trunk, critic, self.num_critics, dueling=True
+        )
+        self.region = blocks.TrustRegion(self.codec, self.bounds)
+        self.learner = self.make_optimizer()
+        self.target = blocks.Target(
+            trunk=self.trunk, policy=self.policy, critics=self.critics
+        )
 
-    def _try_actions(self, view: View, seed: Seed) -> _Trial:
-        count = self.num_samples if self._codec.continuous else 1
-        size = nests.shape_of(view.features)[0]
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.policy.act(features, observation, seed, greedy), ()
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.critics.greedy_value(features, observation, self.policy)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+        discounts: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
+        batch, weights = self.check_batch(batch, weights)
+        discount = self.discount if discounts is None else discounts
+        steps = self.windows.steps(batch, state, discount, weights)
+        metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
+        self.target.follow(self.target_rate, self.target_period)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))
+
+    def loss(
+        self, steps: blocks.Steps, seed: Seed
+    ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+        """The loss, metrics, and each row's error [N] for the priorities."""
+        start_seed, end_seed = utils.split_seed(seed)
+        features = steps.features(self.trunk, training=True)
+        trial = self._try(
+            steps.features(self.target.trunk), steps.observation, start_seed
+        )
+
+        after = self._try(
+            steps.next_features(self.target.trunk), steps.next_observation, end_seed
+        )
+        targets = steps.reward + steps.discount * after.value()
+        critic_losses, errors, metrics = self.critics.td_loss(
+            features, steps.action, targets
+        )
+
+        policy = self.policy(
+            tf.stop_gradient(features), steps.observation, training=True
+        )
+        parts = self.region.split(policy, trial.target)
+        constraints, more = self.region.constraints(parts)
+        log_probs = tf.zeros_like(trial.values) + self._choice_log_probs(policy)
+        if self.codec.continuous:
+            log_probs += self.region.continuous_log_probs(parts, trial.sample)[
+                ..., None
+            ]
+        # The op counts its samples equally. Inside its softmax, this term makes each
+        # discrete choice count by its prior probability instead.
+        temperature = self.region.temperature()
+        scores = trial.values - trial.value()[:, None]
+        scores += temperature.alpha * self._log_prior_ratio(trial, steps.observation)
+        log_probs, scores = nests.merge_time(
+            [tf.transpose(x, [0, 2, 1]) for x in (log_probs, scores)]
+        )
+        actor_losses, _ = ops.mpo_loss(log_probs, scores, temperature, constraints)
+        actor_losses += self.policy.overshoot(policy, 1.0)
+        return steps.mean(critic_losses + actor_losses), metrics | more, errors
+
+    def _try(self, features: tf.Tensor, observation: Nest, seed: Seed) -> _Trial:
+        count = self.num_samples if self.codec.continuous else 1
 
         def repeated(nest: Nest) -> Nest:
             return tf.nest.map_structure(
                 lambda x: tf.tile(x, [count] + [1] * (x.shape.rank - 1)), nest
             )
 
-        target = self._target.modules["actor"](view.target_features, view.observation)
-        parameters = repeated(distribution_specs.distribution_parameters(target))
-        sample, vector = self._draw(
-            utils.nested_distributions_from_specs(self._policy_spec, parameters), seed
+        features = tf.stop_gradient(features)
+        target = self.target.policy(features, observation)
+        many = self.policy.from_parameters(
+            repeated(utils.distribution_parameters(target))
         )
-        values = self._target_values(repeated(view.target_features), vector)
+        sample, vector = self.policy.draw(many, seed)
+        values = self.target.critics.lowest(repeated(features), vector)
         sample, values = nests.split_time(
-            nests.stop_gradient((sample, values)), count, size
+            nests.stop_gradient((sample, values)), count, nests.shape_of(features)[0]
         )
         return _Trial(
             target, sample, values, tf.stop_gradient(self._choice_log_probs(target))
@@ -112,61 +185,23 @@ class MPO(QActorCritic):
 
     def _choice_log_probs(self, policy: Nest) -> tf.Tensor:
         return (
-            self._head.choice_log_probs(policy)
-            if self._codec.discrete
+            self.policy.head.choice_log_probs(policy)
+            if self.codec.discrete
             else tf.zeros([1])
         )
 
-    def _loss(self, steps: Steps, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
-        start_seed, end_seed = utils.split_seed(seed)
-
-        targets = (
-            steps.reward
-            + steps.discount * self._try_actions(steps.end, end_seed).value()
-        )
-        critic_losses, errors, metrics = self._critic_loss(steps, targets)
-
-        trial = self._try_actions(steps.start, start_seed)
-        policy = self._actor(steps.start.features, steps.start.observation)
-        parts = self._region.split(policy, trial.target)
-        constraints, more = self._region.constraints(parts)
-        log_probs = tf.zeros_like(trial.values) + self._choice_log_probs(policy)
-        if self._codec.continuous:
-            log_probs += self._continuous_log_probs(parts, trial.sample)[..., None]
-        # The op counts its samples equally. Inside its softmax, this term makes each
-        # discrete choice count by its prior probability instead.
-        temperature = self._region.temperature()
-        scores = trial.values - trial.value()[:, None]
-        scores += temperature.alpha * self._log_prior_ratio(trial, steps.start)
-        by_sample = nests.merge_time(
-            [tf.transpose(x, [0, 2, 1]) for x in (log_probs, scores)]
-        )
-        actor_losses, _ = ops.mpo_loss(
-            by_sample[0], by_sample[1], temperature, constraints
-        )
-        actor_losses += self._overshoot(policy, 1.0)
-        return critic_losses + actor_losses, errors, metrics | more
-
-    def _log_prior_ratio(self, trial: _Trial, view: View) -> tf.Tensor:
+    def _log_prior_ratio(self, trial: _Trial, observation: Nest) -> tf.Tensor:
         """[N, J]: the log of J times the target policy, with a share of uniform.
 
         Without that share, logits grow until no value can overturn a choice within
         the KL bound.
         """
-        allowed = self._codec.allowed_choices(view.observation)
-        uniform = 1 / tf.reduce_sum(tf.cast(allowed, tf.float32), 1, keepdims=True)
-        share = self.uniform_share
+        allowed = tf.cast(self.codec.allowed_choices(observation), tf.float32)
+        uniform, share = (
+            1 / tf.reduce_sum(allowed, 1, keepdims=True),
+            self.uniform_share,
+        )
         prior = (1 - share) * tf.exp(trial.log_probs) + share * uniform
-        return tf.where(allowed, tf.math.log(prior * self._codec.num_choices), MASKED)
-
-    def _continuous_log_probs(self, parts: Nest, sample: Nest) -> tf.Tensor:
-        """[S, N]. Means and deviations are fitted apart, each with the other held at
-        the target's, so that a moving mean does not shrink the deviation."""
-        terms = []
-        for name in ("mean", "spread"):
-            for (leaf, x), (_, fitted) in zip(
-                self._codec.pair(sample, ContinuousLeaf), parts[name], strict=True
-            ):
-                x = tf.reshape(x, [self.num_samples, -1, leaf.size])
-                terms.append(tf.reduce_sum(fitted.log_prob(x), -1))
-        return tf.add_n(terms)
+        return self.codec.masked(
+            tf.math.log(prior * self.codec.num_choices), observation
+        )

@@ -1,39 +1,33 @@
-"""What the built-in agents share: settings, a trunk, acting and the gradient step."""
+"""The one class between `Agent` and an algorithm: common settings, and a trunk."""
 
 import abc
 import dataclasses
 import functools
+import types
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
 
-from sestet import networks
-from sestet.agents.base import Agent
-from sestet.agents.optimization import Learner, Multiplier
-from sestet.agents.schedules import Schedule, scheduled
-from sestet.networks import initializers
-from sestet.networks.actions import ActionCodec
-from sestet.networks.copies import variables_of
-from sestet.networks.mlp import Network
-from sestet.networks.trunk import State, Trunk
-from sestet.utils import masks, specs
-from sestet.utils.checks import require
+from sestet import blocks, networks
+from sestet.agents.base import Agent, DataRequest, constructor_settings
+from sestet.blocks import foreign
+from sestet.networks import calls, initializers
+from sestet.networks import trunk as trunks
+from sestet.utils import masks, modules, nests, settings, specs, transition
 from sestet.utils.errors import SestetError, raise_first
-from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
-from sestet.utils.transition import Transition, transition_spec
+from sestet.utils.transition import Transition
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class NetworkAgent(Agent):
-    """An agent whose heads stand on one trunk and learn from one loss.
+    """An agent whose heads stand on one trunk. It checks all that it is given.
 
-    Agents are dataclasses, so that each setting is declared once, in the class that
-    reads it.
+    A subclass is a dataclass of its further settings, and writes `build`,
+    `data_request`, `choose` and `update`; `estimate` too, if it has values.
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s, or a Gymnasium space.
@@ -42,178 +36,204 @@ class NetworkAgent(Agent):
         discount: Gamma.
         rollout_length: Steps of each environment between two rounds of learning.
         hidden_sizes: The layers of the default actor and critic.
-        recurrent: True for an LSTM, or a Sonnet core, between encoder and heads.
+        recurrent: True for an LSTM, or a Sonnet core or Keras cell, before the heads.
         encoder: Maps the preprocessed observation nest to features [N, F].
         critic: Hidden layers for the critic; the agent adds the output layer.
         optimizer: A Sonnet or Keras optimiser, or its class; by default Adam.
         max_gradient_norm: The limit on the gradient's norm, or None.
         normalize_observations: Whether to standardise continuous non-image leaves.
         seed: Decides the default networks' initial weights.
+        encoder_version: As for `networks.Trunk`. By default 2; but with a network of
+            your own, 1 where that serves.
+        codec: The `networks.ActionCodec`; not a setting.
+        trunk: The `networks.Trunk`; not a setting.
     """
 
     observation_spec: Nest
     action_spec: Nest
     _: dataclasses.KW_ONLY
-    learning_rate: Schedule = 3e-4
-    discount: float = 0.99
-    rollout_length: int = 1
-    hidden_sizes: Sequence[int] = (64, 64)
-    recurrent: bool | snt.RNNCore = False
-    encoder: Network | None = None
-    critic: Network | None = None
+    learning_rate: settings.Schedule = 3e-4
+    discount: settings.Fraction = 0.99
+    rollout_length: settings.Rows = 1
+    hidden_sizes: settings.Sizes = (64, 64)
+    recurrent: Any = False
+    encoder: settings.Network | None = None
+    critic: settings.Network | None = None
     optimizer: Any = None
-    max_gradient_norm: float | None = 10.0
-    normalize_observations: bool = True
-    seed: int = 0
+    max_gradient_norm: settings.Positive | None = 10.0
+    normalize_observations: settings.Flag = True
+    seed: settings.Whole = 0
+    encoder_version: settings.Count | None = None
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.observation_spec, self.action_spec)
-        masks.check_mask_spec(self.observation_spec, self.action_spec)
-        self._codec = ActionCodec(self.action_spec)
-        self._check_settings()
-        core = self._make_core()
-        encoder = networks.Encoder(
-            self.observation_spec, self.encoder, self.normalize_observations
+        settings.check(self)
+        if not (
+            isinstance(self.recurrent, bool | snt.RNNCore)
+            or modules.keras_of(self.recurrent)
+        ):
+            settings.refuse(
+                self, "recurrent", "True, False, a Sonnet core or a Keras cell"
+            )
+        if self.encoder_version not in (None, 1, 2):
+            settings.refuse(self, "encoder_version", "1, 2 or None")
+        self.codec = networks.ActionCodec(self.action_spec)
+        # A network of the user's may have been made for the features of version 1.
+        given = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        own = any(
+            modules.is_network(x) and not foreign.is_instance(x)
+            for x in modules.parts(given)
         )
-        self._trunk = Trunk(encoder, self._codec, core, self._remembers_action())
-        observation = specs.zeros(self.observation_spec, 1)
+        usual = trunks.oldest_version(self.observation_spec) if own else 2
+        self._version = self.encoder_version or usual
+        # In a namespace, this copy, which has met no weights, is no part of the agent.
+        self._unused = types.SimpleNamespace(optimizer=networks.clone(self.optimizer))
+        self._build_networks()
+
+    def _build_networks(self) -> None:
+        before = set(vars(self))
         with initializers.seeded(self.seed), tf.GradientTape() as tape:
-            features, _ = self._trunk(observation, self._trunk.initial_state(1))
-            in_trunk = tape.watched_variables()
-            self._build(features)
-        used = tape.watched_variables()
-        # A pretrained encoder behind a `tf.stop_gradient` is meant to stay as it is.
-        slopes = tape.gradient(features, in_trunk)
-        frozen = [v for v, slope in zip(in_trunk, slopes, strict=True) if slope is None]
-        self._require_held(used, [*self.variables, *frozen])
+            self.trunk = self.make_trunk()
+            observation = specs.zeros(self.observation_spec, 1)
+            features, _ = self.trunk(observation, self.trunk.initial_state(1))
+            in_trunk = set(map(id, tape.watched_variables()))
+            self.build()
+        self._built = frozenset(vars(self).keys() - before)
+        held = set(map(id, self.variables))
+        loose = [v for v in tape.watched_variables() if id(v) not in held]
+        for variable, slope in zip(loose, tape.gradient(features, loose), strict=True):
+            # A pretrained encoder behind a `tf.stop_gradient` is meant to stay as it is.
+            if slope is not None or id(variable) not in in_trunk:
+                raise SestetError(
+                    f"A network uses the weight {variable.name!r}, which no Sonnet "
+                    "module or Keras layer holds, so it would not be trained. Keep it "
+                    "in one, or freeze that part of an encoder with tf.stop_gradient."
+                )
+        optimizers = tuple(
+            x for x in modules.parts(self) if isinstance(x, blocks.Optimizer)
+        )
+        convolves = trunks.convolves(self) or calls.traits_of(self).convolves
+        self._request = functools.partial(
+            DataRequest, optimizers=optimizers, convolves=convolves
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "learning_rate" and "_request" in vars(self):
+            for optimizer in self.data_request.optimizers:
+                if optimizer.rate is self.learning_rate:
+                    optimizer.rate = value
+        super().__setattr__(name, value)
+
+    def make_trunk(self, **changes: Any) -> networks.Trunk:
+        """The trunk that the settings describe; `changes` are arguments of `Trunk`."""
+        core = self.recurrent or None
+        if core is True:
+            core = networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
+        arguments = {
+            "encoder": self.encoder,
+            "core": core,
+            "normalize": self.normalize_observations,
+            "version": self._version,
+        }
+        return networks.Trunk(self.observation_spec, self.codec, **arguments | changes)
+
+    @abc.abstractmethod
+    def build(self) -> None:
+        """Makes the heads, optimisers and targets. `codec` and `trunk` are there."""
+
+    def make_optimizer(self, *trained: Any) -> blocks.Optimizer:
+        """An optimiser with this agent's settings; by default, of all built so far."""
+        if callable(self.learning_rate) and foreign.is_instance(self.optimizer):
+            warnings.warn(
+                f"{type(self).__name__}.learning_rate is a schedule, but an optimiser "
+                "instance keeps its own rate. Give the optimiser's class instead.",
+                stacklevel=2,
+            )
+        # An instance serves one set of weights. Any further set gets a copy.
+        first = not any(isinstance(x, blocks.Optimizer) for x in modules.parts(self))
+        optimizer = self.optimizer if first else networks.clone(self._unused.optimizer)
+        return blocks.Optimizer(
+            self,
+            trained or [self],
+            self.learning_rate,
+            self.max_gradient_norm,
+            optimizer,
+        )
+
+    def request(self, **fields: Any) -> DataRequest:
+        """A `DataRequest` with these fields, and all that follows from the networks."""
+        defaults = {
+            "rollout_length": self.rollout_length,
+            "window_length": self.rollout_length,
+        }
+        return self._request(
+            **defaults | {"settings": constructor_settings(self)} | fields
+        )
+
+    def initial_state(self, batch_size: Any) -> Nest:
+        return self.trunk.initial_state(batch_size)
+
+    def act(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
+    ) -> tuple[Nest, Nest, Nest]:
+        observation, state = self.check_step(observation, state)
+        features, state = self.trunk(observation, state)
+        action, extras = self.choose(features, observation, seed, greedy)
+        return action, extras, self.trunk.record(state, action)
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        """The action and the extras, given the trunk's features of an observation."""
+        raise SestetError(f"{type(self).__name__} must define `choose`, or `act`.")
+
+    def value(self, observation: Nest, state: Nest) -> tf.Tensor:
+        """The critic's estimate [B] of the discounted return, in the reward's units."""
+        observation, state = self.check_step(observation, state, acting=False)
+        return self.estimate(self.trunk(observation, state)[0], observation)
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        """`value`, given the trunk's features of an observation."""
+        raise SestetError(f"{type(self).__name__} learns no value.")
 
     @functools.cached_property
     def _state_spec(self) -> Nest:
         with tf.init_scope():
             return specs.specs_of(self.initial_state(1))
 
-    @staticmethod
-    def _require_held(used: Sequence[tf.Variable], held: Sequence[tf.Variable]) -> None:
-        known = set(map(id, held))
-        for variable in used:
-            if id(variable) not in known:
-                raise SestetError(
-                    f"A network uses the weight {variable.name!r}, which no Sonnet "
-                    "module holds, so it would not be trained. Use Sonnet modules, or "
-                    "freeze that part of an encoder with tf.stop_gradient."
-                )
+    def check_step(
+        self, observation: Nest, state: Nest, acting: bool = True
+    ) -> tuple[Nest, Nest]:
+        """Both in their specs' dtypes, checked as far as the mode of execution allows.
 
-    def _check_settings(self) -> None:
-        require(self, "schedule", "learning_rate")
-        require(self, "fraction", "discount")
-        require(self, "count", "rollout_length")
-        require(self, "whole", "seed")
-        require(self, "sizes", "hidden_sizes")
-        require(self, "positive", "max_gradient_norm", optional=True)
-        require(self, "flag", "normalize_observations")
-        if not isinstance(self.recurrent, bool | snt.RNNCore):
-            self._refuse("recurrent", "True, False or a Sonnet core")
-        self._require_modules("encoder", "critic")
-
-    def _require_modules(self, *settings: str) -> None:
-        for setting in settings:
-            if not isinstance(getattr(self, setting), tf.Module | None):
-                self._refuse(setting, "an instance of a Sonnet module")
-
-    def _refuse(self, setting: str, wanted: str) -> None:
-        raise SestetError(
-            f"{type(self).__name__}.{setting} must be {wanted}; "
-            f"got {getattr(self, setting)!r}."
+        Without memory, any state will do. Unless `acting`, a mask may allow nothing.
+        """
+        observation = specs.conform(
+            observation, self.observation_spec, 1, "observation"
         )
-
-    def _require_instance(self, setting: str, kind: type) -> None:
-        if not isinstance(getattr(self, setting), kind):
-            self._refuse(setting, f"an instance of {kind.__name__}")
-
-    def _make_core(self) -> snt.RNNCore | None:
-        if self.recurrent is True:
-            return networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
-        return self.recurrent or None
-
-    def _remembers_action(self) -> bool:
-        return False
-
-    @abc.abstractmethod
-    def _build(self, features: tf.Tensor) -> None:
-        """Makes the heads and their variables, given the trunk's output for one row."""
-
-    def _build_learner(
-        self,
-        heads: Sequence[tf.Module],
-        multipliers: Sequence[Multiplier] = (),
-        multiplier_learning_rate: float = 0.0,
-    ) -> None:
-        variables = {
-            id(variable): variable
-            for module in (self._trunk, *heads)
-            for variable in variables_of(module)
-            if variable.trainable
-        }
-        with tf.init_scope():  # The optimiser's reads are not a network's.
-            self._learner = Learner(
-                list(variables.values()),
-                self.optimizer,
-                self.max_gradient_norm,
-                multipliers,
-                multiplier_learning_rate,
-            )
-        if callable(self.learning_rate) and not self._learner.follows_rate:
-            warnings.warn(
-                f"{type(self).__name__}.learning_rate is a schedule, but an optimiser "
-                "instance keeps its own rate. Give the optimiser's class instead.",
-                stacklevel=2,
-            )
-
-    def initial_state(self, batch_size: Any) -> State:
-        return self._trunk.initial_state(batch_size)
-
-    def act(
-        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
-    ) -> tuple[Nest, Nest, Nest]:
-        return self._act(*self._live(observation, state), seed, greedy)
-
-    def _conform_step(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
-        """Both in their specs' dtypes. Without memory, any state will do."""
-        spec = self.observation_spec
-        observation = specs.conform(observation, spec, 1, "observation")
         if self._state_spec:
             size = tf.nest.flatten(observation)[0].shape[0]
-            spec = specs.tensor_specs(self._state_spec, size)
-            state = specs.conform(state, spec, 0, "state")
-        return observation, state
-
-    def _live(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
-        """What to act on, checked as far as the mode of execution allows."""
-        observation, state = self._conform_step(observation, state)
-        if tf.executing_eagerly():
+            state = specs.conform(
+                state, specs.tensor_specs(self._state_spec, size), 0, "state"
+            )
+        if acting and tf.executing_eagerly():
             raise_first(masks.empty_masks(observation, self.action_spec))
         return observation, state
 
-    @abc.abstractmethod
-    def _act(
-        self, observation: Nest, state: State, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest, State]:
-        """`act`, for an observation that is known to fit its spec."""
-
-    def value(self, observation: Nest, state: Nest) -> tf.Tensor:
-        """The critic's estimate [B] of the discounted return, in the reward's units."""
-        return self._value(*self._conform_step(observation, state))
-
-    @abc.abstractmethod
-    def _value(self, observation: Nest, state: State) -> tf.Tensor:
-        """`value`, for an observation that is known to fit its spec."""
-
-    def _conform(
-        self, batch: Transition, weights: tf.Tensor | None, extras_spec: Nest
+    def check_batch(
+        self, batch: Transition, weights: tf.Tensor | None
     ) -> tuple[Transition, tf.Tensor]:
         """The batch in its specs' dtypes, and the weights [B], 1 by default."""
-        spec = transition_spec(self.observation_spec, self.action_spec, extras_spec)
+        request = self.data_request
+        if not tf.nest.flatten(request.extras_spec):
+            batch = batch._replace(extras=request.extras_spec)
+        spec = transition.transition_spec(
+            self.observation_spec, self.action_spec, request.extras_spec
+        )
         batch = specs.conform(batch, spec, 2, "batch")
+        transition.require_time_major(
+            batch, request.window_length, request.replay is not None
+        )
         if tf.executing_eagerly():
             faults = specs.out_of_bounds(self.action_spec, batch.action, "action", True)
             raise_first(faults, "batch/")
@@ -227,16 +247,27 @@ class NetworkAgent(Agent):
             )
         return batch, weights
 
-    def _minimize(
-        self, loss_function: Callable[[], tuple[tf.Tensor, Any]]
-    ) -> tuple[Metrics, Any]:
-        rate = scheduled(self.learning_rate, self.steps)
-        metrics, other = self._learner.minimize(loss_function, rate, self.reducer)
-        if callable(self.learning_rate) and self._learner.follows_rate:
-            metrics["learning_rate"] = rate
-        return metrics, other
+    def advance(self, batch: Transition) -> None:
+        """Ends an update: moves the observations' statistics, and `steps`.
 
-    def _advance(self, observation: Nest, steps: Any) -> None:
-        """Ends an update. Statistics move last, so it saw what acting had seen."""
-        self._trunk.encoder.update(observation, self.reducer)
+        They move last, so that the update saw what acting had seen.
+        """
+        observation, steps = batch.observation, tf.size(batch.reward)
+        if replay := self.data_request.replay:
+            observation, steps = nests.index(observation, 0), replay.steps_per_update
+        self.trunk.update(observation, self.reducer)
         self.steps.assign_add(tf.cast(steps, tf.float64) * self.reducer.workers)
+
+
+def fall_back_to_version_1(agent: Agent) -> None:
+    """Builds an agent's networks anew for weights that an encoder of version 1 had."""
+    if (
+        isinstance(agent, NetworkAgent)
+        and agent.encoder_version is None
+        and trunks.differs_from_version_1(agent)
+    ):
+        agent.encoder_version = agent._version = 1
+        agent.optimizer = networks.clone(agent._unused.optimizer)
+        for name in agent._built:
+            delattr(agent, name)
+        agent._build_networks()

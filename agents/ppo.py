@@ -6,21 +6,17 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from sestet import ops, utils
-from sestet.agents import minibatches, ratios
-from sestet.agents.on_policy import OnPolicyAgent, Rollout
-from sestet.agents.schedules import Schedule, scheduled
-from sestet.utils import nests
-from sestet.utils.checks import require
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.seeds import Seed
+from sestet import blocks, networks, ops
+from sestet.agents import DataRequest, NetworkAgent, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class PPO(OnPolicyAgent):
+class PPO(NetworkAgent):
     """PPO with the clipped objective, the adaptive KL penalty, or both.
+
+    Settings that are not listed are those of `NetworkAgent` and `blocks.ActorCritic`.
 
     Attributes:
         epochs: Passes over each rollout.
@@ -34,101 +30,129 @@ class PPO(OnPolicyAgent):
         debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
-    learning_rate: Schedule = 5e-4
-    epochs: int = 10
-    minibatch_size: int | None = 256
-    ratio_clipping: Schedule | None = 0.2
-    kl_target: float | None = None
-    kl_limit: float | None = None
-    value_clipping: float | None = None
-    normalize_advantages: bool = True
-    debug_summaries: bool = False
+    learning_rate: settings.Schedule = 5e-4
+    rollout_length: settings.Rows = 128
+    max_gradient_norm: settings.Positive | None = 0.5
+    actor: settings.Network | None = None
+    head: networks.PolicyBaselineHead | None = None
+    distribution: Any = "normal"
+    initial_scale: settings.Positive = 1.0
+    trace_decay: settings.Fraction = 0.95
+    entropy_cost: settings.Schedule = 0.0
+    value_cost: settings.NonNegative = 0.5
+    normalize_rewards: settings.Flag = True
+    epochs: settings.Size = 10
+    minibatch_size: settings.Count | None = 256
+    ratio_clipping: settings.Schedule | None = 0.2
+    kl_target: settings.Positive | None = None
+    kl_limit: settings.Limit | None = None
+    value_clipping: settings.Limit | None = None
+    normalize_advantages: settings.Flag = True
+    debug_summaries: settings.Flag = False
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        require(self, "count", "epochs")
-        require(self, "count", "minibatch_size", optional=True)
-        require(self, "schedule", "ratio_clipping", optional=True)
-        require(
-            self, "positive", "kl_target", "kl_limit", "value_clipping", optional=True
+    def build(self) -> None:
+        self.heads = blocks.ActorCritic(self)
+        self.learner = self.make_optimizer()
+        self.kl_cost = tf.Variable(1.0, trainable=False, name="kl_cost")
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(
+            extras_spec=self.heads.extras_spec, histograms=self.debug_summaries
         )
-        require(self, "flag", "normalize_advantages", "debug_summaries")
 
-    def _build_training(self) -> None:
-        super()._build_training()
-        self._kl_cost = tf.Variable(1.0, trainable=False, name="kl_cost")
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.heads.act(features, observation, seed, greedy)
 
-    def _learn(self, rollout: Rollout, seed: Seed) -> Metrics:
-        rollout = self._with_advantages(rollout, *self._evaluate(rollout)[1:])
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.heads.value(features)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        rollout = self.heads.begin(*self.check_batch(batch, weights), state)
+        rollout = self.heads.advantages(rollout, self.heads.evaluate(rollout))
         if self.normalize_advantages:
-            rollout = rollout._replace(
-                advantages=self._standardized(rollout.advantages)
-            )
+            rollout = rollout.standardized(self.reducer)
 
-        def step(minibatch: Rollout) -> tuple[Metrics, Any]:
-            metrics = self._step(lambda: self._loss(minibatch))
+        def step(minibatch: blocks.Rollout, seed: Seed) -> tuple[Metrics, Any]:
+            metrics = self.learner.minimize(
+                lambda: self.loss(
+                    minibatch, self.heads.evaluate(minibatch, training=True)
+                ),
+                seed,
+            )
             if self.kl_limit is None:
                 return metrics, False
             return metrics, self.reducer.mean(metrics["kl"]) > self.kl_limit
 
-        metrics = minibatches.run_epochs(
+        metrics = blocks.run_epochs(
             step, rollout, self.epochs, self.minibatch_size, seed
         )
-        if self.kl_target is None and not self.debug_summaries:
-            return metrics
-        policy = self._evaluate(rollout)[0]
-        behaviour, sample = self._behaviour(rollout)
+        if self.kl_target is not None or self.debug_summaries:
+            policy = self.heads.evaluate(rollout).policy
         if self.debug_summaries:
-            both = self._ratios(policy, behaviour, sample)
-            metrics |= ratios.ratio_histograms(policy, behaviour, sample, *both)
+            metrics = self._ratios(rollout, policy, histograms=True)[2] | metrics
         if self.kl_target is not None:
-            kl = utils.nested_kl_divergence(behaviour, policy, outer_dims=(0,))
-            metrics |= self._adapt_kl_cost(tf.reduce_mean(kl), self.kl_target)
-        return metrics
+            metrics |= self._adapt_kl_cost(
+                self.heads.kl(rollout, policy), self.kl_target
+            )
+        self.heads.move_statistics(rollout, seed)
+        self.advance(rollout.batch)
+        return UpdateResult(metrics)
 
-    def _clipping(self) -> tf.Tensor:
-        """Epsilon; where clipping is off, the usual 0.2 still serves the metrics."""
-        clipping = 0.2 if self.ratio_clipping is None else self.ratio_clipping
-        return scheduled(clipping, self.steps)
-
-    def _ratios(self, policy: Nest, behaviour: Nest, sample: Nest) -> Any:
-        return ops.action_importance_ratio(
-            policy, behaviour, sample, "double_sided", self._clipping()
-        )
-
-    def _loss(self, minibatch: Rollout) -> tuple[tf.Tensor, Metrics]:
-        policy, values, _ = self._evaluate(minibatch)
-        behaviour, sample = self._behaviour(minibatch)
+    def loss(
+        self, minibatch: blocks.Rollout, outputs: blocks.Outputs
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The loss and metrics of one gradient step; a subclass may add to both."""
         weights = nests.merge_time(minibatch.weights)
         advantages = nests.merge_time(minibatch.advantages) * weights
 
-        ratio, _ = self._ratios(policy, behaviour, sample)
+        ratio, _, metrics = self._ratios(minibatch, outputs.policy)
         if self.ratio_clipping is None:
             loss = -tf.reduce_mean(ratio * advantages)
         else:
             loss = ops.clipped_surrogate_pg_loss(ratio, advantages, self._clipping())
-        kl = utils.nested_kl_divergence(behaviour, policy, outer_dims=(0,))
-        kl = tf.reduce_mean(kl * weights)
+        metrics["kl"] = tf.reduce_mean(
+            self.heads.kl(minibatch, outputs.policy) * weights
+        )
         if self.kl_target is not None:
-            loss += self._kl_cost * kl
+            loss += self.kl_cost * metrics["kl"]
 
-        errors = tf.square(minibatch.returns - values)
+        errors = tf.square(minibatch.returns - outputs.values)
         if self.value_clipping is not None:
             limit = self.value_clipping
-            change = tf.clip_by_value(values - minibatch.values, -limit, limit)
+            change = tf.clip_by_value(outputs.values - minibatch.values, -limit, limit)
             clipped = minibatch.values + change
             errors = tf.maximum(errors, tf.square(minibatch.returns - clipped))
 
-        loss, metrics = self._total_loss(loss, errors, policy, minibatch)
-        metrics |= ratios.ratio_metrics(ratio, self._clipping())
-        return loss, metrics | {"kl": kl}
+        loss, more = self.heads.total_loss(minibatch, outputs.policy, loss, errors)
+        return loss, metrics | more
 
-    def _adapt_kl_cost(self, kl: tf.Tensor, target: float) -> Metrics:
+    def _clipping(self) -> tf.Tensor:
+        """Epsilon; where clipping is off, the usual 0.2 still serves the metrics."""
+        clipping = 0.2 if self.ratio_clipping is None else self.ratio_clipping
+        return blocks.scheduled(clipping, self.steps)
+
+    def _ratios(
+        self, rollout: blocks.Rollout, policy: Nest, histograms: bool = False
+    ) -> Any:
+        return self.heads.ratios(
+            rollout, policy, "double_sided", self._clipping(), histograms
+        )
+
+    def _adapt_kl_cost(self, kls: tf.Tensor, target: float) -> Metrics:
         """Raises the penalty after an update that moved too far, and lowers it after
         one that moved too little."""
-        kl = self.reducer.mean(kl)
+        kl = self.reducer.mean(tf.reduce_mean(kls))
         factor = tf.where(
             kl > 1.5 * target, 1.5, tf.where(kl < target / 1.5, 1 / 1.5, 1.0)
         )
-        cost = self._kl_cost.assign(tf.clip_by_value(self._kl_cost * factor, 1e-3, 1e3))
+        cost = self.kl_cost.assign(tf.clip_by_value(self.kl_cost * factor, 1e-3, 1e3))
         return {"final_kl": kl, "kl_cost": tf.convert_to_tensor(cost)}

@@ -1,122 +1,146 @@
 """Soft actor-critic (Haarnoja et al., 2018) for any kind of action."""
 
 import dataclasses
-import math
-from typing import NamedTuple
+from typing import Any
 
 import gin
 import tensorflow as tf
 
-from sestet import utils
-from sestet.agents.off_policy import Steps, View
-from sestet.agents.priors import UniformPrior
-from sestet.agents.q_actor_critic import QActorCritic
-from sestet.agents.temperatures import EntropySettings, Temperatures
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.seeds import Seed
-
-
-class _Proposal(NamedTuple):
-    """What the actor would do in N states.
-
-    Attributes:
-        vector: A reparameterised draw of the continuous part, [N, C].
-        probabilities: Those of the discrete choices, [N, J].
-        entropies: For each kind of action, -(log pi - log prior), [N].
-        targets: For each kind, what that should be on average.
-        policy: The distributions that all this is from.
-    """
-
-    vector: tf.Tensor
-    probabilities: tf.Tensor | float
-    entropies: dict[str, tf.Tensor]
-    targets: dict[str, tf.Tensor | float]
-    policy: Nest
+from sestet import blocks, networks, utils
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class SAC(QActorCritic):
+class SAC(NetworkAgent):
     """Maximises reward plus entropy. Discrete choices are summed over exactly.
 
+    Beside the settings of `NetworkAgent`, it has those of `blocks.Windows` (where
+    `sequence_length` is `length`) and of `blocks.Target.follow`.
+
     Attributes:
+        replay: How experience is kept and drawn.
+        actor: Hidden layers for the actor; the agent adds the distribution head.
+        num_critics: How many critics there are; the lowest value counts.
         entropy: The entropy targets, and how their temperatures learn.
         prior: If given, log pi - log prior takes the place of log pi. With any but
             the uniform one, the networks also see the previous action.
+        actor_learning_rate: The actor's rate, if it is not `learning_rate`.
     """
 
-    entropy: EntropySettings = dataclasses.field(default_factory=EntropySettings)
-    prior: UniformPrior | None = None
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = None
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    target_rate: settings.Fraction = 0.005
+    target_period: settings.Count = 1
+    actor: settings.Network | None = None
+    num_critics: settings.Size = 2
+    entropy: blocks.EntropySettings = dataclasses.field(
+        default_factory=blocks.EntropySettings
+    )
+    prior: blocks.UniformPrior | None = None
+    actor_learning_rate: settings.Schedule | None = None
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        self._require_instance("entropy", EntropySettings)
-        if not isinstance(self.prior, UniformPrior | None):
-            self._refuse("prior", "None, or an instance of UniformPrior or a subclass")
+    @property
+    def _sees_last_action(self) -> bool:
+        return self.prior is not None and type(self.prior) is not blocks.UniformPrior
 
-    def _remembers_action(self) -> bool:
-        return self.prior is not None and type(self.prior) is not UniformPrior
+    def make_trunk(self, **changes: Any) -> networks.Trunk:
+        return super().make_trunk(remember_action=self._sees_last_action, **changes)
 
-    def _build(self, features: tf.Tensor) -> None:
-        super()._build(features)
-        self._temperatures = Temperatures(self._codec, self.entropy)
-        self._build_learner(
-            [self._actor, self._critics],
-            list(self._temperatures.multipliers.values()),
-            self.entropy.learning_rate,
+    def build(self) -> None:
+        self.windows = blocks.Windows(
+            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
-        self._build_targets(critics=self._critics)
+        actor, critic = (
+            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
+        )
+        self.policy = networks.Policy(
+            self.trunk, actor, "squashed_normal", state_dependent_scale=True
+        )
+        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.temperature = blocks.Temperature(self.codec, self.entropy, self.prior)
+        self.learner = self.make_optimizer(
+            (self.policy, self.actor_learning_rate), self
+        )
+        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
 
-    def _loss(self, steps: Steps, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
+    @property
+    def data_request(self) -> DataRequest:
+        why = None
+        if self._sees_last_action and not (self.burn_in or self.recurrent):
+            why = (
+                "with this prior, it needs the action before each transition. Set "
+                "burn_in=1, to take it from the row before"
+            )
+        return self.request(
+            window_length=self.windows.rows, replay=self.replay, why_not_logged=why
+        )
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.policy.act(features, observation, seed, greedy), ()
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.critics.greedy_value(features, observation, self.policy)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+        discounts: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
+        batch, weights = self.check_batch(batch, weights)
+        discount = self.discount if discounts is None else discounts
+        steps = self.windows.steps(batch, state, discount, weights)
+        metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
+        self.target.follow(self.target_rate, self.target_period)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))
+
+    def loss(
+        self, steps: blocks.Steps, seed: Seed
+    ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+        """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
+        features = steps.features(self.trunk, training=True)
+        before, taken = steps.previous_actions(self.trunk)
 
-        after = self._propose(steps.end, end_seed)
-        next_values = self._target_values(steps.end.target_features, after.vector)
-        soft_value = tf.reduce_sum(after.probabilities * next_values, -1)
-        soft_value += self._temperatures.bonus(after.entropies)
+        # The critics learn toward the reward plus the next state's soft value.
+        policy = self.policy(steps.next_features(self.trunk), steps.next_observation)
+        after = self.temperature.draw(
+            self.policy, policy, end_seed, steps.next_observation, taken
+        )
+        next_values = self.target.critics.lowest(
+            steps.next_features(self.target.trunk), after.vector
+        )
+        soft_value = tf.reduce_sum(after.probabilities * next_values, -1) + after.bonus
         targets = steps.reward + steps.discount * soft_value
-        critic_losses, errors, metrics = self._critic_loss(steps, targets)
+        critic_losses, errors, metrics = self.critics.td_loss(
+            features, steps.action, targets
+        )
 
-        now = self._propose(steps.start, start_seed)
-        actor_losses, values = self._follow_critics(
-            steps.start.features, now.vector, now.probabilities
+        # The actor climbs its own soft value. The trunk is the critics' alone.
+        policy = self.policy(
+            tf.stop_gradient(features), steps.observation, training=True
+        )
+        now = self.temperature.draw(
+            self.policy, policy, start_seed, steps.observation, before
+        )
+        actor_losses, values = self.critics.ascent_loss(
+            features, now.vector, now.probabilities
         )
         actor_losses -= tf.reduce_sum(now.probabilities * values, -1)
-        actor_losses += self._overshoot(now.policy)
-        actor_losses -= self._temperatures.bonus(now.entropies)
+        actor_losses += self.policy.overshoot(policy)
+        actor_losses -= now.bonus
 
-        dual_losses, more = self._temperatures.loss(now.entropies, now.targets)
-        return critic_losses + actor_losses + dual_losses, errors, metrics | more
-
-    def _propose(self, view: View, seed: Seed) -> _Proposal:
-        policy = self._actor(view.features, view.observation)
-        sample, vector = self._draw(policy, seed)
-        size, previous = self._codec.continuous_size, view.previous_action
-        if previous is None:
-            previous = tf.zeros([tf.shape(vector)[0], self._codec.feature_size + 1])
-        probabilities, entropies, targets = 1.0, {}, {}
-
-        # With a prior, each target shifts by the uniform prior's log-density, so that
-        # it allows the same KL from the prior as it would from uniform.
-        if self._codec.continuous:
-            entropies["continuous"] = -self._head.continuous_log_prob(policy, sample)
-            targets["continuous"] = self.entropy.continuous_target * size
-            if self.prior is not None:
-                entropies["continuous"] += self.prior.continuous_log_prob(
-                    vector, previous[:, :size], previous[:, -1] > 0
-                )
-                targets["continuous"] -= size * math.log(2.0)
-        if self._codec.discrete:
-            log_probs = self._head.choice_log_probs(policy)
-            probabilities = tf.exp(log_probs)
-            allowed = self._codec.allowed_choices(view.observation)
-            most = tf.math.log(tf.reduce_sum(tf.cast(allowed, tf.float32), -1))
-            targets["discrete"] = self.entropy.discrete_target * most
-            if self.prior is not None:
-                misses = self._codec.sum_by_choice(1.0 - previous[:, size:-1])
-                prior = self.prior.discrete_probs(allowed, tf.equal(misses, 0))
-                log_probs -= tf.math.log(tf.where(allowed, prior, 1.0))
-                targets["discrete"] -= most
-            entropies["discrete"] = -tf.reduce_sum(probabilities * log_probs, -1)
-        return _Proposal(vector, probabilities, entropies, targets, policy)
+        losses = critic_losses + actor_losses + now.temperature_loss
+        return steps.mean(losses), metrics | now.metrics, errors

@@ -1,23 +1,14 @@
 """SARSA with an actor that follows the critics' action gradient."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import gin
 import tensorflow as tf
 
-from sestet import ops, utils
-from sestet.agents.off_policy import Steps
-from sestet.agents.q_actor_critic import QActorCritic
-from sestet.agents.schedules import Schedule, scheduled
-from sestet.agents.temperatures import EntropySettings, Temperatures
-from sestet.networks.trunk import State
-from sestet.utils import nests
-from sestet.utils.checks import require
-from sestet.utils.errors import SestetError
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.seeds import Seed
+from sestet import blocks, networks, ops, utils
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 
 _FREE_MEAN = 2.5  # Its tanh is 0.987.
 _SATURATION_COST = 0.05
@@ -25,13 +16,19 @@ _SATURATION_COST = 0.05
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class SARSA(QActorCritic):
+class SARSA(NetworkAgent):
     """TD(lambda) critics and a dq/da actor, for continuous actions.
 
     With `replay=None` it learns once from each fresh rollout. The entropy of a
     stochastic actor enters the actor's loss only, so Q is the plain return.
 
+    Beside the settings of `NetworkAgent`, it has those of `blocks.Windows` (where
+    `sequence_length` is `length`) and of `blocks.Target.follow`.
+
     Attributes:
+        replay: How experience is kept and drawn.
+        actor: Hidden layers for the actor; the agent adds the distribution head.
+        num_critics: How many critics there are; the lowest value counts.
         trace_decay: Lambda, over the rows of a window.
         dqda_clipping: The limit on each element of dq/da, or None.
         deterministic: Whether the actor is deterministic, and explores by adding
@@ -41,92 +38,133 @@ class SARSA(QActorCritic):
         entropy: The entropy target of a stochastic actor.
     """
 
-    sequence_length: int | None = 4
-    trace_decay: float = 0.5
-    dqda_clipping: float | None = None
-    deterministic: bool = False
-    noise_stddev: Schedule = 0.2
-    noise_damping: float = 0.15
-    entropy: EntropySettings = dataclasses.field(default_factory=EntropySettings)
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = None
+    replay: ReplaySettings | None = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = 4
+    target_rate: settings.Fraction = 0.005
+    target_period: settings.Count = 1
+    actor: settings.Network | None = None
+    num_critics: settings.Size = 2
+    trace_decay: settings.Fraction = 0.5
+    dqda_clipping: settings.Limit | None = None
+    deterministic: settings.Flag = False
+    noise_stddev: settings.Schedule = 0.2
+    noise_damping: settings.Fraction = 0.15
+    entropy: blocks.EntropySettings = dataclasses.field(
+        default_factory=blocks.EntropySettings
+    )
 
-    _REPLAY_IS_OPTIONAL: ClassVar[bool] = True
-
-    def _check_settings(self) -> None:
-        if self._codec.discrete:
-            leaf = self._codec.discrete[0]
-            raise SestetError(
-                "SARSA needs continuous actions, but "
-                f"{nests.path_name('action', leaf.path)} is {leaf.spec}. "
-                "SAC and PPO serve this space."
-            )
-        super()._check_settings()
-        require(self, "fraction", "trace_decay", "noise_damping")
-        require(self, "positive", "dqda_clipping", optional=True)
-        require(self, "flag", "deterministic")
-        self._require_instance("entropy", EntropySettings)
-        require(self, "schedule", "noise_stddev")
+    def build(self) -> None:
+        self.codec.require("continuous", self)
         if self.n_step != 1:
-            self._refuse("n_step", "1, since trace_decay sets how far returns reach")
-
-    def _build(self, features: tf.Tensor) -> None:
-        super()._build(features)
-        self._temperatures = Temperatures(self._codec, self.entropy)
-        learned = [] if self.deterministic else self._temperatures.multipliers.values()
-        self._build_learner(
-            [self._actor, self._critics], list(learned), self.entropy.learning_rate
+            settings.refuse(
+                self, "n_step", "1, since trace_decay sets how far returns reach"
+            )
+        burn_in = self.burn_in if self.replay else 0
+        self.windows = blocks.Windows(
+            1, burn_in, self.sequence_length, bool(self.recurrent)
         )
-        self._build_targets(critics=self._critics)
+        actor, critic = (
+            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
+        )
+        self.policy = networks.Policy(
+            self.trunk, actor, "squashed_normal", state_dependent_scale=True
+        )
+        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        if not self.deterministic:
+            self.temperature = blocks.Temperature(self.codec, self.entropy)
+        self.learner = self.make_optimizer()
+        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
 
-    def initial_state(self, batch_size: Any) -> State:
+    @property
+    def data_request(self) -> DataRequest:
+        rows = self.windows.rows if self.replay else self.rollout_length
+        return self.request(window_length=rows, replay=self.replay)
+
+    def initial_state(self, batch_size: Any) -> Nest:
         state = super().initial_state(batch_size)
         if self.deterministic:
-            state["noise"] = tf.zeros([batch_size, self._codec.continuous_size])
+            state["noise"] = tf.zeros([batch_size, self.codec.continuous_size])
         return state
 
-    def _act(
-        self, observation: Nest, state: State, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest, State]:
+    def act(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
+    ) -> tuple[Nest, Nest, Nest]:
         if greedy or not self.deterministic:
-            return super()._act(observation, state, seed, greedy)
-        features, state = self._trunk(observation, state)
-        _, vector = self._draw(self._actor(features, observation), seed, greedy=True)
+            return super().act(observation, state, seed, greedy)
+        features, state = self.trunk(*self.check_step(observation, state))
+        _, vector = self.policy.draw(self.policy(features), seed, greedy=True)
         noise = ops.add_ornstein_uhlenbeck_noise(
             seed,
             tf.zeros_like(vector),
             state["noise"],
             self.noise_damping,
-            scheduled(self.noise_stddev, self.steps),
+            blocks.scheduled(self.noise_stddev, self.steps),
         )
-        action = self._codec.decode(self._codec.from_parts(vector + noise, None))
-        return action, (), self._trunk.record({**state, "noise": noise}, action)
+        action = self.codec.decode(self.codec.from_parts(vector + noise, None))
+        return action, (), self.trunk.record({**state, "noise": noise}, action)
 
-    def _loss(self, steps: Steps, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.policy.act(features, observation, seed, greedy), ()
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.critics.greedy_value(features, observation, self.policy)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+        discounts: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
+        batch, weights = self.check_batch(batch, weights)
+        discount = self.discount if discounts is None else discounts
+        steps = self.windows.steps(batch, state, discount, weights)
+        metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
+        self.target.follow(self.target_rate, self.target_period)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))
+
+    def loss(
+        self, steps: blocks.Steps, seed: Seed
+    ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+        """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
+        features = steps.features(self.trunk, training=True)
 
-        policy = self._actor(steps.end.features, None)
-        _, vector = self._draw(policy, end_seed, self.deterministic)
-        next_values = self._target_values(steps.end.target_features, vector)[:, 0]
+        policy = self.policy(steps.next_features(self.trunk))
+        _, vector = self.policy.draw(policy, end_seed, self.deterministic)
+        next_values = self.target.critics.lowest(
+            steps.next_features(self.target.trunk), vector
+        )
         reward, discount, next_values = nests.split_time(
-            (steps.reward, steps.discount, next_values),
+            (steps.reward, steps.discount, next_values[:, 0]),
             *nests.shape_of(steps.continues),
         )
         targets = ops.lambda_returns(
             reward, discount, next_values, self.trace_decay, continues_t=steps.continues
         )
-        losses, errors, metrics = self._critic_loss(steps, nests.merge_time(targets))
+        losses, errors, metrics = self.critics.td_loss(
+            features, steps.action, nests.merge_time(targets)
+        )
 
-        policy = self._actor(steps.start.features, None)
-        sample, vector = self._draw(policy, start_seed, self.deterministic)
-        losses += self._follow_critics(
-            steps.start.features, vector, dqda_clipping=self.dqda_clipping
-        )[0]
+        policy = self.policy(tf.stop_gradient(features), training=True)
         if self.deterministic:
+            _, vector = self.policy.draw(policy, start_seed, greedy=True)
             # For a stochastic actor, the entropy after squashing does this job.
-            losses += _SATURATION_COST * self._overshoot(policy, _FREE_MEAN)
-            return losses, errors, metrics
-        entropies = {"continuous": -self._head.continuous_log_prob(policy, sample)}
-        target = self.entropy.continuous_target * self._codec.continuous_size
-        dual_losses, more = self._temperatures.loss(entropies, {"continuous": target})
-        losses += self._overshoot(policy)
-        losses += dual_losses - self._temperatures.bonus(entropies)
-        return losses, errors, metrics | more
+            losses += _SATURATION_COST * self.policy.overshoot(policy, _FREE_MEAN)
+        else:
+            now = self.temperature.draw(
+                self.policy, policy, start_seed, steps.observation
+            )
+            losses += self.policy.overshoot(policy) + now.temperature_loss - now.bonus
+            vector, metrics = now.vector, metrics | now.metrics
+        losses += self.critics.ascent_loss(features, vector, 1.0, self.dqda_clipping)[0]
+        return steps.mean(losses), metrics, errors

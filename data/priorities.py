@@ -23,6 +23,11 @@ class PriorityTree(tf.Module):
                 tf.Variable(tf.zeros([size, _FAN_OUT]), trainable=False)
             )
 
+    @property
+    def levels(self) -> list[tf.Variable]:
+        """From the priorities themselves up to the root."""
+        return self._levels
+
     def assign(self, indices: tf.Tensor, priorities: tf.Tensor) -> None:
         for level in self._levels:
             rows = indices // _FAN_OUT

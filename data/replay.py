@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from sestet.agents.base import Agent, ReplaySettings
-from sestet.agents.schedules import scheduled
+from sestet.blocks import scheduled
 from sestet.data.priorities import PriorityTree
-from sestet.utils import memory, nests, seeds, specs
+from sestet.utils import memory, names, nests, seeds, specs, storage
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
@@ -49,17 +49,40 @@ class Replay(tf.Module):
                 f"{window_length * num_envs}."
             )
         size, leaves = self._rows * num_envs, tf.nest.flatten((spec, state_spec))
-        _require_memory(size, sum(math.prod(s.shape) * s.dtype.size for s in leaves))
+        row_bytes = sum(
+            math.prod(s.shape) * storage.dtype_for(s.dtype).size for s in leaves
+        )
+        _require_memory(size, row_bytes)
+        memory.require(
+            3 * settings.batch_size * window_length * row_bytes,
+            f"A batch of {settings.batch_size:,} windows",
+            "Lower ReplaySettings.batch_size.",
+        )
+        self._dtypes = tuple(leaf.dtype for leaf in leaves)
+        self._names = tuple(
+            nests.path_name(root, path)
+            for root, nest in (("rows", spec), ("rows/state", state_spec))
+            for path, _ in nests.flatten_with_paths(nest)
+        )
         # In closures, tf.Module leaves the nests of specs as they are.
         self._pack = lambda flat: tf.nest.pack_sequence_as((spec, state_spec), flat)
         self._conform = lambda *both: specs.conform(both, (spec, state_spec), 2, "rows")
         self._transition_leaves = len(tf.nest.flatten(spec))
         self._columns = [
-            tf.Variable(specs.zeros(s, size), trainable=False) for s in leaves
+            storage.variable(tf.zeros([size, *s.shape], storage.dtype_for(s.dtype)))
+            for s in leaves
         ]
         self._written = tf.Variable(0, trainable=False, dtype=tf.int64)
         self._tree = PriorityTree(size) if settings.priority_exponent else None
         self._top_priority = tf.Variable(1.0, trainable=False)
+
+    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, tf.Variable]:
+        levels = self._tree.levels if self._tree else ()
+        return (
+            dict(zip(self._names, self._columns, strict=True))
+            | {"written": self._written, "top_priority": self._top_priority}
+            | {f"priorities/{i}": level for i, level in enumerate(levels)}
+        )
 
     @classmethod
     def for_agent(cls, agent: Agent, num_envs: int) -> Self:
@@ -102,7 +125,7 @@ class Replay(tf.Module):
         rows = self._written + tf.range(length)
         slots = self._slots(rows)
         for column, leaf in zip(self._columns, nests.merge_time(leaves), strict=True):
-            column.scatter_update(tf.IndexedSlices(leaf, slots))
+            column.scatter_update(tf.IndexedSlices(tf.cast(leaf, column.dtype), slots))
         written = self._written.assign_add(length)
         if self._tree is not None:
             # A window is drawn by its first row, and only once its last is written.
@@ -150,7 +173,10 @@ class Replay(tf.Module):
         slots = (keys + tf.range(self._length)[:, None] * self._width) % size
         batch, state = self._pack(
             [
-                tf.gather(column, slots if i < self._transition_leaves else keys)
+                tf.cast(
+                    tf.gather(column, slots if i < self._transition_leaves else keys),
+                    self._dtypes[i],
+                )
                 for i, column in enumerate(self._columns)
             ]
         )

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.utils import masks, nests
+from sestet.utils import masks, nests, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest, Path
 from sestet.utils.specs import Spec
 
 MASKED = -1e9
 """The logit or value of a forbidden action: finite, so that 0 times it is not NaN."""
+
+_MOST_CHOICES = 4096
 
 
 class DiscreteLeaf:
@@ -116,10 +118,17 @@ class ActionCodec:
 
     Critics take the continuous part as one vector [N, C], and give a value for each
     *choice*: one combination of all the discrete entries, of J in all.
+
+    Attributes:
+        discrete: The discrete leaves; false if there are none.
+        continuous: Likewise.
+        continuous_size: C.
+        num_choices: J.
+        feature_size: The width of `features`.
     """
 
     def __init__(self, action_spec: Nest) -> None:
-        self.spec = action_spec
+        self.spec = action_spec = specs.as_specs(action_spec, "action_spec")
         self.leaves: list[Any] = []
         for path, spec in nests.flatten_with_paths(action_spec):
             counts = masks.choice_counts(spec)
@@ -141,6 +150,15 @@ class ActionCodec:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionCodec":
         return self
+
+    def require(self, kind: str, owner: Any) -> None:
+        """Raises an error for `owner` unless all is "discrete", or all "continuous"."""
+        for leaf in self.continuous if kind == "discrete" else self.discrete:
+            raise SestetError(
+                f"{type(owner).__name__} needs {kind} actions, but "
+                f"{nests.path_name('action', leaf.path)} is {leaf.spec}. "
+                "SAC and PPO serve this space."
+            )
 
     def pack(self, leaves: list[Any]) -> Nest:
         """Puts one value for each leaf in the structure of the action."""
@@ -165,6 +183,14 @@ class ActionCodec:
         if not pairs:
             return tf.zeros([nests.shape_of(tf.nest.flatten(code)[0])[0], 0])
         return tf.concat([tf.reshape(x, [-1, leaf.size]) for leaf, x in pairs], 1)
+
+    def clip(self, vector: tf.Tensor) -> tf.Tensor:
+        """A continuous part [N, C], brought within the bounds."""
+        low, high = (
+            np.concatenate([np.ravel(getattr(leaf, name)) for leaf in self.continuous])
+            for name in ("lowest_code", "highest_code")
+        )
+        return tf.minimum(tf.maximum(vector, low), high)
 
     def features(self, code: Nest) -> tf.Tensor:
         """The continuous part followed by the discrete entries, one-hot."""
@@ -207,6 +233,10 @@ class ActionCodec:
         positions = self._table + (np.cumsum(widths) - widths)
         return tf.reduce_sum(tf.gather(scores, positions, axis=1), 2)
 
+    def masked(self, values: tf.Tensor, observation: Nest) -> tf.Tensor:
+        """Values [N, J], with a very low one for each choice that is not allowed."""
+        return tf.where(self.allowed_choices(observation), values, MASKED)
+
     def allowed_choices(self, observation: Nest) -> tf.Tensor:
         """[N, J] bool: the choices that the observation's masks allow."""
         batch = nests.shape_of(tf.nest.flatten(observation)[0])[0]
@@ -220,3 +250,14 @@ class ActionCodec:
             for leaf in self.discrete
         ]
         return tf.equal(self.sum_by_choice(tf.concat(scores, 1)), 0)
+
+
+def few_choices(codec: ActionCodec) -> int:
+    """The number of choices, once it is known that each can have its own value."""
+    if codec.num_choices > _MOST_CHOICES:
+        raise SestetError(
+            "This agent learns a value for each combination of the discrete action "
+            f"entries, and {codec.num_choices} are more than its limit of "
+            f"{_MOST_CHOICES}. PPO serves this space."
+        )
+    return codec.num_choices

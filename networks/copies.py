@@ -1,49 +1,137 @@
-"""Copies of networks that follow the originals from a distance."""
+"""Copies of networks: independent ones, and ones on weights that are given."""
 
+import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from sestet import ops
+from sestet.networks import calls, initializers
+from sestet.utils import modules, names
+from sestet.utils.errors import SestetError
 
 
-def variables_of(module: tf.Module) -> Sequence[tf.Variable]:
-    """A module's variables, without Sonnet's complaint when it has none."""
-    return tf.Module.variables.fget(module)
+def clone(network: Any) -> Any:
+    """An independent copy of a network or an optimiser, Sonnet's or Keras's.
 
-
-class LaggingCopy(tf.Module):
-    """A copy of built modules that takes no gradient and moves only by `follow`.
-
-    Attributes:
-        modules: The copies, under the names that the originals were given.
+    It has the original's weights, if that has any yet.
     """
+    if isinstance(network, type):
+        return network
+    if names.is_optimizer(network) and hasattr(network, "from_config"):
+        return type(network).from_config(network.get_config())
+    layers = modules.keras_layers(network)
+    return copy.deepcopy(network, {id(layer): _clone_keras(layer) for layer in layers})
 
-    def __init__(
-        self, modules: dict[str, tf.Module], shared: Sequence[tf.Module] = ()
-    ) -> None:
-        """Copies `modules`, except for their submodules in `shared`."""
+
+def _clone_keras(layer: Any) -> Any:
+    keras = modules.keras_of(layer)
+
+    def rebuilt(part: Any) -> Any:
+        if isinstance(part, keras.layers.Lambda):
+            return part  # It has no weights, and its function may not survive a config.
+        if type(part).__name__ in ("Functional", "Sequential"):
+            twin = keras.models.clone_model(part, clone_function=rebuilt)
+        else:
+            twin = type(part).from_config(part.get_config())
+        return twin
+
+    try:
+        twin = rebuilt(layer)
+        if layer.weights:
+            if len(twin.weights) != len(layer.weights):
+                twin.build_from_config(layer.get_build_config())
+            twin.set_weights(layer.get_weights())
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise SestetError(
+            f"The Keras layer {type(layer).__name__} is needed more than once, and "
+            "cannot be copied. Give it a get_config that returns its constructor's "
+            f"arguments. ({str(error).strip().splitlines()[0][:200]})"
+        ) from error
+    return twin
+
+
+def set_apart(replica: Any, original: Any) -> None:
+    """Shuffles each trainable matrix of `replica` that equals that of `original`.
+
+    So it starts as a draw from the same distribution would, whatever made the weights.
+    """
+    if not tf.executing_eagerly():
+        return
+    pairs = (modules.variables_in(x, trainable=True) for x in (replica, original))
+    for own, other in zip(*pairs, strict=True):
+        if own.shape.rank >= 2 and tf.reduce_all(tf.equal(own, other)):
+            own.assign(initializers.shuffled(own.numpy()))
+
+
+def on_weights(root: Any, substitutes: dict[int, Any]) -> Any:
+    """A copy of `root` for inference, with others in place of some of its parts.
+
+    Args:
+        root: Built networks.
+        substitutes: By the id of a variable or a module, what stands for it.
+    """
+    memo = dict(substitutes)
+    for layer in modules.keras_layers(root):
+        own = [x for x in layer.weights if id(modules.raw(x)) in substitutes]
+        pairs = [(x, substitutes[id(modules.raw(x))]) for x in own]
+        memo[id(layer)] = _Borrowed(layer, pairs)
+    twin = copy.deepcopy(root, memo)
+    calls.leave_unexamined(twin)
+    return twin
+
+
+class _Borrowed(tf.Module):
+    """Calls a Keras layer on other weights, since not every one can be copied."""
+
+    def __init__(self, layer: Any, pairs: list[tuple[Any, tf.Variable]]) -> None:
         super().__init__()
-        kept = {id(variable) for module in shared for variable in variables_of(module)}
-        sources = {
-            id(variable): variable
-            for module in modules.values()
-            for variable in variables_of(module)
-            if id(variable) not in kept
-        }
-        copies = {key: tf.Variable(v, trainable=False) for key, v in sources.items()}
-        memo: dict[int, Any] = {**copies, **{id(module): module for module in shared}}
-        self.modules = copy.deepcopy(modules, memo)
-        self._sources, self._copies = list(sources.values()), list(copies.values())
+        self._weights = [substitute for _, substitute in pairs]
+        self._original = lambda: (layer, [weight for weight, _ in pairs])
 
-    def follow(self, rate: float | tf.Tensor) -> None:
-        """Moves a fraction `rate` of the way: 1 copies, and 0 changes nothing."""
-        rate = tf.convert_to_tensor(rate, tf.float32)
-        for source, target in zip(self._sources, self._copies, strict=True):
-            if source.dtype.is_floating:
-                tau = tf.cast(rate, source.dtype)
-                target.assign(ops.incremental_update(source, target, tau))
-            else:
-                target.assign(tf.where(rate > 0, source, target))
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._original()[0], name)
+
+    def __call__(self, *inputs: Any, training: bool = False, **options: Any) -> Any:
+        layer, weights = self._original()
+        keras, pairs = modules.keras_of(layer), zip(weights, self._weights, strict=True)
+        if hasattr(keras, "StatelessScope"):
+            scope = keras.StatelessScope(list(pairs))
+        else:
+            scope = _swapped(layer, {id(weight): other for weight, other in pairs})
+        with scope:
+            return layer(*inputs, training=False, **options)
+
+
+@contextlib.contextmanager
+def _swapped(layer: tf.Module, substitutes: dict[int, tf.Variable]) -> Iterator[None]:
+    """What `keras.StatelessScope` does, for a layer of `tf_keras`."""
+
+    def swap(value: Any, dtype: str) -> Any:
+        if id(value) not in substitutes:
+            return value
+        casts = type(value).__name__ == "AutoCastVariable"
+        return (
+            tf.cast(substitutes[id(value)], dtype) if casts else substitutes[id(value)]
+        )
+
+    with contextlib.ExitStack() as stack:
+        for part in (layer, *layer.submodules):
+            dtype = getattr(part, "compute_dtype", "float32")
+            for name, value in list(vars(part).items()):
+                if name.endswith("trainable_weights") or name.startswith("_self_"):
+                    continue
+                leaves = (
+                    list(modules.attributes(value).values())
+                    if isinstance(value, list | tuple | dict)
+                    else [value]
+                )
+                if any(id(leaf) in substitutes for leaf in leaves):
+                    stack.callback(vars(part).update, {name: value})
+                    vars(part)[name] = tf.nest.map_structure(
+                        lambda leaf, dtype=dtype: swap(leaf, dtype), value
+                    )
+        yield

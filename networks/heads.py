@@ -1,7 +1,7 @@
 """From features to a distribution over any nest of actions."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import sonnet as snt
@@ -10,7 +10,7 @@ import tensorflow_probability as tfp
 
 from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
 from sestet.networks.mlp import linear
-from sestet.utils import distributions, nests, seeds, specs
+from sestet.utils import distributions, nests, seeds
 from sestet.utils.errors import SestetError, suggest
 from sestet.utils.nests import Nest
 
@@ -37,11 +37,11 @@ def categorical_policy(
     sizes = [int(leaf.counts.sum()) for leaf in codec.leaves]
     pairs = zip(codec.leaves, tf.split(logits, sizes, 1), strict=True)
     return codec.pack(
-        [_categorical(leaf, leaf.pad(x), observation) for leaf, x in pairs]
+        [masked_categorical(leaf, leaf.pad(x), observation) for leaf, x in pairs]
     )
 
 
-def _categorical(leaf: DiscreteLeaf, logits: tf.Tensor, observation: Nest) -> Any:
+def masked_categorical(leaf: DiscreteLeaf, logits: tf.Tensor, observation: Nest) -> Any:
     logits = leaf.restrict(tf.reshape(logits, [-1, leaf.size, leaf.width]), observation)
     logits = tf.reshape(logits, [-1, *leaf.spec.shape, leaf.width])
     return _independent(tfd.Categorical(logits), leaf)
@@ -65,6 +65,8 @@ class DistributionHead(snt.Module):
         name: The module's name.
     """
 
+    _CHECKPOINT_NAMES: ClassVar = {"_linear": "linear", "_log_scales": "log_scales"}
+
     def __init__(
         self,
         action_spec: Nest,
@@ -85,7 +87,7 @@ class DistributionHead(snt.Module):
                 f"initial_scale must be between {lowest:.0e} and {highest:.1f}, with "
                 f"half the action's range as 1; got {initial_scale!r}."
             )
-        self.codec = ActionCodec(specs.as_specs(action_spec, "action_spec"))
+        self.codec = ActionCodec(action_spec)
         self._distribution = distribution
         self._initial_log_scale = math.log(initial_scale)
         self._log_scales = {}
@@ -118,7 +120,7 @@ class DistributionHead(snt.Module):
     def _leaf(self, index: int, outputs: tf.Tensor, observation: Nest) -> Any:
         leaf = self.codec.leaves[index]
         if isinstance(leaf, DiscreteLeaf):
-            return _categorical(leaf, outputs, observation)
+            return masked_categorical(leaf, outputs, observation)
         if str(index) in self._log_scales:
             pair = outputs, tf.zeros_like(outputs) + self._log_scales[str(index)]
         else:

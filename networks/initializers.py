@@ -36,3 +36,24 @@ class Orthogonal(snt.initializers.Orthogonal):
         q = q * np.sign(np.diag(r))
         matrix = q if rows >= columns else q.T
         return tf.constant(self.gain * matrix.reshape(shape), dtype)
+
+
+def _seeded_generator() -> np.random.Generator:
+    """That of `seeded`; outside it, one that follows TensorFlow's global seed."""
+    if (generator := _generator.get()) is not None:
+        return generator
+    with tf.init_scope():
+        seed = tf.random.uniform([], maxval=2**31 - 1, dtype=tf.int64)
+        return np.random.default_rng(int(seed) if tf.executing_eagerly() else None)
+
+
+def normal(shape: Any, deviation: float) -> np.ndarray:
+    return _seeded_generator().standard_normal(shape, np.float32) * np.float32(
+        deviation
+    )
+
+
+def shuffled(weights: np.ndarray) -> np.ndarray:
+    """`weights` in another order along each of their last two axes."""
+    generator = _seeded_generator()
+    return generator.permutation(generator.permutation(weights, -1), -2)

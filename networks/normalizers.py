@@ -1,6 +1,7 @@
 """Running statistics that standardise observations and scale rewards."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import sonnet as snt
 import tensorflow as tf
@@ -9,44 +10,94 @@ from sestet import ops
 from sestet.utils.reduction import Reducer
 from sestet.utils.transition import Transition
 
+WIDE_DTYPES = (tf.float64, tf.int32, tf.int64, tf.uint32, tf.uint64)
+"""Those with values that float32 cannot tell apart."""
+
 
 class Normalizer(snt.Module):
     """Standardises inputs by the mean and variance of all that `update` has seen.
 
-    Calling it moves no statistic. Before any update it only clips.
+    Calling it moves no statistic. Before any update it only clips. The statistics are
+    float64 and have no epsilon, so inputs may have any scale and offset.
+
+    Attributes:
+        frozen: A bool variable. While it is true, `update` changes nothing.
     """
 
     def __init__(
         self, shape: Sequence[int] = (), clip: float = 10.0, name: str | None = None
     ) -> None:
         super().__init__(name=name)
-        self._clip = clip
+        self._clip, zeros = clip, tf.zeros(shape, tf.float64)
         self.count = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="count")
-        self.mean = tf.Variable(tf.zeros(shape), trainable=False, name="mean")
-        self.variance = tf.Variable(tf.ones(shape), trainable=False, name="variance")
+        self.mean = tf.Variable(zeros, trainable=False, name="mean")
+        self.variance = tf.Variable(zeros + 1, trainable=False, name="variance")
+        self.frozen = tf.Variable(False, trainable=False, name="frozen")
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
-        scaled = (inputs - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
+        inputs = tf.convert_to_tensor(inputs)
+        mean, variance = (
+            tf.convert_to_tensor(self.mean),
+            tf.convert_to_tensor(self.variance),
+        )
+        varies = variance > 0
+        if inputs.dtype in WIDE_DTYPES:
+            # Only a mean that float32 would blur is taken off in float64. LiteRT has no
+            # such arithmetic, and its converter drops the subtraction of zeros.
+            far = varies & (mean * mean > 1e8 * variance)
+            offset = mean * tf.cast(far, tf.float64)
+            inputs, mean = tf.cast(inputs, tf.float64) - offset, mean - offset
+        # What has never varied is 0, until it does.
+        scale = tf.math.rsqrt(variance + 1e-8 * tf.cast(~varies, tf.float64))
+        scale = tf.cast(tf.minimum(scale, 1e37), tf.float32)
+        scaled = (tf.cast(inputs, tf.float32) - tf.cast(mean, tf.float32)) * scale
         return tf.clip_by_value(scaled, -self._clip, self._clip)
 
-    def update(self, inputs: tf.Tensor, reducer: Reducer | None = None) -> None:
-        """Adds a batch, with any leading axes. One that is not finite is ignored."""
-        reducer = reducer or Reducer()
-        mean = tf.cast(self.mean, tf.float64)
-        variance = tf.cast(self.variance, tf.float64)
-        offsets = tf.reshape(tf.cast(inputs, tf.float64), [-1, *mean.shape]) - mean
-        first, second = reducer.mean(
-            (tf.reduce_mean(offsets, 0), tf.reduce_mean(tf.square(offsets), 0))
+    def update(
+        self,
+        inputs: tf.Tensor,
+        reducer: Reducer | None = None,
+        counted: tf.Tensor | None = None,
+    ) -> None:
+        """Adds a batch, with any leading axes. One that is not finite is ignored.
+
+        Args:
+            inputs: The batch.
+            reducer: Adds the other workers' batches too.
+            counted: Bools in the shape of the leading axes, to leave some rows out.
+        """
+        shape = self.mean.shape
+        rows = tf.cast(tf.convert_to_tensor(inputs, dtype_hint=tf.float64), tf.float64)
+        rows = tf.reshape(rows, [-1, shape.num_elements()])
+        sizes = tf.ones_like(rows[:, :1])
+        if counted is not None:
+            sizes = tf.cast(tf.reshape(counted, [-1, 1]), tf.float64)
+            rows = tf.where(sizes > 0, rows, 0.0)
+        batch = _pool(sizes, rows, 0.0)
+        if reducer is not None and reducer.workers > 1:
+            both = reducer.join(tf.concat(batch, 0)[None])
+            batch = _pool(both[:, :1], *tf.split(both[:, 1:], 2, 1))
+        size, mean, variance = batch[0][0], *(tf.reshape(x, shape) for x in batch[1:])
+        weight = tf.math.divide_no_nan(size, self.count + size)
+        shift = mean - self.mean
+        variance = weight * variance + (1 - weight) * (
+            self.variance + weight * shift**2
         )
-        size = tf.cast(tf.shape(offsets)[0] * reducer.workers, tf.float64)
-        weight = size / (self.count + size)
-        shift = weight * first
-        variance += weight * (second - variance) - tf.square(shift)
-        variance = tf.cast(tf.maximum(variance, 0.0), tf.float32)
-        finite = tf.reduce_all(tf.math.is_finite(tf.cast(second, tf.float32)))
-        self.mean.assign(tf.where(finite, tf.cast(mean + shift, tf.float32), self.mean))
-        self.variance.assign(tf.where(finite, variance, self.variance))
-        self.count.assign_add(size * tf.cast(finite, tf.float64))
+        moves = tf.reduce_all(tf.math.is_finite(variance)) & ~self.frozen
+        self.mean.assign(tf.where(moves, self.mean + weight * shift, self.mean))
+        self.variance.assign(tf.where(moves, variance, self.variance))
+        self.count.assign_add(size * tf.cast(moves, tf.float64))
+
+
+def _pool(sizes: tf.Tensor, means: tf.Tensor, variances: Any) -> list[tf.Tensor]:
+    """The size [1], mean [F] and variance [F] of groups [N, 1], [N, F] and [N, F]."""
+    size = tf.reduce_sum(sizes, 0)
+    shares = sizes / tf.maximum(size, 1.0)
+    # Measured from one of the groups, equal values have a variance of exactly 0.
+    origin = tf.gather(means, tf.argmax(sizes[:, 0]))
+    shift = tf.reduce_sum(shares * (means - origin), 0)
+    spreads = variances + tf.square(means - origin - shift)
+    return [size, origin + shift, tf.reduce_sum(shares * spreads, 0)]
 
 
 class ReturnScale(snt.Module):
@@ -56,20 +107,22 @@ class ReturnScale(snt.Module):
     rewards need no clipping and values stay unbiased.
     """
 
+    _CHECKPOINT_NAMES: ClassVar = {"_returns": "returns"}
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name=name)
         self._returns = Normalizer()
 
     def __call__(self) -> tf.Tensor:
         square = self._returns.variance + tf.square(self._returns.mean)
-        return tf.where(square > 1e-12, tf.sqrt(square), 1.0)
+        return tf.where(square > 1e-70, tf.cast(tf.sqrt(square), tf.float32), 1.0)
 
     def update(self, batch: Transition, discount: float, reducer: Reducer) -> None:
         """Adds a rollout; the mean return so far stands in for what follows it."""
         returns = ops.discounted_returns(
             batch.reward,
             batch.bootstrap_discount(discount),
-            tf.zeros_like(batch.reward) + self._returns.mean,
+            tf.zeros_like(batch.reward) + tf.cast(self._returns.mean, tf.float32),
             continues_t=batch.continues,
         )
         self._returns.update(returns, reducer)

@@ -1,7 +1,7 @@
 """A discrete policy and its baseline, on shared features."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
@@ -36,6 +36,8 @@ class PolicyBaselineHead(snt.Module):
     Attributes:
         num_actions: The number of logits.
     """
+
+    _CHECKPOINT_NAMES: ClassVar = {"_policy": "policy", "_baseline": "baseline"}
 
     def __init__(
         self,

@@ -1,15 +1,15 @@
 """The part of an agent's networks that sees and remembers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks import cores
+from sestet.networks import action_features, calls, cores, encoders, preprocessing
 from sestet.networks.actions import ActionCodec
-from sestet.networks.encoders import Encoder
-from sestet.utils import nests
+from sestet.utils import masks, modules, nests, specs
 from sestet.utils.nests import Nest
+from sestet.utils.reduction import Reducer
 from sestet.utils.transition import Transition
 
 State = dict[str, Nest]
@@ -21,76 +21,185 @@ class Trunk(snt.Module):
     Its state is a dict. "core" holds the core's tensors. "previous_action" holds
     the last action's features followed by a 1, or zeros at an episode's start; the
     core reads it, or without one the heads do. Other keys pass through.
+
+    Args:
+        observation_spec: A nest of `Spec`s, or a Gymnasium space.
+        codec: That of the actions.
+        encoder: From the preprocessed observation to [N, F], as for `Encoder`.
+        core: A Sonnet core or a Keras RNN cell.
+        normalize: Whether to standardise vector leaves by running statistics.
+        remember_action: Whether the features hold the last action even with no core.
+        version: As for `Encoder`. Version 2 also knows `action_features`.
+
+    Attributes:
+        codec: That of the actions.
+        version: That of the encoder.
+        size: The width F of the features.
     """
+
+    _CHECKPOINT_NAMES: ClassVar = {"_core": "core", "_actions": "action_features"}
 
     def __init__(
         self,
-        encoder: Encoder,
+        observation_spec: Nest,
         codec: ActionCodec,
-        core: snt.RNNCore | None = None,
+        encoder: Any = None,
+        core: Any = None,
+        *,
+        normalize: bool = True,
         remember_action: bool = False,
+        version: int = 2,
     ) -> None:
         super().__init__()
-        self.encoder, self._codec, self._core = encoder, codec, core
+        spec = specs.as_specs(observation_spec, "observation_spec")
+        masks.check_mask_spec(spec, codec.spec)
+        self._conform = lambda x, rank: specs.conform(x, spec, rank, "observation")
+        self._outer_rank = lambda x: specs.get_outer_rank(x, spec, "observation")
+        self.codec, self.version = codec, version
+        self._actions = self._rows = None
+        self._core = cores.KerasCore(core) if modules.keras_of(core) else core
         self._remember_action = remember_action or core is not None
+        example, rest = specs.zeros(spec, 1), spec
+        if version > 1 and action_features.is_in(spec):
+            described = spec[action_features.KEY]
+            self._actions = action_features.ActionFeatures(described, codec, normalize)
+            width = self._actions(example)[1].shape[1] // codec.num_choices
+            self._rows = action_features.ActionRows(codec.num_choices, width)
+            rest = action_features.without(spec)
+        self.encoder = None
+        if tf.nest.flatten(rest):
+            self.encoder = encoders.Encoder(rest, encoder, normalize, version=version)
+        self.size = self(example, self.initial_state(1))[0].shape[1]
 
     def initial_state(self, batch_size: Any) -> State:
         state: State = {}
         if self._core is not None:
             state["core"] = tuple(tf.nest.flatten(self._core.initial_state(batch_size)))
         if self._remember_action:
-            size = self._codec.feature_size + 1
+            size = self.codec.feature_size + 1
             state["previous_action"] = tf.zeros([batch_size, size])
         return state
 
     def _core_state(self, core: snt.RNNCore, state: State) -> Nest:
         return tf.nest.pack_sequence_as(core.initial_state(1), list(state["core"]))
 
-    def __call__(self, observation: Nest, state: State) -> tuple[tf.Tensor, State]:
+    def _encode(self, observation: Nest, training: bool) -> tuple[tf.Tensor, list]:
+        """The features [N, F] of the observation, and any of each action."""
+        if self._actions is None:
+            return self.encoder(observation, training), []
+        observation = self._conform(observation, 1)
+        features, own = self._actions(observation)
+        if self.encoder is not None:
+            rest = self.encoder(action_features.without(observation), training)
+            features = tf.concat([rest, features], 1)
+        return features, [own]
+
+    def __call__(
+        self, observation: Nest, state: State, training: bool = False
+    ) -> tuple[tf.Tensor, State]:
         """The features [N, F] of one step, and the state that has seen it."""
-        features = self.encoder(observation)
-        if not self._remember_action:
-            return features, state
-        inputs = tf.concat([features, state["previous_action"]], -1)
-        if self._core is None:
-            return inputs, state
-        output, core_state = self._core(inputs, self._core_state(self._core, state))
-        state = {**state, "core": tuple(tf.nest.flatten(core_state))}
-        return tf.concat([output, features], -1), state
+        features, own = self._encode(observation, training)
+        parts = (
+            [features, state["previous_action"]]
+            if self._remember_action
+            else [features]
+        )
+        if self._core is not None:
+            before = self._core_state(self._core, state)
+            inputs = tf.concat(parts, -1)
+            output, after = calls.call(self._core, inputs, before, training=training)
+            state = {**state, "core": tuple(tf.nest.flatten(after))}
+            parts = [output, features]
+        return tf.concat(parts + own, -1), state
 
     def record(self, state: State, action: Nest) -> State:
         """The state after taking `action` [N, ...]."""
         if not self._remember_action:
             return state
-        features = self._codec.features(self._codec.encode(action))
+        features = self.codec.features(self.codec.encode(action))
         taken = tf.concat([features, tf.ones([nests.shape_of(features)[0], 1])], 1)
         return {**state, "previous_action": taken}
 
-    def previous_actions(self, batch: Transition, state: State) -> tf.Tensor:
-        """The state's "previous_action" at each row of `batch`, [T, B, A + 1]."""
-        taken = self.taken(batch)["previous_action"]
-        kept = taken * tf.cast(batch.continues, tf.float32)[..., None]
-        return tf.concat([state["previous_action"][None], kept[:-1]], 0)
-
-    def taken(self, batch: Transition) -> State:
+    def _taken(self, batch: Transition) -> State:
         """What `record` adds to the state after each row of `batch`."""
         recorded = self.record({}, nests.merge_time(batch.action))
         return nests.split_time(recorded, *nests.shape_of(batch.reward))
 
-    def unroll(self, batch: Transition, state: State) -> tuple[tf.Tensor, State]:
+    def _previous_actions(self, batch: Transition, state: State) -> tf.Tensor:
+        """The state's "previous_action" at each row of `batch`, [T, B, A + 1]."""
+        taken = self._taken(batch)["previous_action"]
+        kept = taken * tf.cast(batch.continues, tf.float32)[..., None]
+        return tf.concat([state["previous_action"][None], kept[:-1]], 0)
+
+    def unroll(
+        self, batch: Transition, state: State, training: bool = False
+    ) -> tuple[tf.Tensor, State]:
         """The features [T, B, F] of a batch, and the state after each row.
 
         Those states are from before any reset, so they go with `next_observation`.
         """
-        features = self.encoder(nests.merge_time(batch.observation))
-        features = nests.split_time(features, *nests.shape_of(batch.reward))
-        after = self.taken(batch)
-        if not self._remember_action:
-            return features, after
-        inputs = tf.concat([features, self.previous_actions(batch, state)], -1)
-        if self._core is None:
-            return inputs, after
-        start = self._core_state(self._core, state)
-        outputs, states = cores.unroll(self._core, inputs, start, batch.done)
-        after["core"] = tuple(tf.nest.flatten(states))
-        return tf.concat([outputs, features], -1), after
+        encoded = self._encode(nests.merge_time(batch.observation), training)
+        features, own = nests.split_time(encoded, *nests.shape_of(batch.reward))
+        parts, after = [features], self._taken(batch)
+        if self._remember_action:
+            parts.append(self._previous_actions(batch, state))
+        if self._core is not None:
+            start = self._core_state(self._core, state)
+            outputs, states = cores.unroll(
+                self._core, tf.concat(parts, -1), start, batch.done, training
+            )
+            parts, after["core"] = [outputs, features], tuple(tf.nest.flatten(states))
+        return tf.concat(parts + own, -1), after
+
+    def update(self, observation: Nest, reducer: Reducer | None = None) -> None:
+        """Adds observations [N] or [T, B] to the running statistics."""
+        if self._actions is not None:
+            if self._outer_rank(observation) == 2:
+                observation = nests.merge_time(observation)
+            self._actions.update(observation, reducer)
+            observation = action_features.without(observation)
+        if self.encoder is not None:
+            self.encoder.update(observation, reducer)
+
+
+def action_rows(trunk: Trunk) -> action_features.ActionRows | None:
+    """Where the trunk's features describe each action, if they do."""
+    return trunk._rows
+
+
+def remembers(trunk: Trunk) -> bool:
+    """Whether its features depend on earlier rows."""
+    return trunk._remember_action
+
+
+def previous_actions(trunk: Trunk, batch: Transition, state: State) -> tuple[Any, Any]:
+    """The state's "previous_action" [T, B, A + 1] before each row, and after it."""
+    return trunk._previous_actions(batch, state), trunk._taken(batch)["previous_action"]
+
+
+def has_images(trunk: Trunk) -> bool:
+    found = (
+        x for x in modules.parts(trunk) if isinstance(x, preprocessing.Preprocessor)
+    )
+    return any("image" in preprocessor.kinds for preprocessor in found)
+
+
+def oldest_version(observation_spec: Nest) -> int:
+    """1, unless the observation has something that needs version 2."""
+    if action_features.is_in(observation_spec):
+        return 2
+    return encoders.oldest_version(observation_spec)
+
+
+def convolves(root: Any) -> bool:
+    """Whether a default network in `root` has convolutions."""
+    return any(isinstance(part, snt.Conv2D) for part in modules.parts(root))
+
+
+def differs_from_version_1(root: Any) -> bool:
+    """Whether the encoders in `root` use anything that version 1 lacks."""
+    return any(
+        isinstance(part, preprocessing.Embedding | preprocessing.ItemPreprocessor)
+        or (isinstance(part, encoders.Encoder) and encoders.has_grid(part))
+        for part in modules.parts(root)
+    )

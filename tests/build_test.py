@@ -16,8 +16,9 @@ MAY_IMPORT = {
     "ops": {"utils"},
     "networks": {"ops", "utils"},
     "envs": {"utils"},
-    "agents": {"networks", "ops", "utils"},
-    "data": {"agents", "ops", "utils"},
+    "blocks": {"networks", "ops", "utils"},
+    "agents": {"blocks", "networks", "ops", "utils"},
+    "data": {"agents", "blocks", "ops", "utils"},
 }
 MAY_IMPORT["training"] = set(MAY_IMPORT)
 MAY_IMPORT["testing"] = MAY_IMPORT["cli"] = set(MAY_IMPORT)
@@ -43,7 +44,7 @@ def imported_modules(folder, top_level_only=False):
         for node in tree.body if top_level_only else ast.walk(tree):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
+            elif isinstance(node, ast.ImportFrom) and not node.level:
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 

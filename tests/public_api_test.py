@@ -9,6 +9,7 @@ import importlib
 import inspect
 import pathlib
 import re
+import typing
 
 import tensorflow as tf
 
@@ -18,7 +19,7 @@ from sestet.training.configuration.experiment import Run
 
 LIST = pathlib.Path(__file__).with_name("public_api.txt")
 PROPERTY = property | functools.cached_property
-PACKAGES = ("agents", "envs", "networks", "ops", "testing", "training", "utils")
+PACKAGES = ("agents", "blocks", "envs", "networks", "ops", "testing", "training", "utils")
 
 
 def signature(function):
@@ -52,6 +53,13 @@ def documented_attributes(cls):
 
 
 def describe(name, value):
+    if inspect.ismodule(value):
+        for key in sorted(value.__all__):
+            yield from describe(f"{name}.{key}", getattr(value, key))
+        return
+    if value is typing.Any or typing.get_origin(value):  # A type, for annotations.
+        yield name
+        return
     if not inspect.isclass(value):
         yield name + (signature(value) if callable(value) else "")
         return

@@ -5,8 +5,8 @@ from sestet.training.deployment.exporting import export
 from sestet.training.offline import train_from_dataset
 from sestet.training.reports.evaluation import Evaluation, evaluate
 from sestet.training.reports.logs import read_metrics
+from sestet.training.runs.restoring import restore, warm_start
 from sestet.training.runs.run_directory import load_policy
-from sestet.training.runs.snapshots import restore
 from sestet.training.trainer import Trainer
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "read_metrics",
     "restore",
     "train_from_dataset",
+    "warm_start",
 ]

@@ -41,12 +41,9 @@ def train_from_dataset(
             f"{type(agent).__name__} cannot learn from logged transitions: it needs "
             "the extras of its own actions. SAC and DQN can."
         )
-    if list(agent.initial_state(1)) == ["previous_action"] and not getattr(
-        agent, "burn_in", 1
-    ):
+    if why := agent.data_request.why_not_logged:
         raise SestetError(
-            f"With this prior, {type(agent).__name__} needs the action before each "
-            "transition. Set burn_in=1, to take it from the row before."
+            f"{type(agent).__name__} cannot learn from logged transitions: {why}."
         )
     rows = _read(agent, dataset)
     states = nests.index(agent.initial_state(len(rows.reward)), np.s_[:, None])

@@ -25,7 +25,7 @@ from sestet.training.loop.signals import DeferredSignals
 from sestet.training.reports import evaluation
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
-from sestet.training.runs import files
+from sestet.training.runs import files, restoring
 from sestet.training.runs.descriptions import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
@@ -108,6 +108,8 @@ class Trainer:
             self.agent.reducer = workers.StrategyReducer(self.strategy)
         self._reducer = self.agent.reducer
         self._chief = self._reducer.index == 0
+        if self.run_dir is not None:
+            restoring.match_encoder(self.agent, RunDirectory(self.run_dir))
         self._mode = Mode.EAGER if self.eager else Mode.XLA if self.xla else Mode.GRAPH
         self._stride = (
             self.agent.data_request.rollout_length

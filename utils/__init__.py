@@ -1,5 +1,6 @@
 """Specs, nests, nested distributions, seeds and the `Transition` type."""
 
+from sestet.utils import nests, settings
 from sestet.utils.distribution_specs import (
     DistributionSpec,
     distribution_parameters,
@@ -13,8 +14,11 @@ from sestet.utils.distributions import (
     nested_sample,
 )
 from sestet.utils.errors import SestetError
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
 from sestet.utils.seeds import (
+    Seed,
     fold_seed,
     random_integers,
     random_normal,
@@ -22,16 +26,20 @@ from sestet.utils.seeds import (
     split_seed,
 )
 from sestet.utils.spaces import space_from_spec, spec_from_space
-from sestet.utils.specs import Spec, get_outer_rank
+from sestet.utils.specs import Spec, conform, get_outer_rank, zeros
 from sestet.utils.transition import Transition
 
 __all__ = [
     "DistributionSpec",
+    "Metrics",
+    "Nest",
     "Reducer",
+    "Seed",
     "SestetError",
     "Spec",
     "Transition",
     "compute_log_probability",
+    "conform",
     "distribution_parameters",
     "fold_seed",
     "get_outer_rank",
@@ -40,10 +48,13 @@ __all__ = [
     "nested_kl_divergence",
     "nested_mode",
     "nested_sample",
+    "nests",
     "random_integers",
     "random_normal",
     "random_uniform",
+    "settings",
     "space_from_spec",
     "spec_from_space",
     "split_seed",
+    "zeros",
 ]

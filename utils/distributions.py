@@ -140,7 +140,10 @@ def _sample(distribution: Any, seed: seeds.Seed) -> tf.Tensor:
 
 
 def nested_mode(distributions: Nest) -> Nest:
-    """The mode of each leaf; for a transformed leaf, the image of its base's mode."""
+    """The mode of each leaf; for a transformed leaf, the image of its base's mode.
+
+    Where TFP knows no mode, the mean stands in.
+    """
     return tf.nest.map_structure(_mode, distributions)
 
 
@@ -148,4 +151,7 @@ def _mode(distribution: Any) -> tf.Tensor:
     base = base_distribution(distribution)
     if isinstance(base, tfd.TransformedDistribution):
         return base.bijector.forward(_mode(base.distribution))
-    return base.mode()
+    try:
+        return base.mode()
+    except NotImplementedError:  # As for a mixture.
+        return base.mean()

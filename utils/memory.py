@@ -6,6 +6,8 @@ import os
 import pathlib
 import re
 
+from sestet.utils.errors import SestetError
+
 
 def available_bytes() -> float:
     """Bytes that this process can still take, as far as the system tells."""
@@ -23,3 +25,12 @@ def available_bytes() -> float:
                 for n in re.findall(pattern, pathlib.Path(path).read_text())
             ]
     return min(limits)
+
+
+def require(size: float, what: str, advice: str) -> None:
+    """Raises an error unless `size` bytes are available."""
+    if size > (available := available_bytes()):
+        raise SestetError(
+            f"{what} needs {size / 2**30:,.1f} GiB, and {available / 2**30:.1f} GiB are "
+            f"available. {advice}"
+        )

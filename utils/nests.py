@@ -7,6 +7,16 @@ import tensorflow as tf
 
 from sestet.utils.errors import SestetError
 
+__all__ = [
+    "index",
+    "merge_time",
+    "select",
+    "shape_of",
+    "split_time",
+    "stop_gradient",
+    "take_rows",
+]
+
 Nest = Any
 Path = tuple[str | int, ...]
 
@@ -17,15 +27,15 @@ def flatten_with_paths(nest: Nest) -> list[tuple[Path, Any]]:
 
 
 def _walk(nest: Nest, path: Path) -> Iterator[tuple[Path, Any]]:
-    children = _children(nest)
-    if children is None:
+    if (parts := children(nest)) is None:
         yield path, nest
     else:
-        for key, child in children.items():
+        for key, child in parts.items():
             yield from _walk(child, (*path, key))
 
 
-def _children(nest: Nest) -> dict[Any, Nest] | None:
+def children(nest: Nest) -> dict[Any, Nest] | None:
+    """The parts one level down, by key; None for a leaf."""
     if isinstance(nest, Mapping):
         return {key: nest[key] for key in sorted(nest)}
     if isinstance(nest, tuple | list):
@@ -40,7 +50,7 @@ def path_name(root: str, path: Path) -> str:
 
 def assert_same_structure(expected: Nest, got: Nest, name: str) -> None:
     """Raises an error that names the first place where two nests differ."""
-    wanted, came = _children(expected), _children(got)
+    wanted, came = children(expected), children(got)
     if wanted is None and came is None:
         return
     if wanted is None or came is None:
@@ -120,5 +130,5 @@ def stop_gradient(nest: Nest) -> Nest:
 def at_path(nest: Nest, path: Path) -> Nest:
     """The part of `nest` at `path`, or None if there is none."""
     for key in path:
-        nest = (_children(nest) or {}).get(key)
+        nest = (children(nest) or {}).get(key)
     return nest

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 
 
@@ -51,6 +53,29 @@ def follows_on(batch: Transition) -> tf.Tensor:
         for a, b in zip(now, later, strict=True)
     ]
     return tf.reduce_all(same, 0)
+
+
+def require_time_major(batch: Transition, window_length: int, replayed: bool) -> None:
+    """Raises an error for a batch that is [B, T], as far as that can be told.
+
+    Windows of other lengths are allowed, so the shape decides only for replayed ones.
+    In an eager call, rows that follow on along one axis alone decide.
+    """
+    length, width = batch.reward.shape
+    if length is None or length == window_length or not 1 < window_length == width:
+        return
+    wrong = replayed and length > window_length
+    if tf.executing_eagerly() and length > 1:
+        swapped = tf.nest.map_structure(
+            lambda x: tf.experimental.numpy.swapaxes(x, 0, 1), batch
+        )
+        down, across = (np.mean(follows_on(x)) > 0.5 for x in (batch, swapped))
+        wrong = across if down != across else wrong
+    if wrong:
+        raise SestetError(
+            f"batch: expected the layout [time, batch], with windows of {window_length} "
+            f"rows, got [{length}, {width}]. Swap the first two axes of every leaf."
+        )
 
 
 def transition_spec(

@@ -68,7 +68,7 @@ class TrustRegionTest(support.TestCase):
         self.assertAllClose(
             [metrics["kl_mean"], metrics["kl_spread"]], [0.25, spread / 2], rtol=0.03
         )
-        multipliers = agent._region.multipliers
+        multipliers = agent.region._multipliers
         self.assertAllEqual(multipliers["mean"]() > 1, [True, False])
         self.assertAllEqual(multipliers["spread"]() > 1, [False, True])
 

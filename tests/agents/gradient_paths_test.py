@@ -57,7 +57,7 @@ class GradientPathsTest(support.TestCase):
                 reward=support.values_of(agent, batch.observation) + error,
             )
             parts = [
-                x.trainable_variables for x in (encoder, agent._critics, agent._actor)
+                x.trainable_variables for x in (encoder, agent.critics, agent.policy)
             ]
             before = [arrays(part) for part in parts]
             update(agent, batch)
@@ -76,7 +76,7 @@ class GradientPathsTest(support.TestCase):
             target_period=2,
             learning_rate=0.1,
         )
-        sources, targets = agent._target._sources, agent._target._copies
+        sources, targets = agent.target._sources, agent.target._copies
         self.assertNotIn(True, [variable.trainable for variable in targets])
         batch, start = batch_for(agent), arrays(targets)
         update(agent, batch)
@@ -114,8 +114,8 @@ class GradientPathsTest(support.TestCase):
             entropy=entropy,
             discount=0.5,
         )
-        targets = agent._target.modules["critics"]
-        for critic, value in zip(targets._critics, (6.0, 2.0), strict=True):
+        targets = agent.target.critics
+        for critic, value in zip(targets._heads, (6.0, 2.0), strict=True):
             set_biases(critic, [value])
         errors = agent.update(batch_for(agent, 1, 2, reward=1), {}, 0).priorities
         self.assertAllClose(errors, [2.0, 2.0], atol=1e-4)
@@ -131,7 +131,7 @@ class GradientPathsTest(support.TestCase):
                 **descent(),
             )
             for critic, slope, offset in zip(
-                agent._critics._critics, (-1.0, 1.0), (9.0, 0.0), strict=True
+                agent.critics._heads, (-1.0, 1.0), (9.0, 0.0), strict=True
             ):
                 bias, weights = critic.trainable_variables
                 weights.assign(tf.fill([2, 1], slope))

@@ -37,7 +37,7 @@ class SACTest(support.TestCase):
                 discount=0.5,
             )
             set_biases(agent, values)
-            set_biases(agent._actor, np.log(probabilities))
+            set_biases(agent.policy, np.log(probabilities))
             batch = batch_for(agent, 1, 1, reward=1, action=np.int32([[2]]))
             soft = probabilities @ (values - 2.0 * (np.log(probabilities) - log_prior))
             self.assertAllClose(agent.update(batch, {}, 0).priorities, [1 + 0.5 * soft])

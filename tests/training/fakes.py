@@ -118,8 +118,7 @@ def saved_tensors(folder, parts=("agent", "runner")):
     for part in parts:
         reader = tf.train.load_checkpoint(str(folder / part))
         for name in reader.get_variable_to_shape_map():
-            if name.endswith("VARIABLE_VALUE"):
-                tensors[f"{part}/{name}"] = np.asarray(reader.get_tensor(name))
+            tensors[f"{part}/{name}"] = np.asarray(reader.get_tensor(name))
     return tensors
 
 

@@ -1,13 +1,14 @@
 """Stepping a policy through a batch of environments, and the in-graph way to."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.utils import masks, nests, seeds, specs
+from sestet.utils import masks, memory, names, nests, seeds, specs, storage
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
 
@@ -42,6 +43,13 @@ def find_faults(
     return faults | specs.out_of_bounds(spec, observation, "observation", True)
 
 
+class _Variables(dict[str, tf.Variable]):
+    """Variables by name, which a checkpoint takes in their order."""
+
+    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, tf.Variable]:
+        return dict(self)
+
+
 class Collector(abc.ABC):
     """Makes rollouts of `length` steps, each going on where the last one stopped.
 
@@ -52,15 +60,21 @@ class Collector(abc.ABC):
 
     def __init__(self, behaviour: Behaviour, env: Any, length: int) -> None:
         self._behaviour, self._env, self._length = behaviour, env, length
-        self._seed = tf.Variable([0, 0], trainable=False)
+        self._seed = storage.variable([0, 0])
         self._steps = tf.Variable(0, trainable=False, dtype=tf.int64)
-        self.variables = [self._seed, self._steps]
+        self.variables = _Variables(seed=self._seed, steps=self._steps)
         self._state_spec = specs.specs_of(behaviour.initial_state(1))
         row = transition_spec(
             env.observation_spec, env.action_spec, behaviour.extras_spec
         )
         self._spec = specs.tensor_specs((row, self._state_spec), length, env.num_envs)
         self.leaf_specs = tf.nest.flatten(self._spec)
+        # Learning holds a rollout about three times over.
+        memory.require(
+            3 * sum(math.prod(x.shape) * x.dtype.size for x in self.leaf_specs),
+            f"A rollout of {length:,} steps in {env.num_envs:,} environments",
+            "Lower rollout_length or num_envs.",
+        )
 
     def pack(self, leaves: Sequence[Any]) -> tuple[Transition, Nest]:
         """The transitions, and the policy state before each, from their leaves."""
@@ -69,7 +83,7 @@ class Collector(abc.ABC):
     def start(self, seed: seeds.Seed, steps: int = 0) -> None:
         """Begins new episodes, with `steps` of each environment already behind."""
         act_seed, reset_seed = seeds.split_seed(seed)
-        self._seed.assign(act_seed)
+        self._seed.assign(tf.cast(act_seed, tf.int64))
         self._steps.assign(steps)
         env_state, observation = self._env.reset(
             seeds.fold_seed(reset_seed, steps % 2**31)
@@ -97,16 +111,21 @@ class GraphCollector(Collector):
 
     def __init__(self, behaviour: Behaviour, env: Environment, length: int) -> None:
         super().__init__(behaviour, env, length)
-        self._carry = tf.nest.map_structure(
-            lambda leaf: tf.Variable(leaf, trainable=False),
-            (*env.reset(0), behaviour.initial_state(env.num_envs)),
+        first = (*env.reset(0), behaviour.initial_state(env.num_envs))
+        self._carry = tf.nest.map_structure(storage.variable, first)
+        self._dtypes = tf.nest.map_structure(
+            lambda leaf: tf.convert_to_tensor(leaf).dtype, first
         )
-        self.variables += tf.nest.flatten(self._carry)
+        for part, nest in zip(
+            ("environment", "observation", "state"), self._carry, strict=True
+        ):
+            for path, variable in nests.flatten_with_paths(nest):
+                self.variables[nests.path_name(f"carry/{part}", path)] = variable
 
     def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
         leaves = tf.nest.flatten((env_state, observation, state))
         for variable, leaf in zip(tf.nest.flatten(self._carry), leaves, strict=True):
-            variable.assign(leaf, read_value=False)
+            variable.assign(tf.cast(leaf, variable.dtype), read_value=False)
 
     def collect(self) -> Sequence[tf.Tensor]:
         behaviour, step_seeds = self._behaviour, self._seeds(self._length)
@@ -126,7 +145,9 @@ class GraphCollector(Collector):
             tf.TensorArray(spec.dtype, self._length, element_shape=spec.shape[1:])
             for spec in self.leaf_specs
         ]
-        carry = tf.nest.map_structure(tf.convert_to_tensor, self._carry)
+        carry = tf.nest.map_structure(
+            lambda x, dtype: tf.cast(x.read_value(), dtype), self._carry, self._dtypes
+        )
         _, carry, arrays = tf.while_loop(
             lambda t, *_: t < self._length,
             step,

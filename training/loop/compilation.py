@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from sestet.agents.base import Agent
+from sestet.utils import graphs, seeds, specs
 from sestet.utils.errors import SestetError
 
 
@@ -21,14 +23,28 @@ def without_xla(mode: Mode) -> Mode:
     return Mode.GRAPH if mode is Mode.XLA else mode
 
 
-def loop_mode(mode: Mode, module: tf.Module) -> Mode:
-    """How to run a loop over `module`, where `mode` is wanted.
+def loop_mode(mode: Mode, agent: Agent) -> Mode:
+    """How to run a loop over `agent`, where `mode` is wanted.
 
     XLA's CPU loops run convolutions many times slower than a plain graph does.
     """
-    if mode is Mode.XLA and any(w.shape.rank >= 3 for w in module.trainable_variables):
-        return Mode.GRAPH
-    return mode
+    return Mode.GRAPH if mode is Mode.XLA and _convolves(agent) else mode
+
+
+def _convolves(agent: Agent) -> bool:
+    if (declared := agent.data_request.convolves) is not None:
+        return declared
+
+    def act() -> None:
+        agent.act(
+            specs.zeros(agent.observation_spec, 1),
+            agent.initial_state(1),
+            seeds.make_seed(0),
+        )
+
+    return graphs.convolves(
+        tf.function(act, autograph=False).get_concrete_function().graph
+    )
 
 
 def flat_function(

@@ -3,17 +3,16 @@
 import numpy as np
 
 from sestet.agents.base import Agent
-from sestet.agents.optimization import Learner
 from sestet.utils.errors import SestetError
 
 _MOST_SKIPS_IN_A_ROW = 50
 
 
 class Health:
-    """Reads the built-in agents' counts of skipped steps, and any other's weights."""
+    """Reads the optimisers' counts of skipped steps; with none, the weights."""
 
     def __init__(self, agent: Agent) -> None:
-        self._learners = [m for m in agent.submodules if isinstance(m, Learner)]
+        self._learners = agent.data_request.optimizers
         self._unguarded = () if self._learners else agent.trainable_variables
 
     def skipped_updates(self) -> int:

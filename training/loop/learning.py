@@ -1,7 +1,9 @@
 """What follows each rollout: checks, episode statistics, storing and updates."""
 
 import fractions
+import warnings
 from collections.abc import Callable
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -57,6 +59,8 @@ def replay_updates(
 class Learning(tf.Module):
     """One worker's learning from its rollouts. Its variables exclude the agent's."""
 
+    _CHECKPOINT_NAMES: ClassVar = {"_episodes": "episodes", "_replay": "replay"}
+
     def __init__(self, agent: Agent, num_envs: int, seed: seeds.Seed) -> None:
         super().__init__()
         self._agent = lambda: agent  # In a closure, checkpoints do not follow it.
@@ -72,6 +76,15 @@ class Learning(tf.Module):
                     f"{num_envs} environments need at least {needed}."
                 )
             self._replay = Replay.for_agent(agent, num_envs)
+            for setting in ("batch_size", "warmup_steps"):
+                if request.replay.capacity < (
+                    value := getattr(request.replay, setting)
+                ):
+                    warnings.warn(
+                        f"ReplaySettings.capacity is {request.replay.capacity:,}, which is "
+                        f"less than its {setting} of {value:,}.",
+                        stacklevel=2,
+                    )
         self.iterations = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.fault = tf.Variable(0, trainable=False, dtype=tf.int64)
         # The return and the length so far of each environment's episode.

@@ -2,14 +2,13 @@
 
 import collections
 import concurrent.futures
-from collections.abc import Sequence
-from typing import Any, TypeGuard
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from sestet.agents.base import Agent
-from sestet.agents.impala import IMPALA
+from sestet.agents.base import Agent, UpdateResult
 from sestet.envs.base import Environment
 from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
 from sestet.training.collecting.host_collection import HostCollector
@@ -21,23 +20,18 @@ from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 
 
-def _learns_apart(agent: Agent) -> TypeGuard[IMPALA]:
-    """Whether its `update` is `publish` and `learn`, as a subclass's may not be."""
-    return type(agent).update is IMPALA.update
-
-
 class Runner:
     """Runs iterations of one rollout and the learning that follows it.
 
     With an in-graph environment, any number of iterations is one XLA call. XLA is
     left out where it cannot serve: around an all-reduce, and for loops over
-    convolutions. On the host, IMPALA learns in a thread while it collects.
+    convolutions. On the host, an update in two halves runs beside collection.
 
     Attributes:
         totals: Sums over the iterations that have finished, until cleared.
         histograms: The latest of the agent's metrics that are not scalars.
         health: Whether the agent's updates are finite.
-        state: All variables of the run but the agent's, as a checkpoint.
+        state: All variables of the run but the agent's.
     """
 
     def __init__(
@@ -62,30 +56,28 @@ class Runner:
             if in_graph
             else HostCollector(behaviour, env, request.rollout_length, mode)
         )
-        self.state = tf.train.Checkpoint(
-            collector=self._collector.variables, learning=self._learning
-        )
+        self.state = {
+            "collector": self._collector.variables,
+            "learning": self._learning,
+        }
 
         self._fused = self._publish = None
         # A loop keeps only the scalar metrics.
-        if (
-            in_graph
-            and learn_mode is Mode.XLA
-            and not getattr(agent, "debug_summaries", False)
-        ):
+        if in_graph and learn_mode is Mode.XLA and not request.histograms:
             self._fused = flat_function(
                 self._iterate, [tf.TensorSpec([], tf.int32)], mode
             )
             return
-        self._collect, update = self._collector.collect, agent.update
+        self._collect = self._collector.collect
+        update: Callable[..., UpdateResult] = agent.update
         if in_graph:
             self._collect = flat_function(self._collector.collect, [], graph_mode)
-        elif _learns_apart(agent) and mode is not Mode.EAGER:
+        elif request.halves and mode is not Mode.EAGER:
+            publish, update = request.halves
             self._publish = tf.function(
-                agent.publish, autograph=False
+                publish, autograph=False
             ).get_concrete_function()
             self._thread = concurrent.futures.ThreadPoolExecutor(1)
-            update = agent.learn
 
         def learn(*leaves: tf.Tensor) -> list[tf.Tensor]:
             batch, states = self._collector.pack(leaves)

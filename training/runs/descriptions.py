@@ -1,20 +1,15 @@
 """An experiment as JSON, by which a run directory tells its own from any other."""
 
 import dataclasses
-import inspect
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gin
 import numpy as np
-import sonnet as snt
 
-from sestet.agents.base import Agent
+from sestet.agents.base import Agent, constructor_settings
 from sestet.envs.base import Environment
-from sestet.utils import nests
-
-_MAY_CHANGE = ("debug_summaries",)
+from sestet.utils import names, nests
 
 
 def describe_specs(holder: Agent | Environment) -> dict[str, str]:
@@ -31,41 +26,24 @@ def describe_specs(holder: Agent | Environment) -> dict[str, str]:
 
 
 def _parts(value: Any) -> dict[str, Any]:
-    """The settings inside a dataclass, a dict, an agent or an optimiser."""
+    """The settings inside a dataclass, a dict or an optimiser."""
     if isinstance(value, type):
         return {}
     if isinstance(value, Mapping):
         return {str(key): part for key, part in value.items()}
-    if isinstance(value, snt.Optimizer) or hasattr(value, "apply_gradients"):
+    if names.is_optimizer(value):
         return {key: x for key, x in vars(value).items() if isinstance(x, float)}
-    parts = _arguments(value) if isinstance(value, Agent) else {}
     if dataclasses.is_dataclass(value):
-        parts |= {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-    return parts
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    return {}
 
 
-def _arguments(agent: Agent) -> dict[str, Any]:
-    """Each argument of the constructor: its attribute, else its binding or default."""
-    try:
-        bound = gin.get_bindings(type(agent), resolve_references=False)
-    except ValueError:  # The class is not configurable.
-        bound = {}
-    return {
-        name: getattr(agent, name, bound.get(name, parameter.default))
-        for name, parameter in inspect.signature(type(agent)).parameters.items()
-        if parameter.default is not parameter.empty
-        or name in bound
-        or hasattr(agent, name)
-    }
-
-
-def _settings(name: str, value: Any) -> dict[str, Any]:
+def _settings(name: str, value: Any, parts: Mapping[str, Any]) -> dict[str, Any]:
     """A value and the settings inside it, flat."""
-    parts = _parts(value)
     flat = {name: type(value).__name__ if parts else value}
     for key, part in parts.items():
-        if not key.endswith("_spec") and key not in _MAY_CHANGE:
-            flat |= _settings(f"{name}.{key}", part)
+        if not key.endswith("_spec"):
+            flat |= _settings(f"{name}.{key}", part, _parts(part))
     return flat
 
 
@@ -82,11 +60,13 @@ def describe_experiment(agent: Agent, env: Environment, seed: int) -> dict[str, 
 
     Networks and functions are known by their names only.
     """
+    if (declared := agent.data_request.settings) is None:
+        declared = constructor_settings(agent)
     experiment = (
         {"agent": type(agent).__name__, "environment": env.name}
         | {"environment_options": env.options, "backend": env.backend}
         | {"num_envs": env.num_envs, "workers": agent.reducer.workers, "seed": seed}
         | describe_specs(env)
-        | _settings("agent", agent)
+        | _settings("agent", agent, declared)
     )
     return json.loads(json.dumps(experiment, default=_for_json, skipkeys=True))

@@ -14,7 +14,7 @@ from sestet.training.runs import files
 from sestet.training.runs.checkpoints import Checkpoints
 from sestet.utils.errors import SestetError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAST_POLICY, BEST_POLICY = "policy", "best_policy"
 
 _PACKAGES = (
@@ -116,6 +116,17 @@ class RunDirectory:
         with files.writing(self.path):
             files.replace_file(self.config_path, config.record())
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
+
+    def mark_format(self) -> None:
+        """Before a checkpoint is added: tells older releases that they cannot read it.
+
+        Each checkpoint shows its own format, so the older ones stay as they are.
+        """
+        if (record := self.read())["format_version"] != FORMAT_VERSION:
+            text = json.dumps(record | {"format_version": FORMAT_VERSION}, indent=2)
+            with files.writing(self.path):
+                files.replace_file(self._record_path, text + "\n")
+                files.sync(self.path)
 
     def last_checkpoint(self, part: str) -> pathlib.Path:
         """The newest checkpoint whose files under the prefix `part` are whole."""

@@ -12,8 +12,9 @@ from sestet.agents.base import Agent
 from sestet.training.deployment.saved_policy import SavedPolicy
 from sestet.training.distribution import workers
 from sestet.training.loop.runners import Runner
-from sestet.training.runs import files
+from sestet.training.runs import files, restoring, variable_files
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
+from sestet.utils import names
 from sestet.utils.errors import SestetError
 
 
@@ -21,17 +22,23 @@ class Snapshots:
     """Saves and restores one worker's part of a run."""
 
     def __init__(self, run: RunDirectory, agent: Agent, runner: Runner) -> None:
-        self._checkpoints, self._agent, self._runner = run.checkpoints, agent, runner
-        self._parts = {
-            "agent": tf.train.Checkpoint(agent=agent),
-            "runner": runner.state,
-        }
+        self._run, self._checkpoints = run, run.checkpoints
+        self._agent, self._runner = agent, runner
+        self._parts = {"agent": agent, "runner": runner.state}
         self._best: dict[str, Any] | None = None
-        self._best_weights: list[Any] | None = None
+        self._best_weights: dict[str, Any] | None = None
 
     @functools.cached_property
     def _policy(self) -> SavedPolicy:
         return SavedPolicy(self._agent)
+
+    @functools.cached_property
+    def _weights(self) -> dict[str, tf.Variable]:
+        """The agent's by name, and any others that its policy reads."""
+        named = names.weights(self._agent)
+        known = set(map(id, named.values()))
+        others = [x for x in self._policy.variables if id(x) not in known]
+        return named | {f"policy{names.OF}{i}": x for i, x in enumerate(others)}
 
     def prepare(self) -> None:
         """Traces the policy now, to spare the first save or evaluation the wait."""
@@ -41,14 +48,16 @@ class Snapshots:
         """Keeps the present policy for the next checkpoint, if none was better."""
         if self._best is None or score >= self._best["score"]:
             self._best = {"step": step, "score": score}
-            self._best_weights = [
-                variable.numpy() for variable in self._policy.variables
-            ]
+            self._best_weights = {
+                name: variable.numpy() for name, variable in self._weights.items()
+            }
 
     def save(self, step: int) -> None:
+        if self._agent.reducer.index == 0:
+            self._run.mark_format()
         with self._checkpoints.create(step) as folder:
             for name, part in self._parts.items():
-                part.write(str(folder / name))
+                variable_files.save(folder / name, part)
             if self._agent.reducer.index == 0:
                 self._policy.save(folder / LAST_POLICY)
                 self._save_best(folder, step)
@@ -62,24 +71,31 @@ class Snapshots:
     def _save_best(self, folder: pathlib.Path, step: int) -> None:
         if self._best is None:
             return
+        if self._best_weights is not None:
+            variable_files.write(folder / restoring.BEST_WEIGHTS, self._best_weights)
         if self._best["step"] == step:
             shutil.copytree(folder / LAST_POLICY, folder / BEST_POLICY)
         elif self._best_weights is not None:
-            variables = self._policy.variables
-            present = [variable.numpy() for variable in variables]
+            present = {name: x.numpy() for name, x in self._weights.items()}
             try:
-                _assign(variables, self._best_weights)
+                _assign(self._weights, self._best_weights)
                 self._policy.save(folder / BEST_POLICY)
             finally:
-                _assign(variables, present)
-        elif (
-            earlier := self._checkpoints.newest_whole(BEST_POLICY + "/")
-        ) is not None and (
+                _assign(self._weights, present)
+        elif (earlier := self._checkpoints.newest_whole("best_")) is not None and (
             source := self._checkpoints.path(earlier) / BEST_POLICY
         ).is_dir():
             shutil.copytree(source, folder / BEST_POLICY)
+            self._carry_best_weights(source.parent, folder)
         else:
             self._best = None
+
+    def _carry_best_weights(self, earlier: pathlib.Path, folder: pathlib.Path) -> None:
+        for path in (found := list(earlier.glob(f"{restoring.BEST_WEIGHTS}.*"))):
+            shutil.copy(path, folder)
+        if not found:  # Format 1 had them only inside the best policy.
+            weights = variable_files.best_weights_of_format_1(earlier, self._agent)
+            variable_files.write(folder / restoring.BEST_WEIGHTS, weights)
 
     def latest(self) -> int:
         """The newest step that every worker has a whole checkpoint of, or 0."""
@@ -108,7 +124,7 @@ class Snapshots:
         if step:
             folder = self._checkpoints.path(step)
             for name, part in self._parts.items():
-                _read(part, folder / name)
+                restoring.load(folder / name, part)
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])
@@ -116,27 +132,6 @@ class Snapshots:
         self._checkpoints.prune(step)
 
 
-def restore(agent: Agent, run_dir: files.PathLike) -> int:
-    """Gives an agent the variables of a run's last checkpoint, and returns its step.
-
-    The agent must have the networks and the optimiser of the one that was trained.
-    """
-    folder = RunDirectory(run_dir).last_checkpoint("agent.")
-    _read(tf.train.Checkpoint(agent=agent), folder / "agent")
-    return int(folder.name)
-
-
-def _read(part: tf.train.Checkpoint, path: pathlib.Path) -> None:
-    try:
-        part.read(str(path)).expect_partial().assert_consumed()
-    except (AssertionError, ValueError, tf.errors.OpError) as error:
-        raise SestetError(
-            f"{path.parent} holds another experiment: its variables are not this "
-            "agent's. Choose another run directory, or use the same networks and "
-            f"optimiser. ({str(error)[:200]})"
-        ) from error
-
-
-def _assign(variables: list[tf.Variable], values: list[Any]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+def _assign(variables: dict[str, tf.Variable], values: dict[str, Any]) -> None:
+    for name, variable in variables.items():
+        variable.assign(values[name])

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from sestet.utils import nests, seeds
-from sestet.utils.nests import Nest
-from sestet.utils.transition import Transition
+from sestet import utils
+from sestet.utils import Nest, Seed, Transition, nests
 
 
 class Start(NamedTuple):
@@ -26,14 +25,14 @@ class Start(NamedTuple):
     new_episode: tf.Tensor
 
 
-def draw_start(batch: Transition, skill_length: int, seed: seeds.Seed) -> Start:
+def draw_start(batch: Transition, skill_length: int, seed: Seed) -> Start:
     """Draws a start from the first `skill_length` rows, which hold at least one.
 
     Every start is among those rows in equally many windows. So with the weights all
     skills count alike, also those that an episode's end cuts short.
     """
     starts = tf.cast(tf.equal(batch.extras["step"][:skill_length], 0), tf.float32)
-    noise = seeds.random_uniform(seed, nests.shape_of(starts))
+    noise = utils.random_uniform(seed, nests.shape_of(starts))
     row = tf.argmax(starts * noise, 0, tf.int32)
     earlier = tf.range(skill_length)[:, None] < row
     new_episode = tf.reduce_any(batch.done[:skill_length] & earlier, 0)

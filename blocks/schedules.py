@@ -7,25 +7,24 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from sestet.utils.checks import require
+from sestet.utils import settings
 from sestet.utils.errors import SestetError
 
 Schedule = float | Callable[[tf.Tensor], tf.Tensor]
 """A number, or a function of the agent's count of environment steps."""
 
 
-@gin.configurable
+@gin.configurable(module="sestet.agents.schedules")  # Its released gin name.
 @dataclasses.dataclass(frozen=True)
 class LinearSchedule:
     """Goes from `start` to `end` over `steps` environment steps, and stays there."""
 
-    start: float
-    end: float
-    steps: float
+    start: settings.NonNegative
+    end: settings.NonNegative
+    steps: settings.Limit
 
     def __post_init__(self) -> None:
-        require(self, "non-negative", "start", "end")
-        require(self, "positive", "steps")
+        settings.check(self)
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
         progress = tf.minimum(tf.cast(step, tf.float32) / self.steps, 1.0)

@@ -1,15 +1,19 @@
 """The observations of HIDIO's scheduler and worker."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks.mlp import Network
-from sestet.utils import nests
-from sestet.utils.masks import MASK_KEY
-from sestet.utils.nests import Nest
-from sestet.utils.specs import Spec
+from sestet import networks
+from sestet.utils import Nest, Spec
+
+MASK_KEY = "action_mask"
+
+
+def _mask(observation: Nest) -> Nest:
+    return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
 
 
 def _flags(leaf: Any) -> Any:
@@ -20,7 +24,7 @@ def _flags(leaf: Any) -> Any:
 
 def scheduler_view(observation: Nest) -> Nest:
     """An observation, or its spec, nested so that its mask does not mask skills."""
-    mask = nests.at_path(observation, (MASK_KEY,))
+    mask = _mask(observation)
     if mask is not None:
         observation = {**observation, MASK_KEY: tf.nest.map_structure(_flags, mask)}
     return {"observation": observation}
@@ -29,17 +33,20 @@ def scheduler_view(observation: Nest) -> Nest:
 def worker_view(observation: Nest, skill_and_step: Nest) -> Nest:
     """An observation, or its spec, with the skill beside it and its mask in force."""
     view = scheduler_view(observation) | dict(skill_and_step)
-    mask = nests.at_path(observation, (MASK_KEY,))
+    mask = _mask(observation)
     return view if mask is None else view | {MASK_KEY: mask}
 
 
 class ViewEncoder(snt.Module):
     """Runs a user's encoder on the observation in a view, and appends any skill."""
 
-    def __init__(self, encoder: Network) -> None:
+    _CHECKPOINT_NAMES: ClassVar = {"_encoder": "encoder"}
+
+    def __init__(self, encoder: Any) -> None:
         super().__init__()
         self._encoder = encoder
 
-    def __call__(self, view: Nest) -> tf.Tensor:
+    def __call__(self, view: Nest, training: bool = False) -> tf.Tensor:
         rest = [view[key] for key in ("skill", "step") if key in view]
-        return tf.concat([self._encoder(view["observation"]), *rest], 1)
+        features = networks.call(self._encoder, view["observation"], training=training)
+        return tf.concat([features, *rest], 1)

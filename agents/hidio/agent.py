@@ -1,34 +1,26 @@
-"""Hierarchical RL by discovering intrinsic options (Zhang, Yu and Xu, 2021)."""
+"""HIDIO's scheduler, worker and discriminator, and how they learn together."""
 
-import copy
 import dataclasses
+import difflib
 from collections.abc import Mapping
 from typing import Any
 
 import gin
 import tensorflow as tf
 
-from sestet import utils
-from sestet.agents import hidio_windows
-from sestet.agents.base import DataRequest, ReplaySettings, UpdateResult
-from sestet.agents.hidio_discriminator import (
-    SKILL_TYPES,
-    Discriminator,
-    discriminator_input,
+from sestet import blocks, networks, utils
+from sestet.agents import (
+    SAC,
+    DataRequest,
+    NetworkAgent,
+    ReplaySettings,
+    UpdateResult,
 )
-from sestet.agents.hidio_views import ViewEncoder, scheduler_view, worker_view
-from sestet.agents.network_agent import NetworkAgent
-from sestet.agents.sac import SAC
-from sestet.agents.schedules import Schedule
-from sestet.agents.temperatures import EntropySettings
-from sestet.networks.mlp import Network
-from sestet.utils import nests, specs
-from sestet.utils.checks import require
-from sestet.utils.errors import SestetError, assert_none, raise_first, suggest
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.seeds import Seed
-from sestet.utils.transition import Transition, transition_spec
+from sestet.utils import Metrics, Nest, Seed, SestetError, Transition, nests, settings
+
+from . import windows
+from .discriminator import SKILL_TYPES, Discriminator, discriminator_input
+from .views import ViewEncoder, scheduler_view, worker_view
 
 _SHARED = (
     "learning_rate",
@@ -42,13 +34,7 @@ _NETWORKS = ("recurrent", "actor", "critic")
 _FIXED = {"observation_spec", "action_spec", "replay", "rollout_length", "burn_in"}
 
 
-def _copy_optimizer(optimizer: Any) -> Any:
-    if hasattr(optimizer, "from_config") and not isinstance(optimizer, type):
-        return type(optimizer).from_config(optimizer.get_config())  # Keras
-    return copy.deepcopy(optimizer)
-
-
-@gin.configurable
+@gin.configurable(module="sestet.agents.hidio")  # Its released gin name.
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class HIDIO(NetworkAgent):
     """A scheduler picks skills for the task; a worker learns to make them distinct.
@@ -79,46 +65,49 @@ class HIDIO(NetworkAgent):
         skill_spec: The `utils.Spec` of a skill; not a setting.
     """
 
-    learning_rate: Schedule = 1e-3
-    max_gradient_norm: float | None = None
+    learning_rate: settings.Schedule = 1e-3
+    max_gradient_norm: settings.Positive | None = None
     replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    skill_size: int = 4
-    discrete_skills: bool = False
-    skill_length: int = 3
+    skill_size: settings.Size = 4
+    discrete_skills: settings.Flag = False
+    skill_length: settings.Size = 3
     skill_type: str = "state_action"
-    uniform_skills: bool = False
-    bootstrap_across_skills: bool = False
-    actor: Network | None = None
-    discriminator: Network | None = None
-    skill_encoder: bool | Network = False
+    uniform_skills: settings.Flag = False
+    bootstrap_across_skills: settings.Flag = False
+    actor: settings.Network | None = None
+    discriminator: settings.Network | None = None
+    skill_encoder: Any = False
     scheduler_settings: Mapping[str, Any] | None = None
     worker_settings: Mapping[str, Any] | None = None
 
     def _check_settings(self) -> None:
-        super()._check_settings()
-        require(self, "count", "skill_size", "skill_length")
-        require(
-            self, "flag", "discrete_skills", "uniform_skills", "bootstrap_across_skills"
-        )
-        self._require_instance("replay", ReplaySettings)
         if self.skill_type not in SKILL_TYPES:
-            self._refuse("skill_type", f"one of {', '.join(SKILL_TYPES)}")
-        self._require_modules("actor", "discriminator")
-        if not isinstance(self.skill_encoder, bool | tf.Module):
-            self._refuse("skill_encoder", "True, False or a Sonnet module")
+            settings.refuse(self, "skill_type", f"one of {', '.join(SKILL_TYPES)}")
+        given = self.skill_encoder
+        if not (
+            isinstance(given, bool | tf.Module) or hasattr(given, "trainable_weights")
+        ):
+            settings.refuse(self, "skill_encoder", "True, False or a network")
         known = {field.name for field in dataclasses.fields(SAC)} - _FIXED
         for name in ("scheduler_settings", "worker_settings"):
             if not isinstance(getattr(self, name), Mapping | None):
-                self._refuse(name, "a dict of SAC's arguments")
+                settings.refuse(self, name, "a dict of SAC's arguments")
             for key in getattr(self, name) or ():
                 if key not in known:
-                    hint = "" if key in _FIXED else suggest(str(key), known)
+                    near = difflib.get_close_matches(str(key), known, 1)
+                    hint = (
+                        f" Did you mean {near[0]!r}?"
+                        if near and key not in _FIXED
+                        else ""
+                    )
                     raise SestetError(f"HIDIO.{name} cannot set {key!r}.{hint}")
 
-    def _make_core(self) -> None:
+    def make_trunk(self, **changes: Any) -> networks.Trunk:
         """This agent's own trunk is the discriminator's, which has no memory."""
+        return super().make_trunk(core=None, **changes)
 
-    def _build(self, features: tf.Tensor) -> None:
+    def build(self) -> None:
+        self._check_settings()
         length, size = self.skill_length, self.skill_size
         self.skill_spec = (
             utils.Spec([], tf.int32, 0, size - 1, categorical=True)
@@ -134,79 +123,84 @@ class HIDIO(NetworkAgent):
 
         # Networks are copied before anything has given them weights.
         given = {name: getattr(self, name) for name in _NETWORKS}
-        copies = copy.deepcopy(given)
-        self._scheduler = None
+        copies = networks.clone(given)
+        self.scheduler: SAC | None = None
         if not self.uniform_skills:
-            self._scheduler = self._make_sac(
+            self.scheduler = self._make_sac(
                 scheduler_view(self.observation_spec),
                 self.skill_spec,
                 {**copies, "seed": 3 * self.seed + 1, "burn_in": 0},
                 {"sequence_length": 4} if self.recurrent else {},
                 self.scheduler_settings,
             )
-        self._worker = self._make_sac(
+        self.worker = self._make_sac(
             worker_view(self.observation_spec, self._extras_spec),
             self.action_spec,
             {**given, "seed": 3 * self.seed + 2, "burn_in": self._history},
-            {"entropy": EntropySettings(initial_temperature=0.01)},
+            {"entropy": blocks.EntropySettings(initial_temperature=0.01)},
             self.worker_settings,
         )
-        self._discriminator = Discriminator(
+        self.guesser = Discriminator(
             self.skill_spec,
             length,
             self.hidden_sizes,
             self.discriminator,
             self.skill_encoder,
         )
-        row = transition_spec(
-            self.observation_spec, self.action_spec, self._extras_spec
+        seen, flag = self.observation_spec, utils.Spec([], tf.bool)
+        row = Transition(
+            seen, self.action_spec, utils.Spec([]), flag, flag, seen, self._extras_spec
         )
-        self._discriminate(specs.zeros(row, 1, 1), tf.zeros([1, 1], tf.int32))
-        self._build_learner([self._discriminator.network])
+        self._discriminate(utils.zeros(row, 1, 1), tf.zeros([1, 1], tf.int32))
+        self.learner = self.make_optimizer(self.trunk, self.guesser.network)
 
     def _make_sac(
         self, observation_spec: Nest, action_spec: Nest, *layers: Mapping | None
     ) -> SAC:
         """A SAC with the shared settings, overridden by each of `layers` in turn."""
-        settings = {name: getattr(self, name) for name in _SHARED}
-        settings["encoder"] = copy.deepcopy(self.encoder)
-        settings["optimizer"] = _copy_optimizer(self.optimizer)
+        given = {name: getattr(self, name) for name in _SHARED}
+        given |= {
+            name: networks.clone(getattr(self, name))
+            for name in ("encoder", "optimizer")
+        }
+        given["encoder_version"] = self.trunk.version
         for layer in layers:
-            settings.update(layer or {})
-        if isinstance(settings["encoder"], tf.Module):
-            settings["encoder"] = ViewEncoder(settings["encoder"])
-        return SAC(observation_spec, action_spec, **settings)
+            given.update(layer or {})
+        if callable(given["encoder"]):
+            given["encoder"] = ViewEncoder(given["encoder"])
+        return SAC(observation_spec, action_spec, **given)
 
     @property
     def data_request(self) -> DataRequest:
-        length = self._worker.data_request.window_length + self.bootstrap_across_skills
-        if self._scheduler is not None:
-            skills = self._scheduler.data_request.window_length
+        length = self.worker.data_request.window_length + self.bootstrap_across_skills
+        if self.scheduler is not None:
+            skills = self.scheduler.data_request.window_length
             length = max(length, (skills + 1) * self.skill_length - 1)
-        return DataRequest(
-            rollout_length=self.rollout_length,
-            window_length=length,
-            extras_spec=specs.tensor_specs(self._extras_spec),
-            replay=self.replay,
+        extras = {
+            k: tf.TensorSpec(x.shape, x.dtype) for k, x in self._extras_spec.items()
+        }
+        return self.request(
+            window_length=length, extras_spec=extras, replay=self.replay
         )
 
     def initial_state(self, batch_size: Any) -> Nest:
-        state = specs.zeros(self._extras_spec, batch_size)
-        state["worker"] = self._worker.initial_state(batch_size)
+        state = utils.zeros(self._extras_spec, batch_size)
+        state["worker"] = self.worker.initial_state(batch_size)
         state["scheduler"] = (
-            {} if self._scheduler is None else self._scheduler.initial_state(batch_size)
+            {} if self.scheduler is None else self.scheduler.initial_state(batch_size)
         )
         return state
 
-    def _act(
-        self, observation: Nest, state: Nest, seed: Seed, greedy: bool
+    def act(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest, Nest]:
+        observation, state = self.check_step(observation, state)
         skill_seed, action_seed = utils.split_seed(seed)
         memory: Nest
-        if self._scheduler is None:
+        if self.scheduler is None:
             skill, memory = self._uniform_skill(state["skill"], skill_seed, greedy), {}
         else:
-            skill, _, memory = self._scheduler.act(
+            skill, _, memory = self.scheduler.act(
                 scheduler_view(observation), state["scheduler"], skill_seed, greedy
             )
         skill, memory = nests.select(
@@ -229,7 +223,7 @@ class HIDIO(NetworkAgent):
     ) -> tuple[Nest, Nest, Nest]:
         """`act`, with the skill that `state` holds."""
         extras = {key: state[key] for key in self._extras_spec}
-        action, _, memory = self._worker.act(
+        action, _, memory = self.worker.act(
             worker_view(observation, extras), state["worker"], seed, greedy
         )
         step = (state["step"] + 1) % self.skill_length
@@ -239,23 +233,26 @@ class HIDIO(NetworkAgent):
         self, observation: Nest, state: Nest, skill: tf.Tensor
     ) -> tuple[Nest, Nest]:
         """The worker's greedy action and the next state, for skills [B] of your own."""
-        skill = specs.conform(skill, self.skill_spec, 1, "skill")
-        faults = specs.out_of_bounds(self.skill_spec, skill, "skill")
-        if tf.executing_eagerly():
-            raise_first(faults)
-        assert_none(faults)
-        observation, state = self._live(observation, state)
+        skill = utils.conform(skill, self.skill_spec, 1, "skill")
+        low, high = self.skill_spec.minimum, self.skill_spec.maximum
+        inside = tf.reduce_all((skill >= low) & (skill <= high))
+        complaint = f"skill is outside {self.skill_spec}"
+        if tf.executing_eagerly() and not inside:
+            raise SestetError(f"{complaint}.")
+        tf.debugging.Assert(inside, [complaint])
+        observation, state = self.check_step(observation, state)
         action, _, state = self._work(observation, state | {"skill": skill}, 0, True)
         return action, state
 
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
         return {"step_with_skill": (self.step_with_skill, self.skill_spec)}
 
-    def _value(self, observation: Nest, state: Nest) -> tf.Tensor:
+    def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The scheduler's estimate [B] of the return, were a skill to start now."""
-        if self._scheduler is None:
+        if self.scheduler is None:
             raise SestetError("With uniform_skills, HIDIO learns no value of the task.")
-        return self._scheduler.value(scheduler_view(observation), state["scheduler"])
+        observation, state = self.check_step(observation, state, acting=False)
+        return self.scheduler.value(scheduler_view(observation), state["scheduler"])
 
     def update(
         self,
@@ -264,29 +261,29 @@ class HIDIO(NetworkAgent):
         seed: Seed,
         weights: tf.Tensor | None = None,
     ) -> UpdateResult:
-        batch, weights = self._conform(batch, weights, self._extras_spec)
+        batch, weights = self.check_batch(batch, weights)
         needed = self.data_request.window_length
         if (batch.reward.shape[0] or 0) < needed:
             raise SestetError(
                 f"batch: expected windows of at least {needed} rows "
                 f"(data_request.window_length), got {batch.reward.shape[0]}."
             )
-        for agent in (self._worker, self._scheduler):
+        for agent in (self.worker, self.scheduler):
             if agent is not None:
                 agent.reducer = self.reducer
                 agent.steps.assign(self.steps)
 
         worker_seed, scheduler_seed = utils.split_seed(seed)
-        reward, metrics = self._update_discriminator(batch, weights)
+        reward, metrics = self._update_discriminator(batch, weights, seed)
         parts = {
             "discriminator": UpdateResult(metrics),
             "worker": self._update_worker(batch, reward, state, worker_seed, weights),
         }
-        if self._scheduler is not None:
+        if self.scheduler is not None:
             parts["scheduler"] = self._update_scheduler(
-                self._scheduler, batch, state, scheduler_seed, weights
+                self.scheduler, batch, state, scheduler_seed, weights
             )
-        self._advance(nests.index(batch.observation, 0), self.replay.steps_per_update)
+        self.advance(batch)
         metrics = {
             f"{part}_{name}": value
             for part, result in parts.items()
@@ -298,7 +295,7 @@ class HIDIO(NetworkAgent):
         return UpdateResult(metrics, tf.add_n(errors))
 
     def _discriminate(
-        self, batch: Transition, rows: tf.Tensor
+        self, batch: Transition, rows: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, Metrics]:
         """The discriminator's loss at some rows [L, B], and its metrics."""
         inputs = discriminator_input(
@@ -306,26 +303,28 @@ class HIDIO(NetworkAgent):
             self.skill_length,
             batch,
             rows,
-            self._trunk.encoder,
-            self._codec,
+            lambda observation: self.trunk(observation, {}, training)[0],
+            self.codec,
         )
         extras = nests.merge_time(nests.take_rows(batch.extras, rows))
-        losses, metrics = self._discriminator(inputs, extras["skill"], extras["step"])
+        losses, metrics = self.guesser(
+            inputs, extras["skill"], extras["step"], training
+        )
         return nests.split_time(losses, *nests.shape_of(rows)), metrics
 
     def _update_discriminator(
-        self, batch: Transition, weights: tf.Tensor
+        self, batch: Transition, weights: tf.Tensor, seed: Seed
     ) -> tuple[tf.Tensor, Metrics]:
         """Returns the intrinsic reward [L, B] of the worker's rows, and metrics."""
-        rows = tf.range(self._history, self._worker.data_request.window_length)
+        rows = tf.range(self._history, self.worker.data_request.window_length)
         rows = rows[:, None] + tf.zeros_like(weights, tf.int32)
 
-        def loss_function() -> tuple[tf.Tensor, tuple[tf.Tensor, Metrics]]:
-            losses, metrics = self._discriminate(batch, rows)
-            return tf.reduce_mean(losses * weights), (losses, metrics)
+        def loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+            losses, metrics = self._discriminate(batch, rows, training=True)
+            return tf.reduce_mean(losses * weights), metrics, losses
 
-        metrics, (losses, more) = self._minimize(loss_function)
-        return -losses / self.skill_size, metrics | more
+        metrics, losses = self.learner.minimize(loss, seed)
+        return -losses / self.skill_size, metrics
 
     def _update_worker(
         self,
@@ -335,9 +334,9 @@ class HIDIO(NetworkAgent):
         seed: Seed,
         weights: tf.Tensor,
     ) -> UpdateResult:
-        after = hidio_windows.following_skills(batch, self.skill_length)
+        after = windows.following_skills(batch, self.skill_length)
         batch, after = nests.index(
-            (batch, after), slice(self._worker.data_request.window_length)
+            (batch, after), slice(self.worker.data_request.window_length)
         )
         batch = batch._replace(
             observation=worker_view(batch.observation, batch.extras),
@@ -346,8 +345,8 @@ class HIDIO(NetworkAgent):
         )
         # A discount of 0 ends the return and, unlike a termination, keeps the memory.
         goes_on = (after["step"] > 0) | self.bootstrap_across_skills
-        discounts = self._worker.discount * tf.cast(goes_on, tf.float32)
-        return self._worker.update(batch, state["worker"], seed, weights, discounts)
+        discounts = self.worker.discount * tf.cast(goes_on, tf.float32)
+        return self.worker.update(batch, state["worker"], seed, weights, discounts)
 
     def _update_scheduler(
         self,
@@ -358,8 +357,8 @@ class HIDIO(NetworkAgent):
         weights: tf.Tensor,
     ) -> UpdateResult:
         start_seed, seed = utils.split_seed(seed)
-        start = hidio_windows.draw_start(batch, self.skill_length, start_seed)
-        skills, discounts = hidio_windows.skill_transitions(
+        start = windows.draw_start(batch, self.skill_length, start_seed)
+        skills, discounts = windows.skill_transitions(
             batch,
             start.row,
             scheduler.data_request.window_length,

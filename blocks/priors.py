@@ -10,8 +10,10 @@ import tensorflow_probability as tfp
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 
+_RELEASED_GIN_MODULE = "sestet.agents.priors"
 
-@gin.register
+
+@gin.register(module=_RELEASED_GIN_MODULE)
 class UniformPrior:
     """The same density for every allowed action. Subclass it for a prior of your own.
 
@@ -42,7 +44,7 @@ class UniformPrior:
         return allowed / tf.reduce_sum(allowed, -1, keepdims=True)
 
 
-@gin.configurable
+@gin.configurable(module=_RELEASED_GIN_MODULE)
 @dataclasses.dataclass(frozen=True)
 class RepeatActionPrior(UniformPrior):
     """A mixture of uniform and repeating the last action.

@@ -1,20 +1,17 @@
 """HIDIO's discriminator: what it sees of a step, and how its guess is scored."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import sonnet as snt
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from sestet import networks, utils
-from sestet.networks.actions import ActionCodec
-from sestet.networks.mlp import Network, linear
-from sestet.utils import nests
-from sestet.utils.errors import SestetError
-from sestet.utils.loops import Metrics
-from sestet.utils.nests import Nest
-from sestet.utils.specs import Spec
-from sestet.utils.transition import Transition
+from sestet.networks import ActionCodec
+from sestet.utils import Metrics, Nest, SestetError, Spec, Transition, nests
+
+Network = Callable[..., tf.Tensor]
 
 SKILL_TYPES = (
     "state",
@@ -91,6 +88,8 @@ class Discriminator(snt.Module):
         network: The part that learns; the skill encoder does not.
     """
 
+    _CHECKPOINT_NAMES: ClassVar = {"_skill_encoder": "skill_encoder"}
+
     def __init__(
         self,
         skill_spec: Spec,
@@ -104,30 +103,39 @@ class Discriminator(snt.Module):
         size = self._codec.feature_size
         if skill_encoder is True:
             # This gain makes the targets vary about as much as the skills do.
-            skill_encoder = snt.Sequential([networks.MLP([64]), linear(size, gain=4.0)])
+            skill_encoder = snt.Sequential(
+                [networks.MLP([64]), networks.linear(size, gain=4.0)]
+            )
         self._skill_encoder: Any = skill_encoder or None
         self._labels = skill_spec.categorical and self._skill_encoder is None
         if self._skill_encoder is not None:
-            size = self._skill_encoder(tf.zeros([1, size + skill_length])).shape[-1]
+            size = networks.call(
+                self._skill_encoder, tf.zeros([1, size + skill_length])
+            ).shape[-1]
         if network is None:
             head = (
                 networks.DistributionHead(skill_spec)
                 if self._labels
-                else linear(size, gain=0.1)
+                else networks.linear(size, gain=0.1)
             )
             network = snt.Sequential([networks.MLP(hidden_sizes), head])
         self.network = network
 
     def __call__(
-        self, inputs: tf.Tensor, skill: tf.Tensor, step: tf.Tensor
+        self, inputs: tf.Tensor, skill: tf.Tensor, step: tf.Tensor, training: bool
     ) -> tuple[tf.Tensor, Metrics]:
         """The loss [N] of the guess from each input [N, F], and metrics."""
         target = self._codec.features(skill)
         if self._skill_encoder is not None:
             left = tf.one_hot(self._length - 1 - step, self._length)
             inputs = tf.concat([inputs, left], 1)
-            target = tf.stop_gradient(self._skill_encoder(tf.concat([target, left], 1)))
-        output, size = self.network(inputs), target.shape[1]
+            target = tf.stop_gradient(
+                networks.call(self._skill_encoder, tf.concat([target, left], 1))
+            )
+        output, size = (
+            networks.call(self.network, inputs, training=training),
+            target.shape[1],
+        )
 
         if not isinstance(output, tfp.distributions.Distribution):
             if not tf.is_tensor(output) or output.shape[1:] != [size]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.agents.on_policy import Rollout
+from sestet.blocks.actor_critic import Rollout
 from sestet.utils import loops, nests, seeds
 from sestet.utils.loops import Metrics
 
@@ -16,13 +16,13 @@ def _divide_up(a: Any, b: Any) -> Any:
 
 
 def run_epochs(
-    step: Callable[[Rollout], tuple[Metrics, Any]],
+    step: Callable[[Rollout, tf.Tensor], tuple[Metrics, Any]],
     rollout: Rollout,
     epochs: int,
     minibatch_size: int | None,
     seed: seeds.Seed,
 ) -> Metrics:
-    """Calls `metrics, stop = step(minibatch)` until the epochs end or `stop` is true.
+    """Calls `metrics, stop = step(minibatch, seed)` until the epochs end or it stops.
 
     Rows are shuffled one by one, unless there is a policy state: then each
     environment's sequence stays whole. Minibatches are equal and no larger than asked
@@ -30,8 +30,6 @@ def run_epochs(
     rows are used twice in an epoch, and none is left out.
     """
     state, rows = rollout.state, rollout._replace(state={})
-    # The observations that follow were needed only for the advantages.
-    rows = rows._replace(batch=rows.batch._replace(next_observation=()))
     if not tf.nest.flatten(state):
         rows = nests.index(nests.merge_time(rows), None)
     length, columns = nests.shape_of(rows.weights)
@@ -57,7 +55,7 @@ def run_epochs(
             )
             first = tf.nest.map_structure(lambda x: tf.gather(x, picks), state)
             minibatch = minibatch._replace(state=first)
-        metrics, stop = step(minibatch)
+        metrics, stop = step(minibatch, seeds.fold_seed(seed, i))
         return tf.convert_to_tensor(stop), metrics
 
     result = loops.accumulate(

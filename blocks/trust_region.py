@@ -1,14 +1,14 @@
 """The duals and KL constraints that MPO and V-MPO share."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from sestet import ops
-from sestet.agents.optimization import Multiplier
+from sestet.blocks.optimizer import Multiplier
 from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
 from sestet.utils import distributions
 from sestet.utils.checks import require
@@ -18,7 +18,7 @@ from sestet.utils.nests import Nest
 tfd = tfp.distributions
 
 
-@gin.configurable
+@gin.configurable(module="sestet.agents.trust_region")  # Its released gin name.
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KLBounds:
     """How far MPO and V-MPO may move from their target policy, in nats.
@@ -49,20 +49,23 @@ class KLBounds:
 class TrustRegion(tf.Module):
     """Holds the temperature, and a multiplier for each bound that the action needs."""
 
+    _CHECKPOINT_NAMES: ClassVar = {"_multipliers": ""}
+
     def __init__(self, codec: ActionCodec, bounds: KLBounds) -> None:
         super().__init__()
         self._codec, self._bounds = codec, bounds
-        self.multipliers = {"temperature": Multiplier(1.0)}
+        self._multipliers = {"temperature": Multiplier(1.0, bounds.learning_rate)}
         if codec.continuous:
             shape = [codec.continuous_size] if bounds.per_dimension else []
-            self.multipliers["mean"] = Multiplier(1.0, shape)
-            self.multipliers["spread"] = Multiplier(1.0, shape)
+            self._multipliers["mean"] = Multiplier(1.0, bounds.learning_rate, shape)
+            self._multipliers["spread"] = Multiplier(1.0, bounds.learning_rate, shape)
         if codec.discrete:
-            self.multipliers["discrete"] = Multiplier(1.0)
+            self._multipliers["discrete"] = Multiplier(1.0, bounds.learning_rate)
 
     def temperature(self) -> ops.LagrangePenalty:
+        """The temperature, with the bound on reweighting."""
         return ops.LagrangePenalty(
-            self.multipliers["temperature"](), self._bounds.reweighting
+            self._multipliers["temperature"](), self._bounds.reweighting
         )
 
     def split(self, policy: Nest, target: Nest) -> dict[str, list[tuple[Any, Any]]]:
@@ -83,18 +86,35 @@ class TrustRegion(tf.Module):
             parts.setdefault("spread", []).append((old, tfd.Normal(old_mean, scale)))
         return parts
 
+    def continuous_log_probs(self, parts: dict[str, Any], sample: Nest) -> tf.Tensor:
+        """[S, N], of samples [S, N, ...], for the result of `split`.
+
+        Means and deviations are fitted apart, each with the other held at the
+        target's, so that a moving mean does not shrink the deviation.
+        """
+        samples = self._codec.pair(sample, ContinuousLeaf)
+        return tf.add_n(
+            [
+                tf.reduce_sum(
+                    fitted.log_prob(tf.reshape(x, [x.shape[0], -1, leaf.size])), -1
+                )
+                for name in ("mean", "spread")
+                for (leaf, x), (_, fitted) in zip(samples, parts[name], strict=True)
+            ]
+        )
+
     def constraints(
         self, parts: dict[str, list[tuple[Any, Any]]]
     ) -> tuple[list[tuple[tf.Tensor, ops.LagrangePenalty]], Metrics]:
         """Each KL from the result of `split` with its penalty, and their metrics."""
-        constraints, metrics = [], {"temperature": self.multipliers["temperature"]()}
+        constraints, metrics = [], {"temperature": self._multipliers["temperature"]()}
         for name, pairs in parts.items():
             kls = [tfd.kl_divergence(old, new) for old, new in pairs]
             apart = self._bounds.per_dimension and name != "discrete"
             kl = tf.add_n(kls) if name == "discrete" else tf.concat(kls, 1)
             if name != "discrete" and not apart:
                 kl = tf.reduce_sum(kl, 1)
-            alpha, bound = self.multipliers[name](), getattr(self._bounds, name)
+            alpha, bound = self._multipliers[name](), getattr(self._bounds, name)
             constraints.append((kl, ops.LagrangePenalty(alpha, bound, apart)))
             metrics[f"kl_{name}"] = tf.reduce_mean(kl)
             metrics[f"alpha_{name}"] = tf.reduce_mean(alpha)

@@ -1,0 +1,113 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+
+import dataclasses
+
+import gin
+import tensorflow as tf
+
+from sestet import blocks, networks, ops, utils
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class TD3(NetworkAgent):
+    """A deterministic actor that climbs the lowest of its critics.
+
+    Attributes:
+        target_rate: The fraction of the way that targets move with the actor.
+        actor_period: The actor and the targets move once in so many updates.
+        noise_stddev: That of exploration, with the bounds scaled to [-1, 1].
+        target_noise: The deviation of the noise on the target's actions.
+        target_noise_limit: Where that noise is clipped.
+    """
+
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = None
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    target_rate: settings.Fraction = 0.005
+    actor: settings.Network | None = None
+    num_critics: settings.Size = 2
+    actor_period: settings.Count = 2
+    noise_stddev: settings.Schedule = 0.1
+    target_noise: settings.NonNegative = 0.2
+    target_noise_limit: settings.NonNegative = 0.5
+
+    def build(self) -> None:
+        self.codec.require("continuous", self)
+        self.windows = blocks.Windows(
+            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
+        )
+        actor = self.actor or networks.MLP(self.hidden_sizes)
+        critic = self.critic or networks.MLP(self.hidden_sizes)
+        self.policy = networks.Policy(self.trunk, actor, "squashed_normal")
+        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.critic_learner = self.make_optimizer(self.trunk, self.critics)
+        self.actor_learner = self.make_optimizer(self.policy)
+        self.target = blocks.Target(
+            trunk=self.trunk, policy=self.policy, critics=self.critics
+        )
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        _, vector = self.policy.draw(self.policy(features), seed, greedy=True)
+        if not greedy:
+            # Until the first update, actions cover the whole range.
+            anywhere = utils.random_uniform(seed, nests.shape_of(vector), -1.0, 1.0)
+            stddev = blocks.scheduled(self.noise_stddev, self.steps)
+            vector = ops.add_gaussian_noise(seed, vector, stddev)
+            vector = tf.where(self.steps > 0, vector, anywhere)
+        return self.codec.decode(self.codec.from_parts(vector, None)), ()
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.critics.greedy_value(features, observation, self.policy)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        batch, weights = self.check_batch(batch, weights)
+        steps = self.windows.steps(batch, state, self.discount, weights)
+        noise_seed, critic_seed, actor_seed = utils.split_seed(seed, 3)
+
+        after, limit = steps.next_features(self.target.trunk), self.target_noise_limit
+        _, vector = self.policy.draw(self.target.policy(after), seed, greedy=True)
+        noise = self.target_noise * utils.random_normal(
+            noise_seed, nests.shape_of(vector)
+        )
+        vector = self.codec.clip(vector + tf.clip_by_value(noise, -limit, limit))
+        next_values = self.target.critics.lowest(after, vector)[:, 0]
+        targets = steps.reward + steps.discount * next_values
+
+        def critic_loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+            features = steps.features(self.trunk, training=True)
+            losses, errors, metrics = self.critics.td_loss(
+                features, steps.action, targets
+            )
+            return steps.mean(losses), metrics, errors
+
+        def actor_loss() -> tuple[tf.Tensor, Metrics]:
+            features = tf.stop_gradient(steps.features(self.trunk))
+            policy = self.policy(features, training=True)
+            _, vector = self.policy.draw(policy, seed, greedy=True)
+            losses, _ = self.critics.ascent_loss(features, vector)
+            return steps.mean(losses + self.policy.overshoot(policy)), {}
+
+        metrics, errors = self.critic_learner.minimize(critic_loss, critic_seed)
+        due = tf.equal((self.target.updates + 1) % self.actor_period, 0)
+        self.actor_learner.minimize(actor_loss, actor_seed, enabled=due)
+        self.target.follow(self.target_rate, self.actor_period)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))

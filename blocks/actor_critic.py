@@ -1,0 +1,344 @@
+"""A policy and a state value that learn from fresh rollouts."""
+
+import types
+import warnings
+from typing import Any, ClassVar, NamedTuple
+
+import sonnet as snt
+import tensorflow as tf
+
+from sestet import networks, ops, utils
+from sestet.blocks.schedules import scheduled
+from sestet.networks import calls, heads
+from sestet.networks import trunk as trunks
+from sestet.networks.normalizers import ReturnScale
+from sestet.networks.trunk import State, Trunk
+from sestet.utils import nests, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+from sestet.utils.transition import Transition, follows_on
+
+
+class Rollout(NamedTuple):
+    """A batch [T, B] with the state before it, and more for each row, [T, B].
+
+    Attributes:
+        batch: With its rewards as they are learned from.
+        state: The policy state at the first row.
+        weights: A factor on each row's loss.
+        advantages: Empty, as the next two are, until `ActorCritic.advantages`.
+        returns: What the values learn toward.
+        values: Those from before the update.
+    """
+
+    batch: Transition
+    state: State
+    weights: tf.Tensor
+    advantages: Nest = ()
+    returns: Nest = ()
+    values: Nest = ()
+
+    def standardized(self, reducer: utils.Reducer) -> "Rollout":
+        """With advantages of mean 0 and deviation 1 over all workers, unless all equal."""
+        mean = reducer.mean(tf.reduce_mean(self.advantages))
+        variance = reducer.mean(tf.reduce_mean(tf.square(self.advantages - mean)))
+        standard = (self.advantages - mean) * tf.math.rsqrt(variance + 1e-37)
+        differ = variance > 1e-12 * tf.square(mean)
+        return self._replace(advantages=tf.where(differ, standard, self.advantages))
+
+
+class Outputs(NamedTuple):
+    """What the networks make of a rollout.
+
+    Attributes:
+        features: The trunk's, [T * B, F].
+        policy: The distributions, [T * B].
+        values: [T, B].
+        after: The state after each row, [T, B, ...].
+    """
+
+    features: tf.Tensor
+    policy: Nest
+    values: tf.Tensor
+    after: State
+
+
+class _JointPolicy(networks.Policy):
+    """The policy half of a `PolicyBaselineHead`."""
+
+    def __call__(
+        self, features: tf.Tensor, observation: Nest = None, training: bool = False
+    ) -> Nest:
+        logits = self._torso((features, None), seed=0).policy
+        return heads.categorical_policy(self._codec, logits, observation)
+
+
+class ActorCritic(snt.Module):
+    """The heads of an on-policy agent, and the parts of a loss that all such share.
+
+    The trunk and the policy always run in inference mode, so that learning sees what
+    acting saw and the first ratio is 1. The critic learns in training mode.
+
+    It is made for an `agents.NetworkAgent`, which declares these settings beside those
+    of all agents:
+
+    - `actor`: Hidden layers for the policy; by default `hidden_sizes`, with tanh.
+    - `head`: A `PolicyBaselineHead` in place of `actor` and `critic`, or None.
+    - `distribution`, `initial_scale`: As for `networks.Policy`.
+    - `trace_decay`: Lambda, of GAE.
+    - `entropy_cost`: The weight of the entropy bonus; may be a schedule.
+    - `value_cost`: The weight of the critic's mean squared error.
+    - `normalize_rewards`: Whether to divide rewards by the returns' running scale.
+
+    Attributes:
+        policy: The `networks.Policy`.
+        extras_spec: That of the extras of `act`.
+    """
+
+    _CHECKPOINT_NAMES: ClassVar = {"_critic": "critic", "_return_scale": "return_scale"}
+
+    def __init__(self, agent: Any) -> None:
+        super().__init__()
+        trunk, example = agent.trunk, tf.zeros([1, agent.trunk.size])
+        self._rows, self._return_scale = trunks.action_rows(trunk), ReturnScale()
+        if agent.head is None:
+            actor, critic = (
+                given or networks.MLP(agent.hidden_sizes, tf.tanh)
+                for given in (agent.actor, agent.critic)
+            )
+            self._critic = networks.ValueHead(critic)
+            self._value(example)
+            self.policy = networks.Policy(
+                trunk, actor, agent.distribution, agent.initial_scale
+            )
+        else:
+            _require_joint(agent.head, trunk, agent.actor or agent.critic)
+            self._critic, self.policy = None, _JointPolicy(trunk, agent.head)
+        _require_steady([trunk, self.policy])
+        extras = self.act(example, None, 0, greedy=True)[1]
+        # In a namespace, tf.Module neither enters the agent nor wraps the nest.
+        self._others = types.SimpleNamespace(agent=agent, spec=specs.specs_of(extras))
+
+    @property
+    def _agent(self) -> Any:
+        return self._others.agent
+
+    @property
+    def extras_spec(self) -> Nest:
+        return self._others.spec
+
+    def act(
+        self,
+        features: tf.Tensor,
+        observation: Nest,
+        seed: Seed,
+        greedy: bool,
+        policy: Any = None,
+    ) -> tuple[Nest, Nest]:
+        """An action and its extras, from this `policy` or a copy of it."""
+        distributions = (policy or self.policy)(features, observation)
+        sample = self.policy.head.sample(distributions, seed, greedy)
+        extras = {
+            "sample": sample,
+            "parameters": utils.distribution_parameters(distributions),
+        }
+        return self.policy.head.to_action(sample), extras
+
+    def _value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self._critic is None:
+            return self.policy._torso((features, None), seed=0).baseline
+        return self._critic(
+            self._rows.shared(features) if self._rows else features, training
+        )
+
+    def value(self, features: tf.Tensor) -> tf.Tensor:
+        """The estimate [N] of the discounted return, in the reward's units."""
+        return self._value(features) * self._return_scale()
+
+    def begin(self, batch: Transition, weights: tf.Tensor, state: State) -> Rollout:
+        """The rollout to learn from, for weights [B]. It moves the rewards' scale."""
+        if self._agent.normalize_rewards:
+            self._return_scale.update(batch, self._agent.discount, self._agent.reducer)
+            batch = batch._replace(reward=batch.reward / self._return_scale())
+        return Rollout(batch, state, tf.zeros_like(batch.reward) + weights)
+
+    def evaluate(self, rollout: Rollout, training: bool = False) -> Outputs:
+        """Runs the networks over a rollout."""
+        batch = rollout.batch
+        features, after = self._agent.trunk.unroll(batch, rollout.state)
+        features = nests.merge_time(features)
+        policy = self.policy(features, nests.merge_time(batch.observation))
+        values = nests.split_time(
+            self._value(features, training), *nests.shape_of(batch.reward)
+        )
+        return Outputs(features, policy, values, after)
+
+    def behaviour(self, rollout: Rollout) -> tuple[Nest, Nest]:
+        """The distributions [T * B] that collected the rollout, and their samples."""
+        extras = nests.merge_time(rollout.batch.extras)
+        return self.policy.from_parameters(extras["parameters"]), extras["sample"]
+
+    def baselines(
+        self, rollout: Rollout, outputs: Outputs
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Constant values [T, B] of each observation, and of its true next one."""
+        trunk, batch, values = self._agent.trunk, rollout.batch, outputs.values
+        shape = nests.shape_of(values)
+        if calls.traits_of(self._critic).has_modes:
+            values = tf.reshape(self._value(outputs.features), shape)
+
+        def from_row(first: int) -> tf.Tensor:
+            inputs = nests.index(
+                (batch.next_observation, outputs.after), slice(first, None)
+            )
+            return tf.reshape(
+                self._value(trunk(*nests.merge_time(inputs))[0]), [-1, shape[1]]
+            )
+
+        if trunks.remembers(trunk) or not trunks.has_images(trunk):
+            return nests.stop_gradient((values, from_row(0)))
+        # Images are dear to evaluate, and most are the next row's as well.
+        next_values = tf.cond(
+            tf.reduce_all(follows_on(batch) | batch.terminated[:-1]),
+            lambda: tf.concat([values[1:], from_row(-1)], 0),
+            lambda: from_row(0),
+        )
+        return nests.stop_gradient((values, tf.reshape(next_values, shape)))
+
+    def advantages(self, rollout: Rollout, outputs: Outputs) -> Rollout:
+        """Adds generalised advantage estimates and lambda returns, as constants."""
+        batch, (values, next_values) = rollout.batch, self.baselines(rollout, outputs)
+        advantages = ops.generalized_advantage_estimation(
+            batch.reward,
+            batch.bootstrap_discount(self._agent.discount),
+            self._agent.trace_decay,
+            values,
+            next_values,
+            continues_t=batch.continues,
+        )
+        return rollout._replace(
+            advantages=advantages, returns=advantages + values, values=values
+        )
+
+    def policy_gradient_loss(
+        self, rollout: Rollout, policy: Nest, advantages: tf.Tensor
+    ) -> tf.Tensor:
+        """The mean of -advantage * log-probability, for advantages [T, B]."""
+        sample = nests.merge_time(rollout.batch.extras["sample"])
+        log_probs = utils.compute_log_probability(policy, sample)
+        factors = nests.merge_time(tf.stop_gradient(advantages) * rollout.weights)
+        return -tf.reduce_mean(log_probs * factors)
+
+    def kl(self, rollout: Rollout, policy: Nest) -> tf.Tensor:
+        """[T * B], from the collecting policy; by samples where TFP has no formula."""
+        behaviour, sample = self.behaviour(rollout)
+        try:
+            return utils.nested_kl_divergence(behaviour, policy, outer_dims=(0,))
+        except NotImplementedError:
+            new, old = (
+                utils.compute_log_probability(x, sample) for x in (policy, behaviour)
+            )
+            return tf.math.expm1(new - old) - (new - old)
+
+    def _entropy(self, rollout: Rollout, policy: Nest) -> tf.Tensor:
+        try:
+            return self.policy.head.entropy(policy)
+        except NotImplementedError:
+            # The value of the estimate by samples, with its score-function gradient.
+            log_probs = utils.compute_log_probability(
+                policy, self.behaviour(rollout)[1]
+            )
+            constant = tf.stop_gradient(log_probs)
+            return -constant - (constant - tf.reduce_mean(constant)) * (
+                log_probs - constant
+            )
+
+    def total_loss(
+        self, rollout: Rollout, policy: Nest, policy_loss: tf.Tensor, errors: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        """Adds the critic's squared `errors` [T, B] and the entropy bonus."""
+        value_loss = tf.reduce_mean(errors * rollout.weights)
+        entropy = tf.reduce_mean(
+            self._entropy(rollout, policy) * nests.merge_time(rollout.weights)
+        )
+        loss = policy_loss + self._agent.value_cost * value_loss
+        if self._agent.entropy_cost:
+            loss -= scheduled(self._agent.entropy_cost, self._agent.steps) * entropy
+        return loss, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+        }
+
+    def ratios(
+        self,
+        rollout: Rollout,
+        policy: Nest,
+        mode: str,
+        clipping: Any,
+        histograms: bool = False,
+    ) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
+        """The two results [T * B] of `ops.action_importance_ratio`, and metrics."""
+        behaviour, sample = self.behaviour(rollout)
+        ratio, clipped = ops.action_importance_ratio(
+            policy, behaviour, sample, mode, clipping
+        )
+        outside = tf.cast(tf.abs(ratio - 1.0) > clipping, tf.float32)
+        metrics = {
+            "ratio": tf.reduce_mean(ratio),
+            "clip_fraction": tf.reduce_mean(outside),
+        }
+        if histograms:
+            metrics |= {
+                "log_probabilities": utils.compute_log_probability(policy, sample),
+                "collect_log_probabilities": utils.compute_log_probability(
+                    behaviour, sample
+                ),
+                "ratios": ratio,
+                "clipped_ratios": clipped,
+            }
+        return ratio, clipped, metrics
+
+    def move_statistics(self, rollout: Rollout, seed: Seed) -> None:
+        """Moves any batch-norm statistics of trunk and policy, once an update is over."""
+        trunk = self._agent.trunk
+        with calls.moving_statistics(
+            [trunk, self.policy], seed, self._agent.reducer
+        ) as has_any:
+            if has_any:
+                features, _ = trunk.unroll(rollout.batch, rollout.state, training=True)
+                self.policy(nests.merge_time(features), training=True)
+
+
+def _require_joint(head: Any, trunk: Trunk, other: Any) -> None:
+    codec = trunk.codec
+    if other is not None or trunks.action_rows(trunk):
+        raise SestetError(
+            "head must be None when actor or critic is given, or with action_features."
+        )
+    values = sum(int(leaf.counts.sum()) for leaf in codec.discrete)
+    if codec.continuous or head.num_actions != values:
+        raise SestetError(
+            f"head has {head.num_actions} logits, but the actions have "
+            f"{values} discrete values and "
+            f"{codec.continuous_size} continuous dimensions. A PolicyBaselineHead "
+            "serves discrete actions only; use actor and critic for others."
+        )
+
+
+def _require_steady(acting: Any) -> None:
+    traits = calls.traits_of(acting)
+    if traits.unsteady:
+        raise SestetError(
+            f"A network of this on-policy agent {traits.unsteady}, so learning would "
+            "not see the policy that acted, and its probability ratios would be wrong. "
+            "Do that only where `training` is true, or use an agent with a replay."
+        )
+    if traits.noisy:
+        warnings.warn(
+            "An on-policy agent runs its encoder, core and actor without dropout, so "
+            "that learning sees the policy that acted. Its critic keeps any dropout.",
+            stacklevel=2,
+        )

@@ -1,0 +1,174 @@
+"""Gradients in the form that is quickest to apply, and Adam on that form."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from sestet.utils import names, nests
+from sestet.utils.reduction import Reducer
+
+
+class Rows(NamedTuple):
+    """A sparse gradient, of static shape. A row may come more than once.
+
+    Attributes:
+        indices: [N].
+        sums: [N, ...]: each row's whole gradient, wherever it comes.
+        first: [N] bool: where a row comes for the first time.
+    """
+
+    indices: tf.Tensor
+    sums: tf.Tensor
+    first: tf.Tensor
+
+    @classmethod
+    def mean_of(cls, slices: tf.IndexedSlices, reducer: Reducer) -> "Rows":
+        """The mean over the workers of their gradients."""
+        indices, values = slices.indices, tf.cast(slices.values, tf.float32)
+        if reducer.workers > 1:
+            indices = tf.round(reducer.join(tf.cast(indices, tf.float64)))
+            values = reducer.join(values) / reducer.workers
+        indices = tf.cast(indices, tf.int32)
+        order = tf.argsort(indices)
+        indices, values = tf.gather(indices, order), tf.gather(values, order)
+        first = tf.concat([[True], tf.not_equal(indices[1:], indices[:-1])], 0)
+        runs = tf.cumsum(tf.cast(first, tf.int32)) - 1
+        sums = tf.math.unsorted_segment_sum(values, runs, nests.shape_of(runs)[0])
+        return cls(indices, tf.gather(sums, runs), first)
+
+    def once(self) -> tf.Tensor:
+        """`sums`, with zeros where a row comes again."""
+        return nests.select(self.first, self.sums, tf.zeros_like(self.sums))
+
+
+Gradient = tf.Tensor | Rows
+
+
+def scaled(gradient: Gradient, factor: Any) -> Gradient:
+    if isinstance(gradient, Rows):
+        return gradient._replace(sums=gradient.sums * factor)
+    return gradient * factor
+
+
+def square_norm(gradient: Gradient) -> tf.Tensor:
+    return tf.reduce_sum(
+        tf.square(gradient.once() if isinstance(gradient, Rows) else gradient)
+    )
+
+
+class Packing:
+    """Joins the small tensors of a list into one vector, and parts them again.
+
+    Under XLA each tensor costs several kernels to compile and to launch, which for
+    small ones is more than their arithmetic.
+
+    Attributes:
+        small: The size of each small tensor, by its index.
+        large: The indices of the others.
+    """
+
+    _LARGEST = 8192
+
+    def __init__(self, variables: Sequence[tf.Variable]) -> None:
+        self._shapes = [variable.shape for variable in variables]
+        self._dtypes = [variable.dtype for variable in variables]
+        sizes = {i: shape.num_elements() for i, shape in enumerate(self._shapes)}
+        self.small = {i: size for i, size in sizes.items() if size <= self._LARGEST}
+        self.large = [i for i in sizes if i not in self.small]
+
+    def pack(self, tensors: Sequence[Any]) -> list[Any]:
+        """The large tensors, sparse or float32, then the vector of any small ones."""
+
+        def dense(tensor: Any) -> tf.Tensor:
+            return tf.cast(tf.convert_to_tensor(tensor), tf.float32)
+
+        large = [tensors[i] for i in self.large]
+        large = [x if isinstance(x, tf.IndexedSlices) else dense(x) for x in large]
+        small = [tf.reshape(dense(tensors[i]), [-1]) for i in self.small]
+        return large + ([tf.concat(small, 0)] if small else [])
+
+    def unpack(self, packed: Sequence[Gradient]) -> list[Any]:
+        """Tensors and `tf.IndexedSlices`, in the variables' shapes and dtypes."""
+        parts = dict(zip(self.large, packed, strict=False))
+        if self.small:
+            small = tf.split(packed[-1], list(self.small.values()))
+            parts |= dict(zip(self.small, small, strict=True))
+
+        def restored(part: Gradient, shape: tf.TensorShape, dtype: tf.DType) -> Any:
+            if isinstance(part, Rows):
+                values = tf.cast(part.once(), dtype)
+                return tf.IndexedSlices(values, part.indices, tf.constant(shape))
+            return tf.cast(tf.reshape(part, shape), dtype)
+
+        return list(
+            map(restored, (parts[i] for i in sorted(parts)), self._shapes, self._dtypes)
+        )
+
+
+class Adam(tf.Module):
+    """Adam on packed gradients, whose step can be switched off by a tensor.
+
+    A `tf.cond` around another optimiser makes XLA copy every weight and slot. Of a
+    large table with a sparse gradient, only the rows in the gradient move.
+    """
+
+    def __init__(self, variables: Sequence[tf.Variable], epsilon: float) -> None:
+        super().__init__()
+        self._epsilon, self._packing = epsilon, Packing(variables)
+        self._variables = list(variables)
+        zeros = self._packing.pack([tf.zeros(v.shape) for v in variables])
+        self._means = [tf.Variable(zero, trainable=False) for zero in zeros]
+        self._squares = [tf.Variable(zero, trainable=False) for zero in zeros]
+
+    def slots(self, name_of: names.NameOf) -> dict[str, Any]:
+        """The moments, each by the name of its weight."""
+        found: dict[str, Any] = {}
+        for kind, packed in (("mean", self._means), ("square", self._squares)):
+            parts, start = dict(zip(self._packing.large, packed, strict=False)), 0
+            for i, size in self._packing.small.items():
+                parts[i] = names.Slice(packed[-1], start, self._variables[i].shape)
+                start += size
+            found |= {
+                kind + names.OF + name_of(self._variables[i]): x
+                for i, x in parts.items()
+            }
+        return found
+
+    def apply(
+        self,
+        packed: Sequence[Gradient],
+        rate: Any,
+        count: tf.Tensor,
+        enabled: tf.Tensor,
+    ) -> None:
+        """Takes the step numbered `count`, from 1, if `enabled`."""
+        count = tf.cast(count, tf.float32)
+        correction = tf.sqrt(1.0 - 0.999**count)
+        size = tf.where(enabled, rate * correction / (1.0 - 0.9**count), 0.0)
+        epsilon = tf.where(enabled, self._epsilon * correction, 1.0)
+        on = tf.cast(enabled, tf.float32)
+        mean_rate, square_rate, steps = 0.1 * on, 0.001 * on, []
+        for part, mean, square in zip(packed, self._means, self._squares, strict=True):
+            rows = part if isinstance(part, Rows) else None
+            gradient = tf.where(enabled, rows.sums if rows else part, 0.0)
+            m, v = (
+                tf.gather(x, rows.indices) if rows else x.read_value()
+                for x in (mean, square)
+            )
+            m += mean_rate * (gradient - m)
+            v += square_rate * (gradient * gradient - v)
+            for slot, value in ((mean, m), (square, v)):
+                if rows:
+                    slot.scatter_update(tf.IndexedSlices(value, rows.indices))
+                else:
+                    slot.assign(value, read_value=False)
+            step = size * m / (tf.sqrt(v) + epsilon)
+            steps.append(rows._replace(sums=step) if rows else step)
+        for variable, step in zip(
+            self._variables, self._packing.unpack(steps), strict=True
+        ):
+            if isinstance(step, tf.IndexedSlices):
+                variable.scatter_sub(step)
+            else:
+                variable.assign_sub(step, read_value=False)

@@ -1,0 +1,273 @@
+"""One gradient step: reduced across workers, clipped, and skipped if not finite."""
+
+import itertools
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.blocks import adam, foreign
+from sestet.blocks.schedules import Schedule, scheduled
+from sestet.networks import calls, gradient_step
+from sestet.utils import checks, modules, names
+from sestet.utils.errors import SestetError
+from sestet.utils.seeds import Seed
+
+_STEPS_TO_DOUBLE_THE_LOSS_SCALE = 2000
+
+
+class Multiplier(tf.Module):
+    """A positive number, learned in log space: a temperature or Lagrange multiplier.
+
+    An `Optimizer` trains it by Adam at its own `rate`, with no clipping.
+    """
+
+    # The limits keep one whose constraint is slack for long within reach.
+    LOG_LIMITS = (math.log(1e-5), math.log(1e5))
+
+    def __init__(self, initial: float, rate: float, shape: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.rate = rate
+        self.log_value = tf.Variable(
+            tf.fill(shape, math.log(initial)), name="log_value"
+        )
+
+    def __call__(self) -> tf.Tensor:
+        return tf.exp(self.log_value)
+
+
+class _Group(tf.Module):
+    """Weights that share a rate; None stands for the optimiser's own."""
+
+    def __init__(
+        self, weights: list[tf.Variable], rate: Any, optimizer: Any, dual: bool
+    ) -> None:
+        super().__init__()
+        self.weights, self.rate, self.dual = weights, rate, dual
+        self.packing = adam.Packing(weights)
+        self.rule: Any
+        if dual or optimizer is None:
+            self.rule = adam.Adam(weights, 1e-8 if dual else 1e-6)
+        else:
+            self.rule = foreign.Foreign(weights, optimizer)
+
+
+class Optimizer(tf.Module):
+    """Takes guarded gradient steps on some modules, with all slots made up front.
+
+    Args:
+        agent: Whose `steps` schedules read, and whose `reducer` joins the workers.
+        trained: Modules and Keras layers that have been called. A pair of one and a
+            rate gives it that rate, if no earlier entry holds its weights too.
+        rate: The learning rate: a number, or a function of the agent's steps.
+        max_norm: The limit on the norm of all the weights' gradients, or None.
+        optimizer: None for Adam; a Sonnet or Keras optimiser, which keeps its own
+            rate; or a class or function that makes one from `learning_rate`.
+
+    Attributes:
+        count: How many steps were applied.
+        skipped: How many were not, because a gradient was not finite.
+        skipped_in_a_row: How many of those came since the last applied step.
+    """
+
+    def __init__(
+        self,
+        agent: Any,
+        trained: Sequence[Any],
+        rate: Schedule,
+        max_norm: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__()
+        checks.check("schedule", "rate", rate)
+        checks.check("positive", "max_norm", max_norm, optional=True)
+        self.rate, self._max_norm = rate, max_norm
+        self._keeps_its_rate = foreign.is_instance(optimizer)
+        pairs = [x if isinstance(x, tuple) else (x, None) for x in trained]
+        everything, traits = [x for x, _ in pairs], calls.traits_of(trained)
+        # In a namespace, tf.Module does not take these for parts of the optimiser.
+        self._others = types.SimpleNamespace(
+            agent=agent,
+            statistics=[v for v in traits.statistics if v.dtype.is_floating],
+            layers=modules.keras_layers(everything),
+        )
+        with tf.init_scope():  # The optimiser's reads are not a network's.
+            self._groups = self._make_groups(pairs, traits.frozen, optimizer)
+            self.count, self.skipped, self.skipped_in_a_row = (
+                tf.Variable(0, trainable=False, dtype=tf.int64) for _ in range(3)
+            )
+            self._scale = None
+            if traits.half_precision and not getattr(self._main, "scales_loss", False):
+                self._scale = tf.Variable(2.0**15, trainable=False)
+
+    def _make_groups(
+        self, pairs: list[Any], frozen: Sequence[Any], optimizer: Any
+    ) -> list[_Group]:
+        duals = [x for x in modules.parts(pairs) if isinstance(x, Multiplier)]
+        taken = {id(v) for v in (*frozen, *(x.log_value for x in duals))}
+        rates = {id(rate): rate for _, rate in pairs}
+        weights: dict[int, list[tf.Variable]] = {key: [] for key in rates}
+        for module, rate in pairs:
+            for variable in modules.variables_in(module, trainable=True):
+                if id(variable) not in taken and variable.dtype.is_floating:
+                    taken.add(id(variable))
+                    weights[id(rate)].append(variable)
+        weights = {key: found for key, found in weights.items() if found}
+        if not weights:
+            raise SestetError(
+                "An Optimizer found no weights to train. Call the networks first."
+            )
+        if self._keeps_its_rate and set(weights) != {id(None)}:
+            raise SestetError(
+                "An optimiser instance has one rate for all weights. For separate rates, "
+                "give the optimiser's class."
+            )
+        return [
+            _Group(x, rates[key], optimizer, False) for key, x in weights.items()
+        ] + [
+            _Group([x.log_value for x in duals if x.rate == rate], rate, None, True)
+            for rate in dict.fromkeys(x.rate for x in duals)
+        ]
+
+    @property
+    def _main(self) -> Any:
+        return self._groups[0].rule
+
+    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, Any]:
+        slots = {
+            name: getattr(self, name)
+            for name in ("count", "skipped", "skipped_in_a_row")
+        }
+        for number, group in enumerate(self._groups):
+            for name, slot in group.rule.slots(name_of).items():
+                slots[f"{number}/{name}" if name in slots else name] = slot
+        return slots if self._scale is None else slots | {"loss_scale": self._scale}
+
+    def minimize(
+        self,
+        loss_function: Callable[[], Any],
+        seed: Seed = None,
+        enabled: Any = True,
+    ) -> Any:
+        """Takes one step, which also brings batch-norm statistics into agreement.
+
+        Args:
+            loss_function: Returns a scalar loss and a dict of metrics; and any more
+                values, which are handed on.
+            seed: For any dropout in networks that it calls with `training=True`.
+            enabled: A bool or a bool tensor; where it is false, nothing changes.
+
+        Returns:
+            The metrics, with "loss", "gradient_norm" and "skipped_fraction"; in a
+            tuple with those further values, if there are any.
+        """
+        agent, statistics = self._others.agent, self._others.statistics
+        before, scale = [v.read_value() for v in statistics], self._loss_scale()
+        with tf.GradientTape() as tape, gradient_step.running(seed) as step:
+            loss, metrics, *more = loss_function()
+            for layer in self._others.layers:
+                for penalty in step.losses.get(id(layer), ()):
+                    loss += tf.reduce_sum(tf.cast(penalty, loss.dtype))
+            target = loss if scale is None else loss * scale
+        gradients = tape.gradient(
+            target,
+            [list(group.weights) for group in self._groups],
+            unconnected_gradients=tf.UnconnectedGradients.ZERO,
+        )
+        gradients, after = self._reduce(gradients, [v.read_value() for v in statistics])
+        if scale is not None:
+            gradients = [
+                [adam.scaled(x, 1 / scale) for x in parts] for parts in gradients
+            ]
+
+        pairs = list(zip(self._groups, gradients, strict=True))
+        norm = tf.sqrt(
+            tf.add_n([adam.square_norm(x) for g, xs in pairs if not g.dual for x in xs])
+        )
+        sums = [tf.reduce_sum(x) for group, xs in pairs if group.dual for x in xs]
+        finite = tf.math.is_finite(tf.add_n([norm, *sums, *map(_sum, after)]))
+        applied = finite if enabled is True else finite & enabled
+        self._apply(pairs, norm, applied, tf.convert_to_tensor(enabled))
+        for variable, old, new in zip(statistics, before, after, strict=True):
+            variable.assign(tf.where(applied, new, old))
+
+        metrics = {"loss": loss, "gradient_norm": norm, **metrics}
+        metrics["skipped_fraction"] = self._count_skip(~finite & enabled, applied)
+        if callable(self.rate) and not self._keeps_its_rate:
+            metrics["learning_rate"] = scheduled(self.rate, agent.steps)
+        return (metrics, *more) if more else metrics
+
+    def _loss_scale(self) -> Any:
+        """The factor that keeps float16 gradients from vanishing, if one is needed."""
+        if self._scale is not None:
+            return self._scale.read_value()
+        return (
+            self._main.loss_scale()
+            if getattr(self._main, "scales_loss", False)
+            else None
+        )
+
+    def _reduce(self, gradients: list[Any], statistics: list[tf.Tensor]) -> Any:
+        """Each group's packed gradients, and the statistics, as means over workers."""
+        reducer = self._others.agent.reducer
+        packed = [
+            g.packing.pack(x) for g, x in zip(self._groups, gradients, strict=True)
+        ]
+        dense = [
+            x for x in itertools.chain(*packed) if not isinstance(x, tf.IndexedSlices)
+        ]
+        means, statistics = reducer.mean((dense, statistics))
+        means = iter(means)
+        return [
+            [
+                adam.Rows.mean_of(x, reducer)
+                if isinstance(x, tf.IndexedSlices)
+                else next(means)
+                for x in parts
+            ]
+            for parts in packed
+        ], statistics
+
+    def _apply(
+        self, pairs: list[Any], norm: tf.Tensor, applied: tf.Tensor, enabled: tf.Tensor
+    ) -> None:
+        count = self.count.assign_add(tf.cast(applied, tf.int64))
+        for group, parts in pairs:
+            if self._max_norm is not None and not group.dual:
+                factor = self._max_norm / tf.maximum(norm, self._max_norm)
+                parts = [adam.scaled(part, factor) for part in parts]
+            rate = self.rate if group.rate is None else group.rate
+            rate = scheduled(rate, self._others.agent.steps)
+            if getattr(group.rule, "scales_loss", False):
+                # It must see that a gradient is not finite, to lower its scale.
+                parts = [
+                    adam.scaled(x, tf.where(applied, 1.0, math.nan)) for x in parts
+                ]
+                group.rule.apply(parts, rate, count, enabled)
+            else:
+                group.rule.apply(parts, rate, count, applied)
+            for dual in group.weights if group.dual else ():
+                dual.assign(tf.clip_by_value(dual, *Multiplier.LOG_LIMITS))
+        for layer in self._others.layers:
+            for weight in layer.trainable_weights:
+                if weight.constraint is not None:
+                    weight.assign(weight.constraint(weight))
+
+    def _count_skip(self, skip: tf.Tensor, applied: tf.Tensor) -> tf.Tensor:
+        skips = tf.cast(skip, tf.int64)
+        self.skipped.assign_add(skips)
+        self.skipped_in_a_row.assign(
+            (self.skipped_in_a_row + skips) * tf.cast(~applied, tf.int64)
+        )
+        if self._scale is not None:
+            grows = applied & tf.equal(self.count % _STEPS_TO_DOUBLE_THE_LOSS_SCALE, 0)
+            self._scale.assign(
+                self._scale * tf.where(skip, 0.5, tf.where(grows, 2.0, 1.0))
+            )
+        return tf.cast(skip, tf.float32)
+
+
+def _sum(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reduce_sum(values), tf.float32)

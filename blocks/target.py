@@ -1,0 +1,85 @@
+"""Copies of networks that follow the originals from a distance."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from sestet import ops
+from sestet.networks import calls, copies
+from sestet.networks.preprocessing import Preprocessor
+from sestet.utils import modules, names
+
+
+class Target(tf.Module):
+    """Copies of built networks that take no gradient and move only by `follow`.
+
+    Each copy is an attribute, under the keyword that its original was given by.
+    Statistics follow as weights do.
+
+    Args:
+        share_preprocessing: Whether the copies use the originals' observation
+            statistics and embeddings of labels, and not copies of them.
+        **networks: Sonnet modules and Keras layers.
+
+    Attributes:
+        updates: How often `follow` has been called.
+    """
+
+    def __init__(self, share_preprocessing: bool = True, **networks: Any) -> None:
+        super().__init__()
+        shared = [
+            part
+            for part in modules.parts(networks)
+            if share_preprocessing and isinstance(part, Preprocessor)
+        ]
+        frozen = [
+            layer for layer in modules.keras_layers(networks) if not layer.trainable
+        ]
+        fixed = modules.variables_in([shared, frozen, calls.traits_of(networks).frozen])
+        kept = set(map(id, fixed))
+        with tf.init_scope():
+            self._sources = [
+                v for v in modules.variables_in(networks) if id(v) not in kept
+            ]
+            self._copies = [
+                tf.Variable(_first_value(v), trainable=False) for v in self._sources
+            ]
+            self.updates = tf.Variable(
+                0, trainable=False, dtype=tf.int64, name="updates"
+            )
+        substitutes = {
+            id(v): x for v, x in zip(self._sources, self._copies, strict=True)
+        }
+        substitutes |= {id(module): module for module in shared}
+        for name, network in copies.on_weights(networks, substitutes).items():
+            setattr(self, name, network)
+
+    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, Any]:
+        pairs = zip(self._sources, self._copies, strict=True)
+        return {"updates": self.updates} | {
+            f"copy{names.OF}{name_of(v)}": x for v, x in pairs
+        }
+
+    def follow(self, rate: Any, period: int = 1, enabled: Any = True) -> None:
+        """Moves a fraction `rate` of the way, where 1 copies.
+
+        It does so at every `period`-th call, and only if the bool `enabled` is true.
+        """
+        due = tf.equal(self.updates.assign_add(1) % period, 0) & enabled
+        move(self, tf.cast(rate, tf.float32) * tf.cast(due, tf.float32))
+
+
+def move(target: Target, rate: Any) -> None:
+    """`Target.follow`, without counting the call."""
+    for source, copy in zip(target._sources, target._copies, strict=True):
+        if source.dtype.is_floating:
+            copy.assign(
+                ops.incremental_update(source, copy, tf.cast(rate, source.dtype))
+            )
+        else:
+            copy.assign(tf.where(rate > 0, source, copy))
+
+
+def _first_value(variable: tf.Variable) -> Any:
+    # In a tf.Graph, a variable cannot be read before the initialisers have run.
+    return variable.read_value() if tf.executing_eagerly() else variable.initial_value

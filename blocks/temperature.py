@@ -1,0 +1,144 @@
+"""Entropy temperatures that learn to meet a target."""
+
+import dataclasses
+import math
+from typing import ClassVar, NamedTuple
+
+import gin
+import tensorflow as tf
+
+from sestet.blocks.optimizer import Multiplier
+from sestet.blocks.priors import UniformPrior
+from sestet.networks.actions import ActionCodec
+from sestet.networks.policy import Policy
+from sestet.utils.checks import require
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+
+
+@gin.configurable(module="sestet.agents.temperatures")  # Its released gin name.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EntropySettings:
+    """How much entropy a policy should keep.
+
+    Attributes:
+        continuous_target: Nats for each dimension, with the bounds scaled to [-1, 1].
+        discrete_target: A fraction of the entropy of the uniform allowed choice.
+        initial_temperature: The first weight of each kind's entropy.
+        learning_rate: The rate of the temperatures, in log space; 0 fixes them.
+    """
+
+    continuous_target: float = -1.0
+    discrete_target: float = 0.3
+    initial_temperature: float = 0.1
+    learning_rate: float = 1e-3
+
+    def __post_init__(self) -> None:
+        require(self, "number", "continuous_target")
+        require(self, "fraction", "discrete_target")
+        require(self, "positive", "initial_temperature")
+        require(self, "non-negative", "learning_rate")
+
+
+class SoftDraw(NamedTuple):
+    """What a policy would do in N states, and what its entropy is worth.
+
+    Attributes:
+        vector: A reparameterised draw of the continuous part, [N, C].
+        probabilities: Those of the discrete choices, [N, J]; 1 if there are none.
+        bonus: [N]: each kind's entropy times its constant temperature, summed.
+        temperature_loss: [N]: raises a temperature while its entropy is too low.
+        metrics: The entropies and temperatures.
+    """
+
+    vector: tf.Tensor
+    probabilities: tf.Tensor | float
+    bonus: tf.Tensor
+    temperature_loss: tf.Tensor
+    metrics: Metrics
+
+
+class Temperature(tf.Module):
+    """One temperature for each kind of action, "continuous" and "discrete", in use.
+
+    An `Optimizer` that is given it trains them, at the rate in `settings`. With a
+    `prior`, -(log pi - log prior) takes the place of the entropy.
+    """
+
+    _CHECKPOINT_NAMES: ClassVar = {"_multipliers": ""}
+
+    def __init__(
+        self,
+        codec: ActionCodec,
+        settings: EntropySettings,
+        prior: UniformPrior | None = None,
+    ) -> None:
+        super().__init__()
+        self._codec, self._settings, self._prior = codec, settings, prior
+        self._multipliers = {
+            kind: Multiplier(settings.initial_temperature, settings.learning_rate)
+            for kind in ("continuous", "discrete")
+            if getattr(codec, kind)
+        }
+
+    def draw(
+        self,
+        policy: Policy,
+        distributions: Nest,
+        seed: Seed,
+        observation: Nest,
+        previous_action: tf.Tensor | None = None,
+    ) -> SoftDraw:
+        """Draws from a policy's `distributions` [N] for an observation.
+
+        A prior other than the uniform one needs the trunk's "previous_action".
+        """
+        codec, prior, previous = self._codec, self._prior, previous_action
+        sample, vector = policy.draw(distributions, seed)
+        size = codec.continuous_size
+        if previous is None:
+            previous = tf.zeros([tf.shape(vector)[0], codec.feature_size + 1])
+        probabilities, entropies, targets = 1.0, {}, {}
+
+        # With a prior, each target shifts by the uniform prior's log-density, so that
+        # it allows the same KL from the prior as it would from uniform.
+        if codec.continuous:
+            entropies["continuous"] = -policy.head.continuous_log_prob(
+                distributions, sample
+            )
+            targets["continuous"] = self._settings.continuous_target * size
+            if prior is not None:
+                entropies["continuous"] += prior.continuous_log_prob(
+                    vector, previous[:, :size], previous[:, -1] > 0
+                )
+                targets["continuous"] -= size * math.log(2.0)
+        if codec.discrete:
+            log_probs = policy.head.choice_log_probs(distributions)
+            probabilities, allowed = (
+                tf.exp(log_probs),
+                codec.allowed_choices(observation),
+            )
+            most = tf.math.log(tf.reduce_sum(tf.cast(allowed, tf.float32), -1))
+            targets["discrete"] = self._settings.discrete_target * most
+            if prior is not None:
+                misses = codec.sum_by_choice(1.0 - previous[:, size:-1])
+                shares = prior.discrete_probs(allowed, tf.equal(misses, 0))
+                log_probs -= tf.math.log(tf.where(allowed, shares, 1.0))
+                targets["discrete"] -= most
+            entropies["discrete"] = -tf.reduce_sum(probabilities * log_probs, -1)
+        return SoftDraw(vector, probabilities, *self._weigh(entropies, targets))
+
+    def _weigh(
+        self, entropies: Metrics, targets: Nest
+    ) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
+        bonuses, losses, metrics = [], [], {}
+        for kind, entropy in entropies.items():
+            multiplier = self._multipliers[kind]
+            bonuses.append(tf.stop_gradient(multiplier()) * entropy)
+            losses.append(
+                multiplier.log_value * tf.stop_gradient(entropy - targets[kind])
+            )
+            metrics[f"{kind}_entropy"] = tf.reduce_mean(entropy)
+            metrics[f"{kind}_temperature"] = multiplier()
+        return tf.add_n(bonuses), tf.add_n(losses), metrics

@@ -1,0 +1,155 @@
+"""From replayed windows to n-step transitions, seen with a warmed-up state."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from sestet import ops
+from sestet.networks import calls
+from sestet.networks import trunk as trunks
+from sestet.networks.trunk import State, Trunk
+from sestet.utils import nests, settings
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.transition import Transition
+
+
+@dataclasses.dataclass(frozen=True)
+class Windows:
+    """The parts of a window.
+
+    Attributes:
+        n_step: How many rewards a target sums before it bootstraps.
+        burn_in: Rows at the start that only warm up the recurrent state; by default 4
+            if `recurrent`, and otherwise 0.
+        length: Rows that are learned from; by default 8 if `recurrent`, otherwise 1.
+        recurrent: Whether the agent has a recurrent core.
+    """
+
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    length: settings.Size | None = None
+    recurrent: Any = False
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+
+    @property
+    def _first(self) -> int:
+        return (4 if self.recurrent else 0) if self.burn_in is None else self.burn_in
+
+    @property
+    def rows(self) -> int:
+        """How many rows a window needs in all."""
+        return (
+            self._first
+            + (self.length or (8 if self.recurrent else 1))
+            + self.n_step
+            - 1
+        )
+
+    def steps(
+        self, batch: Transition, state: State, discount: Any, weights: tf.Tensor
+    ) -> "Steps":
+        """The transitions to learn from.
+
+        Args:
+            batch: Windows [T, B].
+            state: The policy state at their first row.
+            discount: Gamma: a number, or [T, B].
+            weights: The importance weight [B] of each window.
+        """
+        length = batch.reward.shape[0]
+        if length is None or length <= self._first:
+            raise SestetError(
+                f"batch: expected windows longer than the burn-in of {self._first} "
+                f"(data_request.window_length is {self.rows}), got {length}."
+            )
+        rows = slice(self._first, max(length - self.n_step, self._first) + 1)
+        return Steps(batch, state, discount, weights, self.n_step, rows)
+
+
+class Steps:
+    """The n-step transitions of a batch of windows, flattened to N = L * B rows.
+
+    Attributes:
+        observation: Where each begins; raw.
+        action: The action taken there.
+        reward: The discounted sum over its steps.
+        discount: The weight of the value at its end.
+        next_observation: Where it bootstraps from.
+        continues: [L, B]: whether the next row belongs to the same episode.
+    """
+
+    def __init__(
+        self,
+        batch: Transition,
+        state: State,
+        discount: Any,
+        weights: tf.Tensor,
+        n_step: int,
+        rows: slice,
+    ) -> None:
+        self._batch, self._state, self._rows = batch, state, rows
+        reward, discount, last = ops.n_step_transitions(
+            batch.reward,
+            batch.bootstrap_discount(discount),
+            n_step,
+            continues_t=batch.continues,
+        )
+        self._last = last[rows] if n_step > 1 else None
+        self.observation, self.action, self.reward, self.discount, self._weights = (
+            self._at_start(
+                (
+                    batch.observation,
+                    batch.action,
+                    reward,
+                    discount,
+                    tf.zeros_like(reward) + weights,
+                )
+            )
+        )
+        self.next_observation = self._at_end(batch.next_observation)
+        self.continues = batch.continues[rows]
+        self._after: dict[int, State] = {}
+
+    def _at_start(self, nest: Nest) -> Nest:
+        return nests.merge_time(nests.index(nest, self._rows))
+
+    def _at_end(self, nest: Nest) -> Nest:
+        if self._last is None:
+            return self._at_start(nest)
+        return nests.merge_time(nests.take_rows(nest, self._last))
+
+    def features(self, trunk: Trunk, training: bool = False) -> tf.Tensor:
+        """What a trunk makes of each start, [N, F]."""
+        if not trunks.remembers(trunk):
+            return trunk(self.observation, {}, training)[0]
+        features, after = trunk.unroll(self._batch, self._state, training)
+        if not (training and calls.traits_of(trunk).has_modes):
+            self._after[id(trunk)] = after
+        return self._at_start(features)
+
+    def next_features(self, trunk: Trunk) -> tf.Tensor:
+        """Likewise of each end, in inference mode and as constants."""
+        if trunks.remembers(trunk) and id(trunk) not in self._after:
+            self.features(trunk)
+        state = self._at_end(self._after.get(id(trunk), {}))
+        return tf.stop_gradient(trunk(self.next_observation, state)[0])
+
+    def previous_actions(self, trunk: Trunk) -> tuple[Any, Any]:
+        """The state's "previous_action" at the starts and at the ends, or Nones."""
+        if not trunks.remembers(trunk):
+            return None, None
+        before, after = trunks.previous_actions(trunk, self._batch, self._state)
+        return self._at_start(before), self._at_end(after)
+
+    def mean(self, losses: tf.Tensor) -> tf.Tensor:
+        """The mean of losses [N], each with the importance weight of its window."""
+        return tf.reduce_mean(losses * self._weights)
+
+    def priorities(self, errors: tf.Tensor) -> tf.Tensor:
+        """The mean size [B] of each window's errors [N]."""
+        errors = nests.split_time(tf.abs(errors), *nests.shape_of(self.continues))
+        return tf.reduce_mean(errors, 0)

@@ -1,0 +1,88 @@
+"""Scoring each discrete action from features of its own."""
+
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+import sonnet as snt
+import tensorflow as tf
+
+from sestet.networks.actions import ActionCodec
+from sestet.networks.nest_encoders import Pool
+from sestet.networks.preprocessing import ITEM_MASK, ITEMS, ItemPreprocessor, flatten
+from sestet.utils import masks, nests
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.reduction import Reducer
+from sestet.utils.specs import Spec
+
+KEY = "action_features"
+
+
+def is_in(observation_spec: Nest) -> bool:
+    return isinstance(observation_spec, Mapping) and KEY in observation_spec
+
+
+def without(observation: Nest) -> Nest:
+    """An observation, or its spec, less all that depends on the actions' order."""
+    return {k: x for k, x in observation.items() if k not in (KEY, masks.MASK_KEY)}
+
+
+class ActionRows(NamedTuple):
+    """How a trunk's features end in `size` features of each of `count` actions."""
+
+    count: int
+    size: int
+
+    def shared(self, features: tf.Tensor) -> tf.Tensor:
+        """The part of features [N, F] that is no single action's."""
+        return features[:, : features.shape[1] - self.count * self.size]
+
+    def expand(self, features: tf.Tensor) -> tf.Tensor:
+        """[N * count, ...]: for each action, the shared features and then its own."""
+        shared = self.shared(features)
+        own = tf.reshape(features[:, shared.shape[1] :], [-1, self.count, self.size])
+        shared = tf.tile(shared[:, None], [1, self.count, 1])
+        return nests.merge_time(tf.concat([shared, own], 2))
+
+    def collect(self, outputs: tf.Tensor) -> tf.Tensor:
+        """[N, count, ...], from the outputs [N * count, 1, ...] for those rows."""
+        return tf.reshape(outputs, [-1, self.count, *outputs.shape[2:]])
+
+
+class ActionFeatures(snt.Module):
+    """Preprocesses the features of all actions alike, and sums up the allowed ones."""
+
+    _CHECKPOINT_NAMES: ClassVar = {"_preprocessor": "preprocessor", "_pool": "pool"}
+
+    def __init__(self, spec: Nest, codec: ActionCodec, normalize: bool) -> None:
+        super().__init__()
+        one_choice = (
+            len(codec.leaves) == 1 and codec.discrete and codec.discrete[0].size == 1
+        )
+        if not (
+            one_choice
+            and isinstance(spec, Spec)
+            and spec.shape[:1] == (codec.num_choices,)
+        ):
+            raise SestetError(
+                f"observation/{KEY} must have one row for each value of a single "
+                f"Discrete action; got {spec} for the action {codec.spec}. Rename the "
+                "key if it means something else."
+            )
+        self._codec = codec
+        both = {ITEMS: spec, ITEM_MASK: Spec(spec.shape[:1], tf.bool)}
+        self._preprocessor = ItemPreprocessor(both, normalize, f"observation/{KEY}")
+        self._pool = Pool()
+
+    def _items(self, observation: Nest) -> Nest:
+        allowed = self._codec.allowed_choices(observation)
+        return {ITEMS: observation[KEY], ITEM_MASK: allowed}
+
+    def __call__(self, observation: Nest) -> tuple[tf.Tensor, tf.Tensor]:
+        """A summary [N, S] of what is on offer, and the features [N, count * size]."""
+        both = self._preprocessor(self._items(observation))
+        return self._pool(both), flatten(both[ITEMS])
+
+    def update(self, observation: Nest, reducer: Reducer | None) -> None:
+        """Adds observations [N] to the running statistics."""
+        self._preprocessor.update(self._items(observation), reducer)

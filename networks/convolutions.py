@@ -1,0 +1,84 @@
+"""Networks from images [N, height, width, channels] to features."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import sonnet as snt
+import tensorflow as tf
+
+from sestet.networks.initializers import Orthogonal
+from sestet.networks.mlp import layer_norm, linear
+from sestet.networks.preprocessing import flatten
+
+_GAIN = math.sqrt(2.0)
+
+
+class ConvNet(snt.Module):
+    """The Atari network of Mnih et al. (2015); a smaller one under 36 pixels a side."""
+
+    _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers", "_output": "output"}
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name=name)
+
+    @snt.once
+    def _initialize(self, images: tf.Tensor) -> None:
+        side = min(images.shape[1:3])
+        if side >= 36:
+            layers, padding, size = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "VALID", 512
+        else:
+            stride = 2 if side > 10 else 1
+            layers, padding, size = [(16, 3, stride), (32, 3, stride)], "SAME", 128
+        self._layers = [
+            snt.Conv2D(*layer, padding=padding, w_init=Orthogonal(_GAIN))
+            for layer in layers
+        ]
+        self._output = linear(size, _GAIN)
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        self._initialize(images)
+        for layer in self._layers:
+            images = tf.nn.relu(layer(images))
+        return tf.nn.relu(self._output(flatten(images)))
+
+
+class GridNet(snt.Module):
+    """One 3 x 3 convolution and a dense layer, each with a layer norm.
+
+    The first norm makes it blind to the pixels' scale, so it suits cells that hold
+    small codes in a byte as well as cells that hold flags.
+    """
+
+    def __init__(self, channels: int = 16, size: int = 128) -> None:
+        super().__init__()
+        self.convolution = snt.Conv2D(channels, 3, with_bias=False, w_init=Orthogonal())
+        self.norms = [layer_norm(slice(1, None), 1e-8), layer_norm()]
+        self.output = linear(size, _GAIN)
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        hidden = tf.nn.relu(self.norms[0](self.convolution(images)))
+        return tf.nn.relu(self.norms[1](self.output(flatten(hidden))))
+
+
+class ResidualConvNet(snt.Module):
+    """IMPALA's network (Espeholt et al., 2018).
+
+    Each stage is a convolution, a max-pool that halves the sides, and two residual
+    blocks of two convolutions each.
+    """
+
+    def __init__(self, channels: Sequence[int], size: int) -> None:
+        super().__init__()
+        self.stages = [
+            [snt.Conv2D(count, 3, w_init=Orthogonal()) for _ in range(5)]
+            for count in channels
+        ]
+        self.output = linear(size, _GAIN)
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        for entry, *layers in self.stages:
+            images = tf.nn.max_pool2d(entry(images), 3, 2, "SAME")
+            for first, second in zip(layers[::2], layers[1::2], strict=True):
+                images += second(tf.nn.relu(first(tf.nn.relu(images))))
+        return tf.nn.relu(self.output(flatten(tf.nn.relu(images))))

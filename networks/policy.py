@@ -1,0 +1,150 @@
+"""From a trunk's features to distributions over actions, and to actions."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from sestet.networks import calls, heads
+from sestet.networks.actions import ContinuousLeaf, DiscreteLeaf
+from sestet.networks.mlp import linear
+from sestet.networks.trunk import Trunk, action_rows
+from sestet.utils import distribution_specs, distributions, modules, nests
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+
+tfd = tfp.distributions
+
+
+class Policy(snt.Module):
+    """Maps features [N, F] to a nest of TFP distributions, each of batch shape [N].
+
+    Args:
+        trunk: Whose features it takes.
+        torso: Hidden layers. With `action_features`, they see each action in turn.
+        distribution: A name, as for `DistributionHead`; or a module of your own from
+            the last hidden layer to distributions in the structure of the action. Those
+            have [-1, 1] for a continuous leaf's bounds, and count choices from 0.
+        initial_scale: As for `DistributionHead`.
+        state_dependent_scale: Likewise.
+
+    Attributes:
+        head: A `DistributionHead`, to sample from the distributions and score samples.
+    """
+
+    _CHECKPOINT_NAMES: ClassVar = {
+        "_torso": "torso",
+        "_own": "distribution",
+        "_score": "score",
+    }
+
+    def __init__(
+        self,
+        trunk: Trunk,
+        torso: Any = None,
+        distribution: Any = "normal",
+        initial_scale: float = 1.0,
+        state_dependent_scale: bool = False,
+    ) -> None:
+        super().__init__()
+        self._codec, self._rows = trunk.codec, action_rows(trunk)
+        self._torso = tf.identity if torso is None else torso
+        self._own = distribution if modules.is_network(distribution) else None
+        if self._rows and self._own is not None:
+            raise SestetError(
+                "With action_features, the distribution cannot be a module."
+            )
+        self._score = linear(1, gain=0.01) if self._rows else None
+        self.head = heads.DistributionHead(
+            self._codec.spec,
+            distribution if self._own is None else "normal",
+            initial_scale,
+            state_dependent_scale or self._own is not None,
+        )
+        example = self(tf.zeros([1, trunk.size]))
+        recipes = tf.nest.map_structure(distribution_specs.DistributionSpec, example)
+        self._recipes = lambda: (
+            recipes
+        )  # In a closure, tf.Module leaves the nest as it is.
+
+    def __call__(
+        self, features: tf.Tensor, observation: Nest = None, training: bool = False
+    ) -> Nest:
+        """The distributions, masked by the `action_mask` of `observation`, if any."""
+        if self._rows:
+            rows = calls.call(
+                self._torso, self._rows.expand(features), training=training
+            )
+            logits = self._rows.collect(self._score(rows))
+            return heads.categorical_policy(self._codec, logits, observation)
+        hidden = calls.call(self._torso, features, training=training)
+        if self._own is None:
+            return self.head(hidden, observation)
+        return self._masked(
+            calls.call(self._own, hidden, training=training), observation
+        )
+
+    def _masked(self, own: Nest, observation: Nest) -> Nest:
+        nests.assert_same_structure(self._codec.spec, own, "distribution")
+        found = []
+        for leaf, x in self._codec.pair(own):
+            base, discrete = (
+                distributions.base_distribution(x),
+                isinstance(leaf, DiscreteLeaf),
+            )
+            if not (
+                isinstance(base, tfd.Categorical if discrete else tfd.Distribution)
+                and (x.batch_shape.rank, x.event_shape) == (1, leaf.spec.shape)
+            ):
+                raise SestetError(
+                    f"{nests.path_name('distribution', leaf.path)}: expected a TFP "
+                    f"{'Categorical' if discrete else 'distribution'} of batch shape "
+                    f"[N] and event shape {leaf.spec.shape}, got {x}. Wrap event axes "
+                    "in tfd.Independent."
+                )
+            if discrete:
+                x = heads.masked_categorical(leaf, base.logits_parameter(), observation)
+            found.append(x)
+        return self._codec.pack(found)
+
+    def from_parameters(self, parameters: Nest) -> Nest:
+        """The distributions again, from their `utils.distribution_parameters`."""
+        return distribution_specs.nested_distributions_from_specs(
+            self._recipes(), parameters
+        )
+
+    def draw(
+        self, policy: Nest, seed: Seed, greedy: bool = False
+    ) -> tuple[Nest, tf.Tensor]:
+        """A sample or the mode, and its continuous part [N, C] as critics take it."""
+        sample = self.head.sample(policy, seed, greedy)
+        return sample, self._codec.vector(self.head.to_code(sample))
+
+    def act(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> Nest:
+        """An action for the environment."""
+        return self.head.to_action(
+            self.head.sample(self(features, observation), seed, greedy)
+        )
+
+    def overshoot(self, policy: Nest, limit: float = np.inf) -> tf.Tensor | float:
+        """[N]: the squared distance of the means beyond where they change the action.
+
+        That is +-`limit` for a dimension with two bounds, and its bound for one with
+        one. Out there all samples give the same action, so no critic can call a mean
+        back.
+        """
+        total: tf.Tensor | float = 0.0
+        for leaf, distribution in self._codec.pair(policy, ContinuousLeaf):
+            if leaf.bounded.all() and limit == np.inf:
+                continue
+            low = np.where(leaf.bounded, np.float32(-limit), leaf.lowest_code)
+            high = np.where(leaf.bounded, np.float32(limit), leaf.highest_code)
+            mean = distribution.mean()
+            excess = mean - tf.stop_gradient(tf.minimum(tf.maximum(mean, low), high))
+            total += tf.reduce_sum(tf.reshape(tf.square(excess), [-1, leaf.size]), 1)
+        return total

@@ -1,0 +1,124 @@
+"""Giving an agent what a run has learned: all of it, or weights for a new run."""
+
+import pathlib
+from typing import Any
+
+from sestet import blocks, networks
+from sestet.agents import network_agent
+from sestet.agents.base import Agent
+from sestet.blocks import target
+from sestet.training.runs import files, variable_files
+from sestet.training.runs.descriptions import describe_specs
+from sestet.training.runs.run_directory import RunDirectory
+from sestet.utils import checks, modules, names
+from sestet.utils.errors import SestetError
+
+BEST_WEIGHTS = "best_weights"
+
+
+def match_encoder(agent: Agent, run: RunDirectory) -> None:
+    """Gives an agent the encoder that a run has, unless it was told which to have."""
+    if run.exists() and run.read()["experiment"].get("agent.encoder_version", 1) == 1:
+        network_agent.fall_back_to_version_1(agent)
+
+
+def _require_specs(agent: Agent, run: RunDirectory, *kinds: str) -> None:
+    if not isinstance(agent, Agent):
+        raise SestetError(f"Expected an agents.Agent, got {agent!r}.")
+    saved, own = run.read()["experiment"], describe_specs(agent)
+    for leaf in dict.fromkeys([*saved, *own]):
+        if leaf.split("/")[0] in kinds and saved.get(leaf) != own.get(leaf):
+            raise SestetError(
+                f"{run.path} does not fit the agent: its {leaf} is "
+                f"{saved.get(leaf, 'missing')}, not {own.get(leaf, 'missing')}."
+            )
+
+
+def load(prefix: pathlib.Path, root: Any) -> None:
+    """`variable_files.load`, with advice."""
+    try:
+        variable_files.load(prefix, root)
+    except variable_files.MismatchError as error:
+        raise SestetError(
+            f"{prefix.parent} holds another experiment: {error}. Choose another run "
+            "directory, or use the same networks and optimiser."
+        ) from None
+
+
+def restore(agent: Agent, run_dir: files.PathLike) -> int:
+    """Gives an agent the variables of a run's last checkpoint, and returns its step.
+
+    The agent must have the networks and the optimiser of the one that was trained.
+
+    `run_dir` may also be the prefix of a `tf.train.Checkpoint` that you wrote with
+    release 0.1.0. Then `agent` may be any module, or that whole `Checkpoint`, and the
+    result is an agent's `steps`, or else 0.
+    """
+    if pathlib.Path(f"{run_dir}.index").is_file():
+        prefix = pathlib.Path(run_dir)
+        for part in names.objects(agent) if variable_files.is_format_1(prefix) else ():
+            network_agent.fall_back_to_version_1(part)
+        load(prefix, agent)
+        return int(agent.steps.numpy()) if isinstance(agent, Agent) else 0
+    run = RunDirectory(run_dir)
+    folder = run.last_checkpoint("agent.")
+    _require_specs(agent, run, "observation", "action")
+    match_encoder(agent, run)
+    load(folder / "agent", agent)
+    return int(folder.name)
+
+
+def warm_start(
+    agent: Agent,
+    run_dir: files.PathLike,
+    *,
+    best: bool = False,
+    encoder_only: bool = False,
+    freeze_normalizer: bool = False,
+) -> None:
+    """Gives a new agent the weights of a run. Its optimisers and schedules start afresh.
+
+    Its targets become copies of those weights. Its other settings may differ.
+
+    Args:
+        agent: One that has not been trained.
+        run_dir: The run.
+        best: Whether to take the weights of the best evaluation, not the last ones.
+        encoder_only: Whether to take the encoder alone, with its statistics. The run may
+            then be of another agent, and for other actions.
+        freeze_normalizer: Whether the observations' statistics stay as they are from now.
+    """
+    checks.check("flag", "best", best)
+    checks.check("flag", "encoder_only", encoder_only)
+    checks.check("flag", "freeze_normalizer", freeze_normalizer)
+    run = RunDirectory(run_dir)
+    prefix = run.last_checkpoint("agent.") / "agent"
+    _require_specs(agent, run, "observation", *["action"] * (not encoder_only))
+    if best:
+        run.policy_path(best)  # It says so if there is none.
+        prefix = run.last_checkpoint("best_") / BEST_WEIGHTS
+    match_encoder(agent, run)
+
+    def chosen(name: str) -> bool:
+        words = name.split("/")
+        fresh = (
+            names.OF in name or words[-1] in ("steps", "frozen") or "optimizer" in words
+        )
+        return not fresh and ("encoder" in words or not encoder_only)
+
+    if not any(map(chosen, names.weights(agent))):
+        raise SestetError(
+            f"{type(agent).__name__} has no such weights to take from {run.path}."
+        )
+    try:
+        variable_files.load_weights(prefix, agent, chosen)
+    except variable_files.MismatchError as error:
+        raise SestetError(f"{run.path} does not fit the agent: {error}.") from None
+    for part in modules.parts(agent):
+        if isinstance(part, networks.Encoder | networks.Trunk) and freeze_normalizer:
+            for normalizer in modules.parts(part):
+                if isinstance(normalizer, networks.Normalizer):
+                    normalizer.frozen.assign(True)
+    for part in modules.parts(agent):
+        if isinstance(part, blocks.Target):
+            target.move(part, 1.0)

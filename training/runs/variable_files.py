@@ -1,0 +1,136 @@
+"""Variables in a file, each under its declared name. `tf.train.load_checkpoint` reads it."""
+
+import contextlib
+import functools
+import pathlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.training.runs import files, format_1
+from sestet.utils import names
+from sestet.utils.errors import SestetError
+
+_OBJECTS = ".objects"
+
+
+class MismatchError(SestetError):
+    """A file's variables are not those that were wanted."""
+
+
+def write(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
+    """Writes variables or arrays."""
+    tensors = [x.numpy() if isinstance(x, names.Slice) else x for x in values.values()]
+    with tf.device("CPU"):
+        tf.raw_ops.SaveV2(
+            prefix=str(prefix),
+            tensor_names=list(values),
+            shape_and_slices=[""] * len(values),
+            tensors=[tf.convert_to_tensor(x) for x in tensors],
+        )
+
+
+def save(prefix: pathlib.Path, root: Any) -> None:
+    """Writes all that `root` holds."""
+    write(prefix, names.everything(root))
+    if objects := names.opaque(root):
+        _holding(objects).write(f"{prefix}{_OBJECTS}")
+
+
+def _holding(objects: Mapping[str, Any]) -> tf.train.Checkpoint:
+    """A checkpoint that has each object at its path."""
+    tree: dict[str, Any] = {}
+    for path, value in objects.items():
+        *parents, last = path.split("/")
+        functools.reduce(lambda node, key: node.setdefault(key, {}), parents, tree)[
+            last
+        ] = value
+    return tf.train.Checkpoint(**tree)
+
+
+@contextlib.contextmanager
+def _reading(prefix: pathlib.Path) -> Iterator[str]:
+    try:
+        with files.plain_path(prefix.parent) as folder:
+            yield str(folder / prefix.name)
+    except tf.errors.OpError as error:
+        raise SestetError(f"{prefix} cannot be read: {error.message[:200]}") from error
+
+
+def is_format_1(prefix: pathlib.Path) -> bool:
+    with _reading(prefix) as path:
+        return tf.train.load_checkpoint(path).has_tensor(format_1.MARK)
+
+
+def load(prefix: pathlib.Path, root: Any) -> None:
+    """Gives `root` all that the file holds, in either format; or changes nothing."""
+    _assign(prefix, names.everything(root), lambda _: True, whole=True)
+    if objects := names.opaque(root):
+        old = is_format_1(prefix)
+        with _reading(prefix) as path:
+            objects = {f"agent/{k}" if old else k: x for k, x in objects.items()}
+            status = _holding(objects).read(path if old else path + _OBJECTS)
+            status.expect_partial().assert_existing_objects_matched()
+
+
+def load_weights(
+    prefix: pathlib.Path, root: Any, chosen: Callable[[str], bool]
+) -> None:
+    """Gives `root` those of a file's weights whose names are `chosen`.
+
+    In format 1, a file of the best weights is made up from the checkpoint around it.
+    """
+    wanted = {name: x for name, x in names.weights(root).items() if chosen(name)}
+    others = names.everything(root).keys() - wanted.keys()
+    best = not prefix.with_suffix(".index").exists()
+    prefix = prefix.with_name("agent") if best else prefix
+    _assign(
+        prefix, wanted, lambda name: chosen(name) and name not in others, False, best
+    )
+
+
+def best_weights_of_format_1(folder: pathlib.Path, root: Any) -> dict[str, np.ndarray]:
+    """The weights of a checkpoint's best policy; its last ones where that has none."""
+    wanted = names.weights(root)
+    with _reading(folder / "agent") as path:
+        stored = format_1.read(path, wanted, whole=False, best=True)
+        return {name: _value(stored[name], x) for name, x in wanted.items()}
+
+
+def _value(stored: format_1.Stored, variable: Any) -> np.ndarray:
+    return np.asarray(stored[1]()).astype(variable.dtype.as_numpy_dtype, copy=False)
+
+
+def _assign(
+    prefix: pathlib.Path,
+    wanted: Mapping[str, Any],
+    counts: Callable[[str], bool],
+    whole: bool,
+    best: bool = False,
+) -> None:
+    with _reading(prefix) as path:
+        reader = tf.train.load_checkpoint(path)
+        if reader.has_tensor(format_1.MARK):
+            stored = format_1.read(path, wanted, whole, best)
+        else:
+            stored = {
+                name: (shape, functools.partial(reader.get_tensor, name))
+                for name, shape in reader.get_variable_to_shape_map().items()
+            }
+        # The weights come first, so that a fault is named by its layer, not by a slot.
+        for name, variable in wanted.items():
+            if name not in stored:
+                raise MismatchError(f"it has no {name}")
+            if not variable.shape.is_compatible_with(stored[name][0]):
+                raise MismatchError(
+                    f"its {name} has the shape {list(stored[name][0])}, not {variable.shape.as_list()}"
+                )
+        for name in sorted(
+            stored.keys() - wanted.keys(), key=lambda x: (names.OF in x, x)
+        ):
+            if counts(name):
+                raise MismatchError(f"it also has {name}")
+        for name, variable in wanted.items():
+            variable.assign(_value(stored[name], variable))

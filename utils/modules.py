@@ -1,0 +1,65 @@
+"""Finding the modules, Keras layers and variables that an object holds."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+
+def keras_of(layer: Any) -> Any:
+    """The package, `keras` or `tf_keras`, that `layer` is a layer of; else None."""
+    for package in map(sys.modules.get, ("keras", "tf_keras")):
+        if package and isinstance(layer, package.layers.Layer):
+            return package
+    return None
+
+
+def is_network(value: Any) -> bool:
+    return isinstance(value, tf.Module) or keras_of(value) is not None
+
+
+def raw(variable: Any) -> tf.Variable | None:
+    """The `tf.Variable` that a value is, or that a variable of Keras 3 wraps."""
+    if isinstance(variable, tf.Variable):
+        return variable
+    keras = sys.modules.get("keras")
+    return variable.value if keras and isinstance(variable, keras.Variable) else None
+
+
+def attributes(holder: Any) -> dict[str, Any]:
+    """The entries of a container, or the attributes of a module that is not Keras's."""
+    if isinstance(holder, Mapping):
+        return {str(key): value for key, value in holder.items()}
+    if isinstance(holder, list | tuple):
+        keys = getattr(holder, "_fields", range(len(holder)))
+        return dict(zip(map(str, keys), holder, strict=True))
+    if isinstance(holder, tf.Module) and not keras_of(holder):
+        return {k: v for k, v in vars(holder).items() if not k.startswith("_self_")}
+    return {}
+
+
+def parts(root: Any) -> Iterator[Any]:
+    """`root` and all that it holds, once each. Keras layers are not entered."""
+    seen, stack = set(), [root]
+    while stack:
+        if id(part := stack.pop()) not in seen:
+            seen.add(id(part))
+            yield part
+            stack += [x for _, x in sorted(attributes(part).items(), reverse=True)]
+
+
+def keras_layers(root: Any) -> list[Any]:
+    """The outermost Keras layers in `root`."""
+    return [part for part in parts(root) if keras_of(part)]
+
+
+def variables_in(root: Any, trainable: bool = False) -> list[tf.Variable]:
+    """The variables in `root`, or the trainable ones, with those of Keras layers."""
+    found = []
+    for part in parts(root):
+        if keras_of(part):
+            found += part.trainable_weights if trainable else part.weights
+        elif raw(part) is not None and (part.trainable or not trainable):
+            found.append(part)
+    return list({id(variable): variable for variable in map(raw, found)}.values())

@@ -1,0 +1,18 @@
+"""Variables for tensors of any dtype, which a compiled call on any device can read.
+
+TensorFlow keeps every int32 variable on the host, where XLA on a GPU cannot reach it.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def dtype_for(dtype: tf.DType) -> tf.DType:
+    return tf.int64 if dtype == tf.int32 else dtype
+
+
+def variable(value: Any) -> tf.Variable:
+    """A variable that is not trained, in a dtype that holds all values of this one's."""
+    value = tf.convert_to_tensor(value)
+    return tf.Variable(tf.cast(value, dtype_for(value.dtype)), trainable=False)
