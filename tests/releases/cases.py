@@ -296,7 +296,7 @@ CASES = {
     ),
     "sac_own_networks_host": Case(
         agents.SAC,
-        "Pendulum-v1",
+        _own(Drift),
         arguments=lambda: _off_policy(
             encoder=Layers(),
             actor=Layers(),

@@ -8,8 +8,9 @@ from absl.testing import parameterized
 from tests.releases import cases, uses
 from tests.training import fakes
 
-# For rounding alone, which learning amplifies.
-OPENED, TRAINED_ON = 1e-5, 2e-4
+# For rounding alone. The release's own graph and eager results differ by up to 2e-6
+# once it has trained on, and metrics are logged to six digits.
+OPENED, TRAINED_ON = 1e-5, 5e-5
 
 each_case = parameterized.named_parameters((name, name) for name in cases.CASES)
 

@@ -28,6 +28,8 @@ def load_env(case, num_envs=NUM_ENVS):
     return envs.load(case.env, num_envs, case.backend)
 
 
+# AutoGraph would take seconds over a Sonnet optimiser, and change nothing.
+@tf.autograph.experimental.do_not_convert
 def build(case, env, run_dir, seed):
     """An untrained agent, with the case's arguments or the run's saved bindings."""
     tf.random.set_seed(seed)
