@@ -18,9 +18,11 @@ class Normalizer(snt.Module):
     """Standardises inputs by the mean and variance of all that `update` has seen.
 
     Calling it moves no statistic. Before any update it only clips. The statistics are
-    float64 and have no epsilon, so inputs may have any scale and offset.
+    float64, so inputs may have any scale and offset.
 
     Attributes:
+        epsilon: A variable that is added to the variance. It is 0, but in a run that
+            was begun with 1e-8.
         frozen: A bool variable. While it is true, `update` changes nothing.
     """
 
@@ -32,6 +34,7 @@ class Normalizer(snt.Module):
         self.count = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="count")
         self.mean = tf.Variable(zeros, trainable=False, name="mean")
         self.variance = tf.Variable(zeros + 1, trainable=False, name="variance")
+        self.epsilon = tf.Variable(0.0, False, dtype=tf.float64, name="epsilon")
         self.frozen = tf.Variable(False, trainable=False, name="frozen")
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
@@ -48,7 +51,8 @@ class Normalizer(snt.Module):
             offset = mean * tf.cast(far, tf.float64)
             inputs, mean = tf.cast(inputs, tf.float64) - offset, mean - offset
         # What has never varied is 0, until it does.
-        scale = tf.math.rsqrt(variance + 1e-8 * tf.cast(~varies, tf.float64))
+        epsilon = tf.maximum(self.epsilon, 1e-8 * tf.cast(~varies, tf.float64))
+        scale = tf.math.rsqrt(variance + epsilon)
         scale = tf.cast(tf.minimum(scale, 1e37), tf.float32)
         scaled = (tf.cast(inputs, tf.float32) - tf.cast(mean, tf.float32)) * scale
         return tf.clip_by_value(scaled, -self._clip, self._clip)

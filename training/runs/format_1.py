@@ -22,7 +22,7 @@ Stored = tuple[Any, Callable[[], Any]]
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OF = "/of/"
 _LARGEST_PACKED = 8192
-_EPSILON = 1e-8  # What a normaliser added to its variance.
+_NEW_IN_NORMALIZERS = {"epsilon": 1e-8, "frozen": False}
 
 # What a part of a name was called, in the order of trying. An underscore in front of
 # any word is tried too.
@@ -121,8 +121,8 @@ class _Reader:
             for x in normalizers
         ):
             return value(self.find(name))
-        if field == "frozen":
-            return (), lambda: False
+        if field in _NEW_IN_NORMALIZERS:
+            return _given(_NEW_IN_NORMALIZERS[field])
         parts = [np.float64(value(self.find(field, x))[1]()) for x in normalizers]  # type: ignore[index]
         array = parts[0]
         if joined:
@@ -131,8 +131,6 @@ class _Reader:
                 if field == "count"
                 else np.concatenate([x.ravel() for x in parts])
             )
-        if field == "variance" and not holder.endswith("return_scale/returns"):
-            array = array + _EPSILON
         return _given(array)
 
     def slot(self, owner: str, weight: str, fresh: Any) -> Stored | None:
