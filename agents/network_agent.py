@@ -79,15 +79,17 @@ class NetworkAgent(Agent):
             settings.refuse(self, "encoder_version", "1, 2 or None")
         self.codec = networks.ActionCodec(self.action_spec)
         # A network of the user's may have been made for the features of version 1.
-        given = [getattr(self, field.name) for field in dataclasses.fields(self)]
-        own = any(
-            modules.is_network(x) and not foreign.is_instance(x)
-            for x in modules.parts(given)
-        )
+        given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
+        own = {name: x for name, x in given.items() if _has_network(x)}
         usual = trunks.oldest_version(self.observation_spec) if own else 2
         self._version = self.encoder_version or usual
-        # In a namespace, this copy, which has met no weights, is no part of the agent.
-        self._unused = types.SimpleNamespace(optimizer=networks.clone(self.optimizer))
+        # Copies that have met no weights. In a namespace, they are no part of the agent.
+        spare = {"optimizer": self.optimizer}
+        if self._version > 1 and not modules.keras_layers(own):
+            spare |= own
+        self._unused = types.SimpleNamespace(
+            **{name: networks.clone(value) for name, value in spare.items()}
+        )
         self._build_networks()
 
     def _build_networks(self) -> None:
@@ -259,6 +261,11 @@ class NetworkAgent(Agent):
         self.steps.assign_add(tf.cast(steps, tf.float64) * self.reducer.workers)
 
 
+def _has_network(setting: Any) -> bool:
+    parts = modules.parts(setting)
+    return any(modules.is_network(x) and not foreign.is_instance(x) for x in parts)
+
+
 def fall_back_to_version_1(agent: Agent) -> None:
     """Builds an agent's networks anew for weights that an encoder of version 1 had."""
     if (
@@ -267,7 +274,8 @@ def fall_back_to_version_1(agent: Agent) -> None:
         and trunks.differs_from_version_1(agent)
     ):
         agent.encoder_version = agent._version = 1
-        agent.optimizer = networks.clone(agent._unused.optimizer)
+        for name, value in vars(agent._unused).items():
+            setattr(agent, name, networks.clone(value))
         for name in agent._built:
             delattr(agent, name)
         agent._build_networks()

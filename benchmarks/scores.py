@@ -70,6 +70,7 @@ ROWS = [
     *(Row(agent, "CartPole-v1", 475) for agent in ("dqn", "c51")),
     *(Row(agent, "Acrobot-v1", -90) for agent in ("dqn", "c51")),
     Row("sac", "Pendulum-v1", -170),
+    Row("td3", "Pendulum-v1", -170, seeds=5),
     Row("sac", "CartPole-v1", 475),
     Row("mpo", "CartPole-v1", 475, seeds=8),
     Row("sac", "LunarLanderContinuous-v3", 240, seeds=1),

@@ -1,5 +1,6 @@
 """Scoring each discrete action from features of its own."""
 
+import warnings
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
@@ -10,7 +11,6 @@ from sestet.networks.actions import ActionCodec
 from sestet.networks.nest_encoders import Pool
 from sestet.networks.preprocessing import ITEM_MASK, ITEMS, ItemPreprocessor, flatten
 from sestet.utils import masks, nests
-from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
 from sestet.utils.specs import Spec
@@ -20,6 +20,23 @@ KEY = "action_features"
 
 def is_in(observation_spec: Nest) -> bool:
     return isinstance(observation_spec, Mapping) and KEY in observation_spec
+
+
+def describes(observation_spec: Nest, codec: ActionCodec) -> bool:
+    """Whether the key is there, with a row for each value of one discrete action."""
+    if not is_in(observation_spec):
+        return False
+    spec, leaves = observation_spec[KEY], codec.leaves
+    one_choice = len(leaves) == 1 and bool(codec.discrete) and leaves[0].size == 1
+    if one_choice and isinstance(spec, Spec) and spec.shape[:1] == (codec.num_choices,):
+        return True
+    warnings.warn(
+        f"observation/{KEY} is read as any other key, since it has not one row for "
+        f"each value of a single Discrete action: it is {spec}, and the action is "
+        f"{codec.spec}.",
+        stacklevel=2,
+    )
+    return False
 
 
 def without(observation: Nest) -> Nest:
@@ -56,19 +73,6 @@ class ActionFeatures(snt.Module):
 
     def __init__(self, spec: Nest, codec: ActionCodec, normalize: bool) -> None:
         super().__init__()
-        one_choice = (
-            len(codec.leaves) == 1 and codec.discrete and codec.discrete[0].size == 1
-        )
-        if not (
-            one_choice
-            and isinstance(spec, Spec)
-            and spec.shape[:1] == (codec.num_choices,)
-        ):
-            raise SestetError(
-                f"observation/{KEY} must have one row for each value of a single "
-                f"Discrete action; got {spec} for the action {codec.spec}. Rename the "
-                "key if it means something else."
-            )
         self._codec = codec
         both = {ITEMS: spec, ITEM_MASK: Spec(spec.shape[:1], tf.bool)}
         self._preprocessor = ItemPreprocessor(both, normalize, f"observation/{KEY}")

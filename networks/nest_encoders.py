@@ -46,7 +46,7 @@ class Pool(snt.Module):
         return tf.concat([mean, tf.reduce_max(hidden, 1), tf.math.log(1 + count)], 1)
 
 
-class _NestEncoder(snt.Module):
+class NestEncoder(snt.Module):
     """Gives each image and each set a network, and concatenates all."""
 
     _CHECKPOINT_NAMES: ClassVar = {"_networks": ""}
@@ -84,7 +84,7 @@ class _NestEncoder(snt.Module):
 
 
 @gin.configurable(module="sestet.networks")
-class GridEncoder(_NestEncoder):
+class GridEncoder(NestEncoder):
     """For boards and other small images: a convolution and a dense layer, normalised."""
 
     _NEEDS = "image"
@@ -102,7 +102,7 @@ class GridEncoder(_NestEncoder):
 
 
 @gin.configurable(module="sestet.networks")
-class ResidualConvEncoder(_NestEncoder):
+class ResidualConvEncoder(NestEncoder):
     """IMPALA's residual convolutions, with a stage for each of `channels`."""
 
     _NEEDS = "image"
@@ -123,7 +123,7 @@ class ResidualConvEncoder(_NestEncoder):
 
 
 @gin.configurable(module="sestet.networks")
-class SetEncoder(_NestEncoder):
+class SetEncoder(NestEncoder):
     """For sets of entities: blind to their order and to padding (Zaheer et al., 2017)."""
 
     _NEEDS = "set"

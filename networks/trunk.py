@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from sestet.networks import action_features, calls, cores, encoders, preprocessing
 from sestet.networks.actions import ActionCodec
+from sestet.networks.nest_encoders import NestEncoder
 from sestet.utils import masks, modules, nests, specs
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
@@ -59,15 +60,16 @@ class Trunk(snt.Module):
         self._actions = self._rows = None
         self._core = cores.KerasCore(core) if modules.keras_of(core) else core
         self._remember_action = remember_action or core is not None
-        example, rest = specs.zeros(spec, 1), spec
-        if version > 1 and action_features.is_in(spec):
+        example = specs.zeros(spec, 1)
+        # A user's encoder gets all keys; ours leave out what follows the actions' order.
+        self._whole = not (encoder is None or isinstance(encoder, NestEncoder))
+        if version > 1 and action_features.describes(spec, codec):
             described = spec[action_features.KEY]
             self._actions = action_features.ActionFeatures(described, codec, normalize)
             width = self._actions(example)[1].shape[1] // codec.num_choices
             self._rows = action_features.ActionRows(codec.num_choices, width)
-            rest = action_features.without(spec)
         self.encoder = None
-        if tf.nest.flatten(rest):
+        if tf.nest.flatten(rest := self._for_encoder(spec)):
             self.encoder = encoders.Encoder(rest, encoder, normalize, version=version)
         self.size = self(example, self.initial_state(1))[0].shape[1]
 
@@ -83,6 +85,10 @@ class Trunk(snt.Module):
     def _core_state(self, core: snt.RNNCore, state: State) -> Nest:
         return tf.nest.pack_sequence_as(core.initial_state(1), list(state["core"]))
 
+    def _for_encoder(self, observation: Nest) -> Nest:
+        whole = self._whole or self._actions is None
+        return observation if whole else action_features.without(observation)
+
     def _encode(self, observation: Nest, training: bool) -> tuple[tf.Tensor, list]:
         """The features [N, F] of the observation, and any of each action."""
         if self._actions is None:
@@ -90,7 +96,7 @@ class Trunk(snt.Module):
         observation = self._conform(observation, 1)
         features, own = self._actions(observation)
         if self.encoder is not None:
-            rest = self.encoder(action_features.without(observation), training)
+            rest = self.encoder(self._for_encoder(observation), training)
             features = tf.concat([rest, features], 1)
         return features, [own]
 
@@ -157,9 +163,8 @@ class Trunk(snt.Module):
             if self._outer_rank(observation) == 2:
                 observation = nests.merge_time(observation)
             self._actions.update(observation, reducer)
-            observation = action_features.without(observation)
         if self.encoder is not None:
-            self.encoder.update(observation, reducer)
+            self.encoder.update(self._for_encoder(observation), reducer)
 
 
 def action_rows(trunk: Trunk) -> action_features.ActionRows | None:
