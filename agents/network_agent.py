@@ -83,7 +83,7 @@ class NetworkAgent(Agent):
         own = {name: x for name, x in given.items() if _has_network(x)}
         usual = trunks.oldest_version(self.observation_spec) if own else 2
         self._version = self.encoder_version or usual
-        # Copies that have met no weights. In a namespace, they are no part of the agent.
+        # Copies that have met no weights. A namespace keeps them out of the agent.
         spare = {"optimizer": self.optimizer}
         if self._version > 1 and not modules.keras_layers(own):
             spare |= own
@@ -104,7 +104,7 @@ class NetworkAgent(Agent):
         held = set(map(id, self.variables))
         loose = [v for v in tape.watched_variables() if id(v) not in held]
         for variable, slope in zip(loose, tape.gradient(features, loose), strict=True):
-            # A pretrained encoder behind a `tf.stop_gradient` is meant to stay as it is.
+            # A pretrained encoder behind a `tf.stop_gradient` is meant to stay fixed.
             if slope is not None or id(variable) not in in_trunk:
                 raise SestetError(
                     f"A network uses the weight {variable.name!r}, which no Sonnet "

@@ -41,7 +41,7 @@ class Rollout(NamedTuple):
     values: Nest = ()
 
     def standardized(self, reducer: utils.Reducer) -> "Rollout":
-        """With advantages of mean 0 and deviation 1 over all workers, unless all equal."""
+        """With advantages of mean 0 and deviation 1 over all workers, if they vary."""
         mean = reducer.mean(tf.reduce_mean(self.advantages))
         variance = reducer.mean(tf.reduce_mean(tf.square(self.advantages - mean)))
         standard = (self.advantages - mean) * tf.math.rsqrt(variance + 1e-37)
@@ -302,7 +302,7 @@ class ActorCritic(snt.Module):
         return ratio, clipped, metrics
 
     def move_statistics(self, rollout: Rollout, seed: Seed) -> None:
-        """Moves any batch-norm statistics of trunk and policy, once an update is over."""
+        """Moves any batch-norm statistics of trunk and policy, after an update."""
         trunk = self._agent.trunk
         with calls.moving_statistics(
             [trunk, self.policy], seed, self._agent.reducer

@@ -11,7 +11,7 @@ from sestet.utils.seeds import Seed
 def epsilon_greedy(
     codec: ActionCodec, values: tf.Tensor, epsilon: tf.Tensor | None, seed: Seed
 ) -> Nest:
-    """The action of the highest of `codec.masked` values, or by a chance any allowed."""
+    """The action of the highest `codec.masked` value, or by a chance any allowed."""
     if epsilon is None:
         choice = tf.argmax(values, -1, tf.int32)
     else:

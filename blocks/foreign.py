@@ -98,7 +98,7 @@ class Foreign(tf.Module):
         count: tf.Tensor,
         enabled: tf.Tensor,
     ) -> None:
-        """Takes a step, if `enabled`, on gradients that are free of the loss's scale."""
+        """Takes a step, if `enabled`, on gradients without the loss's scale."""
         if self._follows_rate:
             self._inner.learning_rate.assign(rate)
         if hasattr(self._optimizer, "scale_loss"):  # Keras 3 divides by it again.

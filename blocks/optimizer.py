@@ -121,8 +121,8 @@ class Optimizer(tf.Module):
             )
         if self._keeps_its_rate and set(weights) != {id(None)}:
             raise SestetError(
-                "An optimiser instance has one rate for all weights. For separate rates, "
-                "give the optimiser's class."
+                "An optimiser instance has one rate for all weights. For separate "
+                "rates, give the optimiser's class."
             )
         return [
             _Group(x, rates[key], optimizer, False) for key, x in weights.items()

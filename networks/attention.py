@@ -15,7 +15,7 @@ from sestet.utils.nests import Nest
 
 
 class _Gate(snt.Module):
-    """A GRU's gating in place of a residual sum. It starts close to keeping `stream`."""
+    """A GRU's gating in place of a residual sum. At first it nearly keeps `stream`."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class GTrXL(snt.RNNCore):
         self._layers = [_Layer(size, heads, steps) for _ in range(layers)]
 
     def initial_state(self, batch_size: Any, **_: Any) -> Nest:
-        """Which steps there have been, newest first, and each layer's memory of them."""
+        """Which steps there have been, newest first, and each layer's memory."""
         memories = (tf.zeros([batch_size, *self._shape]) for _ in self._layers)
         return tf.zeros([batch_size, self._shape[0]]), *memories
 

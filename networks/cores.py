@@ -37,7 +37,8 @@ class KerasCore(snt.RNNCore):
         super().__init__()
         if not hasattr(cell, "state_size"):
             raise SestetError(
-                f"A Keras core must be a cell, such as LSTMCell; got {type(cell).__name__}."
+                "A Keras core must be a cell, such as LSTMCell; got "
+                f"{type(cell).__name__}."
             )
         self.cell = cell
         self._shapes = tuple(

@@ -69,7 +69,7 @@ class NestEncoder(snt.Module):
                 f"{type(self).__name__} needs an observation with "
                 + {
                     "image": "an image, of height, width and channels.",
-                    "set": f"a Sequence space, or a dict of {ITEMS!r} and {ITEM_MASK!r}.",
+                    "set": f"a Sequence, or a dict of {ITEMS!r} and {ITEM_MASK!r}.",
                 }[self._NEEDS]
             )
         make = {"image": self._for_image, "set": self._for_set}
@@ -85,7 +85,7 @@ class NestEncoder(snt.Module):
 
 @gin.configurable(module="sestet.networks")
 class GridEncoder(NestEncoder):
-    """For boards and other small images: a convolution and a dense layer, normalised."""
+    """For boards and small images: a convolution and a dense layer, normalised."""
 
     _NEEDS = "image"
 
@@ -124,7 +124,7 @@ class ResidualConvEncoder(NestEncoder):
 
 @gin.configurable(module="sestet.networks")
 class SetEncoder(NestEncoder):
-    """For sets of entities: blind to their order and to padding (Zaheer et al., 2017)."""
+    """For sets of entities: blind to order and to padding (Zaheer et al., 2017)."""
 
     _NEEDS = "set"
 

@@ -61,7 +61,7 @@ class Trunk(snt.Module):
         self._core = cores.KerasCore(core) if modules.keras_of(core) else core
         self._remember_action = remember_action or core is not None
         example = specs.zeros(spec, 1)
-        # A user's encoder gets all keys; ours leave out what follows the actions' order.
+        # A user's encoder gets all keys; ours skip those in the actions' order.
         self._whole = not (encoder is None or isinstance(encoder, NestEncoder))
         if version > 1 and action_features.describes(spec, codec):
             described = spec[action_features.KEY]

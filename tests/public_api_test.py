@@ -19,7 +19,16 @@ from sestet.training.configuration.experiment import Run
 
 LIST = pathlib.Path(__file__).with_name("public_api.txt")
 PROPERTY = property | functools.cached_property
-PACKAGES = ("agents", "blocks", "envs", "networks", "ops", "testing", "training", "utils")
+PACKAGES = (
+    "agents",
+    "blocks",
+    "envs",
+    "networks",
+    "ops",
+    "testing",
+    "training",
+    "utils",
+)
 
 
 def signature(function):

@@ -31,6 +31,6 @@ def require(size: float, what: str, advice: str) -> None:
     """Raises an error unless `size` bytes are available."""
     if size > (available := available_bytes()):
         raise SestetError(
-            f"{what} needs {size / 2**30:,.1f} GiB, and {available / 2**30:.1f} GiB are "
-            f"available. {advice}"
+            f"{what} needs {size / 2**30:,.1f} GiB, and {available / 2**30:.1f} GiB "
+            f"are available. {advice}"
         )

@@ -13,6 +13,6 @@ def dtype_for(dtype: tf.DType) -> tf.DType:
 
 
 def variable(value: Any) -> tf.Variable:
-    """A variable that is not trained, in a dtype that holds all values of this one's."""
+    """A variable that is not trained, in a dtype that holds all of this one's."""
     value = tf.convert_to_tensor(value)
     return tf.Variable(tf.cast(value, dtype_for(value.dtype)), trainable=False)

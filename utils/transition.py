@@ -73,8 +73,9 @@ def require_time_major(batch: Transition, window_length: int, replayed: bool) ->
         wrong = across if down != across else wrong
     if wrong:
         raise SestetError(
-            f"batch: expected the layout [time, batch], with windows of {window_length} "
-            f"rows, got [{length}, {width}]. Swap the first two axes of every leaf."
+            "batch: expected the layout [time, batch], with windows of "
+            f"{window_length} rows, got [{length}, {width}]. Swap the first two axes "
+            "of every leaf."
         )
 
 
