@@ -6,6 +6,7 @@ the same eagerly, in a graph and under XLA, and XLA fuses them into their consum
 """
 
 import math
+import numbers
 from typing import Any
 
 import tensorflow as tf
@@ -16,8 +17,15 @@ Seed = Any
 """A Python integer, or a pair of integers as a tensor, array or sequence."""
 
 
+def require_in_range(seed: Seed) -> None:
+    """Raises an error for an integer that 64 bits cannot hold."""
+    if isinstance(seed, numbers.Integral) and not -(2**63) <= int(seed) < 2**63:
+        raise SestetError(f"seed must be from 0 to 2**63 - 1; got {seed}.")
+
+
 def make_seed(seed: Seed) -> tf.Tensor:
     """Returns `seed` as an int32 tensor of shape [2]."""
+    require_in_range(seed)
     seed = tf.convert_to_tensor(seed, dtype_hint=tf.int64)
     if not seed.dtype.is_integer or seed.shape not in ([], [2]):
         raise SestetError(

@@ -148,7 +148,8 @@ def get_outer_rank(tensors: Nest, specs: Nest, name: str = "tensors") -> int:
 def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
     """Returns `values` as tensors in the structure and dtypes of `specs`.
 
-    Other numeric types are cast, except floats to integers, which would lose data.
+    Other numeric types are cast, unless an integer dtype would lose data by it. A
+    tensor of floats counts as doing so, whatever its values.
 
     Raises:
         SestetError: Names the leaf that differs, what was expected and what came.
@@ -158,8 +159,10 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
     leaves = tf.nest.flatten(values)
     tensors = []
     for (path, spec), leaf in zip(nests.flatten_with_paths(specs), leaves, strict=True):
-        tensor = tf.convert_to_tensor(leaf, dtype_hint=spec.dtype)
         where = nests.path_name(name, path)
+        if spec.dtype.is_integer:
+            _require_lossless(leaf, spec.dtype, where)
+        tensor = tf.convert_to_tensor(leaf, dtype_hint=spec.dtype)
         expected = tf.TensorShape([None] * outer_rank + list(spec.shape))
         if not expected.is_compatible_with(tensor.shape):
             raise SestetError(
@@ -173,6 +176,27 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
     result = tf.nest.pack_sequence_as(specs, tensors)
     get_outer_rank(result, specs, name)
     return result
+
+
+def lossy_cast(name: str, wanted: tf.DType, came: str) -> str:
+    """The complaint about values that an integer dtype cannot hold."""
+    return (
+        f"{name}: expected dtype {wanted.name}, got {came} with values that "
+        f"{wanted.name} cannot hold"
+    )
+
+
+def _require_lossless(leaf: Any, dtype: tf.DType, name: str) -> None:
+    """Refuses 0.7 or 300 for a uint8, wherever the values are at hand."""
+    if tf.is_tensor(leaf) and (
+        leaf.dtype == dtype or leaf.dtype.is_floating or not tf.executing_eagerly()
+    ):
+        return
+    array = np.asarray(leaf)
+    if array.dtype.kind in "iuf" and array.dtype != dtype.as_numpy_dtype:
+        with np.errstate(invalid="ignore"):
+            if not np.array_equal(array.astype(dtype.as_numpy_dtype), array):
+                raise SestetError(lossy_cast(name, dtype, array.dtype.name) + ".")
 
 
 def _lists_as_arrays(specs: Nest, values: Nest) -> Nest:

@@ -1,28 +1,24 @@
 """An agent's policy as a SavedModel that needs only TensorFlow."""
 
+import functools
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.utils import masks, nests, specs
+from sestet.training.deployment import inputs, policy_specs
+from sestet.utils import nests, specs
 from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
+from sestet.utils.observations import observation_faults
 
 
 def flat_names(root: str, nest: Nest) -> list[str]:
     """A distinct signature name for each leaf, such as `observation_arm_0`."""
-    names: list[str] = []
-    for path, _ in nests.flatten_with_paths(nest):
-        name = re.sub(r"[^a-z0-9]+", "_", nests.path_name(root, path).lower())
-        # TensorFlow Serving encodes an output whose name ends in "_bytes" as base64.
-        while name in names or name.endswith("_bytes"):
-            name += "_"
-        names.append(name)
-    return names
+    paths = nests.flatten_with_paths(nest)
+    return inputs.signature_names(nests.path_name(root, path) for path, _ in paths)
 
 
 def _named(root: str, nest: Nest) -> dict[str, Any]:
@@ -33,14 +29,14 @@ def _function(function: Callable[..., Any], *signature: Nest) -> Any:
     return tf.function(function, input_signature=signature, autograph=False)
 
 
-def _depends(outputs: list[tf.Tensor], inputs: list[tf.Tensor]) -> bool:
-    """Whether data flows from any of a graph's `inputs` to any of its `outputs`."""
+def _depends(outputs: list[tf.Tensor], sources: list[tf.Tensor]) -> bool:
+    """Whether data flows from any of a graph's `sources` to any of its `outputs`."""
     seen, frontier = set(), [tensor.op for tensor in outputs]
     while frontier:
         if (op := frontier.pop()) not in seen:
             seen.add(op)
             frontier += [tensor.op for tensor in op.inputs]
-    return any(tensor.op in seen for tensor in inputs)
+    return any(tensor.op in seen for tensor in sources)
 
 
 class SavedPolicy:
@@ -75,7 +71,7 @@ class SavedPolicy:
 
         def act(observation: Nest) -> Nest:
             size = tf.shape(tf.nest.flatten(observation)[0])[0]
-            return module.step(observation, agent.initial_state(size))[0]
+            return functions["step"](observation, agent.initial_state(size))[0]
 
         functions = {
             "initial_state": _function(initial_state, tf.TensorSpec([], tf.int32)),
@@ -86,7 +82,7 @@ class SavedPolicy:
             "sample": _function(sample, *both, tf.TensorSpec(None, tf.int32)),
         }
         for name, (function, spec) in agent.extra_policy_functions().items():
-            functions[name] = _function(function, *both, specs.tensor_specs(spec, None))
+            functions[name] = self._extra(function, specs.tensor_specs(spec, None))
         self._stateful = self._needs_state(functions["step"].get_concrete_function())
         if not self._stateful:
             functions["act"] = _function(act, self._observation)
@@ -100,11 +96,28 @@ class SavedPolicy:
         # A function lists its variables in an order that differs from run to run.
         owned = [used.pop(id(v)) for v in agent.variables if id(v) in used]
         self.variables = module.weights = [*owned, *used.values()]
-        self._signatures = self._make_signatures()
+        self._signatures = self._make_signatures(functions)
+        self._refuse_lossy_pixels(functions)
+        policy_specs.attach(module, policy_specs.leaves_of(agent))
 
     def _checked(self, observation: Nest) -> Nest:
-        assert_none(masks.empty_masks(observation, self._agent.action_spec))
+        both = self._agent.observation_spec, self._agent.action_spec
+        assert_none(observation_faults(observation, *both))
         return observation
+
+    def _extra(self, function: Callable[..., Any], spec: Nest) -> Any:
+        @functools.wraps(function)  # Callers may name the arguments.
+        def checked(observation: Nest, *others: Nest) -> Any:
+            return function(self._checked(observation), *others)
+
+        return _function(checked, self._observation, self._state, spec)
+
+    def _refuse_lossy_pixels(self, functions: dict[str, Any]) -> None:
+        """`sample` keeps its signature: without it, each new seed would be a trace."""
+        for name in functions.keys() & {"act", "step"}:
+            spec = self._agent.observation_spec
+            function = inputs.refusing_lossy_pixels(functions[name], spec)
+            setattr(self._module, name, function)
 
     def _needs_state(self, step: Any) -> bool:
         first = len(tf.nest.flatten(self._observation))
@@ -113,21 +126,22 @@ class SavedPolicy:
             step.outputs[: len(tf.nest.flatten(self._agent.action_spec))], state
         )
 
-    def _make_signatures(self) -> dict[str, Any]:
+    def _make_signatures(self, functions: dict[str, Any]) -> dict[str, Any]:
         """Flat, named forms of the greedy policy, for TensorFlow Serving and LiteRT."""
         module, state = self._module, self._state if self._stateful else ()
-        inputs = _named("observation", self._observation) | _named("state", state)
+        wanted = _named("observation", self._observation) | _named("state", state)
 
         def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
+            assert_none(inputs.shape_faults(dict(zip(wanted, leaves, strict=True))))
             observation, before = tf.nest.pack_sequence_as(
                 (self._observation, state), leaves
             )
             if not self._stateful:
-                return _named("action", module.act(observation))
-            action, after = module.step(observation, before)
+                return _named("action", functions["act"](observation))
+            action, after = functions["step"](observation, before)
             return _named("action", action) | _named("next_state", after)
 
-        named = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in inputs.items()]
+        named = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in wanted.items()]
         signatures = {"serving_default": _function(serve, *named)}
         if self._stateful:
             signatures["initial_state"] = _function(

@@ -1,6 +1,5 @@
 """Learning curves of several runs, grouped by experiment."""
 
-import io
 import json
 import pathlib
 import warnings
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sestet.training.reports.logs import has_numbers, read_metrics
-from sestet.training.runs import files
+from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError, import_extra, suggest
 
@@ -35,7 +34,7 @@ class Curve(NamedTuple):
 def _runs_in(folders: Sequence[files.PathLike]) -> list[pathlib.Path]:
     """Each folder, or the runs inside one that is not itself a run."""
     runs: dict[pathlib.Path, pathlib.Path] = {}
-    for folder in map(pathlib.Path, folders):
+    for folder in (RunDirectory(folder).path for folder in folders):
         inside = sorted(path.parent for path in folder.glob("*/run.json"))
         is_parent = inside and not RunDirectory(folder).exists()
         runs |= {run.resolve(): run for run in (inside if is_parent else [folder])}
@@ -108,8 +107,7 @@ def plot(
     metric: str = "episode_return",
 ) -> None:
     """Draws a panel for each environment, with a curve for each experiment."""
-    path = pathlib.Path(path)
-    if path.suffix.lower() not in _FORMATS:
+    if (suffix := pathlib.Path(path).suffix.lower()) not in _FORMATS:
         raise SestetError(f"{path} must end in one of {', '.join(_FORMATS)}.")
     figures = import_extra("matplotlib.figure", "Plotting", "plot")
     ticker = import_extra("matplotlib.ticker", "Plotting", "plot")
@@ -134,8 +132,5 @@ def plot(
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         axes.legend(fontsize="small")
-    picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower())
-    with files.writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.replace_file(path, picture.getvalue())
+    with destinations.publishing(path) as fresh:
+        figure.savefig(fresh, format=suffix[1:])

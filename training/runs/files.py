@@ -21,6 +21,26 @@ PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 
 
+def _text(path: PathLike) -> str:
+    """A path as it was written, before `pathlib` made one of a URL's two slashes."""
+    if not isinstance(path, str | os.PathLike):
+        raise SestetError(f"Expected a path, got {path!r}.")
+    if isinstance(path, str):
+        return path
+    return re.sub(r"^(?!file:)([a-z][a-z0-9]+):/(?!/)", r"\1://", os.fspath(path))
+
+
+def url(path: PathLike) -> str | None:
+    """The URL that `path` is, unless it names a local file."""
+    text = _text(path)
+    return text if re.match(r"(?!file:)[a-zA-Z][\w+.-]+://", text) else None
+
+
+def local_path(path: PathLike) -> pathlib.Path:
+    """A path that is no `url`, without any `file://`."""
+    return pathlib.Path(re.sub(r"^file:(//)?(?=/)", "", _text(path)))
+
+
 @contextlib.contextmanager
 def writing(folder: PathLike) -> Iterator[None]:
     """Turns a failure to write into a message that says what to do."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sestet.envs.base import Environment
 from sestet.training.configuration import config
+from sestet.training.deployment import policy_specs
 from sestet.training.runs import files
 from sestet.training.runs.checkpoints import Checkpoints
 from sestet.utils.errors import SestetError
@@ -39,7 +40,12 @@ class RunDirectory:
     """
 
     def __init__(self, path: files.PathLike, worker: int = 0) -> None:
-        self.path = pathlib.Path(path)
+        if url := files.url(path):
+            raise SestetError(
+                f"{url} cannot be a run directory, which needs locks and atomic "
+                "renames. Use a local or mounted folder; an export can go to a URL."
+            )
+        self.path = files.local_path(path)
         self.own = self.path / "workers" / str(worker) if worker else self.path
         self.checkpoints = Checkpoints(self.own / "checkpoints")
         self.config_path = self.path / "config.gin"
@@ -128,6 +134,10 @@ class RunDirectory:
                 files.replace_file(self._record_path, text + "\n")
                 files.sync(self.path)
 
+    def specs(self) -> policy_specs.Leaves:
+        """The specs that the run was trained with, as far as it has recorded them."""
+        return policy_specs.from_experiment(self.read()["experiment"])
+
     def last_checkpoint(self, part: str) -> pathlib.Path:
         """The newest checkpoint whose files under the prefix `part` are whole."""
         self.read()
@@ -151,8 +161,10 @@ class RunDirectory:
 
 def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     """The last or the best policy of a run, as `tf.saved_model.load` gives it."""
-    with files.plain_path(RunDirectory(run_dir).policy_path(best)) as folder:
+    run = RunDirectory(run_dir)
+    with files.plain_path(run.policy_path(best)) as folder:
         policy = tf.saved_model.load(str(folder))
+    policy_specs.attach(policy, run.specs())  # A policy of release 0.1.0 has none.
     # A function holds its variables weakly, which would break `load_policy(...).act()`.
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):

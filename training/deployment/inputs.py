@@ -1,0 +1,97 @@
+"""The names of an export's inputs, and checks of them that live in its graph."""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.utils import nests, specs
+from sestet.utils.errors import assert_none
+from sestet.utils.nests import Nest
+
+
+def signature_names(leaf_names: Iterable[str]) -> list[str]:
+    """A distinct name for each leaf: `observation_arm_0` for `observation/arm/0`."""
+    names: list[str] = []
+    for leaf_name in leaf_names:
+        name = re.sub(r"[^a-z0-9]+", "_", leaf_name.lower())
+        # TensorFlow Serving encodes an output whose name ends in "_bytes" as base64.
+        while name in names or name.endswith("_bytes"):
+            name += "_"
+        names.append(name)
+    return names
+
+
+def shape_faults(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Complaints about inputs that come in other shapes than they were traced with.
+
+    Neither a signature nor LiteRT checks that. The flags are one vector compared with
+    another, since an optimiser would put the traced size in place of a single one.
+    """
+    faults = {}
+    size = tf.shape(next(iter(batch.values())))[:1]
+    for name, tensor in batch.items():
+        shape = tensor.shape[1:].as_list()
+        wanted = tf.concat([size, [*shape, -1]], 0)
+        # Padded, so that a shape of another rank is as long as the one that is wanted.
+        came = tf.concat([tf.raw_ops.Shape(input=tensor), [-1] * (len(shape) + 2)], 0)
+        complaint = f"{name}: expected shape {('batch', *shape)}".replace("'", "")
+        faults[complaint] = tf.reduce_any(came[: len(shape) + 2] != wanted)
+    return faults
+
+
+def _is_pixels(spec: specs.Spec) -> bool:
+    return spec.dtype == tf.uint8 and len(spec.shape) > 0 and not spec.categorical
+
+
+def _forms(observation_spec: Nest) -> list[Nest]:
+    """The specs as they are, then with NumPy's usual dtypes for some of the leaves."""
+
+    def form(pixels: tf.DType, wide: bool) -> Nest:
+        def leaf(spec: specs.Spec) -> tf.TensorSpec:
+            dtype = pixels if _is_pixels(spec) else spec.dtype
+            if wide and not (_is_pixels(spec) or dtype.is_bool):
+                dtype = tf.float64 if dtype.is_floating else tf.int64
+            return tf.TensorSpec([None, *spec.shape], dtype)
+
+        return tf.nest.map_structure(leaf, observation_spec)
+
+    usual = (tf.uint8, tf.int64, tf.float32, tf.float64)
+    forms = [form(pixels, wide) for wide in (False, True) for pixels in usual]
+    return list({tuple(tf.nest.flatten(x)): x for x in forms}.values())
+
+
+def _cast_without_loss(observation: Nest, observation_spec: Nest) -> Nest:
+    leaves = []
+    for (path, spec), leaf in zip(
+        nests.flatten_with_paths(observation_spec),
+        tf.nest.flatten(observation),
+        strict=True,
+    ):
+        leaves.append(tf.cast(leaf, spec.dtype))
+        if spec.dtype.is_integer and leaf.dtype != spec.dtype:
+            where = nests.path_name("observation", path)
+            lost = tf.reduce_any(tf.cast(leaves[-1], leaf.dtype) != leaf)
+            assert_none({specs.lossy_cast(where, spec.dtype, leaf.dtype.name): lost})
+    return tf.nest.pack_sequence_as(observation_spec, leaves)
+
+
+def refusing_lossy_pixels(function: Any, observation_spec: Nest) -> Any:
+    """A `tf.function` of an observation first, made to refuse a uint8 pixel of 0.7.
+
+    A function with an input signature has arrays cast before its graph sees them. So
+    one that takes pixels gets none, and is traced for each of the usual dtypes.
+    """
+    if not any(map(_is_pixels, tf.nest.flatten(observation_spec))):
+        return function
+
+    @functools.wraps(function.python_function)
+    def casting(observation: Nest, *others: Nest) -> Any:
+        return function(_cast_without_loss(observation, observation_spec), *others)
+
+    lenient = tf.function(casting, autograph=False)
+    for form in _forms(observation_spec):
+        lenient.get_concrete_function(form, *function.input_signature[1:])
+    return lenient

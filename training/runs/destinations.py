@@ -1,0 +1,72 @@
+"""Putting what a command has made at a path or a URL of the user's choice."""
+
+import contextlib
+import os
+import pathlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from sestet.training.runs import files
+from sestet.utils.errors import SestetError
+
+
+def copy(source: pathlib.Path, target: str) -> None:
+    """Copies a file or a folder to a path or a URL, without its permissions."""
+    if source.is_dir():
+        tf.io.gfile.makedirs(target)
+        for child in source.iterdir():
+            copy(child, f"{target}/{child.name}")
+    else:
+        with source.open("rb") as reader, tf.io.gfile.GFile(target, "wb") as writer:
+            writer.write(b"")  # Or an empty file is not made.
+            shutil.copyfileobj(reader, writer)
+
+
+def _require_outside_checkpoints(target: pathlib.Path) -> None:
+    for folder in (target, *target.parents):
+        run = folder.parent
+        run = run.parents[1] if run.parent.name == "workers" else run
+        if folder.name == "checkpoints" and (run / "run.json").is_file():
+            raise SestetError(
+                f"{target} is among the checkpoints of the run {run}, and writing "
+                "there would damage them. Choose another path."
+            )
+
+
+def resolve(destination: files.PathLike) -> str:
+    """A destination as `tf.io.gfile` takes it."""
+    if url := files.url(destination):
+        return url.rstrip("/")
+    return os.path.realpath(files.local_path(destination))
+
+
+@contextlib.contextmanager
+def publishing(destination: files.PathLike) -> Iterator[pathlib.Path]:
+    """Gives a local path to make a file or a folder at, which then replaces any other.
+
+    On a local disk, it appears whole or not at all.
+    """
+    target = resolve(destination)
+    with files.writing(destination):
+        beside = None
+        if not files.url(target):
+            _require_outside_checkpoints(pathlib.Path(target))
+            beside = os.path.dirname(target)
+            os.makedirs(beside, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=beside, prefix=".sestet") as scratch:
+            fresh = pathlib.Path(scratch, "new" + os.path.splitext(target)[1].lower())
+            yield fresh
+            replaces_folder = fresh.is_dir() and tf.io.gfile.exists(target)
+            if beside is None:
+                if replaces_folder:
+                    tf.io.gfile.rmtree(target)
+                tf.io.gfile.makedirs(target.rpartition("/")[0])
+                copy(fresh, target)
+                return
+            if replaces_folder:
+                os.rename(target, pathlib.Path(scratch, "old"))
+            files.sync(fresh)
+            fresh.replace(target)
