@@ -1,7 +1,6 @@
 """What each command does with its arguments, and what it prints."""
 
 import json
-import pathlib
 import signal
 import sys
 
@@ -12,7 +11,8 @@ from sestet import envs, training
 from sestet.cli import noise
 from sestet.training.configuration import config, experiment
 from sestet.training.distribution import cluster
-from sestet.training.reports import plotting, recording
+from sestet.training.reports import plotting, recording, summary
+from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError
 
 
@@ -38,9 +38,8 @@ def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
 def train(agent: str, env: str, flags: FlagValues) -> None:
     # First of all: a module that a gin file imports may run TensorFlow ops.
     strategy = _join_cluster(flags.workers)
-    run_dir = pathlib.Path(
-        flags.run_dir or experiment.default_run_dir(agent, env, flags.seed)
-    )
+    default = experiment.default_run_dir(agent, env, flags.seed)
+    run_dir = RunDirectory(flags.run_dir or default).path
     overrides = {
         "Run.steps": flags.steps,
         "Run.seed": flags.seed,
@@ -60,21 +59,22 @@ def train(agent: str, env: str, flags: FlagValues) -> None:
         print(f"Preset: {preset}", file=sys.stderr)
     with trainer.env:
         try:
-            line = trainer.run(steps)
+            trainer.run(steps)
         except (KeyboardInterrupt, SystemExit):
             if chief:
                 print(f"Stopped. The same command resumes {run_dir}.", file=sys.stderr)
             raise
-    score = f", evaluated at {line['eval_return']:.1f}" if "eval_return" in line else ""
     if chief:
-        print(f"{run_dir} is at step {trainer.step:,}{score}.")
+        print(summary.summarize(run_dir, trainer.eval_sample))
 
 
 def eval(run_dir: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
     count = min(flags.episodes, 10)
     with experiment.load_environment(run_dir, flags.env, count) as env:
-        result = training.evaluate(policy, env, flags.episodes, flags.seed)
+        result = training.evaluate(
+            policy, env, flags.episodes, flags.seed, flags.sample
+        )
     if flags.json:
         print(json.dumps(result._asdict()))
     else:
@@ -97,7 +97,9 @@ def plot(*run_dirs: str, flags: FlagValues) -> None:
 
 
 def play(run_dir: str, flags: FlagValues) -> None:
-    score = recording.record(run_dir, flags.out, flags.env, flags.best, flags.seed)
+    score = recording.record(
+        run_dir, flags.out, flags.env, flags.best, flags.seed, flags.sample
+    )
     print(
         f"Wrote {flags.out}: {score.mean_length:.0f} steps, return "
         f"{score.mean_return:.2f}."

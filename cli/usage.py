@@ -88,8 +88,9 @@ def _best(values: flags.FlagValues) -> None:
 
 def _policy_on_env(values: flags.FlagValues) -> None:
     flags.DEFINE_string("env", None, "Another environment than the run's.", values)
-    flags.DEFINE(_Count(0), "seed", 0, "The environments' seed.", values)
+    flags.DEFINE(_Count(0), "seed", 0, "The seed of the episodes.", values)
     _best(values)
+    flags.DEFINE_bool("sample", False, "Draw actions, not the greedy ones.", values)
 
 
 class _Count(flags.ArgumentParser):
@@ -110,7 +111,7 @@ class _Count(flags.ArgumentParser):
 
 COMMANDS = {
     "train": Command("AGENT ENV", "Train an agent, or resume a run.", _train),
-    "eval": Command("DIR", "Score a run's greedy policy.", _eval),
+    "eval": Command("DIR", "Score a run's policy.", _eval),
     "export": Command("DIR OUT", "Write a run's policy for deployment.", _export),
     "plot": Command("DIR...", "Draw learning curves, with a band over seeds.", _plot),
     "play": Command("DIR", "Record an episode as a GIF or video.", _play),

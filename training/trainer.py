@@ -7,6 +7,7 @@ import functools
 import math
 import numbers
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -16,6 +17,8 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
+from sestet.training.collecting.claims import Claim
+from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.distribution import workers
 from sestet.training.loop import compilation, learning
 from sestet.training.loop.compilation import Mode
@@ -23,6 +26,7 @@ from sestet.training.loop.pacing import Pace
 from sestet.training.loop.runners import Runner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.reports import evaluation
+from sestet.training.reports.infos import InfoMeans
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files, restoring
@@ -55,6 +59,7 @@ class Trainer:
         eval_episodes: The episodes of each evaluation.
         eval_env: Where to evaluate; by default a copy of `env`. If no copy can be
             made, the best policy is chosen by the return in training.
+        eval_sample: Whether evaluations draw their actions, or take the greedy ones.
         callbacks: Each is called with every line of metrics, on the chief, and ends
             the run by returning True.
         strategy: A `MultiWorkerMirroredStrategy` to train on. Build the agent outside
@@ -75,6 +80,7 @@ class Trainer:
     checkpoint_every: int | None = None
     eval_episodes: int = 10
     eval_env: Environment | None = None
+    eval_sample: bool = False
     callbacks: Sequence[Callback] = ()
     strategy: tf.distribute.Strategy | None = None
     eager: bool = False
@@ -86,7 +92,7 @@ class Trainer:
         require(self, "count", "log_every", "checkpoint_every", optional=True)
         require(self, "whole", "seed", "eval_every", optional=True)
         require(self, "count", "eval_episodes")
-        require(self, "flag", "eager", "xla", "progress")
+        require(self, "flag", "eager", "xla", "progress", "eval_sample")
         if not isinstance(self.agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
         if not isinstance(self.callbacks, Sequence) or not all(
@@ -96,13 +102,19 @@ class Trainer:
                 "Trainer.callbacks must be a list of functions; got "
                 f"{self.callbacks!r}."
             )
-        evaluation.require_fit(self.agent, self.env)
+        require_fit(self.agent, self.env)
         if self.eval_env is not None:
-            evaluation.require_fit(self.agent, self.eval_env)
+            require_fit(self.agent, self.eval_env)
         if self.eval_env is self.env and self.env.backend != "graph":
             raise SestetError(
                 "Trainer.eval_env must not be `env` itself: evaluating would reset the "
                 "episodes of training. Load the environment a second time."
+            )
+        if self.eval_env is not None and self.eval_env.shares_episodes_with(self.env):
+            warnings.warn(
+                "Trainer.eval_env steps the same objects as `env`, so each evaluation "
+                "drops the episodes of training that are in flight. Make it anew.",
+                stacklevel=2,
             )
         if self.strategy is not None:
             self.agent.reducer = workers.StrategyReducer(self.strategy)
@@ -126,7 +138,8 @@ class Trainer:
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
         self._runner = Runner(self.agent, self.env, train_seed, self._mode)
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
-        self._pace = Pace()
+        self._pace, self._claim = Pace(), Claim(self.env)
+        self._infos = InfoMeans(self.env, self._reducer)
         self._started = self._sound = False
 
     def run(self, steps: int) -> dict[str, float]:
@@ -179,13 +192,20 @@ class Trainer:
                 self._snapshots.restore(latest)
             if not latest:
                 workers.copy_from_chief(self._reducer, self.agent.variables)
-            self._runner.start(restored=latest > 0)
+            self._infos.clear()
+            self._start_episodes(restored=latest > 0)
             self.step, self._started = latest, True
         if self._run and self._chief:
             self._logs = stack.enter_context(
                 contextlib.closing(Logs(self._run, self.step))
             )
         self._bar.say(self._describe())
+
+    def _start_episodes(self, restored: bool) -> None:
+        self._runner.settle()
+        self._claim.take()
+        self._runner.start(restored)
+        self.env.take_info_totals()  # They are of an earlier user.
 
     def _describe(self) -> str:
         parts = [
@@ -206,13 +226,16 @@ class Trainer:
         warmup = idle * self._stride
         line: dict[str, float] = {}
         pace, score, over = self._pace, None, self.step >= steps
-        saved_at = time.monotonic()
+        saved_at, broken = time.monotonic(), None
         while not over:
+            if self._claim.is_lost:  # An evaluation has reset the environments.
+                self._start_episodes(restored=True)
             before, began = self.step, time.monotonic()
             boundary = min(steps, *((before // p + 1) * p for p in periods))
             boundary = min(boundary, warmup) if before < warmup else boundary
             count = min(pace.count, -((before - boundary) // self._stride))
             self._advance(count, bool(eval_every))
+            self._infos.collect()
             self.step += count * self._stride
 
             def due(period: int | None, before: int = before) -> bool:
@@ -228,10 +251,10 @@ class Trainer:
             if logging:
                 line = self._log(evaluating)
                 score = line.get("episode_return", score)
-                for callback in self.callbacks if self._chief else ():
-                    # Only True: a logger may return a count of bytes or a handle.
-                    answer = callback(dict(line))
-                    over |= isinstance(answer, bool | np.bool_) and bool(answer)
+                try:
+                    over |= self._call_back(line)
+                except BrokenPipeError as error:  # It printed, and nobody reads.
+                    over, broken = True, error
             self._bar.update(self.step, score)
 
             # All workers take the same decisions, from the clock and signals of any.
@@ -247,7 +270,22 @@ class Trainer:
             pace.adapt(count, seconds)
             if before < warmup <= self.step:
                 pace.count = 1  # With updates, an iteration takes far longer.
+        if broken:
+            raise broken
+        if line and self.step <= warmup and self._chief and not signals.received:
+            warnings.warn(
+                f"The agent has learnt nothing: the run ended at step {self.step:,}, "
+                f"and its updates begin after step {warmup:,}. Train for longer, or "
+                "lower ReplaySettings.warmup_steps.",
+                stacklevel=3,
+            )
         return line
+
+    def _call_back(self, line: dict[str, float]) -> bool:
+        """Whether any callback asks to end the run."""
+        answers = [call(dict(line)) for call in self.callbacks if self._chief]
+        # Only True: a logger may return a count of bytes or a handle.
+        return any(isinstance(x, bool | np.bool_) and x for x in answers)
 
     def _advance(self, count: int, evaluates: bool) -> None:
         """Runs iterations. While XLA compiles the first, on one core and without
@@ -280,6 +318,8 @@ class Trainer:
         line["skipped_updates"] = self._runner.health.skipped_updates()
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
+        for name, mean in self._infos.take().items():
+            line[f"info_{name}" if name in line else name] = mean
         if evaluating and self._chief:
             line |= self._evaluate(line)
         if self._logs:
@@ -291,7 +331,9 @@ class Trainer:
         env = self.eval_env or self.env.clone(min(self.eval_episodes, 10))
         if env and not self.eval_env:
             weakref.finalize(self, env.close)
-        return evaluation.Evaluator(self.agent, env, self._mode) if env else None
+        if not env:
+            return None
+        return evaluation.Evaluator(self.agent, env, self._mode, self.eval_sample)
 
     def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
         scores = {}
@@ -302,6 +344,8 @@ class Trainer:
                 "eval_return": result.mean_return,
                 "eval_length": result.mean_length,
             }
+            if self._evaluator.success_rate is not None:
+                scores["eval_success_rate"] = self._evaluator.success_rate
         score = scores.get("eval_return", line.get("episode_return"))
         if self._snapshots and score is not None:
             self._snapshots.offer_best(self.step, score)

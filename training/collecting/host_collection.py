@@ -23,12 +23,14 @@ class HostCollector(Collector):
     Attributes:
         numpy_graph: The policy's traced step, if it can run in NumPy. If not, each
             step is one call into TensorFlow.
+        step_host: Steps the environment; a caller may wrap it.
     """
 
     def __init__(
         self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
     ) -> None:
         super().__init__(behaviour, env, length)
+        self.step_host: Step = self._env.step_host
         done = tf.TensorSpec([], tf.bool)
         self._input_spec = env.observation_spec, done, self._state_spec
         self._leaves = tf.nest.flatten(
@@ -78,7 +80,7 @@ class HostCollector(Collector):
         self._inputs = [np.asarray(leaf) for leaf in tf.nest.flatten(first)]
 
     def collect(self) -> Sequence[np.ndarray]:
-        act, step, inputs, rows = self._stepper(), self._env.step_host, self._inputs, []
+        act, step, inputs, rows = self._stepper(), self.step_host, self._inputs, []
         row, state = self._spec
         seen, chosen, extras, remembered = (
             len(tf.nest.flatten(part))

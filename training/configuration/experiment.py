@@ -4,12 +4,14 @@ import dataclasses
 import importlib
 import inspect
 import pathlib
+import random
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gin
 import gymnasium
+import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs
@@ -18,7 +20,6 @@ from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
 from sestet.training.configuration import config
 from sestet.training.runs import files
-from sestet.training.runs.descriptions import describe_specs
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.trainer import Trainer
 from sestet.utils.checks import require
@@ -58,11 +59,13 @@ class Configuration(NamedTuple):
 
 def built_in_agents() -> dict[str, type]:
     """The agents that Sestet ships, by name."""
-    found = {name: getattr(agents, name) for name in agents.__all__ if name != "Agent"}
+    found = {name: getattr(agents, name) for name in agents.__all__}
     return {
         name: value
         for name, value in found.items()
-        if isinstance(value, type) and issubclass(value, agents.Agent)
+        if isinstance(value, type)
+        and issubclass(value, agents.Agent)
+        and not inspect.isabstract(value)
     }
 
 
@@ -134,6 +137,11 @@ def default_run_dir(agent_name: str, env_name: str, seed: int | None) -> pathlib
     return pathlib.Path("runs", re.sub(r"[^\w.-]", "_", name))
 
 
+def _seed_python(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 def make_trainer(
     agent_name: str,
     env_name: str,
@@ -144,7 +152,9 @@ def make_trainer(
     agent_class = find_agent(agent_name)
     with config.plain_errors():
         settings = Run()
-    tf.random.set_seed(settings.seed)  # For any of the user's own networks.
+    # For the user's own networks; Keras's initialisers take seeds from Python's.
+    tf.random.set_seed(settings.seed)
+    _seed_python(settings.seed)
     takes = inspect.signature(agent_class).parameters
     num_envs = settings.num_envs or (1 if "replay" in takes else 8)
     env = envs.load(env_name, num_envs, settings.backend)
@@ -158,13 +168,16 @@ def make_trainer(
     except BaseException:
         env.close()
         raise
+    if index := agent.reducer.index:
+        # Environments that draw from these must differ from one worker to the next.
+        _seed_python(int(np.random.default_rng([settings.seed, index]).integers(2**63)))
     return trainer, settings.steps
 
 
 def load_environment(
     run_dir: files.PathLike, name: str | None, num_envs: int, **options: Any
 ) -> Environment:
-    """The environment of a run, or another that its policy fits.
+    """The environment of a run, or another by its name.
 
     Where Gymnasium has the task, this is Gymnasium's own version of it.
     """
@@ -186,14 +199,4 @@ def load_environment(
         backend = "gym"
     elif name == saved["environment"] and saved["backend"] == "envpool":
         backend = "auto" if "render_mode" in options else "envpool"
-    env = envs.load(name, num_envs, backend, **options)
-    found = describe_specs(env)
-    for leaf in dict.fromkeys([*saved, *found]):
-        is_leaf = leaf.split("/")[0] in ("observation", "action")
-        if is_leaf and saved.get(leaf) != found.get(leaf):
-            env.close()
-            raise SestetError(
-                f"{name} does not fit the policy in {run_dir}: {leaf}: expected "
-                f"{saved.get(leaf, 'nothing')}, got {found.get(leaf, 'nothing')}."
-            )
-    return env
+    return envs.load(name, num_envs, backend, **options)

@@ -1,10 +1,11 @@
 """Scoring a policy on whole episodes."""
 
+import collections
 import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +14,18 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
 from sestet.training.collecting import collection
+from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import seeds, specs
-from sestet.utils.checks import positive_integer
+from sestet.utils.checks import check, positive_integer
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 
 _CHUNK = 50
-MOST_EPISODE_STEPS = 30_000
+_MOST_STEPS_WITHOUT_A_LIMIT = 30_000
 
 
 class Evaluation(NamedTuple):
@@ -33,12 +36,21 @@ class Evaluation(NamedTuple):
     episodes: int
 
 
-def greedy_behaviour(policy: Any) -> collection.Behaviour:
+def most_steps(env: Environment) -> int:
+    """Where an episode that has not ended is cut off."""
+    return max(_MOST_STEPS_WITHOUT_A_LIMIT, env.max_episode_steps or 0)
+
+
+def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
     """How an agent or a loaded export acts when it is evaluated."""
 
     def act(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
         if isinstance(policy, Agent):
-            action, state = policy.serve(observation, state, 0, greedy=True)
+            action, state = policy.serve(
+                observation, state, seed if sample else 0, greedy=not sample
+            )
+        elif sample:
+            action, state = policy.sample(observation, state, seed)
         else:
             action, state = policy.step(observation, state)
         return action, (), state
@@ -48,22 +60,32 @@ def greedy_behaviour(policy: Any) -> collection.Behaviour:
 
 @contextlib.contextmanager
 def plain_assertions(env: Environment) -> Iterator[None]:
-    """Reports in plain words an export's complaint about an empty action mask."""
+    """Reports in plain words an export's complaint about an observation."""
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
-        if complaint := re.search(r"\[(observation/.+ allows no .+?)\]", error.message):
+        if complaint := re.search(r"\[(observation.+)\]", error.message):
             raise SestetError(f"{env.name}: {complaint[1]}.") from error
         raise
 
 
 class Evaluator:
-    """Evaluates one policy on one environment, again and again, traced once."""
+    """Evaluates one policy on one environment, again and again, traced once.
 
-    def __init__(self, policy: Any, env: Environment, mode: Mode) -> None:
-        self._env = env
+    Attributes:
+        success_rate: Of the last evaluation, if the environment reports successes.
+    """
+
+    def __init__(
+        self, policy: Any, env: Environment, mode: Mode, sample: bool = False
+    ) -> None:
         require_fit(policy, env)
-        behaviour = greedy_behaviour(policy)
+        self._env, self._claim = env, Claim(env)
+        self.success_rate: float | None = None
+        # The successes and the verdicts in each step of the last rollout.
+        verdicts = collections.deque([(0.0, 0.0)] * _CHUNK, _CHUNK)
+        self._verdicts = verdicts
+        behaviour = behaviour_of(policy, sample)
         self._collector: collection.Collector
         if env.backend == "graph":
             self._collector = collection.GraphCollector(behaviour, env, _CHUNK)
@@ -71,8 +93,15 @@ class Evaluator:
                 self._collector.collect, [], loop_mode(mode, policy)
             )
         else:
-            self._collector = HostCollector(behaviour, env, _CHUNK, mode)
-            self._collect = self._collector.collect
+            self._collector = host = HostCollector(behaviour, env, _CHUNK, mode)
+            self._collect, step = host.collect, host.step_host
+
+            def step_and_note(action: Sequence[np.ndarray]) -> list[np.ndarray]:
+                result = step(action)
+                verdicts.append(env.take_info_totals().get("success_rate", (0, 0)))
+                return result
+
+            host.step_host = step_and_note
 
     def compile(self) -> None:
         """Takes a few steps, so that the first evaluation need not wait for XLA."""
@@ -85,7 +114,10 @@ class Evaluator:
         count = self._env.num_envs
         left = (episodes + np.arange(count)[::-1]) // count
         total, steps, ages = 0.0, 0, np.zeros(count, int)
+        verdicts, most = np.zeros(2), most_steps(self._env)
+        self._claim.take()
         self._collector.start(seed)
+        self._env.take_info_totals()  # They are of an earlier user.
         while left.any():
             with plain_assertions(self._env):
                 leaves = self._collect()
@@ -99,45 +131,37 @@ class Evaluator:
             ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
             total, steps = total + rewards[counted].sum(), steps + int(counted.sum())
+            # Episodes beyond an environment's share have verdicts too.
+            share = (ends & counted).sum(1) / np.maximum(ends.sum(1), 1)
+            verdicts += share @ np.array(self._verdicts)
             left = np.maximum(left - ends.sum(0), 0)
             ages = np.where(ends.any(0), ends[::-1].argmax(0), ages + _CHUNK)
-            if np.any(endless := (ages >= MOST_EPISODE_STEPS) & (left > 0)):
+            if np.any(endless := (ages >= most) & (left > 0)):
                 warnings.warn(
-                    f"{self._env.name}: an episode was cut off at {MOST_EPISODE_STEPS} "
+                    f"{self._env.name}: an episode was cut off at {most} "
                     "steps for evaluation. Give the environment a time limit.",
                     stacklevel=2,
                 )
                 episodes -= int((left[endless] - 1).sum())
                 left[endless] = 0
+        self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
         return Evaluation(float(total / episodes), steps / episodes, episodes)
 
 
-def require_fit(policy: Any, env: Environment) -> None:
-    """Raises an error that names the leaf where `env` is not what `policy` is for."""
-    if not isinstance(env, Environment):
-        raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
-    if isinstance(policy, Agent):
-        prefix = f"{env.name} does not fit the agent: "
-        specs.assert_same_specs(
-            policy.observation_spec, env.observation_spec, prefix + "observation"
-        )
-        specs.assert_same_specs(policy.action_spec, env.action_spec, prefix + "action")
-    elif steps := getattr(getattr(policy, "step", None), "concrete_functions", None):
-        wanted = steps[0].structured_input_signature[0][0]
-        name = f"{env.name} does not fit the policy: observation"
-        specs.conform(specs.zeros(env.observation_spec, 1), wanted, 0, name)
-    else:
-        raise SestetError(f"Expected an agent or a loaded export, got {policy!r}.")
-
-
 def evaluate(
-    policy: Any, env: Environment, episodes: int = 10, seed: int = 0
+    policy: Any,
+    env: Environment,
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
 ) -> Evaluation:
-    """Scores the greedy actions of an agent, a loaded export, or a run directory.
+    """Scores an agent, a loaded export, or a run directory.
 
-    It resets `env`, and changes nothing in the policy.
+    It takes the greedy actions, or with `sample` draws them. It resets `env`, and
+    changes nothing in the policy.
     """
+    check("flag", "sample", sample)
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
     # Without XLA any network runs, and an export's assertions stay in force.
-    return Evaluator(policy, env, Mode.GRAPH)(episodes, seed)
+    return Evaluator(policy, env, Mode.GRAPH, sample)(episodes, seed)

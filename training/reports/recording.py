@@ -1,11 +1,10 @@
-"""Recording one episode of a run's greedy policy as a GIF or a video."""
+"""Recording one episode of a run's policy as a GIF or a video."""
 
 import ctypes.util
 import math
 import os
 import pathlib
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +14,11 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.training.configuration import experiment
+from sestet.training.deployment import policy_specs
 from sestet.training.reports import evaluation
-from sestet.training.runs import files
+from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import load_policy
+from sestet.utils import seeds
 from sestet.utils.errors import SestetError, import_extra
 
 # Viewers slow a faster GIF down, and all its frames are held in memory.
@@ -45,14 +46,20 @@ def _steps_a_second(env: Any) -> float:
 
 
 def _run_episode(
-    policy: Any, env: Any, seed: int, most: int, draw: Callable[[int], None]
+    policy: Any,
+    env: Any,
+    seed: int,
+    sample: bool,
+    most: int,
+    draw: Callable[[int], None],
 ) -> evaluation.Evaluation:
     """Calls `draw(step)` before each step."""
     observation, state, total = env.reset(seed)[1], policy.initial_state(1), 0.0
+    act = evaluation.behaviour_of(policy, sample).act
     for step in range(most):
         draw(step)
         with evaluation.plain_assertions(env):
-            action, state = policy.step(observation, state)
+            action, _, state = act(observation, state, seeds.fold_seed(seed, step))
         result = env.step((), action, seed)[1]
         observation, total = result.observation, total + float(result.reward[0])
         if tf.logical_or(result.terminated, result.truncated)[0]:
@@ -67,38 +74,34 @@ def record(
     env_name: str | None = None,
     best: bool = False,
     seed: int = 0,
+    sample: bool = False,
 ) -> evaluation.Evaluation:
     """Writes one episode to a .gif or .mp4 file, and returns its score."""
-    path = pathlib.Path(path)
-    if path.suffix.lower() not in (".gif", ".mp4"):
+    if (suffix := pathlib.Path(path).suffix.lower()) not in (".gif", ".mp4"):
         raise SestetError(f"{path} must end in .gif or .mp4.")
-    is_gif = path.suffix.lower() == ".gif"
+    is_gif = suffix == ".gif"
     imageio = import_extra("imageio.v2", "Recording", "play")
     if not is_gif:
         import_extra("imageio_ffmpeg", "Recording a video", "play")
     _draw_off_screen()
     policy = load_policy(run_dir, best)
     env = experiment.load_environment(run_dir, env_name, 1, render_mode="rgb_array")
-    with env, files.writing(path):
-        rate, period, most = _steps_a_second(env), 1, evaluation.MOST_EPISODE_STEPS
+    with env, destinations.publishing(path) as fresh:
+        policy_specs.require_fit(policy, env)
+        rate, period, most = _steps_a_second(env), 1, evaluation.most_steps(env)
         options = {"fps": rate, "macro_block_size": 1, "ffmpeg_log_level": "error"}
         if is_gif:
             period = math.ceil(rate / _MOST_GIF_RATE)
             most = _MOST_GIF_FRAMES * period
             options = {"duration": 10 * round(100 * period / rate), "loop": 0}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".play") as scratch:
-            fresh = pathlib.Path(scratch, path.name.lower())
-            with imageio.get_writer(fresh, **options) as writer:
+        with imageio.get_writer(fresh, **options) as writer:
 
-                def draw(step: int) -> None:
-                    if step % period == 0:
-                        frame = env.render()  # type: ignore[attr-defined]
-                        writer.append_data(frame if is_gif else _even_sides(frame))
+            def draw(step: int) -> None:
+                if step % period == 0:
+                    frame = env.render()  # type: ignore[attr-defined]
+                    writer.append_data(frame if is_gif else _even_sides(frame))
 
-                score = _run_episode(policy, env, seed, most, draw)
-            fresh.replace(path)
-    return score
+            return _run_episode(policy, env, seed, sample, most, draw)
 
 
 def _even_sides(frame: np.ndarray) -> np.ndarray:

@@ -1,0 +1,29 @@
+"""Whose episodes are in flight in each host environment."""
+
+import weakref
+
+from sestet.envs.base import Environment
+
+_holders: weakref.WeakKeyDictionary[Environment, object] = weakref.WeakKeyDictionary()
+
+
+class Claim:
+    """One user's hold on an environment's episodes, which lasts until another's."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env, self._token = env, object()
+
+    def take(self) -> None:
+        """To be called on resetting the environment."""
+        if self._env.backend != "graph":
+            for other in list(_holders):
+                if other.shares_episodes_with(self._env):
+                    del _holders[other]
+            _holders[self._env] = self._token
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether another user has reset the environment since `take`."""
+        return (
+            self._env.backend != "graph" and _holders.get(self._env) is not self._token
+        )
