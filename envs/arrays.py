@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from sestet.utils import nests
 from sestet.utils.errors import SestetError
@@ -105,7 +106,8 @@ class Layout:
         pack: Builds the nest from a sequence of one value for each leaf.
     """
 
-    def __init__(self, name: str, spec: Nest, num_envs: int) -> None:
+    def __init__(self, name: str, spec: Nest, num_envs: int, space: Any = None) -> None:
+        """With a `space`, `pack` gives dicts its own keys, strings or not."""
         self.leaves = [
             Leaf(nests.path_name(name, path), leaf, num_envs)
             for path, leaf in nests.flatten_with_paths(spec)
@@ -115,7 +117,8 @@ class Layout:
         self._floats = [
             (i, leaf) for i, leaf in enumerate(self.leaves) if leaf.floating
         ]
-        self.pack = _packer(tf.nest.pack_sequence_as(spec, range(len(self.leaves))))
+        indices = tf.nest.pack_sequence_as(spec, range(len(self.leaves)))
+        self.pack = _packer(_with_keys_of(space, indices))
 
     def flatten(self, value: Nest) -> list[Any]:
         """What `value` holds at each leaf; a list may stand for an array or a tuple."""
@@ -181,6 +184,14 @@ class Layout:
             leaf.require_finite(batch[index])
 
 
+def _with_keys_of(space: Any, nest: Nest) -> Nest:
+    if isinstance(space, spaces.Dict):
+        return {key: _with_keys_of(x, nest[str(key)]) for key, x in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_with_keys_of, space, nest))
+    return nest
+
+
 def _packer(indices: Nest) -> Callable[[Sequence[Any]], Nest]:
     """A much quicker `tf.nest.pack_sequence_as`, for a nest of flat indices."""
     if isinstance(indices, dict):
@@ -202,6 +213,8 @@ def _flatten(spec: Nest, value: Nest, name: str) -> list[Any]:
             raise SestetError(
                 f"{name}: expected a dict with keys {keys}, got {reprlib.repr(value)}."
             )
+        if value.keys() != spec.keys():
+            value = {str(key): part for key, part in value.items()}
         if value.keys() != spec.keys():
             nests.assert_same_structure(dict.fromkeys(spec), dict.fromkeys(value), name)
     else:

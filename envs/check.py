@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from sestet.envs import graph_check
 from sestet.envs.arrays import Layout, Leaf, Leaves
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
-from sestet.envs.host import HostEnvironment, SpaceError, describe
+from sestet.envs.host import HostEnvironment, describe, in_brief
 from sestet.envs.loading import load
-from sestet.envs.serial import SerialEnvironment, first_observation
+from sestet.envs.observations import SpaceError
+from sestet.envs.serial import SerialEnvironment, checked_reset
 from sestet.utils import masks, nests, specs
 from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError
@@ -54,15 +56,11 @@ def check(
     try:
         inspection.run(episodes, max_steps)
     except Exception as error:  # Nothing after a fault of this kind can be trusted.
-        inspection.faults["fatal"] = _in_brief(error)
+        inspection.faults["fatal"] = in_brief(error)
     finally:
         if isinstance(name, str) or callable(name):
             env.close()
     return [text.removeprefix(f"{env.name}: ") for text in inspection.faults.values()]
-
-
-def _in_brief(error: Exception) -> str:
-    return describe(error).strip().splitlines()[0]
 
 
 class _Inspection:
@@ -83,13 +81,10 @@ class _Inspection:
         self._single = self._one_member()
         if self._single is None:
             return
-        limit = getattr(self._single, "max_episode_steps", None) or getattr(
-            getattr(self._single, "spec", None), "max_episode_steps", None
-        )
         opening, actions, ended = self._play(0, max_steps)
         for _ in range(episodes - 1):
             ended = ended and self._play(None, max_steps)[2]
-        if not ended and not limit:
+        if not ended and not self._env.max_episode_steps:
             self.faults["endless"] = (
                 f"An episode did not end within {max_steps} steps of random actions. "
                 "Give the environment a time limit (max_episode_steps)."
@@ -110,18 +105,9 @@ class _Inspection:
         """One environment of the batch, with the interface of Gymnasium."""
         env = self._env
         if isinstance(env, GraphEnvironment):
-            try:
-                _compile(env)
-            except SestetError:
-                raise
-            except Exception as error:
-                self.faults["compile"] = (
-                    f"It does not compile with XLA: {_in_brief(error)} Use TensorFlow "
-                    "ops of fixed shapes only, and tf.where in place of if."
-                )
-                if not isinstance(error, tf.errors.OpError):
-                    return None
-            return to_gymnasium(env)
+            faults, traces = graph_check.find_faults(env, _sample)
+            self.faults |= faults
+            return to_gymnasium(env) if traces else None
         if type(env) is SerialEnvironment:
             return env.envs[0]
         if isinstance(env, HostEnvironment):
@@ -132,7 +118,8 @@ class _Inspection:
         self, seed: int | None, steps: int, script: list[Nest] | None = None
     ) -> tuple[Leaves, list[Nest], bool]:
         """Returns what an episode's opening gave and took, and whether it ended."""
-        observation = self._inspect(first_observation(self._call("reset", seed=seed)))
+        first = checked_reset(self._call("reset", seed=seed))
+        observation = self._inspect(self._see(*first))
         record, actions = list(observation), []
         for step in range(steps):
             action = self._choose(observation) if script is None else script[step]
@@ -142,7 +129,6 @@ class _Inspection:
                     "step must return (observation, reward, terminated, truncated, "
                     f"info), got {reprlib.repr(result)}."
                 )
-            observation = self._inspect(result[0])
             reward = np.array([self._reward.scalar(result[1])], np.float32)
             self._attempt("reward", self._reward.require_finite, reward)
             ended = [
@@ -151,12 +137,18 @@ class _Inspection:
                     ("terminated", "truncated"), result[2:4], strict=True
                 )
             ]
+            observation = self._inspect(self._see(result[0], result[4], ended[0]))
             if step < _REPLAYED_STEPS:
                 record += [*observation, reward, np.array(ended)]
                 actions.append(action)
             if any(ended):
                 return record, actions, True
         return record, actions, False
+
+    def _see(self, value: Nest, info: Any, terminated: bool = False) -> Nest:
+        if type(self._env) is SerialEnvironment:  # Whose member is played directly.
+            return self._env.observer(value, info or {}, terminated)
+        return value
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -238,23 +230,6 @@ def _sample(spec: specs.Spec, random: np.random.Generator) -> np.ndarray:
     low = np.where(low < -1e30, np.minimum(high, 1.0) - 2.0, low)
     high = np.where(high > 1e30, np.maximum(low, -1.0) + 2.0, high)
     return random.uniform(low, high)
-
-
-def _compile(env: GraphEnvironment) -> None:
-    """Runs a compiled reset and step, at a batch size unlike any likely leaf's."""
-    env = env.clone(13)
-
-    def run(seed: tf.Tensor, action: Nest) -> Nest:
-        return env.step(env.reset(seed)[0], action, seed)
-
-    action = tf.nest.map_structure(
-        lambda spec: tf.constant(
-            np.stack([_sample(spec, np.random.default_rng(0))] * env.num_envs),
-            spec.dtype,
-        ),
-        env.action_spec,
-    )
-    tf.function(run, jit_compile=True, autograph=False)(tf.constant([0, 0]), action)
 
 
 class _FirstRow:

@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
+from sestet.envs import limits
 from sestet.envs.base import Environment, TimeStep
+from sestet.envs.observations import chosen_entries
 from sestet.utils import nests, seeds, specs
-from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -39,14 +40,13 @@ class GraphEnvironment(Environment):
     """
 
     backend = "graph"
+    _kept_keys: tuple[str, ...] | None = None
 
     def __init__(self, num_envs: int = 1, max_episode_steps: int | None = None) -> None:
-        self.num_envs = positive_integer(num_envs, "num_envs")
+        self.num_envs = limits.batch_size(num_envs, "graph")
         self.name = getattr(self, "name", type(self).__name__)
         if max_episode_steps is not None:
-            self.max_episode_steps = positive_integer(
-                max_episode_steps, "max_episode_steps"
-            )
+            self.max_episode_steps = limits.steps(max_episode_steps)
 
     @abc.abstractmethod
     def initial(self, seed: Seed) -> Nest:
@@ -95,7 +95,7 @@ class GraphEnvironment(Environment):
 
     def clone(self, num_envs: int) -> Self:
         other = copy.copy(self)
-        other.num_envs = positive_integer(num_envs, "num_envs")
+        other.num_envs = limits.batch_size(num_envs, "graph")
         return other
 
     def _initial(self, seed: Seed) -> Nest:
@@ -103,7 +103,10 @@ class GraphEnvironment(Environment):
         return self._conform(state, specs.specs_of(state), "state")
 
     def _observe(self, state: Nest) -> Nest:
-        return self._conform(self.observe(state), self.observation_spec, "observation")
+        observation = self.observe(state)
+        if self._kept_keys:
+            observation = {key: observation[key] for key in self._kept_keys}
+        return self._conform(observation, self.observation_spec, "observation")
 
     def _transition(
         self, state: Nest, action: Nest, seed: Seed
@@ -133,3 +136,11 @@ class GraphEnvironment(Environment):
         return tf.nest.map_structure(
             lambda leaf, spec: tf.ensure_shape(leaf, spec.shape), values, batch
         )
+
+
+def keeping(env: GraphEnvironment, keys: tuple[str, ...]) -> GraphEnvironment:
+    """A copy of `env` that shows only those entries of its dict observation."""
+    other = env.clone(env.num_envs)
+    other.observation_spec = chosen_entries(env.name, env.observation_spec, keys)
+    other._kept_keys = keys
+    return other

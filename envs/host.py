@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ from gymnasium import spaces
 
 from sestet.envs.arrays import Layout, Leaf, Leaves
 from sestet.envs.base import Environment, TimeStep
+from sestet.envs.info import Discounts, InfoTotals
+from sestet.envs.observations import Observer, Reading, refusing_space
 from sestet.utils import seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
-from sestet.utils.spaces import spec_from_space
-
-
-class SpaceError(SestetError):
-    """An environment's spaces are missing or of a kind that no agent can serve."""
+from sestet.utils.spaces import action_spec_from_space
 
 
 def describe(error: BaseException) -> str:
@@ -27,6 +25,11 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SestetError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def in_brief(error: BaseException) -> str:
+    """The first line of `describe`."""
+    return describe(error).strip().splitlines()[0]
 
 
 class HostEnvironment(Environment):
@@ -37,10 +40,12 @@ class HostEnvironment(Environment):
 
     Attributes:
         remake: Makes another batch of a given size for `clone`, if one can be made.
+        observer: Makes what the agent sees of one environment's observation and info.
     """
 
     backend = "gym"
     remake: Callable[[int], Environment] | None = None
+    _discounts: Discounts | None = None
 
     def __init__(
         self,
@@ -48,24 +53,26 @@ class HostEnvironment(Environment):
         num_envs: int,
         observation_space: spaces.Space,
         action_space: spaces.Space,
+        reading: Reading,
     ) -> None:
         self.name = name
         self.num_envs = num_envs
-        self.observation_spec = self._spec_of(observation_space, "observation")
-        self.action_spec = self._spec_of(action_space, "action")
+        with refusing_space(f"{name}: action_space"):
+            self.action_spec = action_spec_from_space(action_space)
+        self.observer = Observer(name, observation_space, reading, self._first_info)
+        self.observation_spec = self.observer.spec
+        self._totals = InfoTotals(reading.log_keys)
         self._observation = Layout("observation", self.observation_spec, num_envs)
-        self._action = Layout("action", self.action_spec, num_envs)
+        self._action = Layout("action", self.action_spec, num_envs, action_space)
         self._reward = Leaf("reward", specs.Spec([]), num_envs)
         self._terminated = Leaf("terminated", specs.Spec([], tf.bool), num_envs)
         self._truncated = Leaf("truncated", specs.Spec([], tf.bool), num_envs)
         self._started = False
         self._faults: list[BaseException] | None = None
 
-    def _spec_of(self, space: spaces.Space, role: str) -> Nest:
-        try:
-            return spec_from_space(space)
-        except SestetError as error:
-            raise SpaceError(f"{self.name}: {role}_space: {error}") from None
+    @abc.abstractmethod
+    def _first_info(self) -> Mapping[str, Any]:
+        """Resets the first environment, and returns its `info`."""
 
     @abc.abstractmethod
     def _reset(self, env_seeds: list[int]) -> Leaves:
@@ -98,6 +105,8 @@ class HostEnvironment(Environment):
         # Not seed + index: runs with adjacent seeds would share their environments.
         generator = np.random.default_rng(int(seed) % 2**64)
         env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
+        if self._discounts:
+            self._discounts.restart(generator)
         try:
             observation = self._reset(env_seeds.tolist())
             self._observation.require_finite(observation)
@@ -118,6 +127,8 @@ class HostEnvironment(Environment):
             )
             self._observation.require_finite(reached)
             self._reward.require_finite(outcome[0])
+            if self._discounts:
+                self._discounts.apply(*outcome, self._totals)
             if observation is None:
                 observation = [leaf.copy() for leaf in reached]
             else:
@@ -126,6 +137,9 @@ class HostEnvironment(Environment):
             self._started = False  # Some environments have stepped, and some not.
             raise self._named(error, "step") from error
         return outcome + reached + observation
+
+    def take_info_totals(self) -> dict[str, tuple[float, float]]:
+        return self._totals.take(self.name)
 
     def render(self) -> np.ndarray:
         """A uint8 [height, width, 3] picture of the first environment."""
@@ -144,6 +158,8 @@ class HostEnvironment(Environment):
         cause = "" if isinstance(error, SestetError) else f"{method} raised "
         return SestetError(f"{self.name}: {cause}{describe(error)}")
 
+    # AutoGraph would follow the calls into the environment's own Python.
+    @tf.autograph.experimental.do_not_convert
     def reset(self, seed: Seed) -> tuple[Nest, Nest]:
         def reset_host(pair: Leaves) -> Leaves:
             high, low = pair[0].tolist()
@@ -154,6 +170,7 @@ class HostEnvironment(Environment):
         )
         return (), self._observation.pack(leaves)
 
+    @tf.autograph.experimental.do_not_convert
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
         action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
         observed = self._observation.leaves
@@ -209,3 +226,14 @@ class HostEnvironment(Environment):
 
     def clone(self, num_envs: int) -> Environment | None:
         return self.remake(num_envs) if self.remake else None
+
+
+def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[None]:
+    """Wraps steps that are for learning, where a task has discounts of its own.
+
+    Within it, a step whose discount is d is `terminated` with probability 1 - d,
+    although the episode goes on. `take_info_totals` then has the true episodes.
+    """
+    if isinstance(env, HostEnvironment) and env._discounts:
+        return env._discounts.sampling()
+    return contextlib.nullcontext()

@@ -5,8 +5,55 @@ that they start without TensorFlow.
 """
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import gymnasium
+
+Wrapper = Callable[[Any], Any]
+
+
+def make(factory: Callable[[], Any], wrappers: Sequence[Wrapper], name: str) -> Any:
+    """A new environment for a process of its own, as `prepare` leaves it."""
+    env = factory()
+    if hasattr(env, "single_action_space") or not hasattr(env, "step"):
+        raise TypeError(
+            "with subprocess=True a factory must return one gymnasium.Env, or one of "
+            f"dm_env, TF-Agents or Gym; got {type(env).__name__}."
+        )
+    return prepare(env, wrappers, name)
+
+
+def prepare(env: Any, wrappers: Sequence[Wrapper], name: str) -> Any:
+    """`env` with Gymnasium's interface, and in its wrappers."""
+    if not isinstance(env, gymnasium.Env):
+        from sestet.envs import foreign
+
+        env = foreign.as_gymnasium(env, name)
+    for wrapper in wrappers:
+        env = wrapper(env)
+        if not hasattr(env, "step"):
+            raise TypeError(f"the wrapper {wrapper} returned {env!r}.")
+    return env
+
+
+def describe(env: Any) -> dict[str, Any]:
+    """The attributes that a batch reads from a member."""
+    names = ("observation_space", "action_space", "render_mode")
+    return {name: getattr(env, name, None) for name in names} | {
+        "max_episode_steps": time_limit(env),
+        "gives_discounts": gives_discounts(env),
+    }
+
+
+def gives_discounts(env: Any) -> bool:
+    """Whether the `info` of `env` may hold a discount."""
+    return any(_own(layer, "gives_discounts") for layer in layers(env))
+
+
+def _own(layer: Any, name: str) -> Any:
+    """An attribute, but not one that a wrapper would fetch from further in."""
+    return getattr(layer, "__dict__", {}).get(name, getattr(type(layer), name, None))
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -21,7 +68,7 @@ def layers(env: Any) -> Iterator[Any]:
 def time_limit(env: Any) -> int | None:
     """The most steps that an episode of `env` takes, if it says."""
     limits = [
-        getattr(layer, "__dict__", {}).get(name, getattr(type(layer), name, None))
+        _own(layer, name)
         for layer in layers(env)
         for name in ("max_episode_steps", "_max_episode_steps")
     ]

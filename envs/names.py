@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
+from sestet.envs import foreign, gymnax
 from sestet.envs.host import describe
 from sestet.envs.registry import GRAPH_TASKS
 from sestet.utils.errors import SestetError, import_extra, missing_extra, suggest
@@ -27,7 +28,9 @@ _EXTRAS = {
 def resolve(name: str) -> Any:
     """The `EnvSpec` or attribute that `name` stands for, or None if it is unknown."""
     module_name, _, key = name.rpartition(":")
-    module = _import(module_name, name) if module_name else None
+    if module_name == "gymnax":
+        return gymnax.factory(key)
+    module = import_module(module_name, name) if module_name else None
     if module and all(part.isidentifier() for part in key.split(".")):
         with contextlib.suppress(AttributeError):
             return functools.reduce(getattr, key.split("."), module)
@@ -36,7 +39,7 @@ def resolve(name: str) -> Any:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # Registers the Atari games.
         spec = _registered(key)
-    return spec
+    return spec or (foreign.old_gym_factory(key) if module else None)
 
 
 def with_entry_point(spec: registration.EnvSpec) -> registration.EnvSpec:
@@ -66,7 +69,8 @@ def _registered(key: str) -> registration.EnvSpec | None:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def _import(module: str, name: str) -> ModuleType:
+def import_module(module: str, name: str) -> ModuleType:
+    """Imports a module that the user named in `name`, or says what is wrong."""
     # An installed command does not have the current folder on its path.
     if "" not in sys.path and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -77,6 +81,8 @@ def _import(module: str, name: str) -> ModuleType:
         if module.endswith(".py"):
             raise SestetError(f'{name}: name the module without ".py".') from None
         if isinstance(error, ImportError) and f"{module}.".startswith(f"{missing}."):
+            if missing in ("minigrid", "shimmy"):
+                raise missing_extra(name, str(missing)) from None
             raise SestetError(
                 f"{name}: there is no module {module!r}. Install it, or run from the "
                 "folder that holds it."

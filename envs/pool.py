@@ -9,7 +9,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from sestet.envs import limits, vector_wrappers
 from sestet.envs.arrays import Layout, Leaves
+from sestet.envs.observations import Reading
 from sestet.envs.vector import VectorEnvironment
 from sestet.utils.errors import SestetError, import_extra, suggest
 
@@ -21,7 +23,9 @@ def is_pool(env: Any) -> bool:
     return hasattr(getattr(env, "unwrapped", env), "all_env_ids")
 
 
-def make_pool(name: str, task: str, num_envs: int, **kwargs: Any) -> "PoolEnvironment":
+def make_pool(
+    name: str, task: str, num_envs: int, reading: Reading, kwargs: dict[str, Any]
+) -> "PoolEnvironment":
     """Makes the pool that EnvPool knows as `task`."""
     envpool = import_extra("envpool", 'The "envpool" backend', "envpool")
     known = envpool.list_all_envs()
@@ -30,8 +34,11 @@ def make_pool(name: str, task: str, num_envs: int, **kwargs: Any) -> "PoolEnviro
             f"EnvPool has no environment {task!r}.{suggest(task, known)} Otherwise, "
             'use the "gym" backend.'
         )
+    kwargs = dict(kwargs)
+    if (limit := kwargs.pop("max_episode_steps", None)) is not None:
+        kwargs["max_episode_steps"] = min(limits.steps(limit) or NO_LIMIT, NO_LIMIT)
     make = functools.partial(envpool.make_gymnasium, task, num_envs=num_envs, **kwargs)
-    return PoolEnvironment(name, make(), make)
+    return PoolEnvironment(name, make(), reading, make)
 
 
 class PoolEnvironment(VectorEnvironment):
@@ -43,7 +50,11 @@ class PoolEnvironment(VectorEnvironment):
     backend = "envpool"
 
     def __init__(
-        self, name: str, pool: Any, make: Callable[..., Any] | None = None
+        self,
+        name: str,
+        pool: Any,
+        reading: Reading,
+        make: Callable[..., Any] | None = None,
     ) -> None:
         if not isinstance(pool, gymnasium.vector.VectorEnv):
             raise SestetError(f'{name}: make the EnvPool with env_type="gymnasium".')
@@ -53,9 +64,14 @@ class PoolEnvironment(VectorEnvironment):
                 f"{name}: the EnvPool must step all its environments together, for one "
                 "player. Make it without batch_size and max_num_players."
             )
+        if config["max_episode_steps"] < 1:
+            raise SestetError(
+                f"{name}: with max_episode_steps={config['max_episode_steps']}, "
+                f"EnvPool ends an episode at every step. For no limit, give {NO_LIMIT}."
+            )
         self._make = make
         self._mirrors_gymnasium = bool(make) and name in gymnasium.registry
-        super().__init__(name, pool)
+        super().__init__(name, pool, reading)
         self._subset = functools.cache(
             functools.partial(Layout, "observation", self.observation_spec)
         )
@@ -90,14 +106,19 @@ class PoolEnvironment(VectorEnvironment):
             self._env.close()
             self._env = self._make(seed=env_seeds)
             self._spaces(self._env)  # It makes them at first use, with a warning.
-        return self._observation.copy(self._env.reset()[0])
+        value, info = self._env.reset()
+        return self._see(value, info, self._observation)
 
     def _restart(self, done: np.ndarray, reached: Leaves) -> Leaves:
         # A pool answers with the rows that it reset, and no others.
-        value, info = self._env.reset(options={"reset_mask": done})
-        rows = info["env_id"]
+        value, info = vector_wrappers.reset_some(self._env, done)
+        rows = (
+            [row["env_id"] for row in info]
+            if isinstance(info, list)
+            else info["env_id"]
+        )
         observation = [leaf.copy() for leaf in reached]
-        firsts = self._subset(len(rows)).copy(value)
+        firsts = self._see(value, info, self._subset(len(rows)))
         for leaf, first in zip(observation, firsts, strict=True):
             leaf[rows] = first
         return observation

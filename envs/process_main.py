@@ -10,8 +10,11 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
+
+import cloudpickle
 
 
 def _exit_with(parent: int) -> None:
@@ -24,30 +27,28 @@ def _exit_with(parent: int) -> None:
 class _Server:
     """The requests that the process answers."""
 
-    def make(self, path: list[str], factory: bytes, bindings: str) -> tuple[Any, ...]:
+    info_keys: Sequence[Any] = ()
+
+    def make(self, path: list[str], payload: bytes, bindings: str) -> bytes:
         sys.path[:] = path
-        make, time_limit = pickle.loads(factory)
+        make, describe, self.info_keys = pickle.loads(payload)
         if gin := sys.modules.get("gin"):  # The factory's module has imported it.
             gin.parse_config(bindings, skip_unknown=True)
-        env = make()
-        if "dm_env" in sys.modules and not hasattr(env, "observation_space"):
-            from sestet.envs import dm
-
-            env = dm.DmEnv(env) if dm.is_dm_env(env) else env
-        if hasattr(env, "single_action_space") or not hasattr(env, "step"):
-            raise TypeError(
-                "with subprocess=True a factory must return one gymnasium.Env or "
-                f"dm_env.Environment, got {type(env).__name__}."
-            )
-        self.env = env
-        names = ("observation_space", "action_space", "render_mode")
-        return (*(getattr(env, name, None) for name in names), time_limit(env))
+        self.env = make()
+        return cloudpickle.dumps(describe(self.env))  # A space may hold a lambda.
 
     def reset(self, seed: int | None) -> Any:
-        return _without_info(self.env.reset(seed=seed))
+        return self._trimmed(self.env.reset(seed=seed))
 
     def step(self, action: Any) -> Any:
-        return _without_info(self.env.step(action))
+        return self._trimmed(self.env.step(action))
+
+    def _trimmed(self, result: Any) -> Any:
+        """Drops what nothing reads of the info: it may be large, or not pickle."""
+        if isinstance(result, tuple | list) and result and isinstance(result[-1], dict):
+            info = result[-1]
+            return (*result[:-1], {k: info[k] for k in self.info_keys if k in info})
+        return result
 
     def render(self) -> Any:
         return self.env.render()
@@ -55,13 +56,6 @@ class _Server:
     def close(self) -> None:
         if hasattr(self, "env"):
             self.env.close()
-
-
-def _without_info(result: Any) -> Any:
-    """Nothing reads the info, and it may be large or impossible to pickle."""
-    if isinstance(result, tuple | list) and result and isinstance(result[-1], dict):
-        return (*result[:-1], {})
-    return result
 
 
 def main(descriptor: int, parent: int) -> None:

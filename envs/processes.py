@@ -1,6 +1,7 @@
 """Environments that each run in a process of their own."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import pathlib
@@ -17,8 +18,9 @@ from typing import Any, NoReturn
 import cloudpickle
 import gin
 
-from sestet.envs import members
+from sestet.envs import info, limits, members
 from sestet.envs.arrays import Leaves
+from sestet.envs.observations import Reading
 from sestet.envs.serial import SerialEnvironment
 from sestet.utils.errors import SestetError
 
@@ -39,6 +41,7 @@ class _Remote:
     action_space: Any
     render_mode: str | None
     max_episode_steps: int | None
+    gives_discounts: bool
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -117,14 +120,20 @@ class _Remote:
 class SubprocessEnvironment(SerialEnvironment):
     """Sends each action to its process, and then collects the answers in turn."""
 
-    def __init__(self, name: str, factories: Sequence[Callable[[], Any]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        factories: Sequence[Callable[[], Any]],
+        reading: Reading,
+        wrappers: Sequence[members.Wrapper] = (),
+    ) -> None:
         if os.name != "posix":
             raise SestetError("subprocess=True needs Linux or macOS.")
+        limits.batch_size(len(factories), "subprocess")
+        keys = [*reading.info_keys, *info.keys_read(reading.log_keys)]
+        makers = [functools.partial(members.make, f, wrappers, name) for f in factories]
         try:
-            payloads = [
-                cloudpickle.dumps((factory, members.time_limit))
-                for factory in factories
-            ]
+            payloads = [cloudpickle.dumps((m, members.describe, keys)) for m in makers]
         except Exception as error:
             raise SestetError(
                 f"{name} cannot be sent to another process ({error}). Create what the "
@@ -138,12 +147,10 @@ class SubprocessEnvironment(SerialEnvironment):
                 for remote, payload in zip(remotes, payloads, strict=True):
                     remote.send("make", sys.path, payload, gin.config_str())
                 for remote in remotes:
-                    answer = remote.receive()
-                    remote.observation_space, remote.action_space = answer[:2]
-                    remote.render_mode, remote.max_episode_steps = answer[2:]
+                    vars(remote).update(pickle.loads(remote.receive()))
             except SestetError as error:
                 raise SestetError(f"{name}: {error}") from error.__cause__
-            super().__init__(name, remotes)
+            super().__init__(name, remotes, reading)
         except BaseException:
             self._stop()
             raise

@@ -1,14 +1,16 @@
 """A list of Gymnasium environments, stepped one after another."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sestet.envs import members
 from sestet.envs.arrays import Leaves
-from sestet.envs.host import HostEnvironment, SpaceError
+from sestet.envs.host import HostEnvironment
+from sestet.envs.info import Discounts
+from sestet.envs.observations import Reading, SpaceError, same_space
 from sestet.utils.errors import SestetError
 
 
@@ -18,10 +20,13 @@ class SerialEnvironment(HostEnvironment):
     Args:
         name: What errors call the environment.
         envs: The members, which have equal spaces.
+        reading: What to take from their observations and `info`.
         owner: The vector environment that they came from, which closes them.
     """
 
-    def __init__(self, name: str, envs: Sequence[Any], owner: Any = None) -> None:
+    def __init__(
+        self, name: str, envs: Sequence[Any], reading: Reading, owner: Any = None
+    ) -> None:
         self.envs = list(envs)
         self._to_close = [*envs] if owner is None else [owner]
         for attribute in ("observation_space", "action_space"):
@@ -29,15 +34,23 @@ class SerialEnvironment(HostEnvironment):
             if first is None:
                 raise SpaceError(f"{name} has no {attribute}. Set it in __init__.")
             for other in others:
-                if other != first:
+                if not same_space(first, other):
                     raise SpaceError(
                         f"{name}: every environment needs the same {attribute}, "
                         f"got {first} and {other}."
                     )
         super().__init__(
-            name, len(envs), envs[0].observation_space, envs[0].action_space
+            name, len(envs), envs[0].observation_space, envs[0].action_space, reading
         )
         self.max_episode_steps = longest(map(members.time_limit, envs))
+        if any(map(members.gives_discounts, envs)):
+            self._discounts = Discounts(self.num_envs)
+        self._reads_steps = bool(
+            self.observer.changes or reading.log_keys or self._discounts
+        )
+
+    def _first_info(self) -> Mapping[str, Any]:
+        return checked_reset(self.envs[0].reset(seed=0))[1]
 
     def _driven(self) -> list[Any]:
         return [layer for env in self.envs for layer in members.layers(env)]
@@ -45,10 +58,19 @@ class SerialEnvironment(HostEnvironment):
     def _reset(self, env_seeds: list[int]) -> Leaves:
         observation = self._observation.empty()
         for index, (env, seed) in enumerate(zip(self.envs, env_seeds, strict=True)):
-            self._observation.write(
-                observation, index, first_observation(env.reset(seed=seed))
-            )
+            self._observation.write(observation, index, self._see(env.reset(seed=seed)))
         return observation
+
+    def _see(self, reset_result: Any) -> Any:
+        return self.observer(*checked_reset(reset_result))
+
+    def _read(self, index: int, value: Any, terminated: Any, info: Any) -> Any:
+        """Takes all that is wanted from a step's `info`; returns the observation."""
+        info = info or {}
+        self._totals.add_step(info)
+        if self._discounts:
+            self._discounts.note(index, info)
+        return self.observer(value, info, bool(self._terminated.scalar(terminated)))
 
     def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
         rows, write = self._action.rows(actions), self._observation.write
@@ -56,16 +78,18 @@ class SerialEnvironment(HostEnvironment):
         rewards = np.empty(self.num_envs, np.float32)
         terminations = np.zeros(self.num_envs, bool)
         truncations = np.zeros(self.num_envs, bool)
-        ended = []
+        ended, reads_steps = [], self._reads_steps
         for index, env in enumerate(self.envs):
             result = env.step(rows[index])
             try:
-                value, reward, terminated, truncated, _ = result
+                value, reward, terminated, truncated, info = result
             except (TypeError, ValueError):
                 raise SestetError(
                     "step must return (observation, reward, terminated, truncated, "
                     f"info), got {reprlib.repr(result)}."
                 ) from None
+            if reads_steps:
+                value = self._read(index, value, terminated, info)
             write(reached, index, value)
             if not isinstance(reward, float):
                 reward = self._reward.scalar(reward)
@@ -76,11 +100,12 @@ class SerialEnvironment(HostEnvironment):
                 if terminated or truncated:
                     terminations[index], truncations[index] = terminated, truncated
                     ended.append(index)
+                    self._totals.add_end(info)
         observation = None
         if ended:
             observation = [leaf.copy() for leaf in reached]
             for index in ended:
-                write(observation, index, first_observation(self.envs[index].reset()))
+                write(observation, index, self._see(self.envs[index].reset()))
         return [rewards, terminations, truncations], reached, observation
 
     def _render(self) -> Any:
@@ -98,8 +123,8 @@ def longest(limits: Iterable[int | None]) -> int | None:
     return max(known) if all(known) else None
 
 
-def first_observation(result: Any) -> Any:
-    """The observation in what `reset` returned."""
+def checked_reset(result: Any) -> tuple[Any, dict]:
+    """The observation and the `info` in what `reset` returned."""
     if not (
         isinstance(result, tuple | list)
         and len(result) == 2
@@ -108,4 +133,4 @@ def first_observation(result: Any) -> Any:
         raise SestetError(
             f"reset must return (observation, info), got {reprlib.repr(result)}."
         )
-    return result[0]
+    return result[0], result[1] or {}

@@ -1,13 +1,16 @@
 """Gymnasium vector environments, in any autoreset mode."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, vector
+from gymnasium import Space, spaces, vector
 
-from sestet.envs import members
-from sestet.envs.arrays import Leaves
+from sestet.envs import members, vector_wrappers
+from sestet.envs.arrays import Layout, Leaves
 from sestet.envs.host import HostEnvironment, describe
+from sestet.envs.info import info_row
+from sestet.envs.observations import Reading
 from sestet.envs.serial import longest
 from sestet.utils.errors import SestetError
 
@@ -27,9 +30,11 @@ class VectorEnvironment(HostEnvironment):
     reset at once through `reset_mask`, so that a next-step reset never takes place.
     """
 
-    def __init__(self, name: str, env: Any) -> None:
-        super().__init__(name, env.num_envs, *self._spaces(env))
+    def __init__(self, name: str, env: Any, reading: Reading) -> None:
         self._env = env
+        self._space, action_space = self._spaces(env)
+        super().__init__(name, env.num_envs, self._space, action_space, reading)
+        self._logs = bool(reading.log_keys)
         self._lost_process = False
         self._same_step = autoreset_mode(env) is vector.AutoresetMode.SAME_STEP
         self._standard = isinstance(
@@ -60,10 +65,27 @@ class VectorEnvironment(HostEnvironment):
         """One environment's observation space and action space."""
         return env.single_observation_space, env.single_action_space
 
+    def _first_info(self) -> Mapping[str, Any]:
+        return info_row(self._env.reset()[1], 0)
+
+    def _see(
+        self, value: Any, info: Any, layout: Layout, terminated: Any = None
+    ) -> Leaves:
+        """New arrays of what the agent sees of a batch of observations."""
+        if not self.observer.changes:
+            return layout.copy(value)
+        batch = layout.empty()
+        for index in range(len(batch[0])):
+            over = terminated is not None and terminated[index]
+            row = _row(self._space, value, index)
+            layout.write(batch, index, self.observer(row, info_row(info, index), over))
+        return batch
+
     def _reset(self, env_seeds: list[int]) -> Leaves:
         # The others take one seed and count up from it, which must stay an int32.
         seed = env_seeds if self._standard else env_seeds[0] // 2
-        return self._observation.copy(self._env.reset(seed=seed)[0])
+        value, info = self._env.reset(seed=seed)
+        return self._see(value, info, self._observation)
 
     def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
         try:
@@ -81,21 +103,35 @@ class VectorEnvironment(HostEnvironment):
                 (self._reward, self._terminated, self._truncated), flags, strict=True
             )
         ]
-        shown = self._observation.copy(value)
-        done = outcome[1] | outcome[2]
+        terminated, done = outcome[1], outcome[1] | outcome[2]
+        shown = self._see(
+            value, info, self._observation, None if self._same_step else terminated
+        )
+        if self._logs:
+            for index in range(self.num_envs):
+                self._totals.add_step(self._own_info(info, index, done[index]))
         if not np.count_nonzero(done):
             return outcome, shown, None
+        ended = np.flatnonzero(done).tolist()
+        if isinstance(info, list) or "is_success" in info or "final_info" in info:
+            for index in ended:
+                self._totals.add_end(self._own_info(info, index, True))
         if not self._same_step:
             return outcome, shown, self._restart(done, shown)
-        if "final_obs" not in info:
-            raise SestetError(
-                'an episode ended with no info["final_obs"], which the same-step '
-                "autoreset mode must give."
-            )
         reached = [leaf.copy() for leaf in shown]
-        for index in np.flatnonzero(done).tolist():
-            self._observation.write(reached, index, info["final_obs"][index])
+        for index in ended:
+            last = self.observer(
+                _last_observation(info, index),
+                self._own_info(info, index, True) if self.observer.changes else {},
+                terminated[index],
+            )
+            self._observation.write(reached, index, last)
         return outcome, reached, shown
+
+    def _own_info(self, info: Any, index: int, ended: bool) -> Mapping[str, Any]:
+        """What one environment's step reported, and not the reset that followed."""
+        row = info_row(info, index)
+        return row.get("final_info", row) if ended and self._same_step else row
 
     def _restart(self, done: np.ndarray, reached: Leaves) -> Leaves:
         """Resets where `done`; returns the whole batch's observation."""
@@ -104,14 +140,21 @@ class VectorEnvironment(HostEnvironment):
             "function that makes one environment."
         )
         try:
-            value, _ = self._env.reset(options={"reset_mask": done.copy()})
+            value, info = vector_wrappers.reset_some(self._env, done)
         except Exception as error:
             raise SestetError(
                 f"a reset with a reset_mask raised {describe(error)} {advice}"
             ) from error
-        observation = self._observation.copy(value)
-        for new, old in zip(observation, reached, strict=True):
-            if not self._standard and not np.array_equal(new[~done], old[~done]):
+        # The others have no info, and what stands in for it is not used.
+        observation = self._see(value, info, self._observation, ~done)
+        for leaf, new, old in zip(
+            self._observation.leaves, observation, reached, strict=True
+        ):
+            if not (
+                self._standard
+                or self.observer.is_from_info(leaf)
+                or np.array_equal(new[~done], old[~done])
+            ):
                 raise SestetError(
                     "it ignores the reset_mask option, so one episode cannot end "
                     f"without disturbing the others. {advice}"
@@ -134,6 +177,27 @@ class VectorEnvironment(HostEnvironment):
                 process.join()
             base.closed = True
         self._env.close()
+
+
+def _row(space: Space, batch: Any, index: int) -> Any:
+    """One environment's part of a batch of observations."""
+    if isinstance(space, spaces.Dict):
+        return {key: _row(child, batch[key], index) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_row(x, part, index) for x, part in zip(space, batch, strict=True))
+    return batch[index]
+
+
+def _last_observation(info: Any, index: int) -> Any:
+    try:
+        if isinstance(info, list):
+            return info[index]["final_obs"]
+        return info["final_obs"][index]
+    except KeyError:
+        raise SestetError(
+            'an episode ended with no info["final_obs"], which the same-step autoreset '
+            "mode must give."
+        ) from None
 
 
 def forgets_resets(env: Any) -> bool:

@@ -1,7 +1,10 @@
 """`check` names each kind of fault, and is silent on sound environments."""
 
+import importlib
+
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 from absl.testing import parameterized
 from gymnasium import spaces
 
@@ -43,6 +46,35 @@ class NotFinite(classic.CartPole):
         return tf.sqrt(state - 9)
 
 
+class Frozen(classic.Pendulum):
+    draw = staticmethod(np.random.poisson)
+
+    def observe(self, state):
+        return super().observe(state + float(self.draw(3)))
+
+
+class FrozenOwn(Frozen):
+    draw = np.random.default_rng(0).poisson
+
+
+class Poisson(classic.Pendulum):
+    def draw(self, seed):
+        return tf.random.stateless_poisson([self.num_envs, 2], seed, 3.0, tf.float32)
+
+    def initial(self, seed):
+        return tf.minimum(self.draw(seed), 3)
+
+
+class AdvisedPoisson(Poisson):
+    def draw(self, seed):
+        return tfp.distributions.Poisson(3.0).sample([self.num_envs, 2], seed=seed)
+
+
+class LacksModule(classic.Pendulum):
+    def observe(self, state):
+        importlib.import_module("no_such_physics")
+
+
 FULL, HALF, EMPTY = [1] * 5, [0, 1, 1, 0, 0], [1, 1, 0, 0, 0]
 
 
@@ -55,6 +87,8 @@ class CheckTest(tf.test.TestCase, parameterized.TestCase):
         ("LunarLander-v3", {}),
         ("LunarLander-v3", {"backend": "envpool"}),
         ("Blackjack-v1", {}),
+        ("Taxi", {"info_keys": ["action_mask"], "episodes": 1}),
+        (AdvisedPoisson, {"max_steps": 2}),
         ("ALE/Breakout-v5", {"episodes": 1}),
         ("Pendulum-v1", {"backend": "gym", "max_steps": 10}),
         (fakes.Masked, {"masks": [FULL, HALF, HALF, HALF, EMPTY]}),
@@ -63,7 +97,7 @@ class CheckTest(tf.test.TestCase, parameterized.TestCase):
         self.assertEqual(envs.check(name, **kwargs), [])
 
     @parameterized.parameters(
-        (fakes.Echo, {"space": spaces.Text(5)}, "observation_space: .*no fixed shape"),
+        (fakes.Echo, {"space": spaces.Text(5)}, "action_space: .*no fixed shape"),
         (fakes.Faulty, {"fault": "outside"}, r"observation: .*member.*-1.0 at \[0\]"),
         (fakes.Faulty, {"fault": "shape"}, r"observation: expected shape \(2,\)"),
         (fakes.Faulty, {"fault": "nan"}, "observation: .*NaN"),
@@ -79,6 +113,10 @@ class CheckTest(tf.test.TestCase, parameterized.TestCase):
         (fakes.Masked, {"masks": [[1] * 4] * 2}, "action_mask: expected 5 flags"),
         (Branching, {}, "does not compile"),
         (CallsPython, {"max_steps": 5}, "does not compile .*PyFunc"),
+        (Frozen, {"max_steps": 2}, "random numbers in Python or NumPy"),
+        (FrozenOwn, {"max_steps": 2}, "random numbers in Python or NumPy"),
+        (Poisson, {"max_steps": 2}, "Use tfp.distributions.Poisson"),
+        (LacksModule, {}, "^A reset and a step raised ModuleNotFoundError[^X]*$"),
         (Unbatched, {}, r"state: expected shape \(13, 2\)"),
         (NotFinite, {}, "observation: .*NaN"),
     )

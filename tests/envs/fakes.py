@@ -119,6 +119,48 @@ class Faulty(Counter):
         return tuple(result)
 
 
+class Informed(Counter):
+    """Tells its step in `info`, and succeeds if its last action is even."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"age": 0, "name": "start"}
+
+    def step(self, action):
+        info = {
+            "age": self.steps + 1,
+            "is_success": action % 2 == 0,
+            "costs": {"fuel": 0.5 * action},
+        }
+        return *super().step(action)[:4], info
+
+
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env, factor=2.0):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return reward * self.factor
+
+
+class Showing(gymnasium.Env):
+    """Shows the given values in turn, and ends at the last."""
+
+    action_space = spaces.Discrete(50)
+
+    def __init__(self, space, values):
+        self.observation_space, self.values = space, values
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.values[0], {"age": 0}
+
+    def step(self, action):
+        self.steps += 1
+        over = self.steps == len(self.values) - 1
+        return self.values[self.steps], 0.0, over, False, {}
+
+
 def nested_space():
     """Every kind of leaf, with awkward shapes, dtypes, offsets and key order."""
     return spaces.Dict(

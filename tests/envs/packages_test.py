@@ -80,10 +80,16 @@ class PoolTest(tf.test.TestCase):
             hold(pool, action, 3)[3], hold(gym, action, 3)[3], atol=1e-6
         )
 
+    def test_minus_one_is_no_time_limit(self):
+        env = envs.load("Pendulum-v1", 1, "envpool", max_episode_steps=-1)
+        self.assertFalse(hold(env, [[0.0]], 250)[2].any())
+        self.assertIsNone(env.max_episode_steps)
+
     def test_refuses_other_kinds_of_pool(self):
         for pool, message in [
             (envpool.make_dm("CartPole-v1"), "env_type"),
             (envpool.make_gymnasium("CartPole-v1", num_envs=2, batch_size=1), "batch_"),
+            (envpool.make_gymnasium("CartPole-v1", max_episode_steps=-1), "every step"),
         ]:
             with self.assertRaisesRegex(utils.SestetError, message):
                 envs.load(pool)
@@ -120,6 +126,27 @@ class AtariTest(tf.test.TestCase, parameterized.TestCase):
         first, second = (hold(env, [1, 1], 20) for _ in range(2))
         self.assertAllEqual(first[2].sum(0), [1, 1])
         tf.nest.map_structure(self.assertAllEqual, first, second)
+
+    @parameterized.parameters(
+        ("gym", 0, {}),
+        ("gym", None, {}),
+        ("gym", 0, {"max_episode_steps": -1}),
+        ("envpool", 0, {}),
+        ("envpool", None, {"max_episode_steps": -1}),
+    )
+    def test_no_frame_limit(self, backend, frames, more):
+        env = envs.load(
+            "ALE/Pong-v5", 1, backend, max_num_frames_per_episode=frames, **more
+        )
+        self.assertFalse(np.any(hold(env, [0], 5)[1:3]))
+        self.assertIsNone(env.max_episode_steps)
+
+    def test_games_with_an_odd_name_or_no_noop(self):
+        env = envs.load("ALE/TicTacToe3D-v5", backend="envpool")
+        self.assertEqual(env.action_spec, utils.Spec([], tf.int64, 0, 9, True))
+        env = envs.load("ALE/Backgammon-v5", render_mode="rgb_array")
+        hold(env, [0], 1)
+        self.assertEqual(env.render().shape, (210, 160, 3))
 
 
 class Steered(dm_env.Environment):

@@ -61,6 +61,45 @@ class VectorTest(tf.test.TestCase, parameterized.TestCase):
         ready = wrappers.ClipReward(vector.SyncVectorEnv(members()), 0.0, 0.5)
         self.assertAllEqual(fakes.rollout(envs.load(ready), 4)[0], np.full([4, 3], 0.5))
 
+    @parameterized.parameters(MODES)
+    def test_normalize_reward_keeps_the_returns_of_other_rows(self, mode):
+        ready = wrappers.NormalizeReward(
+            vector.SyncVectorEnv(members(), autoreset_mode=mode), gamma=0.5
+        )
+        fakes.rollout(envs.load(ready), 30)
+        # The wrapper restarts the sum at a terminal step, and after it.
+        age = np.arange(30)[:, None] % LENGTHS + 1
+        returns = np.where(age == LENGTHS, 1, 2 - 2 * 0.5**age)
+        self.assertNear(ready.return_rms.var, returns.var(), 1e-4)
+
+    def test_normalize_observation_counts_each_observation_once(self):
+        ready = wrappers.NormalizeObservation(vector.SyncVectorEnv(members()))
+        *_, reached, shown = fakes.rollout(envs.load(ready), 30)
+        _, over, _, raw, _ = fakes.counter_rows(LENGTHS, 30)
+        seen = np.concatenate([raw.reshape(-1, 2), np.zeros([3 + over.sum(), 2])])
+        self.assertAllClose(ready.obs_rms.mean, seen.mean(0), atol=1e-3)
+        self.assertAllClose(ready.obs_rms.var, seen.var(0), rtol=1e-3)
+        self.assertAllEqual(shown[~over], reached[~over])
+        self.assertAllClose(shown[-1, 0], -seen.mean(0) / seen.std(0), atol=0.1)
+
+    def test_episode_statistics_of_gymnasiums_own_vectorised_task(self):
+        ready = wrappers.RecordEpisodeStatistics(gymnasium.make_vec("CartPole-v1", 4))
+        env = envs.load(ready)
+        env.reset_host(0)
+        ages, lengths = np.zeros(4), []
+        for row in range(60):
+            over = env.step_host([np.array([0, 1, row % 2, row % 3 > 0], int)])[1]
+            ages += 1
+            lengths += list(ages[over])
+            ages[over] = 0
+        self.assertGreater(len(set(lengths)), 3)
+        self.assertAllEqual(ready.length_queue, lengths)
+
+    @parameterized.parameters(MODES)
+    def test_info_as_a_list(self, mode):
+        ready = vector.SyncVectorEnv(members(), autoreset_mode=mode)
+        self.assert_counts(wrappers.DictInfoToList(ready))
+
     def test_nested_spaces(self):
         ready = vector.VectorWrapper(vector.SyncVectorEnv([fakes.Echo] * 2))
         ready.env.envs[0].step = ready.env.envs[1].step = lambda a: (a, 0, 0, 0, {})
@@ -79,7 +118,7 @@ class VectorTest(tf.test.TestCase, parameterized.TestCase):
         tf.nest.map_structure(self.assertAllEqual, run(envs.load(ready)), expected)
 
     def test_refuses_what_cannot_reset_one_environment(self):
-        normalised = wrappers.NormalizeObservation(vector.SyncVectorEnv(members()))
+        normalised = wrappers.NormalizeObservation(Unmasked())
         for ready in (Unmasked(), normalised):
             with self.assertRaisesRegex(utils.SestetError, "reset_mask.*SAME_STEP"):
                 fakes.rollout(envs.load(ready), 4)

@@ -1,0 +1,152 @@
+"""What is taken from `info`: totals for the log, and a task's own discounts."""
+
+import contextlib
+import math
+import reprlib
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sestet.utils.errors import SestetError
+
+DISCOUNT_KEY = "sestet_discount"
+_SUCCESS_KEY = "is_success"
+
+
+def keys_read(log_keys: Sequence[str]) -> list[str]:
+    """The keys of `info` that this module reads."""
+    outer = [key.partition("/")[0] for key in log_keys]
+    return list(dict.fromkeys([_SUCCESS_KEY, DISCOUNT_KEY, *log_keys, *outer]))
+
+
+def info_row(info: Any, index: int) -> dict[str, Any]:
+    """One environment's part of the `info` of a vector environment."""
+    if isinstance(info, list):
+        return info[index]
+    row = {}
+    for key, column in info.items():
+        present = info.get(f"_{key}")
+        if str(key).startswith("_") or (present is not None and not present[index]):
+            continue
+        if isinstance(column, Mapping):
+            row[key] = info_row(column, index)
+        elif isinstance(column, list | tuple) or np.ndim(column):
+            row[key] = column[index]
+    return row
+
+
+def _find(info: Any, key: str) -> Any:
+    """`info[key]` or None; "a/b" may also stand for `info["a"]["b"]`."""
+    if not isinstance(info, Mapping):
+        return None
+    if key in info or "/" not in key:
+        return info.get(key)
+    outer, _, rest = key.partition("/")
+    return _find(info.get(outer), rest)
+
+
+def _number(value: Any) -> float | None:
+    array = np.asarray(value)
+    return (
+        float(array.item()) if array.size == 1 and array.dtype.kind in "biuf" else None
+    )
+
+
+class InfoTotals:
+    """The sum and the count of each metric, since they were last taken."""
+
+    def __init__(self, log_keys: Sequence[str]) -> None:
+        self._log_keys = log_keys
+        self._unseen = set(log_keys)
+        self._ended = False
+        self._totals: dict[str, tuple[float, float]] = {}
+
+    def add(self, metric: str, amount: float, count: float = 1.0) -> None:
+        total, counted = self._totals.get(metric, (0.0, 0.0))
+        self._totals[metric] = total + amount, counted + count
+
+    def add_step(self, info: Mapping[str, Any]) -> None:
+        """Counts the named entries that one environment's step has."""
+        for key in self._log_keys:
+            if (value := _find(info, key)) is None:
+                continue
+            self._unseen.discard(key)
+            if (number := _number(value)) is None:
+                raise SestetError(
+                    f"log_keys: info[{key!r}] must be one number, got "
+                    f"{reprlib.repr(value)}."
+                )
+            if math.isfinite(number):  # NaN often stands for "not known yet".
+                self.add(f"info/{key}", number)
+
+    def add_end(self, info: Any) -> None:
+        """Counts the last step of an episode."""
+        self._ended = True
+        value = _find(info, _SUCCESS_KEY)
+        if value is not None:
+            number = _number(value)
+            if number is not None and math.isfinite(number):
+                self.add("success_rate", number)
+
+    def take(self, name: str) -> dict[str, tuple[float, float]]:
+        if self._unseen and self._ended:
+            warnings.warn(
+                f"{name}: log_keys names {', '.join(sorted(self._unseen))}, which no "
+                "info has held so far, in a whole episode.",
+                stacklevel=3,
+            )
+            self._unseen.clear()
+        totals, self._totals = self._totals, {}
+        return totals
+
+
+class Discounts:
+    """Turns a step's discount d into a termination with probability 1 - d.
+
+    A learner's targets then have the discounted value as their expectation. As it can
+    no longer tell the true episodes from the flags, they are counted here.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self._discounts = np.ones(num_envs)
+        self._episodes = np.zeros((2, num_envs))  # The returns and lengths so far.
+        self._random = np.random.default_rng(0)
+        self._sampling = False
+
+    def restart(self, random: np.random.Generator) -> None:
+        self._random = random
+        self._episodes[:] = 0
+
+    @contextlib.contextmanager
+    def sampling(self) -> Iterator[None]:
+        outer, self._sampling = self._sampling, True
+        try:
+            yield
+        finally:
+            self._sampling = outer
+
+    def note(self, index: int, info: Mapping[str, Any]) -> None:
+        self._discounts[index] = info.get(DISCOUNT_KEY, 1.0)
+
+    def apply(
+        self,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        totals: InfoTotals,
+    ) -> None:
+        """Changes the flags of the step that has been noted, in place."""
+        ended = terminated | truncated
+        self._episodes[0] += reward
+        self._episodes[1] += 1
+        if self._sampling:
+            returns, lengths = self._episodes[:, ended].sum(1).tolist()
+            count = float(np.count_nonzero(ended))
+            totals.add("episode_return", returns, count)
+            totals.add("episode_length", lengths, count)
+            cut = self._random.random(len(ended)) >= self._discounts
+            terminated |= cut
+            truncated &= ~cut
+        self._episodes[:, ended] = 0

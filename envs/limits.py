@@ -1,0 +1,30 @@
+"""The largest batches, and the meaning of a time limit."""
+
+import numbers
+from typing import Any
+
+from sestet.utils.checks import positive_integer
+from sestet.utils.errors import SestetError
+
+_MOST_ENVIRONMENTS = {
+    "graph": (2**22, ""),
+    "host": (2**16, " on the host"),
+    "subprocess": (2**10, " with subprocess=True"),
+}
+
+
+def batch_size(num_envs: Any, place: str) -> int:
+    """`num_envs`, once it is checked to suit "graph", "host" or "subprocess"."""
+    most, where = _MOST_ENVIRONMENTS[place]
+    if (count := positive_integer(num_envs, "num_envs")) > most:
+        raise SestetError(f"num_envs must be at most {most:,}{where}; got {count:,}.")
+    return count
+
+
+def steps(max_episode_steps: Any) -> int | None:
+    """A checked time limit, or None for none; to Gymnasium, -1 means none."""
+    if max_episode_steps is None or (
+        isinstance(max_episode_steps, numbers.Integral) and max_episode_steps == -1
+    ):
+        return None
+    return positive_integer(max_episode_steps, "max_episode_steps")
