@@ -15,7 +15,15 @@ from sestet.agents.base import Agent, DataRequest, constructor_settings
 from sestet.blocks import foreign
 from sestet.networks import calls, initializers
 from sestet.networks import trunk as trunks
-from sestet.utils import masks, modules, nests, settings, specs, transition
+from sestet.utils import (
+    masks,
+    modules,
+    nests,
+    old_checkpoints,
+    settings,
+    specs,
+    transition,
+)
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -77,6 +85,7 @@ class NetworkAgent(Agent):
             )
         if self.encoder_version not in (None, 1, 2):
             settings.refuse(self, "encoder_version", "1, 2 or None")
+        old_checkpoints.refuse(self, "_learner/skipped", tf.int64)
         self.codec = networks.ActionCodec(self.action_spec)
         # A network of the user's may have been made for the features of version 1.
         given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}

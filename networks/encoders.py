@@ -41,7 +41,7 @@ class Encoder(snt.Module):
             its own for small images; 1 does none of that. By default 1 where it serves.
     """
 
-    _CHECKPOINT_NAMES: ClassVar = {"_network": "network", "_defaults": "parts"}
+    _CHECKPOINT_NAMES: ClassVar = {"_network": "network", "_convolutions": "parts"}
 
     def __init__(
         self,
@@ -61,7 +61,8 @@ class Encoder(snt.Module):
             observation_spec, normalize, self._version
         )
         self._network = network
-        self._defaults: dict[str, Any] = {}
+        # The pools of sets are here too. Users' checkpoints have this name.
+        self._convolutions: dict[str, Any] = {}
 
     def __call__(self, observation: Nest, training: bool = False) -> tf.Tensor:
         observation = self._conform(observation)
@@ -88,14 +89,14 @@ class Encoder(snt.Module):
         kind, name = self.preprocessor.kinds[index], str(index)
         if kind not in ("image", "set"):
             return preprocessing.flatten(leaf)
-        if name not in self._defaults:
+        if name not in self._convolutions:
             if kind == "set":
-                self._defaults[name] = Pool(ordered=True)
+                self._convolutions[name] = Pool(ordered=True)
             elif self._version > 1 and max(leaf.shape[1:3]) <= _LARGEST_GRID:
-                self._defaults[name] = GridNet()
+                self._convolutions[name] = GridNet()
             else:
-                self._defaults[name] = ConvNet()
-        return self._defaults[name](leaf)
+                self._convolutions[name] = ConvNet()
+        return self._convolutions[name](leaf)
 
     def update(self, observation: Nest, reducer: Reducer | None = None) -> None:
         """Adds observations, with any leading axes, to the running statistics."""
@@ -104,4 +105,6 @@ class Encoder(snt.Module):
 
 def has_grid(encoder: Encoder) -> bool:
     """Whether it chose the network for small images."""
-    return any(isinstance(network, GridNet) for network in encoder._defaults.values())
+    return any(
+        isinstance(network, GridNet) for network in encoder._convolutions.values()
+    )

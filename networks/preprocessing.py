@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from sestet.networks import initializers
 from sestet.networks.normalizers import WIDE_DTYPES, Normalizer
-from sestet.utils import memory, nests
+from sestet.utils import memory, nests, old_checkpoints
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
 from sestet.utils.nests import Nest, Path
@@ -200,6 +200,8 @@ class Preprocessor(snt.Module):
         self._normalizer = None
         if normalize and sum(self._sizes):
             self._normalizer = Normalizer([sum(self._sizes)])
+            old_path = f"_normalizers/{self._vectors[0]}/count"
+            old_checkpoints.refuse(self, old_path, tf.float64)
 
     def _leaves(self, observation: Nest) -> list[Any]:
         return [leaf for _, leaf in units(observation, self._sets)]

@@ -65,6 +65,8 @@ class AgentTestCase(Suite):
     tolerance: ClassVar[float] = 0.05
 
     _run: ClassVar[_Run | None] = None
+    # A hierarchy has values only at every so many steps, where its top level chooses.
+    _value_period: ClassVar[int] = 1
 
     @abc.abstractmethod
     def make_agent(
@@ -78,6 +80,8 @@ class AgentTestCase(Suite):
             return False
         if check in _VALUE_PROBES:
             return cls.has_values
+        if check == "delayed_reward":
+            return cls.discount >= 0.5  # Below 0.25, waiting does not pay at all.
         return (
             cls.recurrent if check == "recall" else probes.applies(check, cls.actions)
         )
@@ -129,10 +133,11 @@ class AgentTestCase(Suite):
         return _Episode(*probes.split_action(self.actions, action), np.array(values))
 
     def _assert_values(self, name: str, expected: Any) -> None:
-        values = self._play(name, len(expected)).values
+        rows = slice(None, None, self._value_period)
+        values = self._play(name, len(expected)).values[rows]
         slack = self.tolerance * (1 + np.max(expected))
         message = "rows are steps, and columns are cues"
-        self.assertAllClose(values, np.array(expected), atol=slack, msg=message)
+        self.assertAllClose(values, np.array(expected)[rows], atol=slack, msg=message)
 
     def _assert_right_actions(self, name: str, length: int = 1) -> None:
         choice, level, _ = self._play(name, length)
@@ -161,6 +166,10 @@ class AgentTestCase(Suite):
     def check_best_action(self) -> None:
         """The greedy action is the one that pays most, given the cue."""
         self._assert_right_actions("best_action")
+
+    def check_delayed_reward(self) -> None:
+        """The same, where that pays a step later and a wrong one a little at once."""
+        self._assert_right_actions("delayed_reward")
 
     def check_mixed_actions(self) -> None:
         """The same, where a right level pays only together with the right choice."""

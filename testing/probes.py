@@ -25,8 +25,13 @@ _LENGTHS = {
     "masks": 1,
     "mixed_actions": 1,
     "recall": 3,
+    "delayed_reward": 2,
 }
 NAMES = tuple(_LENGTHS)
+# Saved runs depend on the specs, on the default probes and on their state. So the last
+# probe is played only by name, and has no label of its own: it shows as the first,
+# at steps which that one never takes.
+_LABELLED = NAMES[:-1]
 
 _CHOICE = utils.Spec((), tf.int32, 0, CHOICES - 1, categorical=True)
 _LEVEL = utils.Spec((1,), tf.float32, -1, 1)
@@ -64,6 +69,7 @@ def both_cues(name: str) -> Nest:
         "probe": tf.fill([2], NAMES.index(name)),
         "cue": tf.range(2),
         "step": tf.zeros([2], tf.int32),
+        "earned": tf.zeros([2]),
     }
 
 
@@ -77,7 +83,8 @@ class Probes(GraphEnvironment):
         num_envs: The batch size.
         actions: "discrete" (one of three choices), "continuous" (a level from -1 to
             1) or "mixed" (a dict of both).
-        names: The probes to play; by default all that suit `actions`.
+        names: The probes to play; by default all that suit `actions`, except
+            "delayed_reward".
     """
 
     max_episode_steps = _TIME_LIMIT
@@ -94,7 +101,8 @@ class Probes(GraphEnvironment):
                 f"actions must be one of {tuple(ACTION_SPECS)}, got {actions!r}."
             )
         suited = tuple(name for name in NAMES if applies(name, actions))
-        self.actions, self.names = actions, suited if names is None else tuple(names)
+        default = tuple(name for name in suited if name in _LABELLED)
+        self.actions, self.names = actions, default if names is None else tuple(names)
         if isinstance(names, str) or not self.names:
             raise SestetError(f"names must be a list of some of {suited}.")
         for name in self.names:
@@ -105,7 +113,7 @@ class Probes(GraphEnvironment):
                 )
         self.action_spec = ACTION_SPECS[actions]
         self.observation_spec = {
-            "probe": utils.Spec((), tf.int32, 0, len(NAMES) - 1, categorical=True),
+            "probe": utils.Spec((), tf.int32, 0, len(_LABELLED) - 1, categorical=True),
             "cue": utils.Spec((1,), tf.float32, -1, 1),
             "step": utils.Spec((), tf.int32, 0, 3, categorical=True),
             **mask_entry(actions, utils.Spec((CHOICES,), tf.bool)),
@@ -114,7 +122,10 @@ class Probes(GraphEnvironment):
     def initial(self, seed: Seed) -> Nest:
         case = utils.random_integers(seed, [self.num_envs], 2 * len(self.names))
         labels = tf.gather([NAMES.index(name) for name in self.names], case // 2)
-        return {"probe": labels, "cue": case % 2, "step": tf.zeros_like(case)}
+        state = {"probe": labels, "cue": case % 2, "step": tf.zeros_like(case)}
+        if "delayed_reward" in self.names:
+            state["earned"] = tf.zeros([self.num_envs])
+        return state
 
     def step(
         self, state: Nest, action: Nest, seed: Seed
@@ -131,12 +142,14 @@ class Probes(GraphEnvironment):
             return tf.equal(state["probe"], NAMES.index(name))
 
         cue = 2.0 * tf.cast(state["cue"], tf.float32) - 1.0
-        hidden = playing("recall") & (state["step"] > 0)
+        begun, delayed = state["step"] > 0, playing("delayed_reward")
+        cue = tf.where(delayed & begun, state.get("earned", 0.0), cue)
+        step = state["step"] + tf.cast(delayed, tf.int32)
         forbidden = tf.where(playing("masks"), state["cue"] + 1, -1)
         return {
-            "probe": state["probe"],
-            "cue": tf.where(hidden, 0.0, cue)[:, None],
-            "step": tf.where(playing("time_limit"), 0, state["step"]),
+            "probe": tf.where(delayed, 0, state["probe"]),
+            "cue": tf.where(playing("recall") & begun, 0.0, cue)[:, None],
+            "step": tf.where(playing("time_limit"), 0, step),
             **mask_entry(
                 self.actions, tf.not_equal(forbidden[:, None], tf.range(CHOICES))
             ),
@@ -156,6 +169,7 @@ class Probes(GraphEnvironment):
         if level is not None:
             scores.append(1.0 - tf.abs(level - (cue - 0.5)))
         score = tf.add_n(scores)
+        earned = tf.where(step > 1, state.get("earned", 0.0), score / len(scores))
         rewards = {
             "constant_reward": tf.ones_like(cue),
             "reward_by_observation": 2.0 * cue - 1.0,
@@ -166,7 +180,9 @@ class Probes(GraphEnvironment):
             "masks": 2.0 * scores[0] + fallback,
             "mixed_actions": scores[0] * scores[-1],
             "recall": score * last,
+            "delayed_reward": tf.where(ended, 2.0 * earned, 0.5 * (1.0 - earned)),
         }
         table = tf.stack([rewards[name] for name in NAMES], 1)
         reward = tf.gather(table, state["probe"], batch_dims=1)
-        return {**state, "step": step}, reward, ended
+        after = {**state, "step": step, "earned": earned}
+        return {key: after[key] for key in state}, reward, ended

@@ -7,14 +7,14 @@ import re
 import runpy
 import sys
 import tempfile
+import textwrap
 import unittest.mock
 
 import gin
 import tensorflow as tf
 from absl.testing import parameterized
 
-ROOT = pathlib.Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.pages import EXTENDING, PAGES, ROOT, python_blocks, quotations, run_page
 
 # Each example's arguments, and the least that the last number it prints may be.
 EXAMPLES = {
@@ -23,10 +23,6 @@ EXAMPLES = {
     "own_training_loop": ([], 200),
     "skills": (["--steps", "2000"], None),
 }
-
-
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
 class DocsTest(parameterized.TestCase, tf.test.TestCase):
@@ -38,13 +34,41 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
         gin.clear_config()
         self.addCleanup(gin.clear_config)
 
-    @parameterized.named_parameters(
-        (page.stem, page) for page in PAGES if python_blocks(page)
+    @parameterized.named_parameters(  # extending_test.py runs that page.
+        (page.stem, page) for page in PAGES if python_blocks(page) and page != EXTENDING
     )
     def test_the_python_blocks_run_in_order(self, page):
-        script = pathlib.Path(f"{page.stem}_page.py")
-        script.write_text("\n".join(python_blocks(page)))
-        self.assertIn("__file__", runpy.run_path(str(script), run_name=script.stem))
+        run_page(page)
+
+    def test_a_page_fails_with_any_of_its_blocks_or_test_cases(self):
+        case = "class Case(unittest.TestCase):\n    "
+        for block, message in (
+            ("assert x == 2, 'Not two.'", "Not two"),
+            (case + "def test(self): self.assertEqual(x, 2)", "1 != 2"),
+            (case + "def test(self): y", "NameError"),
+            (case + "pass", "Case has no tests"),
+        ):
+            page, blocks = pathlib.Path("faulty.md"), ("import unittest; x = 1", block)
+            page.write_text("".join(f"```python\n{code}\n```\n" for code in blocks))
+            with self.assertRaisesRegex(AssertionError, message):
+                run_page(page)
+
+    def test_no_python_block_is_fenced_so_that_it_would_not_run(self):
+        for page in PAGES:
+            fences = re.findall(r"(?:```|~~~) *py", page.read_text(), re.I)
+            blocks = python_blocks(page) + quotations(page)
+            self.assertLen(blocks, len(fences), page.name)
+
+    def test_quoted_code_is_in_its_file(self):
+        self.assertNotEmpty(quotations(EXTENDING))
+        for page in PAGES:
+            for path, code in quotations(page):
+                text = (ROOT / path).read_text()
+                indented = (textwrap.indent(code, " " * n) for n in (0, 4, 8))
+                self.assertTrue(
+                    any(f"\n{lines}" in text for lines in indented),
+                    f"{page.name} quotes what {path} does not say:\n{code}",
+                )
 
     def test_links_lead_to_files(self):
         for page in PAGES:

@@ -3,6 +3,8 @@
 To list another agent, add a class like those at the end of this file.
 """
 
+import inspect
+
 import sonnet as snt
 
 from sestet import agents, testing
@@ -17,7 +19,6 @@ OFF_POLICY = {
     "burn_in": 1,
     "sequence_length": 3,
     "target_rate": 0.2,
-    "target_period": 1,
 }
 
 
@@ -42,18 +43,27 @@ class Listed:
         )
 
 
+def public_agents():
+    """The algorithms, without their abstract bases."""
+    classes = filter(inspect.isclass, (getattr(agents, x) for x in agents.__all__))
+    return {
+        x for x in classes if issubclass(x, agents.Agent) and not inspect.isabstract(x)
+    }
+
+
 class ListTest(TestCase):
     def test_every_public_agent_is_listed(self):
-        public = {getattr(agents, name) for name in agents.__all__} - {agents.Agent}
-        public = {
-            x for x in public if isinstance(x, type) and issubclass(x, agents.Agent)
-        }
         listed = {
             case.agent_class
             for case in Listed.__subclasses__()
             if issubclass(case, testing.AgentTestCase)
         }
-        self.assertSetEqual(public, listed)
+        self.assertSetEqual(public_agents(), listed)
+
+    def test_each_is_at_most_one_class_away_from_the_contract(self):
+        for agent in public_agents():
+            between = agent.__mro__[1 : agent.__mro__.index(agents.Agent)]
+            self.assertLessEqual(len(between), 1, agent.__mro__)
 
 
 class PPOTest(Listed, testing.AgentTestCase):
@@ -105,6 +115,12 @@ class SARSATest(Listed, testing.AgentTestCase):
     actions = "continuous"
 
 
+class TD3Test(Listed, testing.AgentTestCase):
+    agent_class = agents.TD3
+    settings = OFF_POLICY | {"noise_stddev": 0.3}
+    actions = "continuous"
+
+
 class MPOTest(Listed, testing.AgentTestCase):
     agent_class = agents.MPO
     settings = OFF_POLICY | {"num_samples": 6}
@@ -114,16 +130,16 @@ class MPOTest(Listed, testing.AgentTestCase):
 class HIDIOTest(Listed, testing.AgentTestCase):
     agent_class = agents.HIDIO
     steps = 48_000
+    _value_period = 2
 
     @property
     def settings(self):
-        # The probes ask for a value at every step, and HIDIO has one where a skill
-        # starts. They also ask for exact levels: a linear discriminator makes the
-        # skills span them all, and the worker settles before the scheduler narrows.
+        # The probes ask for exact levels: a linear discriminator makes the skills span
+        # them all, and the worker settles before the scheduler narrows.
         return {
             "hidden_sizes": (32, 32),
             "replay": OFF_POLICY["replay"],
-            "skill_length": 1,
+            "skill_length": self._value_period,
             "skill_size": 3,
             "skill_type": "action",
             "discriminator": snt.Linear(3, w_init=snt.initializers.Zeros()),

@@ -86,7 +86,11 @@ class SACTest(support.TestCase):
                 np.diff(level, axis=0)
             ).mean()
 
-        self.assertAllClose(roughness(), [2 / 3, 0.72], atol=0.05)
+        # Untrained, it draws each choice uniformly, and each level as the tanh of a
+        # standard normal, whatever came before.
+        levels = np.tanh(np.random.default_rng(0).normal(size=10**6))
+        independent = [2 / 3, np.abs(np.diff(levels)).mean()]
+        self.assertAllClose(roughness(), independent, atol=0.05)
         support.train(agent, env, 5_000)
         switches, jumps = roughness()
         self.assertNear(switches, 0.1 * 2 / 3, 0.03)  # As often as under the prior.

@@ -1,97 +1,20 @@
 """The agent suite passes a sound agent of a user's own, and finds planted faults."""
 
-import dataclasses
 import unittest
 
 import tensorflow as tf
+from absl.testing import parameterized
 
-from sestet import agents, testing, utils
+from sestet import testing
 from tests.agents.support import TestCase
-
-
-@dataclasses.dataclass(frozen=True)
-class Faults:
-    stops_at_time_limits: bool = False
-    ignores_masks: bool = False
-    counts_in_python: bool = False
-    draws_statefully: bool = False
-    changes_its_state_type: bool = False
-    serves_another_policy: bool = False
-
-
-class Table(agents.Agent):
-    """Tabular Q-learning from uniformly drawn actions."""
-
-    def __init__(self, observation_spec, action_spec, discount, faults):
-        super().__init__(observation_spec, action_spec)
-        self._discount, self._faults, self._calls = discount, faults, 0
-        self.table = tf.Variable(tf.zeros([64, 3]))
-
-    @property
-    def data_request(self):
-        return agents.DataRequest(rollout_length=4, window_length=4)
-
-    def _cell(self, observation):
-        if "position" in observation:
-            return tf.cast(observation["position"][..., 0] > 0, tf.int32)
-        cue = tf.cast(observation["cue"][..., 0] > 0, tf.int32)
-        return 8 * observation["probe"] + 2 * observation["step"] + cue
-
-    def _allowed(self, scores, observation):
-        if self._faults.ignores_masks:
-            return scores
-        return tf.where(observation["action_mask"], scores, -1e9)
-
-    def _q(self, observation):
-        return self._allowed(
-            tf.gather(self.table, self._cell(observation)), observation
-        )
-
-    def value(self, observation, state):
-        return tf.reduce_max(self._q(observation), -1)
-
-    def initial_state(self, batch_size):
-        return {"unused": tf.zeros([batch_size])}
-
-    def reset_state(self, state, done):
-        return state
-
-    def act(self, observation, state, seed, greedy=False):
-        scores = self._q(observation)
-        if not greedy:
-            noise = utils.random_uniform(seed, tf.shape(scores))
-            if self._faults.draws_statefully:
-                noise = tf.random.uniform(tf.shape(scores))
-            scores = self._allowed(noise, observation)
-        if self._faults.changes_its_state_type:
-            state = {"unused": tf.cast(state["unused"], tf.float64)}
-        return tf.argmax(scores, -1, tf.int32), (), state
-
-    def serve(self, observation, state, seed, greedy=True):
-        greedy = greedy and not self._faults.serves_another_policy
-        return super().serve(observation, state, seed, greedy)
-
-    def update(self, batch, state, seed, weights=None):
-        if self._faults.stops_at_time_limits:
-            batch = batch._replace(terminated=batch.done)
-        self._calls += 1
-        rate = 0.5 / self._calls if self._faults.counts_in_python else 0.5
-        after = self.value(batch.next_observation, state)
-        targets = batch.reward + batch.bootstrap_discount(self._discount) * after
-        hot = tf.one_hot(3 * self._cell(batch.observation) + batch.action, 64 * 3)
-        errors = hot * (targets[..., None] - tf.reshape(self.table, [-1]))
-        means = tf.math.divide_no_nan(
-            *(tf.reduce_sum(x, [0, 1]) for x in (errors, hot))
-        )
-        self.table.assign_add(rate * tf.reshape(means, [64, 3]))
-        return agents.UpdateResult({})
+from tests.testing.planted import Actor, Faults, Table
 
 
 class TableTest(testing.AgentTestCase):
-    faults = Faults()
+    agent_class, faults = Table, Faults()
 
     def make_agent(self, observation_spec, action_spec, discount):
-        return Table(observation_spec, action_spec, discount, self.faults)
+        return self.agent_class(observation_spec, action_spec, discount, self.faults)
 
 
 def names_of(case):
@@ -121,6 +44,7 @@ class CollectionTest(TestCase):
             ({"actions": "mixed"}, {"mixed_actions"}),
             ({"actions": "continuous"}, {"masks"}),
             ({"has_values": False}, values),
+            ({"discount": 0.0}, {"delayed_reward"}),
             ({"check_export": None}, {"export"}),
         ):
             self.assertEqual(
@@ -138,9 +62,37 @@ class CollectionTest(TestCase):
 
 
 class FaultsTest(TestCase):
+    def assert_passes(self, case, *checks):
+        for check in checks:
+            getattr(case(f"test_{check}"), f"test_{check}")()
+
     def assert_fails(self, case, check, message=""):
         with self.assertRaisesRegex(AssertionError, message):
-            getattr(case(f"test_{check}"), f"test_{check}")()
+            self.assert_passes(case, check)
+
+    @parameterized.parameters("discrete", "continuous", "mixed")
+    def test_an_actor_that_ignores_the_future(self, actions):
+        settings = {"actions": actions, "has_values": False, "steps": 200_000}
+        sound = variant(agent_class=Actor, **settings)
+        self.assert_passes(sound, "best_action", "delayed_reward")
+        faults = Faults(ignores_the_future=True)
+        myopic = variant(agent_class=Actor, faults=faults, **settings)
+        self.assert_passes(myopic, "best_action")
+        self.assert_fails(myopic, "delayed_reward")
+
+    def test_an_actor_whose_loss_has_the_wrong_sign(self):
+        case = variant(
+            agent_class=Actor, faults=Faults(descends=True), has_values=False
+        )
+        self.assert_fails(case, "best_action")
+
+    @parameterized.parameters(
+        ("bootstraps_past_the_end", "constant_reward"),
+        ("shifts_rewards", "reward_by_observation"),
+        ("never_discounts", "discounting"),
+    )
+    def test_a_critic_with_wrong_targets(self, fault, check):
+        self.assert_fails(variant(faults=Faults(**{fault: True})), check, "are cues")
 
     def test_faults_of_learning_fail_their_own_probes(self):
         case = variant(
@@ -148,8 +100,7 @@ class FaultsTest(TestCase):
         )
         for check in ("time_limit", "masks", "recall"):
             self.assert_fails(case, check)
-        case("test_discounting").test_discounting()
-        case("test_best_action").test_best_action()
+        self.assert_passes(case, "discounting", "best_action", "delayed_reward")
 
     def test_randomness_outside_the_seed_and_a_different_served_policy(self):
         tf.random.set_seed(0)

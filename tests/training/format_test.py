@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from unittest import mock
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from sestet import training
 from sestet.training.configuration import experiment
@@ -45,25 +47,30 @@ class FormatTest(fakes.TestCase):
             path.unlink()
         out = self.folder / "policy"
         self.assertEqual(fakes.sestet("export", self.run_dir, out, "--best").status, 0)
-        outcome = fakes.sestet(
-            "eval", self.run_dir, "--best", "--json", "--episodes=20"
-        )
+        with mock.patch.object(
+            CartPoleEnv, "reset", autospec=True, side_effect=CartPoleEnv.reset
+        ) as reset:
+            outcome = fakes.sestet(
+                "eval", self.run_dir, "--best", "--json", "--episodes=20"
+            )
 
-        policy, env, steps = (
-            tf.saved_model.load(str(out)),
-            gymnasium.make("CartPole-v1"),
-            0,
+        # The same episodes by hand: two from each environment's last seed.
+        calls = [(call.args[0], call.kwargs["seed"]) for call in reset.call_args_list]
+        seeds = {env: seed for env, seed in calls if seed is not None}
+        self.assertLen(seeds, 10)
+        policy, env = tf.saved_model.load(str(out)), gymnasium.make("CartPole-v1")
+        steps = 0
+        for first in seeds.values():
+            for seed in (first, None):
+                observation, done = env.reset(seed=seed)[0], False
+                while not done:
+                    action = int(policy.act(observation[None])[0])
+                    observation, _, *ends, _ = env.step(action)
+                    steps, done = steps + 1, any(ends)
+        self.assertEqual(
+            json.loads(outcome.out),
+            {"mean_return": steps / 20, "mean_length": steps / 20, "episodes": 20},
         )
-        for seed in range(20):
-            observation, done = env.reset(seed=seed)[0], False
-            while not done:
-                action = int(policy.act(observation[None])[0])
-                observation, _, *ends, _ = env.step(action)
-                steps, done = steps + 1, any(ends)
-        result = json.loads(outcome.out)
-        self.assertCountEqual(result, ["mean_return", "mean_length", "episodes"])
-        self.assertEqual(result["episodes"], 20)
-        self.assertAllClose(result["mean_return"], steps / 20, rtol=0.3)
 
     def test_it_names_no_folder_of_the_machine_that_made_it(self):
         for path, data in fakes.contents(RUN).items():
