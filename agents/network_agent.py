@@ -19,6 +19,7 @@ from sestet.utils import (
     masks,
     modules,
     nests,
+    observations,
     old_checkpoints,
     settings,
     specs,
@@ -227,8 +228,10 @@ class NetworkAgent(Agent):
             state = specs.conform(
                 state, specs.tensor_specs(self._state_spec, size), 0, "state"
             )
-        if acting and tf.executing_eagerly():
-            raise_first(masks.empty_masks(observation, self.action_spec))
+        if tf.executing_eagerly():
+            raise_first(observations.value_faults(observation, self.observation_spec))
+            if acting:
+                raise_first(masks.empty_masks(observation, self.action_spec))
         return observation, state
 
     def check_batch(

@@ -9,6 +9,7 @@ or be constants, so that each mode starts from the same ones.
 import functools
 
 import numpy as np
+import sonnet as snt
 import tensorflow as tf
 import tensorflow_probability as tfp
 from absl.testing import parameterized
@@ -173,7 +174,97 @@ def q_head():
     return networks.QHead(3, networks.MLP([5]), dueling=True)
 
 
+def action_codec():
+    codec = networks.ActionCodec(ACTION_SPEC)
+
+    def call(action):
+        code = codec.encode(action)
+        return codec.features(code), codec.choice(code), codec.decode(code)
+
+    return call
+
+
+def on_trunk(observation_spec, action_spec, observation, **options):
+    """The entry for a trunk's step, and the policy and critics that stand on it."""
+
+    def build():
+        codec = networks.ActionCodec(action_spec)
+        parts = {name: make() for name, make in options.items()}
+        trunk = networks.Trunk(observation_spec, codec, **parts)
+        policy = networks.Policy(trunk, networks.MLP([5]), "squashed_normal")
+        critics = networks.Critics(trunk, networks.MLP([5]), 2)
+
+        def call(x):
+            state = trunk.initial_state(tf.shape(tf.nest.flatten(x)[0])[0])
+            features, state = trunk(x, state)
+            drawn = policy(features, x)
+            sample, vector = policy.draw(drawn, SEED)
+            log_prob = utils.compute_log_probability(drawn, sample)
+            return tf.nest.flatten((state, log_prob, critics(features, vector)))
+
+        return call
+
+    return build, observation
+
+
+def two_steps():
+    core = networks.GTrXL(4, steps=2, layers=2, heads=2)
+
+    def call(x):
+        _, state = core(x, core.initial_state(tf.shape(x)[0]))
+        return tf.nest.flatten(core(-x, state))
+
+    return call
+
+
+def in_both_modes():
+    network = snt.Sequential([networks.linear(2), Doubling()])
+    return lambda x: [networks.call(network, x, training=y) for y in (False, True)]
+
+
+class Doubling(snt.Module):
+    def __call__(self, inputs, is_training):
+        return inputs * (1 + is_training)
+
+
+IMAGES = draw.uniform(B, 6, 6, 2)
+SET = {"items": draw.normal(B, 4, 2), "item_mask": np.float32(draw.uniform(B, 4) > 0.4)}
+LABELS = utils.Spec([4], "int64", 0, 600, categorical=True)
+OFFERS_SPEC = {
+    "action_features": utils.Spec([5, 2]),
+    "action_mask": utils.Spec([5], "int8", 0, 1),
+    "words": {"items": LABELS, "item_mask": utils.Spec([4], "bool")},
+}
+OFFERS = {
+    "action_features": draw.normal(B, 5, 2),
+    "action_mask": MASK,
+    "words": {
+        "items": (600 * draw.uniform(B, 4)).astype(np.int64),
+        "item_mask": SET["item_mask"] > 0,
+    },
+}
+
 NETWORKS = {
+    "ActionCodec": (
+        action_codec,
+        {"choice": np.tile([2, 1], [B, 1]), "force": draw.normal(B, 2)},
+    ),
+    "Critics": on_trunk(
+        OFFERS_SPEC, utils.Spec([], "int32", 0, 4, categorical=True), OFFERS
+    ),
+    "GTrXL": (two_steps, FEATURES),
+    "GridEncoder": module(lambda: networks.GridEncoder(2, 4), IMAGES),
+    "LayerNormMLP": module(lambda: networks.LayerNormMLP([5, 4]), FEATURES),
+    "Policy": on_trunk(utils.Spec([4]), ACTION_SPEC, FEATURES),
+    "ResidualConvEncoder": module(lambda: networks.ResidualConvEncoder([2], 4), IMAGES),
+    "ResidualMLP": module(lambda: networks.ResidualMLP(4, 1), FEATURES),
+    "SetEncoder": module(lambda: networks.SetEncoder(4), SET),
+    "Trunk": on_trunk(
+        OBSERVATION_SPEC, ACTION_SPEC, OBSERVATION, core=lambda: networks.GRU(4)
+    ),
+    "call": (in_both_modes, FEATURES),
+    "clone": module(lambda: networks.clone(networks.MLP([5])), FEATURES),
+    "linear": module(lambda: networks.linear(5), FEATURES),
     "CategoricalQHead": module(
         lambda: networks.CategoricalQHead(3, 5, dueling=True), FEATURES
     ),

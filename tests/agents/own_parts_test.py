@@ -95,12 +95,8 @@ class NetworksTest(support.TestCase):
 
     def test_a_weight_that_no_module_holds_is_refused(self):
         loose = tf.Variable(1.0, name="loose")
-        for layer, name in (
-            (tf.keras.layers.Dense(3), "kernel"),
-            (lambda x: loose * x, "loose"),
-        ):
-            with self.assertRaisesRegex(utils.SestetError, f"{name}.*no Sonnet module"):
-                make(agents.A2C, encoder=snt.Sequential([layer]))
+        with self.assertRaisesRegex(utils.SestetError, "loose.*no Sonnet module"):
+            make(agents.A2C, encoder=snt.Sequential([lambda x: loose * x]))
 
     def test_such_a_weight_may_be_frozen_in_an_encoder(self):
         loose = tf.Variable(2.0)

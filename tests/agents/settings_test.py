@@ -33,10 +33,30 @@ class SettingsTest(support.TestCase):
         (agents.SARSA, "entropy", None),
         (agents.SARSA, "n_step", 3),
         (agents.MPO, "bounds", agents.KLBounds),
+        (agents.PPO, "learning_rate", 1e999),
+        (agents.PPO, "entropy_cost", np.inf),
+        (agents.PPO, "hidden_sizes", (10_000_000,)),
+        (agents.PPO, "rollout_length", 10**9),
+        (agents.PPO, "seed", 2**63),
+        (agents.PPO, "normalize_rewards", "no"),
+        (agents.C51, "min_value", -np.inf),
+        (agents.DQN, "epsilon", agents.LinearSchedule(100, 0.1, 10)),
+        (agents.SAC, "discount", np.nan),
     )
     def test_a_bad_setting_is_named(self, agent_class, name, value):
         with self.assertRaisesRegex(utils.SestetError, name):
             make(agent_class, **{name: value})
+
+    @parameterized.parameters(
+        (agents.EntropySettings, "continuous_target", np.nan),
+        (agents.KLBounds, "mean", np.nan),
+        (agents.ReplaySettings, "batch_size", 10**9),
+        (agents.ReplaySettings, "steps_per_update", 1e-12),
+        (agents.RepeatActionPrior, "scale", np.inf),
+    )
+    def test_a_bad_part_of_a_setting_is_named(self, value_class, name, value):
+        with self.assertRaisesRegex(utils.SestetError, name):
+            value_class(**{name: value})
 
     @each(support.ALL)
     def test_gin_reaches_the_settings(self, agent_class):
@@ -68,6 +88,23 @@ class SettingsTest(support.TestCase):
         agent = make(agents.DQN)
         with self.assertRaisesRegex(utils.SestetError, "batch/action is outside"):
             agent.update(batch_for(agent, action=np.full([4, 6], 3)), {}, 0)
+
+    def test_a_batch_with_time_as_its_second_axis_is_refused(self):
+        agent = make(agents.DQN)
+        for step in (agent.update, tf.function(agent.update, autograph=False)):
+            with self.assertRaisesRegex(utils.SestetError, r"\[time, batch\]"):
+                step(batch_for(agent, 32, 3), {}, 0)
+
+    @parameterized.parameters(
+        (utils.Spec([2]), [[0.0, np.nan]], "NaN"),
+        (support.CHOICE, [99], "outside"),
+        (utils.Spec([2], tf.uint8), np.array([[0.7, 0.7]]), "dtype uint8"),
+    )
+    def test_an_observation_outside_its_space_is_named(self, spec, rows, message):
+        agent = make(agents.DQN, None, spec)
+        for call in (agent.value, lambda *x: agent.act(*x, 0)):
+            with self.assertRaisesRegex(utils.SestetError, f"observation.*{message}"):
+                call(rows, {})
 
     def test_a_bad_state_is_named(self):
         agent = make(agents.A2C, recurrent=True)

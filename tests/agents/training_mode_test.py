@@ -1,0 +1,145 @@
+"""Dropout and batch norm: on while learning, and off wherever a policy acts."""
+
+import warnings
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import agents, networks, utils
+from sestet.utils import modules
+from tests.agents import keras_support, support, workers_test
+from tests.agents.support import arrays, batch_for, each, make, moved, update
+
+LIBRARIES = {"sonnet": None} | keras_support.PACKAGES
+each_library = parameterized.named_parameters(LIBRARIES.items())
+
+
+def batch_norm(k):
+    """One whose statistics move half of the way, but for Sonnet's first step."""
+    if k is None:
+        return snt.BatchNorm(True, True, decay_rate=0.5)
+    return k.layers.BatchNormalization(momentum=0.5)
+
+
+def moving_mean(norm):
+    return np.ravel(getattr(norm.moving_mean, "average", norm.moving_mean))
+
+
+def dropout(k):
+    return snt.Dropout(0.5) if k is None else k.layers.Dropout(0.5)
+
+
+class Recorder(snt.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.modes = networks.linear(3), set()
+
+    def __call__(self, inputs, is_training):
+        self.modes.add(is_training)
+        return self.layer(inputs)
+
+
+class ModeTest(support.TestCase):
+    @each([*support.OFF_POLICY, agents.TD3])
+    def test_networks_train_in_updates_alone(self, agent_class):
+        names = ["encoder", "critic", "actor"][
+            : 3 - (agent_class in support.Q_LEARNERS)
+        ]
+        parts = {name: Recorder() for name in names}
+        spec = support.LEVELS if agent_class is agents.TD3 else None
+        agent = make(agent_class, spec, **parts)
+        recorders = [x for x in modules.parts(agent) if isinstance(x, Recorder)]
+        for recorder in recorders:
+            recorder.modes.clear()
+        batch = batch_for(agent)
+        agent.value(tf.zeros([1, 2]), agent.initial_state(1))
+        self.assertFalse(any(True in x.modes for x in recorders))
+        update(agent, batch)
+        self.assertTrue(all(True in x.modes for x in parts.values()))
+        copies = [x for x in modules.parts(agent.target) if isinstance(x, Recorder)]
+        self.assertEqual(set().union(*(x.modes for x in copies)), {False})
+
+    @each_library
+    def test_statistics_move_once_an_update_and_reach_the_target(self, k):
+        norm = batch_norm(k)
+        agent = make(
+            agents.DQN,
+            encoder=norm,
+            n_step=1,
+            target_rate=1.0,
+            normalize_observations=False,
+        )
+        before = arrays(agent.variables)
+        batch = batch_for(agent)
+        agent.value(batch.observation[0], {})
+        self.assertNotIn(True, moved(before, agent.variables))
+        update(agent, batch)
+        mean = np.mean(batch.observation, (0, 1))
+        self.assertAllClose(moving_mean(norm), mean * (1.0 if k is None else 0.5))
+        self.assertAllClose(
+            *(x(batch.observation[0], {})[0] for x in (agent.trunk, agent.target.trunk))
+        )
+
+    @each_library
+    def test_a_skipped_step_moves_no_statistic(self, k):
+        agent = make(agents.DQN, encoder=(norm := batch_norm(k)))
+        update(agent, batch_for(agent, reward=np.nan))
+        self.assertAllEqual(moving_mean(norm), [0, 0])
+
+    @parameterized.product(k=list(LIBRARIES.values()), kind=[agents.DQN, agents.A2C])
+    def test_statistics_agree_across_workers(self, k, kind):
+        team = [make(kind, encoder=batch_norm(k)) for _ in "ab"]
+        batch = batch_for(team[0], 3)
+        workers_test.update_together(team, batch)
+        self.assertAllClose(*(arrays(agent.variables) for agent in team))
+        rows = batch.observation[: 1 if kind is agents.DQN else 3]
+        self.assertAllClose(
+            moving_mean(team[0].encoder),
+            np.mean(rows, (0, 1)) * (1.0 if k is None else 0.5),
+        )
+
+    @each_library
+    def test_dropout_follows_the_seed_of_the_update_alone(self, k):
+        def loss(seed, compiled=False):
+            agent = make(agents.DQN, critic=dropout(k), learning_rate=0.0)
+            step = agent.update
+            if compiled:
+                step = tf.function(step, jit_compile=True, autograph=False)
+            return float(step(batch_for(agent), {}, tf.constant(seed)).metrics["loss"])
+
+        self.assertEqual(loss(1), loss(1))
+        self.assertNotEqual(loss(1), loss(2))
+        self.assertEqual(loss(1, True), loss(1, True))
+        self.assertNotEqual(loss(1, True), loss(2, True))
+
+    @each_library
+    def test_the_first_ratio_on_policy_is_one(self, k):
+        def layers():
+            return snt.Sequential([networks.linear(4), batch_norm(k), dropout(k)])
+
+        with self.assertWarnsRegex(UserWarning, "without dropout"):
+            agent = make(
+                agents.PPO,
+                encoder=layers(),
+                actor=layers(),
+                critic=layers(),
+                minibatch_size=None,
+                learning_rate=0.05,
+            )
+        for seed in range(3):
+            metrics = update(agent, batch_for(agent, seed=seed))
+            self.assertAllClose([metrics["ratio"], metrics["kl"]], [1, 0])
+        for part in (agent.encoder, agent.actor, agent.critic):
+            self.assertTrue(np.all(moving_mean(vars(part)["_layers"][1])))
+
+    @parameterized.parameters(
+        ("draws random numbers", lambda x: tf.nn.dropout(x, 0.5)),
+        ("mixes the rows", lambda x: x - tf.reduce_mean(x, 0)),
+    )
+    def test_what_cannot_keep_that_ratio_is_refused(self, reason, function):
+        with self.assertRaisesRegex(utils.SestetError, f"{reason}.*ratios"):
+            make(agents.PPO, encoder=snt.Sequential([function]))
+        with warnings.catch_warnings(action="error"):
+            make(agents.DQN, encoder=snt.Sequential([function]))
