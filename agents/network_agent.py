@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import math
 import types
 import warnings
 from typing import Any
@@ -16,6 +17,7 @@ from sestet.blocks import foreign
 from sestet.networks import calls, initializers
 from sestet.networks import trunk as trunks
 from sestet.utils import (
+    devices,
     masks,
     modules,
     nests,
@@ -29,6 +31,8 @@ from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.transition import Transition
+
+_HEAVY = 1024  # The width of a layer, or the numbers in an image, that suit a GPU.
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -54,6 +58,8 @@ class NetworkAgent(Agent):
         seed: Decides the default networks' initial weights.
         encoder_version: As for `networks.Trunk`. By default 2; but with a network of
             your own, 1 where that serves.
+        device: Such as "CPU" or "GPU:1". By default that of the caller's `tf.device`,
+            or of any weights that you give; else a GPU only for large images or layers.
         codec: The `networks.ActionCodec`; not a setting.
         trunk: The `networks.Trunk`; not a setting.
     """
@@ -73,6 +79,7 @@ class NetworkAgent(Agent):
     normalize_observations: settings.Flag = True
     seed: settings.Whole = 0
     encoder_version: settings.Count | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         Agent.__init__(self, self.observation_spec, self.action_spec)
@@ -86,10 +93,34 @@ class NetworkAgent(Agent):
             )
         if self.encoder_version not in (None, 1, 2):
             settings.refuse(self, "encoder_version", "1, 2 or None")
+        given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
+        self.device = self._choose_device(given)
+        with devices.scope(self.device):
+            self.steps = tf.Variable(0.0, False, dtype=tf.float64, name="steps")
+            self._set_up(given)
+
+    def _choose_device(self, given: dict[str, Any]) -> str:
+        variables = modules.variables_in(given)
+        if foreign.is_instance(self.optimizer) and hasattr(self.optimizer, "iterations"):
+            variables.append(modules.raw(self.optimizer.iterations))
+        held = {devices.short_name(x.device) for x in variables}
+        leaves = tf.nest.flatten(self.observation_spec)
+        heavy = max(self.hidden_sizes, default=0) >= _HEAVY or any(
+            len(x.shape) >= 3 and math.prod(x.shape) >= _HEAVY for x in leaves
+        )
+        device = devices.requested() or min(held, default=devices.default(heavy))
+        device = device if self.device is None else devices.find(self.device)
+        if others := held - {device}:
+            raise SestetError(
+                f"The agent is on {device}, but a network or optimiser of yours is on "
+                f"{min(others)}. Make them under the same tf.device."
+            )
+        return device
+
+    def _set_up(self, given: dict[str, Any]) -> None:
         old_checkpoints.refuse(self, "_learner/skipped", tf.int64)
         self.codec = networks.ActionCodec(self.action_spec)
         # A network of the user's may have been made for the features of version 1.
-        given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
         own = {name: x for name, x in given.items() if _has_network(x)}
         usual = trunks.oldest_version(self.observation_spec) if own else 2
         self._version = self.encoder_version or usual
@@ -178,9 +209,9 @@ class NetworkAgent(Agent):
             "rollout_length": self.rollout_length,
             "window_length": self.rollout_length,
         }
-        return self._request(
-            **defaults | {"settings": constructor_settings(self)} | fields
-        )
+        fixed = constructor_settings(self)
+        fixed.pop("device")  # A run may be resumed on another.
+        return self._request(**defaults | {"settings": fixed} | fields)
 
     def initial_state(self, batch_size: Any) -> Nest:
         return self.trunk.initial_state(batch_size)
@@ -290,4 +321,5 @@ def fall_back_to_version_1(agent: Agent) -> None:
             setattr(agent, name, networks.clone(value))
         for name in agent._built:
             delattr(agent, name)
-        agent._build_networks()
+        with devices.scope(agent.device):
+            agent._build_networks()

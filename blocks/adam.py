@@ -98,7 +98,7 @@ class Packing:
         def restored(part: Gradient, shape: tf.TensorShape, dtype: tf.DType) -> Any:
             if isinstance(part, Rows):
                 values = tf.cast(part.once(), dtype)
-                return tf.IndexedSlices(values, part.indices, tf.constant(shape))
+                return tf.IndexedSlices(values, part.indices, tf.constant(list(shape)))
             return tf.cast(tf.reshape(part, shape), dtype)
 
         return list(

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from dataclasses import fields
 
 import tensorflow as tf
 from absl.flags import FlagValues
@@ -13,6 +14,7 @@ from sestet.training.configuration import config, experiment
 from sestet.training.distribution import cluster
 from sestet.training.reports import plotting, recording, summary
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.utils import devices
 from sestet.utils.errors import SestetError
 
 
@@ -37,14 +39,12 @@ def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
 
 def train(agent: str, env: str, flags: FlagValues) -> None:
     # First of all: a module that a gin file imports may run TensorFlow ops.
+    devices.share_gpus(cluster.place_on_machine(), flags.device)
     strategy = _join_cluster(flags.workers)
     default = experiment.default_run_dir(agent, env, flags.seed)
     run_dir = RunDirectory(flags.run_dir or default).path
     overrides = {
-        "Run.steps": flags.steps,
-        "Run.seed": flags.seed,
-        "Run.num_envs": flags.num_envs,
-        "Run.backend": flags.backend,
+        **{f"Run.{x.name}": flags[x.name].value for x in fields(experiment.Run)},
         "Trainer.checkpoint_every": flags.checkpoint_every,
         "Trainer.eager": flags.eager or None,
     }

@@ -46,7 +46,16 @@ def _train(values: flags.FlagValues) -> None:
         "checkpoint_every", "Steps between checkpoints; five minutes' worth by default."
     )
     count("workers", "Local data-parallel workers.")
+    text = "Such as CPU or GPU:1; by default a GPU only for images or wide networks."
+    flags.DEFINE_string("device", None, text, values)
     flags.DEFINE_bool("eager", False, "Run op by op, for debugging.", values)
+    flags.DEFINE_string("start_from", None, "A run to take weights from.", values)
+    for name, text in {
+        "best": "Take that run's best weights, not its last.",
+        "encoder_only": "Take its encoder alone.",
+        "freeze_normalizer": "Keep its statistics of the observations as they are.",
+    }.items():
+        flags.DEFINE_bool(name, None, text, values)
 
 
 def _eval(values: flags.FlagValues) -> None:

@@ -106,7 +106,8 @@ def _pass_mode(network: Any, inputs: Sequence[Any], training: bool) -> Any:
         return inputs[0]
     if type(network) is snt.nets.MLP and not vars(network)["_dropout_rate"]:
         return network(*inputs)  # It refuses a mode that it has no use for.
-    method = network.__call__ if isinstance(network, tf.Module) else network
+    # Of the class: Sonnet's wrapper of a bound method hides its first parameter.
+    method = type(network).__call__ if isinstance(network, tf.Module) else network
     try:
         takes = inspect.signature(method).parameters
     except ValueError:

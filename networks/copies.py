@@ -39,8 +39,8 @@ def _clone_keras(layer: Any) -> Any:
 
     try:
         twin = rebuilt(layer)
-        if layer.weights:
-            if len(twin.weights) != len(layer.weights):
+        if weights := modules.keras_weights(layer):
+            if len(modules.keras_weights(twin)) != len(weights):
                 twin.build_from_config(layer.get_build_config())
             twin.set_weights(layer.get_weights())
     except (NotImplementedError, TypeError, ValueError) as error:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.utils import nests
+from sestet.utils import devices, nests
 from sestet.utils.nests import Nest
 
 
@@ -30,6 +30,11 @@ class Suite(tf.test.TestCase):
             if inherited is None or inherited.__name__ == name:
                 method = getattr(cls, name) if cls._applies(check) else None
                 setattr(cls, f"test_{check}", method)
+
+    def setUp(self) -> None:
+        super().setUp()
+        # What the checks compile must be where the agent is.
+        self.enterContext(devices.scope(devices.requested() or devices.default(False)))
 
     @classmethod
     def _applies(cls, check: str) -> bool:

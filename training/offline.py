@@ -9,7 +9,7 @@ from sestet.training.collecting import collection
 from sestet.training.loop import learning
 from sestet.training.loop.compilation import Mode, loop_mode
 from sestet.training.loop.health import Health
-from sestet.utils import nests, seeds, specs
+from sestet.utils import devices, nests, seeds, specs
 from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.transition import Transition, follows_on, transition_spec
@@ -34,7 +34,13 @@ def train_from_dataset(
     Returns:
         The mean metrics of the last updates, up to 500.
     """
-    updates = positive_integer(updates, "updates")
+    with devices.scope(agent.steps.device):
+        return _train(agent, dataset, positive_integer(updates, "updates"), seed)
+
+
+def _train(
+    agent: Agent, dataset: tf.data.Dataset, updates: int, seed: seeds.Seed
+) -> dict[str, float]:
     replay = Replay.for_agent(agent, 1)
     if tf.nest.flatten(agent.data_request.extras_spec):
         raise SestetError(

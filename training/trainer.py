@@ -33,7 +33,7 @@ from sestet.training.runs import files, restoring
 from sestet.training.runs.descriptions import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
-from sestet.utils import seeds
+from sestet.utils import devices, seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 
@@ -48,7 +48,7 @@ class Trainer:
     """Trains an agent on an environment, and resumes the run in `run_dir` if any.
 
     Attributes:
-        agent: Any `agents.Agent`.
+        agent: Any `agents.Agent`. The run takes place on its device.
         env: From `envs.load`.
         run_dir: Where logs, checkpoints and policies go; None writes nothing.
         seed: Decides all randomness of the run; by default the agent's seed.
@@ -136,7 +136,15 @@ class Trainer:
             self._run.require_free_for(self._experiment)
         train_seed, self._eval_seed = seeds.split_seed(seed)
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
-        self._runner = Runner(self.agent, self.env, train_seed, self._mode)
+        self._device = devices.short_name(self.agent.steps.device)
+        if devices.requested() not in (None, self._device):
+            warnings.warn(
+                f"The run takes place on {self._device}, where the agent is. For "
+                f"{devices.requested()}, build the agent under the same tf.device.",
+                stacklevel=2,
+            )
+        with devices.scope(self._device):
+            self._runner = Runner(self.agent, self.env, train_seed, self._mode)
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
         self._pace, self._claim = Pace(), Claim(self.env)
         self._infos = InfoMeans(self.env, self._reducer)
@@ -154,6 +162,7 @@ class Trainer:
         if not is_number or not 1 <= steps < math.inf:
             raise SestetError(f"steps must be a positive number, got {steps!r}.")
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
+            stack.enter_context(devices.scope(self._device))
             stack.enter_context(workers.plain_errors(self._reducer))
             stack.enter_context(compilation.plain_errors(self._mode))
             self._bar = Progress(int(steps), self.progress and self._chief)
@@ -211,6 +220,7 @@ class Trainer:
         parts = [
             f"{type(self.agent).__name__} on {self.env.num_envs} x {self.env.name}",
             f"{self.env.backend} backend",
+            self._device,
         ]
         if self._reducer.workers > 1:
             parts.append(f"on each of {self._reducer.workers} workers")
@@ -296,8 +306,9 @@ class Trainer:
             return
 
         def prepare() -> None:
-            if evaluates and self._evaluator:
-                self._evaluator.compile()
+            with devices.scope(self._device):
+                if evaluates and self._evaluator:
+                    self._evaluator.compile()
             if self._snapshots:
                 self._snapshots.prepare()
 

@@ -6,11 +6,14 @@ import os
 import pathlib
 import re
 
+from sestet.utils import devices
 from sestet.utils.errors import SestetError
 
 
 def available_bytes() -> float:
-    """Bytes that this process can still take, as far as the system tells."""
+    """Bytes that we can still take on the current device, as far as that tells."""
+    if not devices.is_cpu(device := devices.current()):
+        return devices.free_bytes(device)
     limits = [math.inf]
     with contextlib.suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))

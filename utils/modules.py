@@ -20,9 +20,11 @@ def is_network(value: Any) -> bool:
 
 
 def raw(variable: Any) -> tf.Variable | None:
-    """The `tf.Variable` that a value is, or that a variable of Keras 3 wraps."""
+    """The `tf.Variable` that a value is, or that a variable of Keras wraps."""
     if isinstance(variable, tf.Variable):
-        return variable
+        # In mixed precision, tf_keras has one that casts another as it is read.
+        casts = type(variable).__name__ == "AutoCastVariable"
+        return vars(variable)["_variable"] if casts else variable
     keras = sys.modules.get("keras")
     return variable.value if keras and isinstance(variable, keras.Variable) else None
 
@@ -54,12 +56,20 @@ def keras_layers(root: Any) -> list[Any]:
     return [part for part in parts(root) if keras_of(part)]
 
 
+def keras_weights(layer: Any, trainable: bool = False) -> list[Any]:
+    """Those that it has so far."""
+    try:
+        return layer.trainable_weights if trainable else layer.weights
+    except ValueError:  # A model of tf_keras that is not built.
+        return []
+
+
 def variables_in(root: Any, trainable: bool = False) -> list[tf.Variable]:
     """The variables in `root`, or the trainable ones, with those of Keras layers."""
     found = []
     for part in parts(root):
         if keras_of(part):
-            found += part.trainable_weights if trainable else part.weights
+            found += keras_weights(part, trainable)
         elif raw(part) is not None and (part.trainable or not trainable):
             found.append(part)
     return list({id(variable): variable for variable in map(raw, found)}.values())

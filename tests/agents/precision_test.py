@@ -31,10 +31,11 @@ class MixedPrecisionTest(support.TestCase):
     def test_a_step_is_that_of_float32_to_rounding(self, k, policy, agent_class):
         results = []
         for name in ("float32", policy):
-            settings = {"recurrent": None, "optimizer": k.optimizers.SGD}
+            settings = {"optimizer": k.optimizers.SGD}
             if agent_class is agents.SAC:
                 settings["burn_in"] = 0
             k.mixed_precision.set_global_policy(name)
+            k.utils.set_random_seed(1)
             settings["recurrent"] = k.layers.GRUCell(3)
             agent = self.new(k, name, agent_class, learning_rate=0.1, **settings)
             before = arrays(weights(agent.encoder))

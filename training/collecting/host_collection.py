@@ -10,7 +10,7 @@ from sestet.envs.base import Environment
 from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
 from sestet.training.loop.compilation import Mode, flat_function
-from sestet.utils import specs
+from sestet.utils import devices, specs
 from sestet.utils.nests import Nest
 
 # Under this, fetching the weights for NumPy costs more than it saves.
@@ -37,7 +37,8 @@ class HostCollector(Collector):
             specs.tensor_specs(self._input_spec, env.num_envs)
         )
         self.numpy_graph = None
-        if mode is Mode.XLA and length >= _SHORTEST_NUMPY_ROLLOUT:
+        on_cpu = devices.is_cpu(devices.current())
+        if mode is Mode.XLA and on_cpu and length >= _SHORTEST_NUMPY_ROLLOUT:
             with contextlib.suppress(UntranslatableError):
                 self.numpy_graph = NumpyGraph(self._act, self._leaves)
         if graph := self.numpy_graph:

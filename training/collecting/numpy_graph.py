@@ -115,6 +115,7 @@ class NumpyGraph:
         )
         program, outputs, read = self._program, self._outputs, values.__getitem__
 
+        @np.errstate(all="ignore")  # TensorFlow is silent about log(0), too.
         def step(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
             values[: len(inputs)] = inputs
             for slot, rows in draws:

@@ -12,11 +12,6 @@ import tensorflow as tf
 Kernel = Callable[..., Any]
 
 
-def _log(x: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):  # The probability of a masked action is 0.
-        return np.log(x)
-
-
 def _softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits - logits.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
@@ -32,7 +27,7 @@ _PLAIN: dict[str, Kernel] = {
     "GreaterEqual": np.greater_equal,
     "Less": np.less,
     "LessEqual": np.less_equal,
-    "Log": _log,
+    "Log": np.log,
     "LogicalAnd": np.logical_and,
     "LogicalNot": np.logical_not,
     "LogicalOr": np.logical_or,
@@ -42,12 +37,12 @@ _PLAIN: dict[str, Kernel] = {
     "Neg": np.negative,
     "NotEqual": np.not_equal,
     "RealDiv": np.true_divide,
-    "Relu": lambda x: np.maximum(x, 0),
+    "Relu": lambda x: np.maximum(x, x.dtype.type(0)),
     "Round": np.rint,
     "SelectV2": np.where,
-    "Sigmoid": lambda x: 0.5 * np.tanh(0.5 * x) + 0.5,
+    "Sigmoid": lambda x: np.reciprocal(np.exp(-x) + x.dtype.type(1)),
     "Softmax": _softmax,
-    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Softplus": lambda x: np.logaddexp(x, x.dtype.type(0)),
     "Square": np.square,
     "Sub": np.subtract,
     "Tanh": np.tanh,
@@ -60,6 +55,8 @@ _REDUCTIONS: dict[str, Kernel] = {
     "Min": np.minimum.reduce,
     "Sum": np.add.reduce,
 }
+# With integers, NumPy's are other functions than TensorFlow's.
+_FOR_FLOATS = ("Mean", "RealDiv", "Round")
 # Each gives its first input's elements, in their order, if it gives as many.
 _KEEP_THE_ORDER = (
     "BroadcastTo",
@@ -99,6 +96,8 @@ def kernel_for(op: tf.Operation) -> tuple[Kernel, list[tf.Tensor]] | None:
     returns a list.
     """
     inputs, kind, result = list(op.inputs), op.type, op.outputs[0]
+    if not _is_covered(op):
+        return None
     shape, dtype = tuple(result.shape), result.dtype.as_numpy_dtype
     if kind in _PLAIN:
         return _PLAIN[kind], inputs
@@ -115,6 +114,20 @@ def kernel_for(op: tf.Operation) -> tuple[Kernel, list[tf.Tensor]] | None:
     if kind == "BroadcastTo":
         return functools.partial(np.broadcast_to, shape=shape), inputs[:1]
     return _kernel_with_static_arguments(op, shape, dtype)
+
+
+def _is_covered(op: tf.Operation) -> bool:
+    """Whether NumPy has TensorFlow's arithmetic for the op's dtypes and sizes."""
+    if op.type in _FOR_FLOATS and not op.outputs[0].dtype.is_floating:
+        return False
+    if op.type in _REDUCTIONS and not op.inputs[0].shape.num_elements():
+        return False
+    if op.type == "Cast" and op.get_attr("Truncate"):
+        return False
+    return all(
+        x.dtype.is_integer or x.dtype in (tf.bool, tf.float32, tf.float64)
+        for x in (*op.inputs, *op.outputs)
+    )
 
 
 def _kernel_with_static_arguments(
@@ -134,7 +147,8 @@ def _kernel_with_static_arguments(
     if kind == "ConcatV2" and static[-1] is not None:
         return lambda *parts: np.concatenate(parts, static[-1]), inputs[:-1]
     if kind == "GatherV2" and static[2] is not None and not op.get_attr("batch_dims"):
-        return lambda x, indices: x.take(indices, static[2]), inputs[:2]
+        # As under XLA; the trainer reports a label that is outside its space.
+        return lambda x, at: x.take(at, static[2], mode="clip"), inputs[:2]
     if kind == "Slice" and static[1] is not None:
         box = tuple(slice(a, a + n) for a, n in zip(static[1], shape, strict=True))
         return operator.itemgetter(box), inputs[:1]

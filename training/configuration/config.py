@@ -1,27 +1,19 @@
-"""Reading gin files and bindings, with errors that say what to mend."""
+"""Presets, a run's record of gin, and bindings that make no sense."""
 
-import codecs
 import contextlib
 import importlib.resources
 import inspect
 import pathlib
 import re
-import tokenize
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gin
 
-from sestet import agents
-from sestet.utils.errors import SestetError, suggest
-
-_INCLUDE = re.compile(r"""include\s+(['"])(.+?)\1\s*(#.*)?""")
-_BINDING = re.compile(r"[\w./]+ = ")
-# Outside strings: the first two choices swallow those whole.
-_MACRO = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|%([\w./]+)""")
-_OTHER_NAMES = ("Run", "Trainer", "envs.load")
+from sestet.training.configuration.bindings import Binding, Held, Reference, references
+from sestet.utils.errors import SestetError
 
 
 def find_preset(agent: str, env: str) -> pathlib.Path | None:
@@ -32,84 +24,6 @@ def find_preset(agent: str, env: str) -> pathlib.Path | None:
     return next((path for path in folder.iterdir() if path.name == name), None)
 
 
-def _read(path: pathlib.Path) -> str:
-    """A file's text, however an editor has encoded it and ended its lines."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise SestetError(
-            f"Cannot read the gin file {path}: {error.strerror}."
-        ) from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ").removesuffix("\x1a")
-
-
-def parse_file(path: pathlib.Path, including: tuple[pathlib.Path, ...] = ()) -> None:
-    """Applies a gin file. An `include` is sought beside it, then as it is written."""
-    if path.resolve() in including:
-        raise SestetError(f"The gin file {path} includes itself.")
-    lines, start = _read(path).split("\n"), 0
-    for end, line in enumerate([*lines, None]):
-        include = line and _INCLUDE.fullmatch(line.strip())
-        if include or line is None:
-            # Blank lines in place of what went before keep the numbers in errors true.
-            parse("\n" * start + "\n".join(lines[start:end]) + "\n", str(path))
-            start = end + 1
-        if include:
-            beside = path.parent / include[2]
-            found = beside if beside.exists() else pathlib.Path(include[2])
-            parse_file(found, (*including, path.resolve()))
-
-
-def parse(text: str, source: str) -> None:
-    """Applies gin bindings; `source` is what an error calls them."""
-    try:
-        gin.parse_config(text)
-    except (
-        ValueError,
-        SyntaxError,
-        ImportError,
-        OSError,
-        tokenize.TokenError,
-    ) as error:
-        message = str(error)
-        number = getattr(error, "lineno", None) or _first(r"line (\d+)", message)
-        where = f"{source}, line {number}" if number and "\n" in text else source
-        raise SestetError(f"{where}: {_explain(error)}") from None
-
-
-def _first(pattern: str, text: str) -> str | None:
-    match = re.search(pattern, text)
-    return match[1] if match else None
-
-
-def _explain(error: Exception) -> str:
-    message = str(getattr(error, "msg", None) or error).split("\n")[0]
-    if name := _first(
-        r"No configurable matching (?:reference )?'@?(?:.*/)?(.+?)(?:\(\))?'", message
-    ):
-        hint = suggest(name, [*agents.__all__, *_OTHER_NAMES])
-        return f"gin knows nothing named {name!r}.{hint}"
-    if match := re.search(r"'(.+?)' doesn't have a parameter named '(.+?)'", message):
-        owner, name = match.groups()
-        known = inspect.signature(gin.get_configurable(owner)).parameters
-        hint = suggest(name, known) or f" It has: {', '.join(known)}."
-        return f"{owner} has no setting {name!r}.{hint}"
-    if re.search(r"'Trainer' has denylisted kwarg", message):
-        return f"{message.rstrip('.')}. Use --seed, --run_dir and --workers for those."
-    if isinstance(error, SyntaxError | tokenize.TokenError):
-        message = message.partition(": <ast.")[0]
-        return (
-            f"{message.rstrip('.')}. Write Name.setting = value, with a Python literal "
-            "(strings in plain quotes) or @Name() for the value."
-        )
-    return message
-
-
 def bound(name: str) -> Any:
     """The value that gin has for a setting or a %macro, or None."""
     try:
@@ -118,47 +32,31 @@ def bound(name: str) -> Any:
         return None
 
 
-def bindings(operative: bool = False) -> dict[str, str]:
-    """The text of each value that gin holds, or of each that it has passed on."""
-    describe = gin.operative_config_str if operative else gin.config_str
-    lines = describe(max_line_length=10**6).split("\n")
-    return dict(line.split(" = ", 1) for line in lines if _BINDING.match(line))
-
-
 def record() -> str:
     """The operative settings, then any others, which another process may be using."""
-    taken = bindings(operative=True)
-    rest = "".join(f"{k} = {v}\n" for k, v in bindings().items() if k not in taken)
+    taken, held = Held(operative=True), Held()
+    known = {(x.scope, x.owner, x.setting) for x in taken.bindings}
+    rest = [x.text for x in held.bindings if (x.scope, x.owner, x.setting) not in known]
+    imports = [line for line in held.imports if line not in taken.imports]
     text = gin.operative_config_str()
-    return f"{text}\n# Other bindings\n{rest}" if rest else text
+    return "\n".join([text, "# Other bindings", *imports, *rest, ""]) if rest else text
 
 
-def warn_if_unused(given: dict[str, str]) -> None:
+def warn_if_unused(given: Sequence[Binding]) -> None:
     """Names the `given` settings of Sestet's that nothing built so far has taken."""
-    taken = bindings(operative=True).items()
+    taken = Held(operative=True).bindings
 
-    ours = {name.rpartition(".")[2] for name in (*agents.__all__, *_OTHER_NAMES)}
-
-    def is_ours(name: str) -> bool:
-        owner = name.rpartition("/")[2].rpartition(".")[0]
-        return owner.rpartition(".")[2] in ours
-
-    def is_taken(name: str, value: str) -> bool:
+    def is_taken(binding: Binding) -> bool:
         # A binding also serves the scopes inside its own.
-        scope, _, setting = name.rpartition("/")
         return any(
-            other.startswith(scope)
-            and (other.rpartition("/")[2], text) == (setting, value)
-            for other, text in taken
+            x.scope.startswith(binding.scope)
+            and (x.owner, x.setting) == (binding.owner, binding.setting)
+            and x.value == binding.value
+            for x in taken
         )
 
-    unused = [
-        name for name in given if is_ours(name) and not is_taken(name, given[name])
-    ]
-    if unused:
-        warnings.warn(
-            f"This run does not use {', '.join(sorted(unused))}.", stacklevel=2
-        )
+    if unused := sorted(x.name for x in given if x.is_ours and not is_taken(x)):
+        warnings.warn(f"This run does not use {', '.join(unused)}.", stacklevel=2)
 
 
 def require_sense(agent_class: type, seed_before: int | None) -> None:
@@ -171,20 +69,33 @@ def require_sense(agent_class: type, seed_before: int | None) -> None:
     agent = agent_class.__name__
     if bound(f"{agent}.seed") != seed_before:
         raise SestetError(f"{agent}.seed would have no effect. Use --seed.")
-    values = bindings()
-    used = {name for value in values.values() for name in _MACRO.findall(value)}
-    for name in sorted(used - values.keys() - {""}):
+    held = Held().bindings
+    macros = {x.name: _macros_in(x.value) for x in held if x.owner is None}
+    used = {name for x in held for name in _macros_in(x.value)}
+    for name in sorted(used - macros.keys()):
         try:
             gin.query_parameter(name)  # A constant, which Python code has defined.
         except ValueError:
             raise SestetError(f"%{name} has no value. Add {name} = VALUE.") from None
-    for name, value in values.items():
-        if name not in used and name in inspect.signature(agent_class).parameters:
-            raise SestetError(
-                f"{name} = {value} sets nothing. Did you mean '{agent}.{name}'?"
-            )
-        if re.fullmatch(r"@(.*/)?(LinearSchedule|\w+Settings|KLBounds)", value):
-            raise SestetError(f"{name} = {value} needs its parentheses: {value}().")
+    for name in macros:
+        reached = list(macros[name])
+        for other in reached:  # It grows.
+            reached += [x for x in macros.get(other, ()) if x not in reached]
+        if name in reached:
+            raise SestetError(f"%{name} is defined by itself. Give it a value.")
+    for x in held:
+        if x.name not in used and x.name in inspect.signature(agent_class).parameters:
+            raise SestetError(f"{x.text} sets nothing. Did you mean '{agent}.{x.name}'?")
+        if (
+            isinstance(x.value, Reference)
+            and not x.value.called
+            and re.search(r"\b(LinearSchedule|\w+Settings|KLBounds)$", x.value.name)
+        ):
+            raise SestetError(f"{x.text} needs its parentheses: @{x.value.name}().")
+
+
+def _macros_in(value: Any) -> list[str]:
+    return [x.name for x in references(value) if x.is_macro]
 
 
 @contextlib.contextmanager

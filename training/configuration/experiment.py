@@ -18,12 +18,16 @@ from sestet import agents, envs
 from sestet.envs import names
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
-from sestet.training.configuration import config
-from sestet.training.runs import files
+from sestet.training.configuration import config, gin_files
+from sestet.training.configuration.bindings import Binding, Held
+from sestet.training.runs import files, restoring
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.trainer import Trainer
+from sestet.utils import devices
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError, suggest
+
+_WARM_START = ("best", "encoder_only", "freeze_normalizer")
 
 
 @gin.configurable(module="sestet.training.experiment")  # Its released gin name.
@@ -37,24 +41,38 @@ class Run:
         num_envs: For each worker; by default 1 if the agent has a setting
             `replay`, and otherwise 8.
         backend: As for `envs.load`.
+        device: Where the agent is built, such as "CPU" or "GPU:1".
+        start_from: A run whose weights a new one starts from.
+        best: As for `training.warm_start`.
+        encoder_only: Likewise.
+        freeze_normalizer: Likewise.
     """
 
     steps: int = 100_000
     seed: int = 0
     num_envs: int | None = None
     backend: str = "auto"
+    device: str | None = None
+    start_from: str | None = None
+    best: bool = False
+    encoder_only: bool = False
+    freeze_normalizer: bool = False
 
     def __post_init__(self) -> None:
         require(self, "positive", "steps")
         require(self, "whole", "seed")
         require(self, "count", "num_envs", optional=True)
+        require(self, "flag", *_WARM_START)
+        for name in _WARM_START:
+            if getattr(self, name) and self.start_from is None:
+                raise SestetError(f"--{name} needs --start_from, a run to start from.")
 
 
 class Configuration(NamedTuple):
     """The name of the preset that applies, if any, and the bindings that change it."""
 
     preset: str | None
-    given: dict[str, str]
+    given: list[Binding]
 
 
 def built_in_agents() -> dict[str, type]:
@@ -93,7 +111,7 @@ def configure(
     agent_name: str,
     env_name: str,
     run_dir: pathlib.Path | None,
-    gin_files: Sequence[str] = (),
+    paths: Sequence[str] = (),
     gin_params: Sequence[str] = (),
     overrides: dict[str, Any] | None = None,
 ) -> Configuration:
@@ -103,7 +121,7 @@ def configure(
         agent_name: As for `find_agent`.
         env_name: As for `envs.load`.
         run_dir: The run to resume, if it exists.
-        gin_files: Applied in order.
+        paths: gin files, applied in order.
         gin_params: Bindings, applied after the files.
         overrides: Values by gin name, applied last; None leaves one as it is.
     """
@@ -113,22 +131,24 @@ def configure(
     if run_dir and (run := RunDirectory(run_dir)).exists():
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
-        config.parse_file(run.config_path)
-        gin.bind_parameter("Trainer.eager", False)  # Debugging does not carry over.
+        gin_files.parse_file(run.config_path)
+        # Neither debugging nor a machine's devices carry over.
+        gin.bind_parameter("Trainer.eager", False)
+        gin.bind_parameter("Run.device", None)
         for name in ("seed", "num_envs", "backend"):
             gin.bind_parameter(f"Run.{name}", saved[name])
     elif preset := config.find_preset(agent, env_name):
-        config.parse_file(preset)
-    seed_before, before = config.bound(f"{agent}.seed"), config.bindings()
-    for path in gin_files:
-        config.parse_file(pathlib.Path(path))
+        gin_files.parse_file(preset)
+    seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
+    for path in paths:
+        gin_files.parse_file(pathlib.Path(path))
     for binding in gin_params:
-        config.parse(binding, f"--gin_param {binding!r}")
+        gin_files.parse(binding, f"--gin_param {binding!r}")
     for name, value in (overrides or {}).items():
         if value is not None:
             gin.bind_parameter(name, value)
     config.require_sense(agent_class, seed_before)
-    given = dict(config.bindings().items() - before.items())
+    given = [x for x in Held().bindings if x not in before]
     return Configuration(preset.name if preset else None, given)
 
 
@@ -140,6 +160,10 @@ def default_run_dir(agent_name: str, env_name: str, seed: int | None) -> pathlib
 def _seed_python(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
+
+
+def _has_begun(run_dir: pathlib.Path | None) -> bool:
+    return run_dir is not None and bool(RunDirectory(run_dir).checkpoints.steps())
 
 
 def make_trainer(
@@ -157,11 +181,16 @@ def make_trainer(
     _seed_python(settings.seed)
     takes = inspect.signature(agent_class).parameters
     num_envs = settings.num_envs or (1 if "replay" in takes else 8)
-    env = envs.load(env_name, num_envs, settings.backend)
+    device = devices.find(settings.device) if settings.device is not None else None
+    with devices.scope(device):
+        env = envs.load(env_name, num_envs, settings.backend)
     try:
-        with config.plain_errors():
+        with config.plain_errors(), devices.scope(device):
             seed = {"seed": settings.seed} if "seed" in takes else {}
             agent = agent_class(env.observation_spec, env.action_spec, **seed)
+            if settings.start_from is not None and not _has_begun(run_dir):
+                options = {name: getattr(settings, name) for name in _WARM_START}
+                restoring.warm_start(agent, settings.start_from, **options)
             trainer = Trainer(
                 agent, env, run_dir, seed=settings.seed, strategy=strategy
             )

@@ -16,10 +16,22 @@ _EXAMPLE = (
 
 def size() -> int:
     """How many workers TF_CONFIG lists; 1 if it is not set."""
+    return len(_read()[0]) or 1
+
+
+def place_on_machine() -> int | None:
+    """How many workers before this one have its host; None outside a cluster."""
+    addresses, own = _read()
+    hosts = [address.rpartition(":")[0] for address in addresses]
+    return hosts[: addresses.index(own)].count(own.rpartition(":")[0]) if own else None
+
+
+def _read() -> tuple[list[str], str]:
+    """The addresses of all workers, and of this one."""
     try:
         config = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
         if config == {}:
-            return 1
+            return [], ""
         cluster, task = config["cluster"], config["task"]
         addresses = [*cluster.get("chief", []), *cluster.get("worker", [])]
         if (
@@ -28,7 +40,7 @@ def size() -> int:
             and all(re.fullmatch(r".+:\d+", address) for address in addresses)
             and len(set(addresses)) == len(addresses)
         ):
-            return len(addresses)
+            return addresses, cluster[task["type"]][int(task["index"])]
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise SestetError(

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.utils import graphs, seeds, specs
+from sestet.utils import devices, graphs, seeds, specs
 from sestet.utils.errors import SestetError
 
 
@@ -28,7 +28,8 @@ def loop_mode(mode: Mode, agent: Agent) -> Mode:
 
     XLA's CPU loops run convolutions many times slower than a plain graph does.
     """
-    return Mode.GRAPH if mode is Mode.XLA and _convolves(agent) else mode
+    slow = mode is Mode.XLA and devices.is_cpu(agent.steps.device) and _convolves(agent)
+    return Mode.GRAPH if slow else mode
 
 
 def _convolves(agent: Agent) -> bool:
@@ -54,13 +55,32 @@ def flat_function(
 ) -> Callable[..., Sequence[tf.Tensor]]:
     """Traces a function from tensors to a list of tensors, once and for all.
 
-    The result takes arrays too. With XLA it is called as a single op, which skips
-    the binding of arguments that is most of the cost of a small `tf.function`.
+    The result takes arrays too, and runs on the present device from any thread. With
+    XLA on a CPU it is called as a single op, which skips the binding of arguments that
+    is most of the cost of a small `tf.function`.
     """
+    device = devices.current()
+    call = _traced(function, input_specs, mode, devices.is_cpu(device))
+    if len(devices.available()) == 1:
+        return call
+
+    def placed(*inputs: Any) -> Sequence[tf.Tensor]:
+        with tf.device(device):
+            return call(*inputs)
+
+    return placed
+
+
+def _traced(
+    function: Callable[..., Sequence[tf.Tensor]],
+    input_specs: Sequence[tf.TensorSpec],
+    mode: Mode,
+    on_cpu: bool,
+) -> Callable[..., Sequence[tf.Tensor]]:
     if mode is Mode.EAGER:
         return lambda *inputs: function(*map(tf.convert_to_tensor, inputs))
     inner = tf.function(function, jit_compile=mode is Mode.XLA, autograph=False)
-    if mode is Mode.GRAPH:
+    if mode is Mode.GRAPH or not on_cpu:
         return inner.get_concrete_function(*input_specs)
     outer = tf.function(lambda *inputs: inner(*inputs), autograph=False)
     concrete = outer.get_concrete_function(*input_specs)

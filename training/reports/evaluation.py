@@ -19,7 +19,7 @@ from sestet.training.collecting.host_collection import HostCollector
 from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode
 from sestet.training.runs.run_directory import load_policy
-from sestet.utils import seeds, specs
+from sestet.utils import devices, seeds, specs
 from sestet.utils.checks import check, positive_integer
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
@@ -164,4 +164,5 @@ def evaluate(
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
     # Without XLA any network runs, and an export's assertions stay in force.
-    return Evaluator(policy, env, Mode.GRAPH, sample)(episodes, seed)
+    with devices.scope(policy.steps.device if isinstance(policy, Agent) else None):
+        return Evaluator(policy, env, Mode.GRAPH, sample)(episodes, seed)

@@ -1,0 +1,128 @@
+"""What gin holds, as its own parser reads it back."""
+
+import contextlib
+import dataclasses
+import pkgutil
+import re
+import tokenize
+from collections.abc import Iterator
+from typing import Any
+
+import gin
+from gin import config_parser
+
+_DEEPEST = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """`@name`, `@name()`, or `%name` if it is a macro."""
+
+    name: str
+    called: bool = True
+    is_macro: bool = False
+
+
+class _Inert(config_parser.ParserDelegate):
+    """Has the parser note references, without looking them up."""
+
+    def configurable_reference(self, name: str, evaluate: bool) -> Reference:
+        return Reference(name, evaluate)
+
+    def macro(self, name: str) -> Reference:
+        return Reference(name, is_macro=True)
+
+
+def references(value: Any, depth: int = 0) -> Iterator[Reference]:
+    """Those in a parsed value."""
+    if depth > _DEEPEST:
+        raise RecursionError
+    if isinstance(value, Reference):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from references(part, depth + 1)
+
+
+def statements(text: str) -> list[Any]:
+    """The statements of a gin text, none of which is applied.
+
+    Raises:
+        RecursionError: A value is nested too deeply for gin to print or copy it.
+    """
+    found = list(config_parser.ConfigParser(text, _Inert()))
+    for statement in found:
+        list(references(getattr(statement, "value", None)))
+    return found
+
+
+def _identity(configurable: Any) -> tuple[str, str]:
+    """The module and the name of a class or function, which gin's wrappers keep."""
+    module = getattr(configurable, "__module__", None) or ""
+    return module, getattr(configurable, "__qualname__", "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    """One value that gin holds.
+
+    Attributes:
+        scope: Its scope, or the whole name of a macro.
+        owner: The module and the name of its configurable; None for a macro.
+        setting: The parameter's name.
+        value: With a `Reference` for each of gin's.
+        name: How gin writes what is left of the equals sign.
+        text: How it writes the whole statement.
+    """
+
+    scope: str
+    owner: tuple[str, str] | None
+    setting: str
+    value: Any
+    name: str = dataclasses.field(compare=False)
+    text: str = dataclasses.field(compare=False)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.owner is not None and self.owner[0].startswith("sestet.")
+
+
+class Held:
+    """All that gin holds; or, if `operative`, all that it has passed on or defaulted.
+
+    Attributes:
+        imports: The import statements, as text.
+        bindings: Those whose values gin can write.
+    """
+
+    def __init__(self, operative: bool = False) -> None:
+        self.imports: list[str] = []
+        self.bindings: list[Binding] = []
+        self._modules: dict[str, str] = {}
+        whole = gin.operative_config_str() if operative else gin.config_str()
+        # One by one, since a macro that was bound in Python may hold any object.
+        for text in map(str.strip, re.split(r"\n(?=\S)", whole)):
+            with contextlib.suppress(SyntaxError, RecursionError, tokenize.TokenError):
+                for statement in statements(text):
+                    self._add(statement, text)
+
+    def _add(self, statement: Any, text: str) -> None:
+        if isinstance(statement, config_parser.ImportStatement):
+            self.imports.append(text)
+            plain = not (statement.is_from or statement.alias)
+            bound = statement.bound_name()
+            self._modules[bound] = bound if plain else statement.module
+            return
+        scope, selector, setting, value, _ = statement
+        name = text.partition(" = ")[0]
+        scope, owner = (scope, self._owner(selector)) if setting else (name, None)
+        self.bindings.append(Binding(scope, owner, setting, value, name, text))
+
+    def _owner(self, selector: str) -> tuple[str, str]:
+        first, _, rest = selector.partition(".")
+        try:
+            if "dynamic_registration" in self._modules and first in self._modules:
+                return _identity(pkgutil.resolve_name(f"{self._modules[first]}.{rest}"))
+            return _identity(gin.get_configurable(selector))
+        except (AttributeError, ImportError, KeyError, ValueError):
+            return "", selector
