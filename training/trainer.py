@@ -26,7 +26,7 @@ from sestet.training.loop.pacing import Pace
 from sestet.training.loop.runners import Runner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.reports import evaluation
-from sestet.training.reports.infos import InfoMeans
+from sestet.training.reports.infos import InfoSums
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files, restoring
@@ -147,7 +147,7 @@ class Trainer:
             self._runner = Runner(self.agent, self.env, train_seed, self._mode)
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
         self._pace, self._claim = Pace(), Claim(self.env)
-        self._infos = InfoMeans(self.env, self._reducer)
+        self._infos = InfoSums(self.env, self._reducer)
         self._started = self._sound = False
 
     def run(self, steps: int) -> dict[str, float]:
@@ -325,12 +325,15 @@ class Trainer:
         )
         totals = dict(zip(names, sums.sum(0).tolist(), strict=True))
         self._runner.totals.clear()
+        infos = self._infos.take()
+        if "episode_return" in infos:  # The flags also show a task's own discounts.
+            totals["returns"], totals["episodes"] = infos.pop("episode_return")
+            totals["lengths"], _ = infos.pop("episode_length")
         line = {"step": self.step, **learning.summarize(totals)}
         line["skipped_updates"] = self._runner.health.skipped_updates()
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
-        for name, mean in self._infos.take().items():
-            line[f"info_{name}" if name in line else name] = mean
+        line |= {name: total / n for name, (total, n) in infos.items() if n}
         if evaluating and self._chief:
             line |= self._evaluate(line)
         if self._logs:

@@ -93,6 +93,14 @@ class BadInputTest(fakes.TestCase):
             "Trainer.seed=1": "Use --seed",
             "Trainer.log_every='often'": "Trainer.log_every must be",
             "Trainer.eval_env=%ENV": "ENV",
+            "PPO.normalize_advantages=false": "Write False, not false",
+            "a=%a": "%a is defined by itself",
+            "PPO.hidden_sizes=" + "[" * 99 + "]" * 99: "nested too deeply",
+            "PPO.learning_rate=1e999": "PPO.learning_rate must be",
+            "PPO.hidden_sizes=(10000000,)": "16,384",
+            "Run.seed=9223372036854775808": "seed must be",
+            "Run.num_envs=1000000000": "num_envs must be at most",
+            "envs.load.subprocess='no'": "subprocess must be",
             "learning_rate=0.1": "Did you mean 'PPO.learning_rate'",
         }.items():
             outcome = self.train("ppo", WALK, f"--gin_param={binding}")
@@ -177,6 +185,37 @@ class ConfigurationTest(fakes.TestCase):
         )
         outcome = fakes.sestet("train", "ppo", WALK, "--gin_file", path)
         self.assertRefused(outcome, "own.gin, line 3: .* Did you mean 'epochs'")
+
+    def test_very_deep_brackets_and_false_are_explained_with_their_line(self):
+        path = self.folder / "own.gin"
+        for value, pattern in (
+            ("[" * 2000 + "]" * 2000, "nested too deeply"),
+            ("false", "line 6: Write False"),
+        ):
+            path.write_text("\n" * 5 + f"PPO.recurrent = {value}")
+            outcome = fakes.sestet("train", "ppo", WALK, "--gin_file", path)
+            self.assertRefused(outcome, f"own.gin.*{pattern}")
+
+    def test_gins_own_features_work_and_the_run_resumes(self):
+        (self.folder / "far").mkdir()
+        (self.folder / "far" / "short.gin").write_text("A2C.rollout_length = 2")
+        gin.add_config_file_search_path(str(self.folder / "far"))
+        (path := self.folder / "own.gin").write_text(
+            "from __gin__ import dynamic_registration\n"
+            "from sestet import agents\n"
+            "import sonnet as snt\n"
+            "include 'short.gin'\n"
+            "agents.A2C.encoder = @shared/gin.singleton()\n"
+            "shared/gin.singleton.constructor = @snt.Linear\n"
+            "snt.Linear.output_size = 3\n"
+        )
+        words = ["train", "a2c", "Pendulum-v1", "--run_dir", self.folder / "run"]
+        quick = fakes.params("Trainer.xla=False", "Trainer.eval_every=0")
+        first = fakes.sestet(*words, "--gin_file", path, "--steps=1", *quick)
+        self.assertIn("is at step 16.", first.out, first)
+        self.assertIn("is at step 32.", fakes.sestet(*words, "--steps=17").out)
+        saved = fakes.saved_tensors(fakes.checkpoints(self.folder / "run")[-1])
+        self.assertEqual(saved["agent/trunk/encoder/network/w"].shape, (3, 3))
 
     def test_a_schedule_of_the_users_leaves_the_presets_alone(self):
         values = ("start = 0.05", "end = 0.0", "steps = 9")

@@ -10,7 +10,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 from dm_env import specs
 
-from sestet import envs, utils
+from sestet import agents, envs, training, utils
 from sestet.envs import host
 from tests.envs import fakes
 
@@ -147,6 +147,22 @@ class DiscountTest(tf.test.TestCase):
         self.assertEqual(
             totals, {"episode_return": (4000, 1000), "episode_length": (4000, 1000)}
         )
+
+    def test_an_agent_learns_the_discounted_values_and_logs_true_episodes(self):
+        env = envs.load(Discounted, 64)
+        rate = agents.LinearSchedule(0.03, 0.0, 50_000)
+        agent = agents.A2C(
+            env.observation_spec,
+            env.action_spec,
+            discount=0.9,
+            learning_rate=rate,
+            rollout_length=4,
+        )
+        line = training.Trainer(agent, env, progress=False).run(50_000)
+        for name in ("episode_return", "episode_length", "eval_return"):
+            self.assertEqual(line[name], 4)
+        values = agent.value(np.int32([0, 1, 2]), {})
+        self.assertAllClose(values, [1 + 0.9 * 0.5 * 1.9, 1.9, 1], atol=0.05)
 
     def test_other_steps_have_the_true_flags(self):
         _, terminated, truncated, *_ = self.play(envs.load(Discounted, 20))

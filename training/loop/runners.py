@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent, UpdateResult
 from sestet.envs.base import Environment
+from sestet.envs.host import sampled_discounts
 from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
 from sestet.training.collecting.host_collection import HostCollector
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
@@ -128,8 +129,9 @@ class Runner:
         if self._fused:
             self._record(self._fused(np.int32(count)))
         else:
-            for _ in range(count):
-                self._collect_and_learn()
+            with sampled_discounts(self._env):
+                for _ in range(count):
+                    self._collect_and_learn()
         if self._agent.reducer.workers > 1:
             self.settle()  # The caller's all-reduces must not race with the thread's.
         if not self._pending:

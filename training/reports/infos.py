@@ -1,4 +1,4 @@
-"""Means of what environments report in their `info`, over all workers."""
+"""Sums of what environments report in their `info`, over all workers."""
 
 import json
 
@@ -9,7 +9,7 @@ from sestet.training.distribution import workers
 from sestet.utils.reduction import Reducer
 
 
-class InfoMeans:
+class InfoSums:
     """Adds up an environment's reports from one line of metrics to the next."""
 
     def __init__(self, env: Environment, reducer: Reducer) -> None:
@@ -25,20 +25,14 @@ class InfoMeans:
     def clear(self) -> None:
         self._totals.clear()
 
-    def take(self) -> dict[str, float]:
-        """The means since the last call. All workers wait for it."""
+    def take(self) -> dict[str, list[float]]:
+        """Each sum and count since the last call. All workers wait for it."""
         self._learn_names()
         if not self._names:
             return {}
         own = [self._totals.pop(name, np.zeros(2)) for name in self._names]
         pairs = workers.gather(self._reducer, np.ravel(own).tolist()).sum(0)
-        return {
-            name: float(total / count)
-            for name, (total, count) in zip(
-                self._names, pairs.reshape(-1, 2), strict=True
-            )
-            if count
-        }
+        return dict(zip(self._names, pairs.reshape(-1, 2).tolist(), strict=True))
 
     def _learn_names(self) -> None:
         """Workers exchange only numbers, so names that are new travel as bytes."""
