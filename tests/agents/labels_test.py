@@ -1,5 +1,6 @@
 """Labels with many values are embedded, and their gradients stay sparse."""
 
+import gymnasium
 import keras
 import numpy as np
 import sonnet as snt
@@ -7,7 +8,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import spaces
 
-from sestet import agents, utils
+from sestet import agents, envs, training, utils
 from tests.agents import support, tasks, workers_test
 from tests.agents.support import arrays, batch_for, make, update
 
@@ -109,3 +110,32 @@ class LabelsTest(support.TestCase):
         self.assertGreater(env.accuracy(agent), 0.99)
         ids = np.int32([77_776, 77_777, 77_778])
         self.assertAllEqual(agent.act(ids, {}, 0, greedy=True)[0], [0, 1, 0])
+
+
+class Echo(gymnasium.Env):
+    """Shows a text and a sequence. It pays if the action says whether the text begins
+    with "a", and again if it says whether the sequence is empty."""
+
+    observation_space = spaces.Dict(
+        text=spaces.Text(3, charset="abc"), seen=spaces.Sequence(spaces.Box(0, 1))
+    )
+    action_space = spaces.MultiDiscrete([2, 2])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        letters, count = self.np_random.integers(1, 4), self.np_random.integers(3)
+        text = "".join(self.np_random.choice(list("abc"), letters))
+        seen = tuple(self.np_random.random([count, 1], np.float32))
+        self.shown = {"text": text, "seen": seen}
+        return self.shown, {}
+
+    def step(self, action):
+        right = self.shown["text"][0] == "a", not self.shown["seen"]
+        return self.shown, float(np.sum(action == right)), True, False, {}
+
+
+class SequencesTest(support.TestCase):
+    def test_a_text_and_a_sequence_are_learned_from(self):
+        env = envs.load(Echo, 16, max_sequence_length=2)
+        agent = tasks.trained(agents.A2C, env, 8000, rollout_length=2, learning_rate=0.01)
+        self.assertEqual(training.evaluate(agent, env, 100).mean_return, 2)

@@ -1,10 +1,14 @@
 """What release 0.1.0 saved opens, and gives the numbers that the release got of it."""
 
+import json
 import shutil
+from unittest import mock
 
 import numpy as np
+import tensorflow as tf
 from absl.testing import parameterized
 
+from sestet.training.runs import files
 from tests.releases import cases, uses
 from tests.training import fakes
 
@@ -48,6 +52,34 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
 
     def test_a_plain_checkpoint_is_read_and_trains_on(self):
         self.assertGives("plain", uses.plain_checkpoint, TRAINED_ON)
+
+    def test_tensorflow_refuses_such_a_checkpoint_with_advice(self):
+        with uses.load_env(cases.PLAIN) as env:
+            checkpoint = tf.train.Checkpoint(agent=uses.build(cases.PLAIN, env, None, 0))
+        with self.assertRaisesRegex(ValueError, "open_it_with_training.restore"):
+            checkpoint.read(str(uses.FOLDER / "plain" / "agent"))
+
+    def test_a_kill_during_the_first_save_of_format_2_loses_nothing(self):
+        """The folder is copied at each of the save's syncs, as a kill would leave it."""
+        name, remains, sync = "vmpo", {}, files.sync
+        case = cases.CASES[name]
+        run = shutil.copytree(uses.FOLDER / name / "run", self.folder / "run")
+        observations = uses.stored_observations(name, case)
+
+        def copy_and_sync(path):
+            record = json.loads((run / "run.json").read_text())["format_version"]
+            stage = record, *sorted(x.name for x in run.glob("checkpoints/*"))
+            if stage not in remains:
+                remains[stage] = shutil.copytree(run, self.folder / str(len(remains)))
+            sync(path)
+
+        with mock.patch.object(files, "sync", copy_and_sync):
+            whole = uses.resumed(case, run, observations)
+        self.assertEqual({stage[0] for stage in remains}, {1, 2})
+        self.assertIn(".partial", str(list(remains)))
+        for folder in remains.values():
+            again = uses.resumed(case, folder, observations)
+            tf.nest.map_structure(self.assertAllEqual, whole, again)
 
     def test_some_best_policy_is_not_the_last(self):
         exports = [uses.stored(name, "exported") for name in cases.CASES]

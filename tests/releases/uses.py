@@ -144,7 +144,11 @@ def plain_checkpoint(case, path, observations):
     """Reads a `tf.train.Checkpoint`, and trains on from it with an empty replay."""
     with load_env(case) as env:
         agent = build(case, env, None, SEED + 1)
-    tf.train.Checkpoint(agent=agent).read(str(path)).assert_consumed()
+    checkpoint = tf.train.Checkpoint(agent=agent)
+    if hasattr(training, "warm_start"):  # Later releases migrate it.
+        training.restore(checkpoint, path)
+    else:
+        checkpoint.read(str(path)).assert_consumed()
     before = agent_outputs(agent, observations)
     (line,) = fakes.untimed([train(case, agent, None, case.more_steps)])
     after = agent_outputs(agent, observations) | line

@@ -4,7 +4,6 @@ A change to an existing line needs a new format version and a migration. After a
 an agent, write the list again with `python -m tests.training.layouts_test`.
 """
 
-import os
 import pathlib
 import tempfile
 
@@ -13,13 +12,13 @@ from gymnasium import spaces
 
 from sestet import agents
 from sestet.training.configuration import experiment
+from sestet.training.runs import variable_files
 from tests.agents import support
 
 LIST = pathlib.Path(__file__).with_name("layouts.txt")
 _OBSERVATION = spaces.Dict(
     image=spaces.Box(0, 255, (8, 8, 1), "uint8"), vector=spaces.Box(-1, 1, (2,))
 )
-_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 def layouts():
@@ -28,15 +27,15 @@ def layouts():
         # These two have all the shared parts between them.
         rich = agent_class in (agents.PPO, agents.SAC)
         observation = _OBSERVATION if rich else support.VECTOR
-        agent = support.make(agent_class, None, observation, recurrent=rich)
+        action = support.LEVELS if agent_class is agents.TD3 else None
+        agent = support.make(agent_class, action, observation, recurrent=rich)
         with tempfile.TemporaryDirectory() as folder:
-            path = tf.train.Checkpoint(agent=agent).write(os.path.join(folder, "agent"))
-            reader = tf.train.load_checkpoint(path)
+            variable_files.save(path := pathlib.Path(folder, "agent"), agent)
+            reader = tf.train.load_checkpoint(str(path))
         dtypes = reader.get_variable_to_dtype_map()
         lines += [
-            f"{name} {key.removesuffix(_SUFFIX)} {dtypes[key].name} {shape}"
+            f"{name} {key} {dtypes[key].name} {shape}"
             for key, shape in sorted(reader.get_variable_to_shape_map().items())
-            if key.endswith(_SUFFIX)
         ]
     return lines
 

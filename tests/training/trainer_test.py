@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing import event_accumulator
 from sestet import agents, envs, training, utils
 from sestet.training.loop.pacing import Pace
 from sestet.utils import SestetError
+from sestet.training.loop.compilation import Mode, loop_mode
 from tests.training import fakes
 
 A2C = functools.partial(agents.A2C, hidden_sizes=(4,), rollout_length=5)
@@ -190,6 +191,22 @@ class ModesTest(fakes.TestCase):
         self.assertGreater(len(seen), 15)
         self.assertAllClose(*lines, atol=1e-4)
         self.assertAllClose(weights(eager.agent), weights(compiled.agent), atol=1e-4)
+
+    def test_only_a_convolution_switches_xla_off(self):
+        class Heads(snt.Module):
+            def __init__(self, convolves):
+                super().__init__()
+                self.w, self.convolves = tf.Variable(tf.ones([1, 4, 2])), convolves
+
+            def __call__(self, inputs):
+                if self.convolves:
+                    return tf.nn.conv1d(inputs[:, None], self.w, 1, "SAME")[:, 0]
+                return tf.einsum("nf,hfg->ng", inputs, self.w)
+
+        specs = fakes.Walk.observation_spec, fakes.Walk.action_spec
+        for convolves, mode in ((False, Mode.XLA), (True, Mode.GRAPH)):
+            agent = agents.A2C(*specs, critic=Heads(convolves))
+            self.assertEqual(loop_mode(Mode.XLA, agent), mode)
 
     def test_an_op_that_xla_lacks_names_the_way_out(self):
         class Wordy(fakes.Scripted):
