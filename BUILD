@@ -125,7 +125,6 @@ py_library(
         ":networks",
         ":ops",
         ":utils",
-        "@pypi//dm_sonnet",
         "@pypi//filelock",
         "@pypi//gin_config",
         "@pypi//gymnasium",

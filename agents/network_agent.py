@@ -101,7 +101,9 @@ class NetworkAgent(Agent):
 
     def _choose_device(self, given: dict[str, Any]) -> str:
         variables = modules.variables_in(given)
-        if foreign.is_instance(self.optimizer) and hasattr(self.optimizer, "iterations"):
+        if foreign.is_instance(self.optimizer) and hasattr(
+            self.optimizer, "iterations"
+        ):
             variables.append(modules.raw(self.optimizer.iterations))
         held = {devices.short_name(x.device) for x in variables}
         leaves = tf.nest.flatten(self.observation_spec)

@@ -10,9 +10,6 @@ from sestet import blocks, networks, ops, utils
 from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
 from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 
-_FREE_MEAN = 2.5  # Its tanh is 0.987.
-_SATURATION_COST = 0.05
-
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -158,8 +155,7 @@ class SARSA(NetworkAgent):
         policy = self.policy(tf.stop_gradient(features), training=True)
         if self.deterministic:
             _, vector = self.policy.draw(policy, start_seed, greedy=True)
-            # For a stochastic actor, the entropy after squashing does this job.
-            losses += _SATURATION_COST * self.policy.overshoot(policy, _FREE_MEAN)
+            losses += self.policy.saturation(policy)
         else:
             now = self.temperature.draw(
                 self.policy, policy, start_seed, steps.observation

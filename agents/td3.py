@@ -84,18 +84,15 @@ class TD3(NetworkAgent):
 
         after, limit = steps.next_features(self.target.trunk), self.target_noise_limit
         _, vector = self.policy.draw(self.target.policy(after), seed, greedy=True)
-        noise = self.target_noise * utils.random_normal(
-            noise_seed, nests.shape_of(vector)
-        )
-        vector = self.codec.clip(vector + tf.clip_by_value(noise, -limit, limit))
+        noise = utils.random_normal(noise_seed, nests.shape_of(vector))
+        noise = tf.clip_by_value(self.target_noise * noise, -limit, limit)
+        vector = self.codec.clip(vector + noise)
         next_values = self.target.critics.lowest(after, vector)[:, 0]
         targets = steps.reward + steps.discount * next_values
 
         def critic_loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-            features = steps.features(self.trunk, training=True)
-            losses, errors, metrics = self.critics.td_loss(
-                features, steps.action, targets
-            )
+            now = steps.features(self.trunk, training=True)
+            losses, errors, metrics = self.critics.td_loss(now, steps.action, targets)
             return steps.mean(losses), metrics, errors
 
         def actor_loss() -> tuple[tf.Tensor, Metrics]:
@@ -103,7 +100,7 @@ class TD3(NetworkAgent):
             policy = self.policy(features, training=True)
             _, vector = self.policy.draw(policy, seed, greedy=True)
             losses, _ = self.critics.ascent_loss(features, vector)
-            return steps.mean(losses + self.policy.overshoot(policy)), {}
+            return steps.mean(losses + self.policy.saturation(policy)), {}
 
         metrics, errors = self.critic_learner.minimize(critic_loss, critic_seed)
         due = tf.equal((self.target.updates + 1) % self.actor_period, 0)

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import sonnet as snt
@@ -106,14 +106,20 @@ def _pass_mode(network: Any, inputs: Sequence[Any], training: bool) -> Any:
         return inputs[0]
     if type(network) is snt.nets.MLP and not vars(network)["_dropout_rate"]:
         return network(*inputs)  # It refuses a mode that it has no use for.
-    # Of the class: Sonnet's wrapper of a bound method hides its first parameter.
-    method = type(network).__call__ if isinstance(network, tf.Module) else network
-    try:
-        takes = inspect.signature(method).parameters
-    except ValueError:
-        return network(*inputs)
+    takes = _parameters(network)
     mode = {name: training for name in ("training", "is_training") if name in takes}
     return network(*inputs, **mode)
+
+
+def _parameters(network: Any) -> Container[str]:
+    method = type(network).__call__ if isinstance(network, tf.Module) else network
+    # Sonnet wraps each method in one that takes anything, and keeps no `__wrapped__`.
+    while getattr(method, "__name__", "") == "_decorate_unbound_method":
+        method = inspect.getclosurevars(method).nonlocals["f"]
+    try:
+        return inspect.signature(method).parameters
+    except ValueError:
+        return ()
 
 
 def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
@@ -131,9 +137,10 @@ def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
         slopes = tape.gradient(results, read)
         traits.frozen = [v for v, x in zip(read, slopes, strict=True) if x is None]
     signature = tf.nest.map_structure(tf.TensorSpec.from_tensor, list(inputs))
+    eager = tf.executing_eagerly()  # Otherwise the weights may have no values yet.
     with tf.init_scope():
         _trace_modes(network, signature, traits)
-        if tf.executing_eagerly():
+        if eager:
             _start_variances_at_one(network)
             if not traits.unsteady and _mixes_rows(network, signature):
                 traits.unsteady = "mixes the rows of a batch"

@@ -26,19 +26,8 @@ def clone(network: Any) -> Any:
 
 
 def _clone_keras(layer: Any) -> Any:
-    keras = modules.keras_of(layer)
-
-    def rebuilt(part: Any) -> Any:
-        if isinstance(part, keras.layers.Lambda):
-            return part  # It has no weights, and its function may not survive a config.
-        if type(part).__name__ in ("Functional", "Sequential"):
-            twin = keras.models.clone_model(part, clone_function=rebuilt)
-        else:
-            twin = type(part).from_config(part.get_config())
-        return twin
-
     try:
-        twin = rebuilt(layer)
+        twin = _rebuilt(layer)
         if weights := modules.keras_weights(layer):
             if len(modules.keras_weights(twin)) != len(weights):
                 twin.build_from_config(layer.get_build_config())
@@ -50,6 +39,58 @@ def _clone_keras(layer: Any) -> Any:
             f"arguments. ({str(error).strip().splitlines()[0][:200]})"
         ) from error
     return twin
+
+
+def _rebuilt(layer: Any) -> Any:
+    keras = modules.keras_of(layer)
+    if isinstance(layer, keras.layers.Lambda):
+        return layer  # It has no weights, and its function may not survive a config.
+    if type(layer).__name__ in ("Functional", "Sequential"):
+        return keras.models.clone_model(layer, clone_function=_rebuilt)
+    try:
+        return type(layer).from_config(layer.get_config())
+    except (NotImplementedError, TypeError):
+        return _by_attributes(layer)
+
+
+def _by_attributes(layer: Any) -> Any:
+    """For a class with no config, as in Keras 3 is any `Model` that takes arguments."""
+    keras, twin = modules.keras_of(layer), type(layer).__new__(type(layer))
+    base = keras.Model if isinstance(layer, keras.Model) else keras.layers.Layer
+    base.__init__(twin, trainable=layer.trainable, dtype=layer.dtype_policy)
+    copies: dict[int, Any] = {}
+
+    def copied(value: Any) -> Any:
+        if id(value) in copies:
+            pass
+        elif modules.keras_of(value):
+            copies[id(value)] = _clone_keras(value)
+        elif modules.raw(value) is not None:
+            copies[id(value)] = twin.add_weight(
+                shape=value.shape,
+                dtype=modules.raw(value).dtype.name,
+                trainable=value.trainable,
+                regularizer=getattr(value, "regularizer", None),
+                constraint=value.constraint,
+            )
+        elif isinstance(value, dict):
+            return {key: copied(part) for key, part in value.items()}
+        elif isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+            return (list if isinstance(value, list) else tuple)(map(copied, value))
+        elif _reaches_a_layer(value):
+            raise TypeError(f"{value!r} would go on using the original's layers.")
+        return copies.get(id(value), value)
+
+    for name, value in vars(layer).items():
+        if name not in vars(twin) and not name.startswith("_self_"):
+            setattr(twin, name, copied(value))
+    twin.built = layer.built
+    return twin
+
+
+def _reaches_a_layer(function: Any) -> bool:
+    held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+    return any(map(modules.keras_of, [getattr(function, "__self__", None), *held]))
 
 
 def set_apart(replica: Any, original: Any) -> None:

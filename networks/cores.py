@@ -35,7 +35,7 @@ class KerasCore(snt.RNNCore):
 
     def __init__(self, cell: Any) -> None:
         super().__init__()
-        if not hasattr(cell, "state_size"):
+        if hasattr(cell, "return_sequences") or not hasattr(cell, "state_size"):
             raise SestetError(
                 "A Keras core must be a cell, such as LSTMCell; got "
                 f"{type(cell).__name__}."

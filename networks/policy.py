@@ -18,6 +18,9 @@ from sestet.utils.seeds import Seed
 
 tfd = tfp.distributions
 
+_FREE_MEAN = 2.5  # Its tanh is 0.987.
+_SATURATION_COST = 0.05
+
 
 class Policy(snt.Module):
     """Maps features [N, F] to a nest of TFP distributions, each of batch shape [N].
@@ -66,9 +69,8 @@ class Policy(snt.Module):
         )
         example = self(tf.zeros([1, trunk.size]))
         recipes = tf.nest.map_structure(distribution_specs.DistributionSpec, example)
-        self._recipes = lambda: (
-            recipes
-        )  # In a closure, tf.Module leaves the nest as it is.
+        # In a closure, tf.Module leaves the nest as it is.
+        self._recipes = lambda: recipes
 
     def __call__(
         self, features: tf.Tensor, observation: Nest = None, training: bool = False
@@ -130,6 +132,13 @@ class Policy(snt.Module):
         return self.head.to_action(
             self.head.sample(self(features, observation), seed, greedy)
         )
+
+    def saturation(self, policy: Nest) -> tf.Tensor:
+        """[N]: a small loss on means so far out that the tanh hides dq/da from them.
+
+        A deterministic actor needs it. For a stochastic one, entropy does that job.
+        """
+        return _SATURATION_COST * self.overshoot(policy, _FREE_MEAN)
 
     def overshoot(self, policy: Nest, limit: float = np.inf) -> tf.Tensor | float:
         """[N]: the squared distance of the means beyond where they change the action.

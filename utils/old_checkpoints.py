@@ -1,4 +1,4 @@
-"""Making `tf.train.Checkpoint` refuse a file of release 0.1.0 that it would half read."""
+"""Makes `tf.train.Checkpoint` refuse a file of 0.1.0, which it would half read."""
 
 import tensorflow as tf
 

@@ -109,9 +109,8 @@ class Discriminator(snt.Module):
         self._skill_encoder: Any = skill_encoder or None
         self._labels = skill_spec.categorical and self._skill_encoder is None
         if self._skill_encoder is not None:
-            size = networks.call(
-                self._skill_encoder, tf.zeros([1, size + skill_length])
-            ).shape[-1]
+            example = tf.zeros([1, size + skill_length])
+            size = networks.call(self._skill_encoder, example).shape[-1]
         if network is None:
             head = (
                 networks.DistributionHead(skill_spec)

@@ -64,7 +64,7 @@ def skill_transitions(
     end = nests.take_rows(
         (batch.terminated, batch.truncated, batch.next_observation), first + length - 1
     )
-    transitions = Transition._make([*begin, tf.stack(rewards), *end, ()])
+    transitions = Transition(*begin, tf.stack(rewards), *end)
     return transitions, tf.gather(powers, length)
 
 

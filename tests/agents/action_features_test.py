@@ -65,8 +65,9 @@ class ActionFeaturesTest(support.TestCase):
         agent = make(agents.DQN, CHOICE, SPEC, recurrent=True)
         observation, state = offers(0, 50)[0], agent.initial_state(50)
         training.export(agent, path := self.enterContext(tempfile.TemporaryDirectory()))
+        policy = tf.saved_model.load(path)
         self.assertAllClose(
-            training.load_policy(path).step(observation, state),
+            policy.step(observation, state),
             agent.serve(observation, state, 0),
         )
 

@@ -1,4 +1,4 @@
-"""TD3's file, copied out of the package and renamed, does all that the original does."""
+"""TD3's file, copied out of the package and renamed, does all that it did."""
 
 import contextlib
 import importlib
@@ -82,7 +82,8 @@ class CommandTest(fakes.TestCase):
         self.assertEqual(fakes.sestet("export", self.run_dir, out).status, 0)
         observation = np.float32([[1, 0, 0], [0, -1, 5]])
         expected = restored(self.run_dir).act(observation, {}, 0, greedy=True)[0]
-        got = tf.saved_model.load(str(out)).act(observation)
+        policy = tf.saved_model.load(str(out))
+        got = policy.act(observation)
         self.assertAllClose(expected, got, rtol=1e-5, atol=1e-7)
 
     def test_two_workers_learn_the_same_weights_from_their_own_data(self):

@@ -5,7 +5,7 @@ import sonnet as snt
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, blocks, testing, training, utils
+from sestet import agents, blocks, networks, testing, training, utils
 from sestet.utils import modules
 from tests.agents import keras_support as models
 from tests.agents import support, workers_test
@@ -102,6 +102,30 @@ class LearningTest(TestCase):
             self.assertLen({kernel.tobytes() for kernel in kernels}, 3)
 
     @each_package
+    def test_a_built_model_without_a_config_is_copied_or_refused(self, k):
+        class Gated(k.Model):
+            def __init__(self, inner, hidden=False):
+                super().__init__()
+                self.parts = {"inner": inner, "again": [inner]}
+                self.hidden = hidden and (lambda x: inner(x))
+
+            def build(self, shape):
+                self.gate = self.add_weight(shape=[2], initializer="uniform", name="g")
+
+            def call(self, inputs):
+                return self.gate * self.parts["again"][0](self.parts["inner"](inputs))
+
+        original, inputs = Gated(k.layers.Dense(2)), tf.ones([1, 2])
+        expected = original(inputs)
+        twin = networks.clone(original)
+        for weight in weights(original):
+            weight.assign(weight * 0)
+        self.assertAllEqual(twin(inputs), expected)
+        self.assertLen(weights(twin), 3)
+        with self.assertRaisesRegex(utils.SestetError, "Give it a get_config"):
+            networks.clone(Gated(k.layers.Dense(2), hidden=True))
+
+    @each_package
     def test_targets_follow_at_their_rate(self, k):
         layer = k.layers.Dense(1, use_bias=False, kernel_initializer="ones")
         layer(tf.ones([1, 1]))
@@ -163,7 +187,7 @@ class LearningTest(TestCase):
             )
 
         alone, team = new(1), [new(2), new(2)]
-        update(alone, batch := batch_for(alone))
+        update(alone, batch := batch_for(alone, 3))
         workers_test.update_together(team, batch)
         for agent in team:
             self.assertAllClose(arrays(agent.variables), arrays(alone.variables))

@@ -137,5 +137,7 @@ class Echo(gymnasium.Env):
 class SequencesTest(support.TestCase):
     def test_a_text_and_a_sequence_are_learned_from(self):
         env = envs.load(Echo, 16, max_sequence_length=2)
-        agent = tasks.trained(agents.A2C, env, 8000, rollout_length=2, learning_rate=0.01)
+        agent = tasks.trained(
+            agents.A2C, env, 8000, rollout_length=2, learning_rate=0.01
+        )
         self.assertEqual(training.evaluate(agent, env, 100).mean_return, 2)

@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import pathlib
+import re
 
 import tensorflow as tf
 
@@ -40,8 +41,8 @@ def privileges(source, has_a_folder=False):
     for node in (x for x in nodes if isinstance(x, ast.Attribute)):
         owner, text = ast.unparse(node.value), ast.unparse(node)
         first, _, rest = text.partition(".")
-        names.add(f"{bound.get(first, first)}.{rest}")
-        is_private = node.attr.startswith("_") and not node.attr.endswith("__")
+        names.add(f"{bound.get(first, first)}.{rest}".partition("(")[0])
+        is_private = re.fullmatch(r"_(?!replace$|.*__$).*", node.attr)
         # On `self`, a private name must be the file's own, and not inherited.
         if is_private and not (owner == "self" and node.attr in defined(nodes)):
             found.add(text)

@@ -117,7 +117,7 @@ class SpacesTest(support.TestCase):
         space = action_space(agent_class)
         agent = make(agent_class, space, OBSERVATIONS, **short(agent_class))
         kernels = [v.shape[2] for v in agent.trainable_variables if v.shape.rank == 4]
-        self.assertCountEqual(kernels, [6, 16, 3, 16])  # Channels into each layer.
+        self.assertCountEqual(kernels, [6, 3])  # The channels of each image.
 
         action, extras, _ = agent.act(observations(OBSERVATIONS, 200), {}, 0)
         self.assert_members(action, space, 200)

@@ -102,17 +102,30 @@ class ModeTest(support.TestCase):
 
     @each_library
     def test_dropout_follows_the_seed_of_the_update_alone(self, k):
-        def loss(seed, compiled=False):
-            agent = make(agents.DQN, critic=dropout(k), learning_rate=0.0)
-            step = agent.update
-            if compiled:
-                step = tf.function(step, jit_compile=True, autograph=False)
-            return float(step(batch_for(agent), {}, tf.constant(seed)).metrics["loss"])
+        settings = {"learning_rate": 0.0, "normalize_observations": False}
+        agent = make(agents.DQN, critic=dropout(k), **settings)
+        batch = batch_for(agent)
+        compiled = tf.function(agent.update, jit_compile=True, autograph=False)
+        for step in (agent.update, compiled):
+            first, other, again = (
+                step(batch, {}, tf.constant(seed)).metrics["loss"] for seed in (1, 2, 1)
+            )
+            self.assertEqual(first, again)
+            self.assertNotEqual(first, other)
 
-        self.assertEqual(loss(1), loss(1))
-        self.assertNotEqual(loss(1), loss(2))
-        self.assertEqual(loss(1, True), loss(1, True))
-        self.assertNotEqual(loss(1, True), loss(2, True))
+    def test_a_keras_cell_and_a_traced_module_are_told_the_mode(self):
+        class Traced(snt.Module):
+            @tf.function
+            def __call__(self, inputs, training=False):
+                return inputs * float(training)
+
+        inputs = tf.ones([1, 2])
+        self.assertAllEqual(networks.call(Traced(), inputs, training=True), inputs)
+        cell = LIBRARIES["keras"].layers.GRUCell(3, dropout=0.5)
+        agent = make(agents.DQN, recurrent=cell, burn_in=0, learning_rate=0.0)
+        agent.trunk.encoder.preprocessor._normalizer.frozen.assign(True)
+        losses = [update(agent, batch_for(agent), seed)["loss"] for seed in (1, 2, 1)]
+        self.assertEqual([x == losses[0] for x in losses], [True, False, True])
 
     @each_library
     def test_the_first_ratio_on_policy_is_one(self, k):

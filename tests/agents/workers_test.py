@@ -57,7 +57,7 @@ class WorkersTest(support.TestCase):
             new_agent(agent_class, 1),
             [new_agent(agent_class, 2) for _ in "ab"],
         )
-        batch = batch_for(alone)
+        batch = batch_for(alone, 3 if agent_class is agents.DQN else 4)
         # The second worker's rewards are higher, so its own statistics would mislead.
         batch = batch._replace(reward=batch.reward + np.repeat([0, 2], 3))
         before = arrays(alone.trainable_variables)
@@ -74,6 +74,6 @@ class WorkersTest(support.TestCase):
     def test_both_skip_a_step_that_is_not_finite_on_one(self):
         team = [new_agent(agents.DQN, 2) for _ in "ab"]
         before = arrays(team[0].trainable_variables)
-        update_together(team, batch_for(team[0], reward=[0, 0, 0, 0, 0, np.nan]))
+        update_together(team, batch_for(team[0], 3, reward=[0, 0, 0, 0, 0, np.nan]))
         for agent in team:
             self.assertNotIn(True, support.moved(before, agent.trainable_variables))

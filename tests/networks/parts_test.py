@@ -149,4 +149,5 @@ class AttentionTest(tf.test.TestCase):
             discount=0.5,
         )
         training.export(agent, path := self.enterContext(tempfile.TemporaryDirectory()))
-        self.assertEqual(training.evaluate(path, env, 64).mean_return, 1)
+        policy = tf.saved_model.load(path)
+        self.assertEqual(training.evaluate(policy, env, 64).mean_return, 1)

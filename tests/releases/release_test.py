@@ -55,12 +55,14 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
 
     def test_tensorflow_refuses_such_a_checkpoint_with_advice(self):
         with uses.load_env(cases.PLAIN) as env:
-            checkpoint = tf.train.Checkpoint(agent=uses.build(cases.PLAIN, env, None, 0))
+            checkpoint = tf.train.Checkpoint(
+                agent=uses.build(cases.PLAIN, env, None, 0)
+            )
         with self.assertRaisesRegex(ValueError, "open_it_with_training.restore"):
             checkpoint.read(str(uses.FOLDER / "plain" / "agent"))
 
     def test_a_kill_during_the_first_save_of_format_2_loses_nothing(self):
-        """The folder is copied at each of the save's syncs, as a kill would leave it."""
+        """The folder is copied at the save's syncs, as a kill would leave it."""
         name, remains, sync = "vmpo", {}, files.sync
         case = cases.CASES[name]
         run = shutil.copytree(uses.FOLDER / name / "run", self.folder / "run")

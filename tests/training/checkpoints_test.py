@@ -151,7 +151,9 @@ class CheckpointsTest(fakes.TestCase):
         run_dir = self.folder / "own"
         make(run_dir, agent(3), eager=True).run(5)
         before = fakes.contents(run_dir)
-        with self.assertRaisesRegex(SestetError, "variables are not this agent's"):
+        with self.assertRaisesRegex(
+            SestetError, r"its heads/policy/head/linear/w has the shape"
+        ):
             make(run_dir, agent(4), eager=True).run(10)
         self.assertEqual(fakes.contents(run_dir), before)
 

@@ -33,7 +33,14 @@ class PlacementTest(fakes.TestCase):
         self.assertIn("graph backend, CPU:0, from step 128", found["resumed"])
 
     def test_a_device_that_is_not_there_is_named(self):
-        words = "train", "ppo", "CartPole-v1", "--run_dir", self.folder, "--device=gpu:7"
+        words = (
+            "train",
+            "ppo",
+            "CartPole-v1",
+            "--run_dir",
+            self.folder,
+            "--device=gpu:7",
+        )
         self.assertRefused(fakes.sestet(*words), "no device 'gpu:7'.* sees CPU:0")
 
     def test_only_heavy_work_goes_to_a_gpu_by_default(self):

@@ -222,9 +222,9 @@ class DestinationsTest(fakes.TestCase):
         for path in (out, *out.rglob("*")):
             self.assertTrue(path.stat().st_mode & stat.S_IWUSR, path)
         observation = np.float32(np.random.default_rng(0).normal(size=[16, 4]))
+        policy = tf.saved_model.load(str(out))
         self.assertAllEqual(
-            training.load_policy(run).act(observation),
-            tf.saved_model.load(str(out)).act(observation),
+            training.load_policy(run).act(observation), policy.act(observation)
         )
 
     def test_nothing_is_written_among_a_runs_checkpoints(self):

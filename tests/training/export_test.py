@@ -62,6 +62,7 @@ CASES = {
     "PPO": (NESTED, MIXED, {"recurrent": True}),
     "SAC": (box(3, dtype=np.float64), box(2, dtype=np.float64), {}),
     "SARSA": (box(3), box(2), {}),
+    "TD3": (box(3), box(2), {}),
     "VMPO": (box(3), box(2), {}),
 }
 

@@ -27,10 +27,11 @@ class FormatTest(fakes.TestCase):
         trainer, steps = experiment.make_trainer("dqn", "CartPole-v1", self.run_dir)
         self.assertEqual(trainer.run(steps), {})
         self.assertEqual(trainer.step, STEPS)
-        restored = {variable.numpy().tobytes() for variable in trainer.agent.variables}
-        self.assertContainsSubset(
-            [w.numpy().tobytes() for w in policy.weights], restored
+        restored, saved = (
+            {np.float32(x).tobytes() for x in variables}
+            for variables in (trainer.agent.variables, policy.weights)
         )
+        self.assertContainsSubset(saved, restored)
         observation = np.float32(np.random.default_rng(0).normal(size=[64, 4]))
         self.assertAllEqual(
             policy.act(observation), trainer.agent.act(observation, {}, 0, True)[0]

@@ -96,6 +96,7 @@ class KernelsTest(parameterized.TestCase, tf.test.TestCase):
         ):
             self.assertTrue(self.agrees(function, x))
         self.assertTrue(self.agrees(lambda *xs: tf.concat(xs, -1), x, x[:, :1]))
+        self.assertTrue(self.agrees(lambda *xs: tf.stack(xs, -1), x, x[::-1]))
         at = np.int32([[3, 0]])
         self.assertTrue(self.agrees(lambda x, at: tf.gather(x, at, axis=1), x, at))
 
@@ -106,7 +107,10 @@ class KernelsTest(parameterized.TestCase, tf.test.TestCase):
         self.assertTrue(self.agrees(lambda x: tf.argmax(x, -1, tf.int32), x.round()))
 
     @parameterized.parameters(
-        (tf.bfloat16, 1, 512), (tf.float16, 100, 1000), (tf.uint8, 200, 4), (tf.float32, 1, 0)
+        (tf.bfloat16, 1, 512),
+        (tf.float16, 100, 1000),
+        (tf.uint8, 200, 4),
+        (tf.float32, 1, 0),
     )
     def test_a_mean_that_numpy_would_get_wrong_is_left(self, dtype, value, count):
         values = np.full([count], value, dtype.as_numpy_dtype)

@@ -73,9 +73,9 @@ class InGraphTest(fakes.TestCase):
             self.assertEqual(process.wait(), -signal.SIGKILL)
             # No library has written anything.
             first, *others = process.output.splitlines()
-            self.assertEqual(first, f"PPO on 4 x {WALK}, graph backend")
+            self.assertEqual(first, f"PPO on 4 x {WALK}, graph backend, CPU:0")
             for line in others:
-                self.assertRegex(line, r"^\[\.+\] .* steps/s  return .* left$")
+                self.assertRegex(line, r"^\| +\| .* steps/s, return .* left$")
 
         step = int(fakes.checkpoints(killed)[-1].name)
         words.append(f"--steps={step + 1000}")
@@ -170,13 +170,13 @@ class HostTest(fakes.TestCase):
         self.assertEqual((line["episodes"], line["episode_length"]), (2, 5))
         self.assertEqual(float(second.agent.steps), 24 - 3)
         after = fakes.saved_tensors(fakes.checkpoints(self.folder)[-1])
-        columns = [name for name in sorted(after) if after[name].shape[:1] == (64,)]
-        observation, *_ = (name for name in columns if after[name].ndim == 2)
+        rows = "runner/learning/replay/rows/"
+        observation = rows + "observation"
         self.assertAllEqual(after[observation][:12], before[observation][:12])
         self.assertAllEqual(np.floor(after[observation][10:15, 0]), [0, 1, 0, 1, 2])
         self.assertNotEqual(after[observation][12], after[observation][0])
-        ends = [np.flatnonzero(after[x]) for x in columns if after[x].dtype == bool]
-        self.assertEqual([rows.tolist() for rows in ends], [[4, 9, 16, 21], [11]])
+        ends = [np.flatnonzero(after[rows + x]) for x in ("terminated", "truncated")]
+        self.assertEqual([x.tolist() for x in ends], [[4, 9, 16, 21], [11]])
 
 
 class ExperimentTest(fakes.TestCase):
@@ -189,7 +189,7 @@ class ExperimentTest(fakes.TestCase):
         self.assertEqual(training.restore(agent, self.folder), 32)
         for got, expected in zip(agent.variables, trained.agent.variables, strict=True):
             self.assertAllEqual(got, expected)
-        with self.assertRaisesRegex(SestetError, "not this agent's"):
+        with self.assertRaisesRegex(SestetError, r"w has the shape \[4, 1\], not \[64"):
             training.restore(agents.A2C(*specs), self.folder)
 
     def test_settings_count_wherever_they_are(self):

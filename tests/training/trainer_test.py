@@ -12,9 +12,9 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 
 from sestet import agents, envs, training, utils
+from sestet.training.loop.compilation import Mode, loop_mode
 from sestet.training.loop.pacing import Pace
 from sestet.utils import SestetError
-from sestet.training.loop.compilation import Mode, loop_mode
 from tests.training import fakes
 
 A2C = functools.partial(agents.A2C, hidden_sizes=(4,), rollout_length=5)

@@ -68,7 +68,9 @@ class WarmStartTest(fakes.TestCase):
         self.assertAllEqual(values(agent), self.best)
         self.assertNotAllClose(self.best, values(self.agent))
 
-    def test_the_encoder_alone_serves_another_agent_and_stays_normalised_as_it_was(self):
+    def test_the_encoder_alone_serves_another_agent_and_stays_normalised_as_it_was(
+        self,
+    ):
         make = functools.partial(
             agents.A2C, encoder=encoder(), hidden_sizes=(3,), seed=1
         )

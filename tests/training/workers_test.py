@@ -95,7 +95,7 @@ class CommandTest(fakes.TestCase):
             first, *bars, last = process.output.splitlines()
         resumed = re.search(r"on each of 2 workers, from step (\d+)$", first)
         self.assertIn(int(resumed[1]), (reached - 40, reached))
-        self.assertEmpty([line for line in bars if not line.startswith("[")])
+        self.assertEmpty([line for line in bars if not line.startswith("|")])
         self.assertStartsWith(last, "Stopped.")
 
         folders = [fakes.checkpoints(own)[-1] for own in (run, run / "workers" / "1")]

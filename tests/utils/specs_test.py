@@ -35,7 +35,7 @@ class SpecsTest(parameterized.TestCase, tf.test.TestCase):
 
     def test_a_space_without_a_shape_is_refused(self):
         with self.assertRaisesRegex(utils.SestetError, "no fixed shape"):
-            utils.spec_from_space(spaces.Text(5))
+            utils.spec_from_space(spaces.OneOf([spaces.Discrete(2)]))
 
     @parameterized.parameters(((),), ((5,),), ((2, 5),))
     def test_outer_rank(self, outer):

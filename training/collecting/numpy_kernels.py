@@ -111,6 +111,9 @@ def kernel_for(op: tf.Operation) -> tuple[Kernel, list[tf.Tensor]] | None:
         return operator.methodcaller("astype", dtype), inputs
     if kind in ("ExpandDims", "Reshape", "Squeeze"):
         return operator.methodcaller("reshape", shape), inputs[:1]
+    if kind == "Pack":
+        axis = op.get_attr("axis")
+        return lambda *parts: np.stack(parts, axis), inputs
     if kind == "BroadcastTo":
         return functools.partial(np.broadcast_to, shape=shape), inputs[:1]
     return _kernel_with_static_arguments(op, shape, dtype)

@@ -85,7 +85,9 @@ def require_sense(agent_class: type, seed_before: int | None) -> None:
             raise SestetError(f"%{name} is defined by itself. Give it a value.")
     for x in held:
         if x.name not in used and x.name in inspect.signature(agent_class).parameters:
-            raise SestetError(f"{x.text} sets nothing. Did you mean '{agent}.{x.name}'?")
+            raise SestetError(
+                f"{x.text} sets nothing. Did you mean '{agent}.{x.name}'?"
+            )
         if (
             isinstance(x.value, Reference)
             and not x.value.called

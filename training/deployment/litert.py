@@ -16,9 +16,11 @@ from sestet.utils.specs import Spec
 _GATHERED = (tf.float32, tf.bool, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 
 
-def _value_faults(batch: dict[str, tf.Tensor], policy: Any) -> list[tf.Tensor]:
+def _value_faults(
+    batch: dict[str, tf.Tensor], leaves: policy_specs.Leaves
+) -> list[tf.Tensor]:
     """Flags for the observation's values, in dtypes that LiteRT can compare."""
-    leaves, faults = policy_specs.carried_by(policy), []
+    faults: list[tf.Tensor] = []
     for (path, spec), name in zip(
         leaves.items(), inputs.signature_names(leaves), strict=True
     ):
@@ -42,10 +44,11 @@ def _guarded(policy: Any) -> Any:
     """
     signature = policy.signatures["serving_default"]
     wanted = signature.structured_input_signature[1]
+    known = policy_specs.carried_by(policy)
 
     def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
         batch = dict(zip(wanted, leaves, strict=True))
-        faults = [*inputs.shape_faults(batch).values(), *_value_faults(batch, policy)]
+        faults = [*inputs.shape_faults(batch).values(), *_value_faults(batch, known)]
         index = tf.reduce_max([tf.cast(fault, tf.int32) for fault in faults])
         outputs = signature(**batch)
         name = min(outputs, key=lambda name: outputs[name].dtype not in _GATHERED)

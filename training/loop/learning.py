@@ -76,13 +76,12 @@ class Learning(tf.Module):
                     f"{num_envs} environments need at least {needed}."
                 )
             self._replay = Replay.for_agent(agent, num_envs)
+            capacity = request.replay.capacity
             for setting in ("batch_size", "warmup_steps"):
-                if request.replay.capacity < (
-                    value := getattr(request.replay, setting)
-                ):
+                if capacity < (value := getattr(request.replay, setting)):
                     warnings.warn(
-                        f"ReplaySettings.capacity is {request.replay.capacity:,}, which is "
-                        f"less than its {setting} of {value:,}.",
+                        f"ReplaySettings.capacity is {capacity:,}, which is less than "
+                        f"its {setting} of {value:,}.",
                         stacklevel=2,
                     )
         self.iterations = tf.Variable(0, trainable=False, dtype=tf.int64)

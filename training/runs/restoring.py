@@ -76,7 +76,7 @@ def warm_start(
     encoder_only: bool = False,
     freeze_normalizer: bool = False,
 ) -> None:
-    """Gives a new agent the weights of a run. Its optimisers and schedules start afresh.
+    """Gives a new agent a run's weights. Its optimisers and schedules start afresh.
 
     Its targets become copies of those weights. Its other settings may differ.
 
@@ -84,9 +84,9 @@ def warm_start(
         agent: One that has not been trained.
         run_dir: The run.
         best: Whether to take the weights of the best evaluation, not the last ones.
-        encoder_only: Whether to take the encoder alone, with its statistics. The run may
-            then be of another agent, and for other actions.
-        freeze_normalizer: Whether the observations' statistics stay as they are from now.
+        encoder_only: Whether to take the encoder alone, with its statistics. The run
+            may then be of another agent, and for other actions.
+        freeze_normalizer: Whether the observations' statistics stay as they are.
     """
     checks.check("flag", "best", best)
     checks.check("flag", "encoder_only", encoder_only)

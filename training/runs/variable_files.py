@@ -1,4 +1,4 @@
-"""Variables in a file, each under its declared name. `tf.train.load_checkpoint` reads it."""
+"""Variables in a file that `tf.train.load_checkpoint` reads, by declared names."""
 
 import contextlib
 import functools
@@ -125,7 +125,8 @@ def _assign(
                 raise MismatchError(f"it has no {name}")
             if not variable.shape.is_compatible_with(stored[name][0]):
                 raise MismatchError(
-                    f"its {name} has the shape {list(stored[name][0])}, not {variable.shape.as_list()}"
+                    f"its {name} has the shape {list(stored[name][0])}, not "
+                    f"{variable.shape.as_list()}"
                 )
         for name in sorted(
             stored.keys() - wanted.keys(), key=lambda x: (names.OF in x, x)
