@@ -1,3 +1,16 @@
+import gc
+import os
+
+# These halve XLA's time to compile, which is much of the suite's. To test with XLA's
+# defaults, set XLA_FLAGS to nothing.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
+
+
 def pytest_collection_modifyitems(items):
     """Drops `tf.test.TestCase.test_session`, a method that only looks like a test."""
     items[:] = [item for item in items if item.name != "test_session"]
+    gc.freeze()  # Or the collector goes through all of TensorFlow again and again.

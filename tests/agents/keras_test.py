@@ -1,5 +1,7 @@
 """Keras layers serve wherever a Sonnet module does."""
 
+import shutil
+
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
@@ -198,7 +200,7 @@ class RunsTest(TestCase):
     def test_a_run_resumes_bit_for_bit_and_exports(self, k):
         """With dropout and batch norm, and from other initial weights."""
 
-        def run(name, steps, seed):
+        def run(seed):
             k.utils.set_random_seed(seed)
             normed = k.layers.Dense(4), k.layers.BatchNormalization(momentum=0.5)
             env = testing.Probes(4, "discrete")
@@ -215,26 +217,22 @@ class RunsTest(TestCase):
                     capacity=200, batch_size=8, warmup_steps=20, steps_per_update=4
                 ),
             )
-            options = {"progress": False, "eval_every": 0, "xla": k is KERAS}
-            training.Trainer(agent, env, self.folder / name, **options).run(steps)
-            return agent, env
+            options = {"eval_every": 0, "checkpoint_every": 40, "xla": k is KERAS}
+            training.Trainer(agent, env, self.folder, **options).run(80)
+            last = fakes.checkpoints(self.folder)[-1]
+            return agent, env, last, fakes.saved_tensors(last)
 
-        run("whole", 80, 0)
-        run("parts", 40, 0)
-        agent, env = run("parts", 80, 1)
-        self.assertSameBits(
-            *(
-                fakes.saved_tensors(fakes.checkpoints(self.folder / name)[-1])
-                for name in ("whole", "parts")
-            )
-        )
+        *_, last, whole = run(0)
+        shutil.rmtree(last)
+        agent, env, last, resumed = run(1)
+        self.assertSameBits(whole, resumed)
         _, observation = env.reset(0)
-        policy = training.load_policy(self.folder / "parts")
+        policy = training.load_policy(self.folder)
         action, _, state = agent.act(observation, agent.initial_state(4), 0, True)
         self.assertAllClose(
             policy.step(observation, policy.initial_state(4)), (action, state)
         )
-        saved = next((self.folder / "parts").rglob("saved_model.pb"))
+        saved = last / "policy" / "saved_model.pb"
         self.assertNotIn(b"_tf_keras", saved.read_bytes())
 
     @each_package

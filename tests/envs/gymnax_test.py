@@ -1,5 +1,8 @@
 """JAX environments in the graph."""
 
+import pathlib
+import shutil
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -130,17 +133,20 @@ class GymnaxTest(tf.test.TestCase, parameterized.TestCase):
         self.fail("The episode did not end.")
 
     def test_resumes_bit_for_bit(self):
-        def train(steps):
+        def train():
             env = envs.load("gymnax:Catch-bsuite", 4)
             agent = agents.A2C(env.observation_spec, env.action_spec)
-            training.Trainer(agent, env, folder).run(steps)
+            options = {"checkpoint_every": 128, "eval_every": 0}
+            training.Trainer(agent, env, folder, **options).run(256)
             return agent.value(env.reset(0)[1], agent.initial_state(4))
 
-        folder = self.get_temp_dir() + "/stopped"
-        train(100)
-        resumed = train(200)
-        folder = self.get_temp_dir() + "/whole"
-        self.assertAllEqual(resumed, train(200))
+        folder = self.get_temp_dir() + "/run"
+        whole = train()
+        first, last = sorted(pathlib.Path(folder).glob("checkpoints/*"))
+        self.assertEqual(int(first.name), 128)
+        self.assertNotIn(b"jax", (last / "policy" / "saved_model.pb").read_bytes())
+        shutil.rmtree(last)
+        self.assertAllEqual(train(), whole)
 
     def test_an_unknown_id(self):
         with self.assertRaisesRegex(utils.SestetError, "mean 'Breakout-MinAtar'"):

@@ -18,7 +18,8 @@ from tests.training import fakes
 
 class PlacementTest(fakes.TestCase):
     def test_on_two_logical_cpus(self):
-        with fakes.Process("-m", "tests.training.device_program", self.folder) as child:
+        words = "-m", "tests.training.device_program", self.folder
+        with fakes.Process(*words, XLA_FLAGS="") as child:
             self.assertEqual(child.wait(fakes.PATIENCE), 0, child.output)
             found = json.loads(child.output.partition("Found:")[2].splitlines()[0])
             self.assertNotIn("deprecated", child.output)
