@@ -1,5 +1,6 @@
 """Several passes over one rollout, in shuffled minibatches."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,10 @@ def run_epochs(
     """
     state, rows = rollout.state, rollout._replace(state={})
     if not tf.nest.flatten(state):
-        rows = nests.index(nests.merge_time(rows), None)
+        steps = math.prod(nests.shape_of(rows.weights))
+        rows = tf.nest.map_structure(
+            lambda x: tf.reshape(x, [1, steps, *nests.shape_of(x)[2:]]), rows
+        )
     length, columns = nests.shape_of(rows.weights)
     wanted = columns if minibatch_size is None else minibatch_size // length
     wanted = max(wanted, 1) if isinstance(wanted, int) else tf.maximum(wanted, 1)

@@ -212,11 +212,14 @@ class Preprocessor(snt.Module):
             self._specs[i].dtype in WIDE_DTYPES for i in self._vectors
         )
         dtype = tf.float64 if wide else tf.float32
-        rows = [
-            tf.reshape(leaves[i], [-1, size])
-            for i, size in zip(self._vectors, self._sizes, strict=True)
-            if size
-        ]
+        rows = []
+        for (shape, _), group in itertools.groupby(
+            self._vectors, lambda i: (self._specs[i].shape, self._specs[i].dtype)
+        ):
+            alike = [leaves[i] for i in group]
+            if size := len(alike) * math.prod(shape):
+                stacked = tf.stack(alike, -1 - len(shape)) if alike[1:] else alike[0]
+                rows.append(tf.reshape(stacked, [-1, size]))
         if len({row.dtype for row in rows}) > 1:
             rows = [tf.cast(row, dtype) for row in rows]
         return tf.cast(tf.concat(rows, 1), dtype)
