@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
@@ -37,24 +38,30 @@ class Normalizer(snt.Module):
         self.epsilon = tf.Variable(0.0, False, dtype=tf.float64, name="epsilon")
         self.frozen = tf.Variable(False, trainable=False, name="frozen")
 
-    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
-        inputs = tf.convert_to_tensor(inputs)
-        mean, variance = (
-            tf.convert_to_tensor(self.mean),
-            tf.convert_to_tensor(self.variance),
-        )
+    def __call__(self, inputs: tf.Tensor, *more: tf.Tensor) -> tf.Tensor:
+        """Float32 values. `more` are further columns, which may have other dtypes."""
+        parts = [tf.convert_to_tensor(part) for part in (inputs, *more)]
+        mean, variance = map(tf.convert_to_tensor, (self.mean, self.variance))
         varies = variance > 0
-        if inputs.dtype in WIDE_DTYPES:
+        if any(wide := [part.dtype in WIDE_DTYPES for part in parts]):
             # Only a mean that float32 would blur is taken off in float64. LiteRT has no
-            # such arithmetic, and its converter drops the subtraction of zeros.
-            far = varies & (mean * mean > 1e8 * variance)
-            offset = mean * tf.cast(far, tf.float64)
-            inputs, mean = tf.cast(inputs, tf.float64) - offset, mean - offset
+            # such arithmetic, and its converter drops the subtraction of +0.
+            sizes = [part.shape[-1] for part in parts] if more else None
+            far = varies & (mean * mean > 1e8 * variance) & tf.equal(self.epsilon, 0)
+            far &= np.repeat(wide, sizes) if more else True
+            offset = mean - mean * tf.cast(~far, tf.float64)  # Never -0.
+            offsets = tf.split(offset, sizes) if more else [offset]
+            parts = [
+                tf.cast(part, tf.float64) - own if is_wide else part
+                for part, own, is_wide in zip(parts, offsets, wide, strict=True)
+            ]
+            mean -= offset
+        inputs = tf.concat([tf.cast(part, tf.float32) for part in parts], -1)
         # What has never varied is 0, until it does.
         epsilon = tf.maximum(self.epsilon, 1e-8 * tf.cast(~varies, tf.float64))
         scale = tf.math.rsqrt(variance + epsilon)
         scale = tf.cast(tf.minimum(scale, 1e37), tf.float32)
-        scaled = (tf.cast(inputs, tf.float32) - tf.cast(mean, tf.float32)) * scale
+        scaled = (inputs - tf.cast(mean, tf.float32)) * scale
         return tf.clip_by_value(scaled, -self._clip, self._clip)
 
     def update(

@@ -96,6 +96,12 @@ def flatten(leaf: tf.Tensor) -> tf.Tensor:
     return tf.reshape(leaf, [nests.shape_of(leaf)[0], math.prod(leaf.shape[1:])])
 
 
+def _matrix(leaves: list[tf.Tensor], shape: tuple[int, ...]) -> tf.Tensor:
+    """Leaves of one `shape`, after any leading axes, side by side."""
+    stacked = tf.stack(leaves, -1 - len(shape)) if leaves[1:] else leaves[0]
+    return tf.reshape(stacked, [-1, len(leaves) * math.prod(shape)])
+
+
 class Embedding(snt.Module):
     """A learned vector for each value of each entry of a leaf, concatenated."""
 
@@ -206,23 +212,26 @@ class Preprocessor(snt.Module):
     def _leaves(self, observation: Nest) -> list[Any]:
         return [leaf for _, leaf in units(observation, self._sets)]
 
-    def _joined(self, leaves: list[Any]) -> tf.Tensor:
-        """The vector leaves, with any leading axes, as one matrix."""
-        wide = self._normalizer and any(
-            self._specs[i].dtype in WIDE_DTYPES for i in self._vectors
-        )
-        dtype = tf.float64 if wide else tf.float32
-        rows = []
-        for (shape, _), group in itertools.groupby(
-            self._vectors, lambda i: (self._specs[i].shape, self._specs[i].dtype)
+    def _columns(self, leaves: list[Any]) -> list[tf.Tensor]:
+        """The vector leaves, with any leading axes, as matrices.
+
+        All are joined in float32, but for those that it would blur.
+        """
+        columns = []
+        for wide, group in itertools.groupby(
+            (i for i in self._vectors if math.prod(self._specs[i].shape)),
+            lambda i: bool(self._normalizer) and self._specs[i].dtype in WIDE_DTYPES,
         ):
-            alike = [leaves[i] for i in group]
-            if size := len(alike) * math.prod(shape):
-                stacked = tf.stack(alike, -1 - len(shape)) if alike[1:] else alike[0]
-                rows.append(tf.reshape(stacked, [-1, size]))
-        if len({row.dtype for row in rows}) > 1:
-            rows = [tf.cast(row, dtype) for row in rows]
-        return tf.cast(tf.concat(rows, 1), dtype)
+            if wide:
+                columns += [_matrix([leaves[i]], self._specs[i].shape) for i in group]
+                continue
+            alike = itertools.groupby(group, lambda i: self._specs[i].shape)
+            matrices = [
+                _matrix([tf.cast(leaves[i], tf.float32) for i in indices], shape)
+                for shape, indices in alike
+            ]
+            columns.append(tf.concat(matrices, 1))
+        return columns
 
     def runs(self, observation: Nest, join: bool = True) -> list[tuple[int, Any]]:
         """Each leaf or set, preprocessed, with its index.
@@ -232,7 +241,7 @@ class Preprocessor(snt.Module):
         leaves, runs, start = self._leaves(observation), [], 0
         vectors = tf.zeros([nests.shape_of(tf.nest.flatten(leaves)[0])[0], 0])
         if sum(self._sizes):
-            vectors = (self._normalizer or tf.identity)(self._joined(leaves))
+            vectors = (self._normalizer or tf.identity)(*self._columns(leaves))
         for _, group in itertools.groupby(
             range(len(leaves)),
             lambda i: -1 if join and self.kinds[i] == "vector" else i,
@@ -272,7 +281,8 @@ class Preprocessor(snt.Module):
         """Adds observations, with any leading axes, to the running statistics."""
         leaves = self._leaves(observation)
         if self._normalizer is not None:
-            self._normalizer.update(self._joined(leaves), reducer, counted)
+            columns = [tf.cast(x, tf.float64) for x in self._columns(leaves)]
+            self._normalizer.update(tf.concat(columns, 1), reducer, counted)
         for name, kind, leaf in zip(self._paths, self.kinds, leaves, strict=True):
             if kind == "set":
                 self._parts[name].update(leaf, reducer, counted)

@@ -43,6 +43,19 @@ class ObservationsTest(support.TestCase):
         )
         self.assertEqual(env.accuracy(agent), 1)
 
+    def test_leaves_of_several_dtypes_keep_their_order_and_precision(self):
+        rows = {
+            "a": np.float32([[1], [3]]),
+            "b": np.float64([[1.7e9 + 1, -5], [1.7e9, -4]]),
+            "c": np.int16([[7], [5]]),
+            "d": np.int64([[10**15], [10**15 + 1]]),
+        }
+        spec = {name: utils.Spec(x.shape[1:], x.dtype) for name, x in rows.items()}
+        trunk = make(agents.PPO, None, spec).trunk
+        trunk.update(rows)
+        features, _ = trunk(rows, {})
+        self.assertAllClose(features, [[-1, 1, -1, 1, -1], [1, -1, 1, -1, 1]])
+
     def test_statistics_still_move_after_billions_of_steps(self):
         normalizer = networks.Normalizer()
         normalizer.update([9.0, 11.0])

@@ -125,7 +125,7 @@ class ExportTest(fakes.TestCase):
             )
             # As after training: statistics have moved, and no two networks agree.
             for variable in agent.variables:
-                if variable.dtype == tf.float32:
+                if variable.dtype.is_floating and variable.shape.rank:
                     noise = generator.normal(0, 0.2, variable.shape)
                     is_variance = "variance" in variable.name
                     variable.assign_add(np.abs(noise) if is_variance else noise)
@@ -189,6 +189,12 @@ class ExportTest(fakes.TestCase):
             }
             self.assertServes(name, lambda key, r=runners, **inputs: r[key](**inputs))
 
+    def test_litert_refuses_a_timestamp(self):
+        agent = agents.PPO(utils.Spec([1], tf.float64), CHOICE, hidden_sizes=(8,))
+        agent.trunk.update(np.float64([[1.7e9], [1.7e9 + 1]]))
+        with self.assertRaisesRegex(SestetError, r"no built-in op for Sub.*f64"):
+            training.export(agent, self.folder / "policy.tflite")
+
     def test_signatures_run_in_a_session_as_tensorflow_serving_runs_them(self):
         for name in ("DQN", "PPO"):
             with tf.Graph().as_default(), tf.compat.v1.Session() as session:
@@ -228,7 +234,8 @@ class ExportTest(fakes.TestCase):
     def test_an_export_holds_no_critic_and_no_optimiser(self):
         policy = tf.saved_model.load(str(self.shared / "SAC"))
         sizes = sorted(int(tf.size(weight)) for weight in policy.weights)
-        self.assertEqual(sizes, [3, 3, 4, 8, 3 * 8, 8 * 4])
+        # The normaliser's epsilon, mean and variance, and the actor's two layers.
+        self.assertEqual(sizes, [1, 3, 3, 4, 8, 3 * 8, 8 * 4])
 
     def test_only_an_earlier_export_is_replaced(self):
         agent, notes = fakes.Scripted(box(1), CHOICE), self.folder / "notes.txt"
