@@ -174,7 +174,7 @@ class NetworkAgent(Agent):
         core = self.recurrent or None
         if core is True:
             core = networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
-        arguments = {
+        arguments: dict[str, Any] = {
             "encoder": self.encoder,
             "core": core,
             "normalize": self.normalize_observations,
@@ -207,13 +207,14 @@ class NetworkAgent(Agent):
 
     def request(self, **fields: Any) -> DataRequest:
         """A `DataRequest` with these fields, and all that follows from the networks."""
-        defaults = {
-            "rollout_length": self.rollout_length,
-            "window_length": self.rollout_length,
-        }
         fixed = constructor_settings(self)
         fixed.pop("device")  # A run may be resumed on another.
-        return self._request(**defaults | {"settings": fixed} | fields)
+        defaults: dict[str, Any] = {
+            "rollout_length": self.rollout_length,
+            "window_length": self.rollout_length,
+            "settings": fixed,
+        }
+        return self._request(**defaults | fields)
 
     def initial_state(self, batch_size: Any) -> Nest:
         return self.trunk.initial_state(batch_size)

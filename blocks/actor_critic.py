@@ -108,7 +108,7 @@ class ActorCritic(snt.Module):
                 given or networks.MLP(agent.hidden_sizes, tf.tanh)
                 for given in (agent.actor, agent.critic)
             )
-            self._critic = networks.ValueHead(critic)
+            self._critic: Any = networks.ValueHead(critic)
             self._value(example)
             self.policy = networks.Policy(
                 trunk, actor, agent.distribution, agent.initial_scale

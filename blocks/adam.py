@@ -1,7 +1,7 @@
 """Gradients in the form that is quickest to apply, and Adam on that form."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -42,7 +42,7 @@ class Rows(NamedTuple):
         return nests.select(self.first, self.sums, tf.zeros_like(self.sums))
 
 
-Gradient = tf.Tensor | Rows
+Gradient: TypeAlias = tf.Tensor | Rows
 
 
 def scaled(gradient: Gradient, factor: Any) -> Gradient:

@@ -101,7 +101,7 @@ class PyEnv(DmEnv):
     """A `PyEnvironment` of TF-Agents, which has no spec of its own for labels."""
 
     def _leaf_space(self, spec: Any, is_action: bool) -> spaces.Space:
-        box = _box(spec)
+        box: Any = _box(spec)
         kind = box.low.dtype
         if kind.kind not in "iu" or (box.shape and not is_action):
             return box

@@ -267,4 +267,4 @@ def _spec(space: Any, value: Any = None) -> Nest:
             x.astype(float).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
             for x in bounds
         ]
-    return Spec(shape, dtype, *bounds)
+    return Spec(shape, dtype, minimum=bounds[0], maximum=bounds[1])

@@ -128,7 +128,7 @@ class HostEnvironment(Environment):
             self._observation.require_finite(reached)
             self._reward.require_finite(outcome[0])
             if self._discounts:
-                self._discounts.apply(*outcome, self._totals)
+                self._discounts.apply(self._totals, *outcome)
             if observation is None:
                 observation = [leaf.copy() for leaf in reached]
             else:

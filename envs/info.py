@@ -132,10 +132,10 @@ class Discounts:
 
     def apply(
         self,
+        totals: InfoTotals,
         reward: np.ndarray,
         terminated: np.ndarray,
         truncated: np.ndarray,
-        totals: InfoTotals,
     ) -> None:
         """Changes the flags of the step that has been noted, in place."""
         ended = terminated | truncated

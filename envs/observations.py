@@ -120,12 +120,9 @@ class Observer:
         first_info: Callable[[], Mapping[str, Any]],
     ) -> None:
         self.left_out: list[str] = []
-        if reading.observation_keys:
-            keys = reading.observation_keys
-            kept = spaces.Dict(chosen_entries(name, space, keys))
-        else:
-            kept = space
-        kept = self._readable(kept, "observation", reading.observation_keys)
+        keys = reading.observation_keys
+        kept = spaces.Dict(chosen_entries(name, space, keys)) if keys else space
+        kept = self._readable(kept, "observation", keys)
         with refusing_space(f"{name}: observation_space"):
             self.spec = conversion.spec_from_space(kept, reading.max_sequence_length)
         self._convert = _converter(space, self.spec, "observation")

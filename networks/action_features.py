@@ -45,25 +45,25 @@ def without(observation: Nest) -> Nest:
 
 
 class ActionRows(NamedTuple):
-    """How a trunk's features end in `size` features of each of `count` actions."""
+    """How a trunk's features end in `size` features of each of its `choices`."""
 
-    count: int
+    choices: int
     size: int
 
     def shared(self, features: tf.Tensor) -> tf.Tensor:
         """The part of features [N, F] that is no single action's."""
-        return features[:, : features.shape[1] - self.count * self.size]
+        return features[:, : features.shape[1] - self.choices * self.size]
 
     def expand(self, features: tf.Tensor) -> tf.Tensor:
-        """[N * count, ...]: for each action, the shared features and then its own."""
+        """[N * choices, ...]: for each action, the shared features and then its own."""
         shared = self.shared(features)
-        own = tf.reshape(features[:, shared.shape[1] :], [-1, self.count, self.size])
-        shared = tf.tile(shared[:, None], [1, self.count, 1])
+        own = tf.reshape(features[:, shared.shape[1] :], [-1, self.choices, self.size])
+        shared = tf.tile(shared[:, None], [1, self.choices, 1])
         return nests.merge_time(tf.concat([shared, own], 2))
 
     def collect(self, outputs: tf.Tensor) -> tf.Tensor:
-        """[N, count, ...], from the outputs [N * count, 1, ...] for those rows."""
-        return tf.reshape(outputs, [-1, self.count, *outputs.shape[2:]])
+        """[N, choices, ...], from the outputs [N * choices, 1, ...] for those rows."""
+        return tf.reshape(outputs, [-1, self.choices, *outputs.shape[2:]])
 
 
 class ActionFeatures(snt.Module):
@@ -83,7 +83,7 @@ class ActionFeatures(snt.Module):
         return {ITEMS: observation[KEY], ITEM_MASK: allowed}
 
     def __call__(self, observation: Nest) -> tuple[tf.Tensor, tf.Tensor]:
-        """A summary [N, S] of what is on offer, and the features [N, count * size]."""
+        """A summary [N, S] of what is on offer, and features [N, choices * size]."""
         both = self._preprocessor(self._items(observation))
         return self._pool(both), flatten(both[ITEMS])
 

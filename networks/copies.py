@@ -55,7 +55,7 @@ def _rebuilt(layer: Any) -> Any:
 
 def _by_attributes(layer: Any) -> Any:
     """For a class with no config, as in Keras 3 is any `Model` that takes arguments."""
-    keras, twin = modules.keras_of(layer), type(layer).__new__(type(layer))
+    keras, twin = modules.keras_of(layer), layer.__new__(type(layer))
     base = keras.Model if isinstance(layer, keras.Model) else keras.layers.Layer
     base.__init__(twin, trainable=layer.trainable, dtype=layer.dtype_policy)
     copies: dict[int, Any] = {}
@@ -65,10 +65,10 @@ def _by_attributes(layer: Any) -> Any:
             pass
         elif modules.keras_of(value):
             copies[id(value)] = _clone_keras(value)
-        elif modules.raw(value) is not None:
+        elif (variable := modules.raw(value)) is not None:
             copies[id(value)] = twin.add_weight(
                 shape=value.shape,
-                dtype=modules.raw(value).dtype.name,
+                dtype=variable.dtype.name,
                 trainable=value.trainable,
                 regularizer=getattr(value, "regularizer", None),
                 constraint=value.constraint,

@@ -46,7 +46,7 @@ class Normalizer(snt.Module):
         if any(wide := [part.dtype in WIDE_DTYPES for part in parts]):
             # Only a mean that float32 would blur is taken off in float64. LiteRT has no
             # such arithmetic, and its converter drops the subtraction of +0.
-            sizes = [part.shape[-1] for part in parts] if more else None
+            sizes = [part.shape[-1] for part in parts] if more else []
             far = varies & (mean * mean > 1e8 * variance) & tf.equal(self.epsilon, 0)
             far &= np.repeat(wide, sizes) if more else True
             offset = mean - mean * tf.cast(~far, tf.float64)  # Never -0.

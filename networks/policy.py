@@ -60,7 +60,7 @@ class Policy(snt.Module):
             raise SestetError(
                 "With action_features, the distribution cannot be a module."
             )
-        self._score = linear(1, gain=0.01) if self._rows else None
+        self._score: Any = linear(1, gain=0.01) if self._rows else None
         self.head = heads.DistributionHead(
             self._codec.spec,
             distribution if self._own is None else "normal",

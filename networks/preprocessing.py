@@ -131,7 +131,7 @@ class ItemPreprocessor(snt.Module):
 
     def __init__(self, spec: Nest, normalize: bool, where: str) -> None:
         super().__init__()
-        shape = getattr(spec[ITEM_MASK], "shape", ())
+        shape: tuple[int, ...] = getattr(spec[ITEM_MASK], "shape", ())
         if len(shape) != 1 or any(
             x.shape[:1] != shape for x in tf.nest.flatten(spec[ITEMS])
         ):
@@ -202,10 +202,10 @@ class Preprocessor(snt.Module):
         self.kinds = tuple(kinds)
         # All vectors are joined, so that many small leaves cost what one large does.
         self._vectors = tuple(i for i, kind in enumerate(kinds) if kind == "vector")
-        self._sizes = tuple(math.prod(self._specs[i].shape) for i in self._vectors)
+        self._size: int = sum(math.prod(self._specs[i].shape) for i in self._vectors)
         self._normalizer = None
-        if normalize and sum(self._sizes):
-            self._normalizer = Normalizer([sum(self._sizes)])
+        if normalize and self._size:
+            self._normalizer = Normalizer([self._size])
             old_path = f"_normalizers/{self._vectors[0]}/count"
             old_checkpoints.refuse(self, old_path, tf.float64)
 
@@ -240,7 +240,7 @@ class Preprocessor(snt.Module):
         """
         leaves, runs, start = self._leaves(observation), [], 0
         vectors = tf.zeros([nests.shape_of(tf.nest.flatten(leaves)[0])[0], 0])
-        if sum(self._sizes):
+        if self._size:
             vectors = (self._normalizer or tf.identity)(*self._columns(leaves))
         for _, group in itertools.groupby(
             range(len(leaves)),
@@ -251,11 +251,7 @@ class Preprocessor(snt.Module):
                 runs.append((first, self._other(first, leaves[first])))
                 continue
             size = sum(math.prod(self._specs[i].shape) for i in (first, *others))
-            run = (
-                vectors
-                if size == sum(self._sizes)
-                else vectors[:, start : start + size]
-            )
+            run = vectors if size == self._size else vectors[:, start : start + size]
             shape = [nests.shape_of(run)[0], *self._specs[first].shape]
             runs.append((first, run if join else tf.reshape(run, shape)))
             start += size

@@ -68,7 +68,7 @@ class Trunk(snt.Module):
             self._actions = action_features.ActionFeatures(described, codec, normalize)
             width = self._actions(example)[1].shape[1] // codec.num_choices
             self._rows = action_features.ActionRows(codec.num_choices, width)
-        self.encoder = None
+        self.encoder: Any = None
         if tf.nest.flatten(rest := self._for_encoder(spec)):
             self.encoder = encoders.Encoder(rest, encoder, normalize, version=version)
         self.size = self(example, self.initial_state(1))[0].shape[1]

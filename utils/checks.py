@@ -21,9 +21,8 @@ def _finite(value: Any) -> bool:
 
 
 def _whole(value: Any, least: int, most: int = 2**63 - 1) -> bool:
-    return (
-        _real(value) and isinstance(value, numbers.Integral) and least <= value <= most
-    )
+    is_integer = isinstance(value, numbers.Integral)
+    return is_integer and _real(value) and least <= value <= most
 
 
 def _chance(value: Any) -> bool:

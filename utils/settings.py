@@ -74,6 +74,7 @@ def check(owner: Any) -> None:
             if isinstance(rule, _Rule):
                 label = f"{type(owner).__name__}.{name}"
                 checks.check(rule.name, label, value, optional)
-        is_ours = isinstance(kind, type) and kind.__module__.startswith("sestet.")
-        if is_ours and not (isinstance(value, kind) or (optional and value is None)):
+        if not (isinstance(kind, type) and kind.__module__.startswith("sestet.")):
+            continue
+        if not (isinstance(value, kind) or (optional and value is None)):
             refuse(owner, name, f"an instance of {kind.__name__}")

@@ -60,11 +60,13 @@ def skill_transitions(
         rewards.append(tf.reduce_sum(terms, 0))
         start += length
     first, length = tf.stack(firsts), tf.stack(lengths)
-    begin = nests.take_rows((batch.observation, batch.extras["skill"]), first)
+    observation, skill = nests.take_rows(
+        (batch.observation, batch.extras["skill"]), first
+    )
     end = nests.take_rows(
         (batch.terminated, batch.truncated, batch.next_observation), first + length - 1
     )
-    transitions = Transition(*begin, tf.stack(rewards), *end)
+    transitions = Transition(observation, skill, tf.stack(rewards), *end)
     return transitions, tf.gather(powers, length)
 
 

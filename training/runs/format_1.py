@@ -124,7 +124,7 @@ class _Reader:
         if field in _NEW_IN_NORMALIZERS:
             return _given(_NEW_IN_NORMALIZERS[field])
         parts = [np.float64(value(self.find(field, x))[1]()) for x in normalizers]  # type: ignore[index]
-        array = parts[0]
+        array: Any = parts[0]
         if joined:
             array = (
                 max(parts)
