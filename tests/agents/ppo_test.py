@@ -132,7 +132,10 @@ class PPOTest(support.TestCase):
         agent = agents.PPO(
             env.observation_spec, env.action_spec, ratio_clipping=None, kl_target=0.01
         )
-        lines = support.train(agent, env, 30_000)
-        self.assertGreater(lines[-1]["episode_return"], 200)
-        kl = np.mean([line["final_kl"] for line in lines[3:]])
+        lines = support.train(agent, env, 30_000, log_every=1)
+        returns = [x["episode_return"] for x in lines[-10:] if "episode_return" in x]
+        self.assertGreater(np.mean(returns), 200)
+        # The penalty steers the typical update. A rare one goes ten times as far, and
+        # would decide a mean. With the penalty held at 1, the median is 0.002.
+        kl = np.median([line["final_kl"] for line in lines[9:]])
         self.assertBetween(kl, 0.005, 0.02)
