@@ -86,7 +86,8 @@ class IMPALATest(Listed, testing.AgentTestCase):
 
 class VMPOTest(Listed, testing.AgentTestCase):
     agent_class = agents.VMPO
-    settings = ON_POLICY | {"epochs": 1, "minibatch_size": None}
+    # With no entropy bonus, the policy can settle before it has learned to recall.
+    settings = ON_POLICY | {"epochs": 1, "minibatch_size": None, "entropy_cost": 0.1}
     learning_rate, steps = 5e-3, 200_000
 
 
