@@ -125,6 +125,7 @@ py_library(
         ":networks",
         ":ops",
         ":utils",
+        "@pypi//dm_sonnet",
         "@pypi//filelock",
         "@pypi//gin_config",
         "@pypi//gymnasium",

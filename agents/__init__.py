@@ -1,6 +1,12 @@
 """The agents, and the small values that hold their settings."""
 
-from sestet.agents.base import Agent, DataRequest, ReplaySettings, UpdateResult
+from sestet.agents.base import (
+    Agent,
+    DataRequest,
+    Hindsight,
+    ReplaySettings,
+    UpdateResult,
+)
 from sestet.agents.network_agent import NetworkAgent
 
 # isort: split
@@ -10,13 +16,17 @@ from sestet.agents.sac import SAC
 # isort: split
 from sestet.agents.a2c import A2C
 from sestet.agents.c51 import C51
+from sestet.agents.crossq import CrossQ
 from sestet.agents.dqn import DQN
 from sestet.agents.hidio import HIDIO
 from sestet.agents.impala import IMPALA
 from sestet.agents.mpo import MPO
 from sestet.agents.ppo import PPO
+from sestet.agents.pqn import PQN
+from sestet.agents.qrdqn import QRDQN
 from sestet.agents.sarsa import SARSA
 from sestet.agents.td3 import TD3
+from sestet.agents.tqc import TQC
 from sestet.agents.vmpo import VMPO
 from sestet.blocks import (
     EntropySettings,
@@ -34,13 +44,18 @@ __all__ = [
     "IMPALA",
     "MPO",
     "PPO",
+    "PQN",
+    "QRDQN",
     "SAC",
     "SARSA",
     "TD3",
+    "TQC",
     "VMPO",
     "Agent",
+    "CrossQ",
     "DataRequest",
     "EntropySettings",
+    "Hindsight",
     "KLBounds",
     "LinearSchedule",
     "NetworkAgent",

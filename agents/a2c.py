@@ -19,6 +19,8 @@ class A2C(NetworkAgent):
     Settings that are not listed are those of `NetworkAgent` and `blocks.ActorCritic`.
 
     Attributes:
+        noise_period: With the distribution "state_dependent" (gSDE), the steps for
+            which the noise is held.
         normalize_advantages: Whether to standardise them over the rollout.
     """
 
@@ -28,6 +30,7 @@ class A2C(NetworkAgent):
     actor: settings.Network | None = None
     head: networks.PolicyBaselineHead | None = None
     distribution: Any = "normal"
+    noise_period: settings.Count = 16
     initial_scale: settings.Positive = 1.0
     trace_decay: settings.Fraction = 0.95
     entropy_cost: settings.Schedule = 1e-3
@@ -36,7 +39,7 @@ class A2C(NetworkAgent):
     normalize_advantages: settings.Flag = False
 
     def build(self) -> None:
-        self.heads = blocks.ActorCritic(self)
+        self.heads = blocks.ActorCritic(self, self.noise_period)
         self.learner = self.make_optimizer()
 
     @property

@@ -20,6 +20,31 @@ from sestet.utils.transition import Transition
 
 @gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Hindsight:
+    """Replays windows as if their goal had been one that their episode later reached.
+
+    Attributes:
+        probability: The share of the windows that get such a goal.
+        compute_reward: Stands in for the environment's. It takes achieved and desired
+            goals [N] and an empty `info`, and is written in TensorFlow ops.
+        compute_terminated: Goes with it, if reaching a goal ends an episode.
+    """
+
+    probability: settings.Fraction = 0.8
+    compute_reward: Callable[..., tf.Tensor] | None = None
+    compute_terminated: Callable[..., tf.Tensor] | None = None
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+        for name in ("compute_reward", "compute_terminated"):
+            if not isinstance(getattr(self, name), Callable | None):  # type: ignore[arg-type]
+                settings.refuse(self, name, "a function or None")
+        if self.compute_terminated is not None and self.compute_reward is None:
+            settings.refuse(self, "compute_reward", "given with compute_terminated")
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplaySettings:
     """How an off-policy agent wants its experience kept and drawn, on each worker.
 
@@ -30,6 +55,9 @@ class ReplaySettings:
         steps_per_update: Environment steps for each update; may be a fraction.
         priority_exponent: 0 draws uniformly; 1, in proportion to the priorities.
         importance_exponent: How fully weights undo that bias, from 0 to 1.
+        hindsight: How goals are relabelled, or None.
+        observations_once: Whether large observations and stacked frames are kept once.
+            With very short episodes, fewer than `capacity` transitions then fit.
     """
 
     capacity: settings.Count = 200_000
@@ -38,6 +66,8 @@ class ReplaySettings:
     steps_per_update: settings.Positive = 1.0
     priority_exponent: settings.Fraction = 0.0
     importance_exponent: settings.Schedule = 0.6
+    hindsight: Hindsight | None = None
+    observations_once: settings.Flag = True
 
     def __post_init__(self) -> None:
         settings.check(self)

@@ -31,6 +31,7 @@ class C51(NetworkAgent):
     sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.01
     target_period: settings.Count = 1
+    normalize_rewards: settings.Flag = False
     epsilon: settings.Chance = _EXPLORATION
     double: settings.Flag = True
     dueling: settings.Flag = True
@@ -47,6 +48,7 @@ class C51(NetworkAgent):
         self.windows = blocks.Windows(
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
         torso = self.critic or networks.MLP(self.hidden_sizes)
         self.critics = networks.Critics(
             self.trunk, torso, dueling=self.dueling, atoms=self.num_atoms
@@ -74,9 +76,8 @@ class C51(NetworkAgent):
         return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return tf.reduce_max(
-            self.codec.masked(self._mean(self.critics(features)[0]), observation), -1
-        )
+        values = self.codec.masked(self._mean(self.critics(features)[0]), observation)
+        return self.rewards.undo(tf.reduce_max(values, -1))
 
     def update(
         self,
@@ -88,6 +89,7 @@ class C51(NetworkAgent):
     ) -> UpdateResult:
         """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
         batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
         discount = self.discount if discounts is None else discounts
         steps = self.windows.steps(batch, state, discount, weights)
         metrics, errors = self.learner.minimize(lambda: self.loss(steps), seed)

@@ -48,6 +48,7 @@ class MPO(NetworkAgent):
 
     Attributes:
         replay: How experience is kept and drawn.
+        normalize_rewards: Whether to divide rewards by their running scale.
         actor: Hidden layers for the actor; the agent adds the distribution head.
         num_critics: How many critics there are; the lowest value counts.
         num_samples: Continuous actions drawn in each state.
@@ -64,6 +65,7 @@ class MPO(NetworkAgent):
     sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.02
     target_period: settings.Count = 1
+    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 1
     num_samples: settings.Size = 16
@@ -76,6 +78,7 @@ class MPO(NetworkAgent):
         self.windows = blocks.Windows(
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
         actor, critic = (
             x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
         )
@@ -102,7 +105,8 @@ class MPO(NetworkAgent):
         return self.policy.act(features, observation, seed, greedy), ()
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.critics.greedy_value(features, observation, self.policy)
+        value = self.critics.greedy_value(features, observation, self.policy)
+        return self.rewards.undo(value)
 
     def update(
         self,
@@ -114,6 +118,7 @@ class MPO(NetworkAgent):
     ) -> UpdateResult:
         """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
         batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
         discount = self.discount if discounts is None else discounts
         steps = self.windows.steps(batch, state, discount, weights)
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)

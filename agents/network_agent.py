@@ -14,7 +14,7 @@ import tensorflow as tf
 from sestet import blocks, networks
 from sestet.agents.base import Agent, DataRequest, constructor_settings
 from sestet.blocks import foreign
-from sestet.networks import calls, initializers
+from sestet.networks import calls, held_noise, initializers
 from sestet.networks import trunk as trunks
 from sestet.utils import (
     devices,
@@ -136,6 +136,7 @@ class NetworkAgent(Agent):
         self._build_networks()
 
     def _build_networks(self) -> None:
+        self._found = types.SimpleNamespace(noisy_head=None)
         before = set(vars(self))
         with initializers.seeded(self.seed), tf.GradientTape() as tape:
             self.trunk = self.make_trunk()
@@ -157,6 +158,7 @@ class NetworkAgent(Agent):
         optimizers = tuple(
             x for x in modules.parts(self) if isinstance(x, blocks.Optimizer)
         )
+        self._found.noisy_head = held_noise.head_in(self)
         convolves = trunks.convolves(self) or calls.traits_of(self).convolves
         self._request = functools.partial(
             DataRequest, optimizers=optimizers, convolves=convolves
@@ -186,7 +188,7 @@ class NetworkAgent(Agent):
     def build(self) -> None:
         """Makes the heads, optimisers and targets. `codec` and `trunk` are there."""
 
-    def make_optimizer(self, *trained: Any) -> blocks.Optimizer:
+    def make_optimizer(self, *trained: Any, momentum: float = 0.9) -> blocks.Optimizer:
         """An optimiser with this agent's settings; by default, of all built so far."""
         if callable(self.learning_rate) and foreign.is_instance(self.optimizer):
             warnings.warn(
@@ -203,6 +205,7 @@ class NetworkAgent(Agent):
             self.learning_rate,
             self.max_gradient_norm,
             optimizer,
+            momentum,
         )
 
     def request(self, **fields: Any) -> DataRequest:
@@ -217,13 +220,18 @@ class NetworkAgent(Agent):
         return self._request(**defaults | fields)
 
     def initial_state(self, batch_size: Any) -> Nest:
-        return self.trunk.initial_state(batch_size)
+        state = self.trunk.initial_state(batch_size)
+        if head := self._found.noisy_head:
+            state |= head.initial_state(batch_size)
+        return state
 
     def act(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest, Nest]:
         observation, state = self.check_step(observation, state)
         features, state = self.trunk(observation, state)
+        if not greedy and (head := self._found.noisy_head):
+            seed, state = head.hold(seed, state)
         action, extras = self.choose(features, observation, seed, greedy)
         return action, extras, self.trunk.record(state, action)
 

@@ -19,6 +19,8 @@ class PPO(NetworkAgent):
     Settings that are not listed are those of `NetworkAgent` and `blocks.ActorCritic`.
 
     Attributes:
+        noise_period: With the distribution "state_dependent" (gSDE), the steps for
+            which the noise is held.
         epochs: Passes over each rollout.
         minibatch_size: The most transitions in a gradient step; None for all.
         ratio_clipping: Epsilon of the clipped objective; None switches it off.
@@ -36,6 +38,7 @@ class PPO(NetworkAgent):
     actor: settings.Network | None = None
     head: networks.PolicyBaselineHead | None = None
     distribution: Any = "normal"
+    noise_period: settings.Count = 16
     initial_scale: settings.Positive = 1.0
     trace_decay: settings.Fraction = 0.95
     entropy_cost: settings.Schedule = 0.0
@@ -51,7 +54,7 @@ class PPO(NetworkAgent):
     debug_summaries: settings.Flag = False
 
     def build(self) -> None:
-        self.heads = blocks.ActorCritic(self)
+        self.heads = blocks.ActorCritic(self, self.noise_period)
         self.learner = self.make_optimizer()
         self.kl_cost = tf.Variable(1.0, trainable=False, name="kl_cost")
 

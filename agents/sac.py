@@ -21,12 +21,15 @@ class SAC(NetworkAgent):
 
     Attributes:
         replay: How experience is kept and drawn.
+        normalize_rewards: Whether to divide rewards by their running scale.
         actor: Hidden layers for the actor; the agent adds the distribution head.
         num_critics: How many critics there are; the lowest value counts.
         entropy: The entropy targets, and how their temperatures learn.
         prior: If given, log pi - log prior takes the place of log pi. With any but
             the uniform one, the networks also see the previous action.
         actor_learning_rate: The actor's rate, if it is not `learning_rate`.
+        distribution: "squashed_normal", or "state_dependent" for gSDE.
+        noise_period: The steps for which gSDE holds its noise.
     """
 
     hidden_sizes: settings.Sizes = (256, 256)
@@ -37,6 +40,7 @@ class SAC(NetworkAgent):
     sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
+    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
     entropy: blocks.EntropySettings = dataclasses.field(
@@ -44,6 +48,8 @@ class SAC(NetworkAgent):
     )
     prior: blocks.UniformPrior | None = None
     actor_learning_rate: settings.Schedule | None = None
+    distribution: str = "squashed_normal"
+    noise_period: settings.Count = 16
 
     @property
     def _sees_last_action(self) -> bool:
@@ -56,11 +62,12 @@ class SAC(NetworkAgent):
         self.windows = blocks.Windows(
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
         actor, critic = (
             x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
         )
-        self.policy = networks.Policy(
-            self.trunk, actor, "squashed_normal", state_dependent_scale=True
+        self.policy = networks.Policy.squashed(
+            self.trunk, actor, self.distribution, self.noise_period
         )
         self.critics = networks.Critics(self.trunk, critic, self.num_critics)
         self.temperature = blocks.Temperature(self.codec, self.entropy, self.prior)
@@ -87,7 +94,8 @@ class SAC(NetworkAgent):
         return self.policy.act(features, observation, seed, greedy), ()
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.critics.greedy_value(features, observation, self.policy)
+        value = self.critics.greedy_value(features, observation, self.policy)
+        return self.rewards.undo(value)
 
     def update(
         self,
@@ -99,6 +107,7 @@ class SAC(NetworkAgent):
     ) -> UpdateResult:
         """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
         batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
         discount = self.discount if discounts is None else discounts
         steps = self.windows.steps(batch, state, discount, weights)
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
@@ -122,25 +131,13 @@ class SAC(NetworkAgent):
         next_values = self.target.critics.lowest(
             steps.next_features(self.target.trunk), after.vector
         )
-        soft_value = tf.reduce_sum(after.probabilities * next_values, -1) + after.bonus
-        targets = steps.reward + steps.discount * soft_value
+        targets = steps.reward + steps.discount * after.soft_value(next_values)
         critic_losses, errors, metrics = self.critics.td_loss(
             features, steps.action, targets
         )
 
         # The actor climbs its own soft value. The trunk is the critics' alone.
-        policy = self.policy(
-            tf.stop_gradient(features), steps.observation, training=True
+        actor_losses, more = self.temperature.actor_loss(
+            self.policy, self.critics, features, steps.observation, start_seed, before
         )
-        now = self.temperature.draw(
-            self.policy, policy, start_seed, steps.observation, before
-        )
-        actor_losses, values = self.critics.ascent_loss(
-            features, now.vector, now.probabilities
-        )
-        actor_losses -= tf.reduce_sum(now.probabilities * values, -1)
-        actor_losses += self.policy.overshoot(policy)
-        actor_losses -= now.bonus
-
-        losses = critic_losses + actor_losses + now.temperature_loss
-        return steps.mean(losses), metrics | now.metrics, errors
+        return steps.mean(critic_losses + actor_losses), metrics | more, errors

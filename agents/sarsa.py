@@ -24,6 +24,7 @@ class SARSA(NetworkAgent):
 
     Attributes:
         replay: How experience is kept and drawn.
+        normalize_rewards: Whether to divide rewards by their running scale.
         actor: Hidden layers for the actor; the agent adds the distribution head.
         num_critics: How many critics there are; the lowest value counts.
         trace_decay: Lambda, over the rows of a window.
@@ -43,6 +44,7 @@ class SARSA(NetworkAgent):
     sequence_length: settings.Size | None = 4
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
+    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
     trace_decay: settings.Fraction = 0.5
@@ -64,6 +66,7 @@ class SARSA(NetworkAgent):
         self.windows = blocks.Windows(
             1, burn_in, self.sequence_length, bool(self.recurrent)
         )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
         actor, critic = (
             x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
         )
@@ -110,7 +113,8 @@ class SARSA(NetworkAgent):
         return self.policy.act(features, observation, seed, greedy), ()
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.critics.greedy_value(features, observation, self.policy)
+        value = self.critics.greedy_value(features, observation, self.policy)
+        return self.rewards.undo(value)
 
     def update(
         self,
@@ -122,6 +126,7 @@ class SARSA(NetworkAgent):
     ) -> UpdateResult:
         """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
         batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
         discount = self.discount if discounts is None else discounts
         steps = self.windows.steps(batch, state, discount, weights)
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)

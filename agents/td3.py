@@ -30,6 +30,7 @@ class TD3(NetworkAgent):
     burn_in: settings.Whole | None = None
     sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.005
+    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
     actor_period: settings.Count = 2
@@ -42,6 +43,7 @@ class TD3(NetworkAgent):
         self.windows = blocks.Windows(
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
         actor = self.actor or networks.MLP(self.hidden_sizes)
         critic = self.critic or networks.MLP(self.hidden_sizes)
         self.policy = networks.Policy(self.trunk, actor, "squashed_normal")
@@ -69,7 +71,8 @@ class TD3(NetworkAgent):
         return self.codec.decode(self.codec.from_parts(vector, None)), ()
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.critics.greedy_value(features, observation, self.policy)
+        value = self.critics.greedy_value(features, observation, self.policy)
+        return self.rewards.undo(value)
 
     def update(
         self,
@@ -79,6 +82,7 @@ class TD3(NetworkAgent):
         weights: tf.Tensor | None = None,
     ) -> UpdateResult:
         batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
         steps = self.windows.steps(batch, state, self.discount, weights)
         noise_seed, critic_seed, actor_seed = utils.split_seed(seed, 3)
 

@@ -21,9 +21,10 @@ from benchmarks import records
 from sestet.cli import startup
 
 with startup.importing_tensorflow():  # As the command line does.
-    from sestet import training
-    from sestet.training.configuration import config, experiment
-    from sestet.training.reports import plotting
+    from sestet import envs, training
+    from sestet.training.configuration import experiment, presets
+    from sestet.training.loop.compilation import Mode
+    from sestet.training.reports import evaluation, plotting
     from sestet.training.runs import files
 
 
@@ -37,6 +38,7 @@ class Row(NamedTuple):
     variant: str = ""
     bindings: tuple[str, ...] = ()
     episodes: int = 100
+    metric: str = "return"
 
     @property
     def name(self) -> str:
@@ -44,7 +46,10 @@ class Row(NamedTuple):
 
 
 _HIDDEN = "benchmarks.hidden_velocities:HiddenVelocities"
+_TITLES = {_HIDDEN: "CartPole, velocities hidden"}
+_PLAIN = ("ReplaySettings.hindsight = None",)
 _MEMORY = (
+    "Run.preset = False",
     "Run.steps = 150_000",
     "Run.num_envs = 32",
     "PPO.rollout_length = 32",
@@ -56,6 +61,20 @@ _MEMORY = (
 )
 _PENALTY = ("PPO.ratio_clipping = None", "PPO.kl_target = 0.01", "PPO.epochs = 10")
 _LAG = ("IMPALA.publish_period = 8", "learning_rate/LinearSchedule.start = 5e-4")
+
+_DEFAULTS = {
+    ("ppo", 1_000_000): {
+        "CartPole-v1": 475,
+        "Acrobot-v1": -95,
+        "Pendulum-v1": -200,
+        "LunarLander-v3": 200,
+    },
+    ("pqn", 1_000_000): {"CartPole-v1": 475, "Acrobot-v1": -95},
+    ("dqn", 200_000): {"CartPole-v1": 475, "Acrobot-v1": -95},
+    ("sac", 100_000): {"CartPole-v1": 475, "Pendulum-v1": -180},
+}
+# No preset names a task by this longer id, so it gets that of its kind.
+_UNNAMED = "gymnasium:"
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
@@ -77,6 +96,23 @@ ROWS = [
     Row("mpo", "Pendulum-v1", -180),
     Row("sarsa", "Pendulum-v1", -200),
     Row("hidio", "MountainCarContinuous-v0", 85),
+    Row("tqc", "Pendulum-v1", -170, seeds=5),
+    Row("crossq", "Pendulum-v1", -180, seeds=5),
+    Row("qrdqn", "Acrobot-v1", -90, seeds=5),
+    Row("qrdqn", "MountainCar-v0", -115, seeds=5),
+    Row("pqn", "CartPole-v1", 475, seeds=5),
+    Row("pqn", "Acrobot-v1", -90, seeds=5),
+    Row("sac", "MountainCarContinuous-v0", 90, seeds=5),
+    Row("dqn", "BitFlip-v0", 95, seeds=5, metric="success"),
+    Row("dqn", "BitFlip-v0", None, 3, "no-hindsight", _PLAIN, metric="success"),
+    Row("tqc", "FetchReach-v4", 95, metric="success"),
+    Row("ppo", "SparseNavigation-v0", 0.8, seeds=5),
+    Row("ppo", "SparseNavigation-v0", None, 5, "no-bonus", ("Trainer.bonus = None",)),
+    *(
+        Row(agent, _UNNAMED + env, target, 3, "defaults", (f"Run.steps = {steps}",))
+        for (agent, steps), targets in _DEFAULTS.items()
+        for env, target in targets.items()
+    ),
     Row("ppo", _HIDDEN, 400, 3, "recurrent", (*_MEMORY, "PPO.recurrent = True")),
     Row("ppo", _HIDDEN, None, 3, "feedforward", _MEMORY),
     Row("ppo", "CartPole-v1", 475, 3, "penalty", _PENALTY),
@@ -93,7 +129,9 @@ def run_dir(row: Row, seed: int) -> pathlib.Path:
 
 def drop_if_outdated(row: Row) -> None:
     """Deletes a row's runs, unless they were trained with its present settings."""
-    preset = config.find_preset(row.agent, row.env)
+    if not (preset := presets.for_environment(row.agent, row.env)):
+        with envs.load(row.env) as env:
+            preset = presets.for_kind(row.agent, env)
     settings = "\n".join([preset.read_text() if preset else "", *row.bindings])
     record = run_dir(row, 0).with_name("settings.gin")
     if not record.exists() or record.read_text() != settings:
@@ -115,9 +153,14 @@ def score(row: Row, seed: int) -> dict[str, Any]:
     trainer, steps = experiment.make_trainer(row.agent, row.env, folder)
     with trainer.env:
         trainer.run(steps)
-    with experiment.load_environment(folder, None, 20) as env:
-        result = training.evaluate(folder, env, row.episodes, seed)
-    figures = {"steps": steps, "score": round(result.mean_return, 1)}
+    name, policy = row.env.removeprefix(_UNNAMED), training.load_policy(folder)
+    backend = "gym" if row.env != _HIDDEN else "auto"
+    with envs.load(name, 20, backend) as env:
+        evaluator = evaluation.Evaluator(policy, env, Mode.GRAPH)
+        value = evaluator(row.episodes, seed).mean_return
+    if row.metric == "success":
+        value = 100 * evaluator.success_rate
+    figures = {"steps": steps, "score": round(value, 1 + (abs(value) < 2))}
     if kls := [x["final_kl"] for x in training.read_metrics(folder) if "final_kl" in x]:
         figures["median_kl"] = round(statistics.median(kls), 4)
     return figures
@@ -130,15 +173,17 @@ def summary() -> str:
         if runs := results.get(row.name):
             scores = [run["score"] for run in runs]
             mean = statistics.mean(scores)
+            agent = experiment.find_agent(row.agent).__name__
+            unit = "%" * (row.metric == "success")
             missed = row.target is not None and mean < row.target
             rows.append(
                 [
-                    f"{row.agent.upper()} {row.variant}".strip(),
-                    "CartPole, velocities hidden" if row.env == _HIDDEN else row.env,
+                    f"{agent} {row.variant}".strip(),
+                    _TITLES.get(row.env, row.env.removeprefix(_UNNAMED)),
                     f"{runs[0]['steps']:,}",
-                    f"**{mean:.1f}**" + " (missed)" * missed,
-                    row.target or "-",
-                    ", ".join(f"{value:.0f}" for value in scores),
+                    f"**{mean:.1f}{unit}**" + " (missed)" * missed,
+                    f"{row.target}{unit}" if row.target else "-",
+                    ", ".join(f"{x:.0f}" if abs(x) > 2 else f"{x:g}" for x in scores),
                 ]
             )
     return records.table(

@@ -5,6 +5,7 @@ from sestet.blocks.exploration import epsilon_greedy
 from sestet.blocks.minibatches import run_epochs
 from sestet.blocks.optimizer import Optimizer
 from sestet.blocks.priors import RepeatActionPrior, UniformPrior
+from sestet.blocks.rewards import RewardScale
 from sestet.blocks.schedules import LinearSchedule, scheduled
 from sestet.blocks.target import Target
 from sestet.blocks.temperature import EntropySettings, SoftDraw, Temperature
@@ -19,6 +20,7 @@ __all__ = [
     "Optimizer",
     "Outputs",
     "RepeatActionPrior",
+    "RewardScale",
     "Rollout",
     "SoftDraw",
     "Steps",

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from sestet import networks, ops, utils
 from sestet.blocks.schedules import scheduled
-from sestet.networks import calls, heads
+from sestet.networks import calls, heads, held_noise
 from sestet.networks import trunk as trunks
 from sestet.networks.normalizers import ReturnScale
 from sestet.networks.trunk import State, Trunk
@@ -92,6 +92,8 @@ class ActorCritic(snt.Module):
     - `value_cost`: The weight of the critic's mean squared error.
     - `normalize_rewards`: Whether to divide rewards by the returns' running scale.
 
+    Given a `noise_period`, it also takes the distribution "state_dependent".
+
     Attributes:
         policy: The `networks.Policy`.
         extras_spec: That of the extras of `act`.
@@ -99,10 +101,16 @@ class ActorCritic(snt.Module):
 
     _CHECKPOINT_NAMES: ClassVar = {"_critic": "critic", "_return_scale": "return_scale"}
 
-    def __init__(self, agent: Any) -> None:
+    def __init__(self, agent: Any, noise_period: int | None = None) -> None:
         super().__init__()
         trunk, example = agent.trunk, tf.zeros([1, agent.trunk.size])
         self._rows, self._return_scale = trunks.action_rows(trunk), ReturnScale()
+        holds_noise = agent.distribution == held_noise.NAME
+        if holds_noise and (noise_period is None or agent.head is not None):
+            raise SestetError(
+                f"{type(agent).__name__} cannot have the distribution "
+                f"{held_noise.NAME!r}. PPO and A2C can, for continuous actions."
+            )
         if agent.head is None:
             actor, critic = (
                 given or networks.MLP(agent.hidden_sizes, tf.tanh)
@@ -111,7 +119,11 @@ class ActorCritic(snt.Module):
             self._critic: Any = networks.ValueHead(critic)
             self._value(example)
             self.policy = networks.Policy(
-                trunk, actor, agent.distribution, agent.initial_scale
+                trunk,
+                actor,
+                "normal" if holds_noise else agent.distribution,
+                agent.initial_scale,
+                noise_period=noise_period if holds_noise else None,
             )
         else:
             _require_joint(agent.head, trunk, agent.actor or agent.critic)
@@ -138,8 +150,9 @@ class ActorCritic(snt.Module):
         policy: Any = None,
     ) -> tuple[Nest, Nest]:
         """An action and its extras, from this `policy` or a copy of it."""
-        distributions = (policy or self.policy)(features, observation)
-        sample = self.policy.head.sample(distributions, seed, greedy)
+        distributions, sample = (policy or self.policy).explore(
+            features, observation, seed, greedy
+        )
         extras = {
             "sample": sample,
             "parameters": utils.distribution_parameters(distributions),
@@ -162,6 +175,9 @@ class ActorCritic(snt.Module):
         if self._agent.normalize_rewards:
             self._return_scale.update(batch, self._agent.discount, self._agent.reducer)
             batch = batch._replace(reward=batch.reward / self._return_scale())
+        if isinstance(self.policy.head, held_noise.HeldNoiseHead):
+            # Learning needs none of it, and may shuffle rows if no other state is left.
+            state = {key: x for key, x in state.items() if key != held_noise.KEY}
         return Rollout(batch, state, tf.zeros_like(batch.reward) + weights)
 
     def evaluate(self, rollout: Rollout, training: bool = False) -> Outputs:

@@ -113,8 +113,11 @@ class Adam(tf.Module):
     large table with a sparse gradient, only the rows in the gradient move.
     """
 
-    def __init__(self, variables: Sequence[tf.Variable], epsilon: float) -> None:
+    def __init__(
+        self, variables: Sequence[tf.Variable], epsilon: float, momentum: float
+    ) -> None:
         super().__init__()
+        self._momentum = momentum
         self._epsilon, self._packing = epsilon, Packing(variables)
         self._variables = list(variables)
         zeros = self._packing.pack([tf.zeros(v.shape) for v in variables])
@@ -145,10 +148,10 @@ class Adam(tf.Module):
         """Takes the step numbered `count`, from 1, if `enabled`."""
         count = tf.cast(count, tf.float32)
         correction = tf.sqrt(1.0 - 0.999**count)
-        size = tf.where(enabled, rate * correction / (1.0 - 0.9**count), 0.0)
+        size = tf.where(enabled, rate * correction / (1.0 - self._momentum**count), 0.0)
         epsilon = tf.where(enabled, self._epsilon * correction, 1.0)
         on = tf.cast(enabled, tf.float32)
-        mean_rate, square_rate, steps = 0.1 * on, 0.001 * on, []
+        mean_rate, square_rate, steps = (1 - self._momentum) * on, 0.001 * on, []
         for part, mean, square in zip(packed, self._means, self._squares, strict=True):
             rows = part if isinstance(part, Rows) else None
             gradient = tf.where(enabled, rows.sums if rows else part, 0.0)

@@ -1,5 +1,6 @@
 """One gradient step: reduced across workers, clipped, and skipped if not finite."""
 
+import functools
 import itertools
 import math
 import types
@@ -42,14 +43,19 @@ class _Group(tf.Module):
     """Weights that share a rate; None stands for the optimiser's own."""
 
     def __init__(
-        self, weights: list[tf.Variable], rate: Any, optimizer: Any, dual: bool
+        self,
+        weights: list[tf.Variable],
+        rate: Any,
+        optimizer: Any,
+        dual: bool,
+        momentum: float,
     ) -> None:
         super().__init__()
         self.weights, self.rate, self.dual = weights, rate, dual
         self.packing = adam.Packing(weights)
         self.rule: Any
         if dual or optimizer is None:
-            self.rule = adam.Adam(weights, 1e-8 if dual else 1e-6)
+            self.rule = adam.Adam(weights, 1e-8 if dual else 1e-6, momentum)
         else:
             self.rule = foreign.Foreign(weights, optimizer)
 
@@ -65,6 +71,7 @@ class Optimizer(tf.Module):
         max_norm: The limit on the norm of all the weights' gradients, or None.
         optimizer: None for Adam; a Sonnet or Keras optimiser, which keeps its own
             rate; or a class or function that makes one from `learning_rate`.
+        momentum: The first beta of the default Adam.
 
     Attributes:
         count: How many steps were applied.
@@ -79,11 +86,14 @@ class Optimizer(tf.Module):
         rate: Schedule,
         max_norm: float | None = None,
         optimizer: Any = None,
+        momentum: float = 0.9,
     ) -> None:
         super().__init__()
         checks.check("schedule", "rate", rate)
         checks.check("positive", "max_norm", max_norm, optional=True)
-        self.rate, self._max_norm = rate, max_norm
+        if not 0 <= momentum < 1:
+            raise SestetError(f"momentum must be from 0 to below 1; got {momentum!r}.")
+        self.rate, self._max_norm, self._momentum = rate, max_norm, momentum
         self._keeps_its_rate = foreign.is_instance(optimizer)
         pairs = [x if isinstance(x, tuple) else (x, None) for x in trained]
         everything, traits = [x for x, _ in pairs], calls.traits_of(trained)
@@ -124,10 +134,11 @@ class Optimizer(tf.Module):
                 "An optimiser instance has one rate for all weights. For separate "
                 "rates, give the optimiser's class."
             )
+        group = functools.partial(_Group, momentum=self._momentum)
         return [
-            _Group(x, rates[key], optimizer, False) for key, x in weights.items()
+            group(x, rates[key], optimizer, False) for key, x in weights.items()
         ] + [
-            _Group([x.log_value for x in duals if x.rate == rate], rate, None, True)
+            group([x.log_value for x in duals if x.rate == rate], rate, None, True)
             for rate in dict.fromkeys(x.rate for x in duals)
         ]
 

@@ -17,11 +17,17 @@ Schedule = float | Callable[[tf.Tensor], tf.Tensor]
 @gin.configurable(module="sestet.agents.schedules")  # Its released gin name.
 @dataclasses.dataclass(frozen=True)
 class LinearSchedule:
-    """Goes from `start` to `end` over `steps` environment steps, and stays there."""
+    """Goes from `start` to `end` over `steps` environment steps, and stays there.
+
+    For `sestet train`, gin may bind a `share` of the run in place of `steps`.
+    """
 
     start: settings.NonNegative
     end: settings.NonNegative
     steps: settings.Limit
+    share: settings.Positive | None = dataclasses.field(
+        default=None, kw_only=True, compare=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         settings.check(self)

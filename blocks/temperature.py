@@ -10,6 +10,7 @@ import tensorflow as tf
 from sestet.blocks.optimizer import Multiplier
 from sestet.blocks.priors import UniformPrior
 from sestet.networks.actions import ActionCodec
+from sestet.networks.critics import Critics
 from sestet.networks.policy import Policy
 from sestet.utils.checks import require
 from sestet.utils.loops import Metrics
@@ -45,18 +46,24 @@ class SoftDraw(NamedTuple):
     """What a policy would do in N states, and what its entropy is worth.
 
     Attributes:
-        vector: A reparameterised draw of the continuous part, [N, C].
+        sample: A reparameterised draw.
+        vector: Its continuous part as critics take it, [N, C].
         probabilities: Those of the discrete choices, [N, J]; 1 if there are none.
         bonus: [N]: each kind's entropy times its constant temperature, summed.
         temperature_loss: [N]: raises a temperature while its entropy is too low.
         metrics: The entropies and temperatures.
     """
 
+    sample: Nest
     vector: tf.Tensor
     probabilities: tf.Tensor | float
     bonus: tf.Tensor
     temperature_loss: tf.Tensor
     metrics: Metrics
+
+    def soft_value(self, values: tf.Tensor) -> tf.Tensor:
+        """[N]: the mean of `values` [N, J] over the choices, plus the bonus."""
+        return tf.reduce_sum(self.probabilities * values, -1) + self.bonus
 
 
 class Temperature(tf.Module):
@@ -127,7 +134,26 @@ class Temperature(tf.Module):
                 log_probs -= tf.math.log(tf.where(allowed, shares, 1.0))
                 targets["discrete"] -= most
             entropies["discrete"] = -tf.reduce_sum(probabilities * log_probs, -1)
-        return SoftDraw(vector, probabilities, *self._weigh(entropies, targets))
+        return SoftDraw(sample, vector, probabilities, *self._weigh(entropies, targets))
+
+    def actor_loss(
+        self,
+        policy: Policy,
+        critics: Critics,
+        features: tf.Tensor,
+        observation: Nest,
+        seed: Seed,
+        previous_action: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The loss [N] that moves a policy up its soft value, and metrics.
+
+        It trains the temperatures too, and neither the critics nor the trunk.
+        """
+        distributions = policy(tf.stop_gradient(features), observation, training=True)
+        now = self.draw(policy, distributions, seed, observation, previous_action)
+        losses, values = critics.ascent_loss(features, now.vector, now.probabilities)
+        losses += policy.overshoot(distributions) - now.soft_value(values)
+        return losses + now.temperature_loss, now.metrics
 
     def _weigh(
         self, entropies: Metrics, targets: Nest

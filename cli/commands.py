@@ -51,12 +51,15 @@ def train(agent: str, env: str, flags: FlagValues) -> None:
     preset, given = experiment.configure(
         agent, env, run_dir, flags.gin_file, flags.gin_param, overrides
     )
-    trainer, steps = experiment.make_trainer(agent, env, run_dir, strategy)
+    taken = [preset] if preset else []
+    trainer, steps = experiment.make_trainer(
+        agent, env, run_dir, strategy, taken.append
+    )
     chief = trainer.agent.reducer.index == 0
     if chief:
         config.warn_if_unused(given)
-    if preset and chief:
-        print(f"Preset: {preset}", file=sys.stderr)
+    if taken and chief:
+        print(f"Preset: {taken[0]}", file=sys.stderr)
     with trainer.env:
         try:
             trainer.run(steps)

@@ -35,6 +35,8 @@ def _train(values: flags.FlagValues) -> None:
     )
     count("num_envs", "Environments for each worker.")
     _backend(values, None)
+    text = "Start a new run from a preset; --nopreset keeps to the code's defaults."
+    flags.DEFINE_bool("preset", None, text, values)
     flags.DEFINE_multi_string("gin_file", [], "Overrides the preset", values)
     flags.DEFINE_multi_string(
         "gin_param",

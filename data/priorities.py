@@ -28,6 +28,10 @@ class PriorityTree(tf.Module):
         """From the priorities themselves up to the root."""
         return self._levels
 
+    def at(self, indices: tf.Tensor) -> tf.Tensor:
+        rows = tf.gather(self._levels[0], indices // _FAN_OUT)
+        return tf.gather(rows, indices % _FAN_OUT, batch_dims=indices.shape.rank)
+
     def assign(self, indices: tf.Tensor, priorities: tf.Tensor) -> None:
         for level in self._levels:
             rows = indices // _FAN_OUT

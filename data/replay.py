@@ -1,14 +1,16 @@
 """A ring of transitions in the graph, from which windows are drawn."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent, ReplaySettings
 from sestet.blocks import scheduled
+from sestet.data.columns import Columns
+from sestet.data.hindsight import Relabeller
 from sestet.data.priorities import PriorityTree
-from sestet.utils import memory, names, nests, seeds, specs, storage
+from sestet.utils import goals, memory, names, nests, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
@@ -27,7 +29,8 @@ class Replay(tf.Module):
     """Keeps the newest rows of each environment, each leaf in its own dtype.
 
     A window is consecutive rows of one environment. It may span episodes, whose ends
-    it shows, but never the write position. All methods compile with XLA.
+    it shows, but never the write position. All methods compile with XLA, but for
+    `sample` where `Hindsight` asks a host environment for rewards.
     """
 
     def __init__(
@@ -37,8 +40,12 @@ class Replay(tf.Module):
         window_length: int,
         settings: ReplaySettings,
         state_spec: Nest = (),
+        env: Any = None,
     ) -> None:
-        """Allocates the ring, for transitions and policy states of the given specs."""
+        """Allocates the ring, for transitions and policy states of the given specs.
+
+        `Hindsight` needs the `env` that the rows come from, to judge other goals.
+        """
         super().__init__()
         self._settings, self._width, self._length = settings, num_envs, window_length
         self._rows = settings.capacity // num_envs
@@ -48,99 +55,118 @@ class Replay(tf.Module):
                 f"{window_length} steps for each of {num_envs} environments needs "
                 f"{window_length * num_envs}."
             )
-        size, leaves = self._rows * num_envs, tf.nest.flatten((spec, state_spec))
-        row_bytes = sum(
-            math.prod(s.shape) * storage.dtype_for(s.dtype).size for s in leaves
+        leaves = tf.nest.flatten((spec, state_spec))
+        row_bytes = sum(math.prod(s.shape) * s.dtype.size for s in leaves)
+        # In closures, tf.Module leaves the nests of specs as they are.
+        self._conform = lambda *both: specs.conform(both, (spec, state_spec), 2, "rows")
+        self._make_columns = lambda once: Columns(
+            spec, state_spec, self._rows, num_envs, window_length, once
         )
-        _require_memory(size, row_bytes)
+        self._allocate(settings.observations_once)
         memory.require(
             3 * settings.batch_size * window_length * row_bytes,
             f"A batch of {settings.batch_size:,} windows",
             "Lower ReplaySettings.batch_size.",
         )
-        self._dtypes = tuple(leaf.dtype for leaf in leaves)
-        self._names = tuple(
-            nests.path_name(root, path)
-            for root, nest in (("rows", spec), ("rows/state", state_spec))
-            for path, _ in nests.flatten_with_paths(nest)
-        )
-        # In closures, tf.Module leaves the nests of specs as they are.
-        self._pack = lambda flat: tf.nest.pack_sequence_as((spec, state_spec), flat)
-        self._conform = lambda *both: specs.conform(both, (spec, state_spec), 2, "rows")
-        self._transition_leaves = len(tf.nest.flatten(spec))
-        self._columns = [
-            storage.variable(tf.zeros([size, *s.shape], storage.dtype_for(s.dtype)))
-            for s in leaves
-        ]
+        size = self._rows * num_envs
         self._written = tf.Variable(0, trainable=False, dtype=tf.int64)
         self._tree = PriorityTree(size) if settings.priority_exponent else None
         self._top_priority = tf.Variable(1.0, trainable=False)
+        self._relabeller = settings.hindsight and Relabeller(
+            settings.hindsight, spec.observation, env, self._rows, num_envs
+        )
 
-    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, tf.Variable]:
+    def _allocate(self, once: bool) -> None:
+        self._store: Any = None
+        self._columns: Any = None  # Users' checkpoints have this name.
+        self._store = self._make_columns(once)
+        self._columns = self._store.columns
+
+    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, Any]:
         levels = self._tree.levels if self._tree else ()
+        hindsight = self._relabeller.slots() if self._relabeller else {}
         return (
-            dict(zip(self._names, self._columns, strict=True))
+            self._store.slots()
             | {"written": self._written, "top_priority": self._top_priority}
             | {f"priorities/{i}": level for i, level in enumerate(levels)}
+            | {f"hindsight/{name}": slot for name, slot in hindsight.items()}
         )
 
     @classmethod
-    def for_agent(cls, agent: Agent, num_envs: int) -> Self:
-        """The replay that an agent asks for."""
+    def for_agent(cls, agent: Agent, num_envs: int, env: Any = None) -> Self:
+        """The replay that an agent asks for; with `Hindsight`, for that `env`."""
         request = agent.data_request
         if request.replay is None:
             raise SestetError(
                 f"{type(agent).__name__} learns from fresh rollouts, not from stored "
                 "ones. Use an off-policy agent, such as SAC or DQN."
             )
+        observation = agent.observation_spec
+        if env is not None:  # A Gymnasium space does not tell of stacked frames.
+            pairs = zip(
+                *map(tf.nest.flatten, (observation, env.observation_spec)), strict=True
+            )
+            leaves = [b if getattr(b, "stacked", False) else a for a, b in pairs]
+            observation = tf.nest.pack_sequence_as(observation, leaves)
         return cls(
-            transition_spec(
-                agent.observation_spec, agent.action_spec, request.extras_spec
-            ),
+            transition_spec(observation, agent.action_spec, request.extras_spec),
             num_envs,
             request.window_length,
             request.replay,
             specs.specs_of(agent.initial_state(1)),
+            env,
         )
+
+    def _held(self) -> tf.Tensor:
+        """How many rows of each environment are whole."""
+        return self._written - self._store.oldest(self._written)
 
     def size(self) -> tf.Tensor:
         """How many transitions are held."""
-        return tf.minimum(self._written, self._rows) * self._width
-
-    def _slots(self, rows: tf.Tensor) -> tf.Tensor:
-        """The places of all environments' transitions at these counts of rows."""
-        first = tf.cast(rows % self._rows, tf.int32) * self._width
-        return tf.reshape(first[:, None] + tf.range(self._width), [-1])
+        return self._held() * self._width
 
     def add(self, batch: Transition, states: Nest = ()) -> None:
         """Appends rows [T, num_envs], with the policy state before each."""
-        leaves = tf.nest.flatten(self._conform(batch, states))
-        length, width = leaves[0].shape[:2]
+        batch, states = self._conform(batch, states)
+        first = tf.nest.flatten(batch)[0]
+        length, width = first.shape[:2]
         if width not in (None, self._width) or (length or 0) > self._rows:
             raise SestetError(
                 f"Expected at most {self._rows} rows of {self._width} environments, "
                 f"got {length} of {width}. ReplaySettings.capacity limits the rows."
             )
-        length = tf.cast(nests.shape_of(leaves[0])[0], tf.int64)
+        length = tf.cast(nests.shape_of(first)[0], tf.int64)
         rows = self._written + tf.range(length)
-        slots = self._slots(rows)
-        for column, leaf in zip(self._columns, nests.merge_time(leaves), strict=True):
-            column.scatter_update(tf.IndexedSlices(tf.cast(leaf, column.dtype), slots))
+        if self._relabeller:
+            ended = self._store.done_at(rows[:1] - 1)
+            self._relabeller.add(rows, tf.concat([ended, batch.done[:-1]], 0))
+        lost = self._store.write(rows, batch, states)
         written = self._written.assign_add(length)
         if self._tree is not None:
-            # A window is drawn by its first row, and only once its last is written.
-            # This is one assignment, since XLA copies the tree between two.
-            ages = tf.range(length + self._length - 1) % self._rows
-            starts = written - 1 - ages
-            whole = tf.cast((ages >= self._length - 1) & (starts >= 0), tf.float32)
-            priorities = (whole * self._top_priority)[:, None] * tf.ones([self._width])
-            self._tree.assign(self._slots(starts), tf.reshape(priorities, [-1]))
+            self._prioritize(self._tree, written, length, lost)
+
+    def _prioritize(
+        self, tree: PriorityTree, written: tf.Tensor, added: tf.Tensor, lost: Any
+    ) -> None:
+        """Opens the windows that have become whole, and closes those that are not."""
+        # A window is drawn by its first row, and only once its last is written.
+        # This is one assignment, since XLA copies the tree between two.
+        renewed = added + self._length - 1
+        ages = tf.range(renewed)
+        if lost is not None:
+            ages = tf.concat([ages, written - 1 - lost], 0)
+        ages %= self._rows
+        places = self._store.places(written - 1 - ages)
+        priorities = tf.zeros_like(places, tf.float32) + self._top_priority
+        if lost is not None:
+            priorities = tf.where(ages[:, None] < renewed, priorities, tree.at(places))
+        whole = (ages >= self._length - 1) & (ages < self._held())
+        priorities *= tf.cast(whole, tf.float32)[:, None]
+        tree.assign(*nests.merge_time((places, priorities)))
 
     def cut_episodes(self) -> None:
         """Marks the newest row as truncated, before rows from fresh episodes follow."""
-        column = self._pack(list(self._columns))[0].truncated
-        slots = self._slots(self._written[None] - 1)
-        column.scatter_update(tf.IndexedSlices(tf.ones([self._width], tf.bool), slots))
+        self._store.truncate(self._written[None] - 1)
 
     def sample(self, seed: seeds.Seed, steps: tf.Tensor | float = 0.0) -> ReplaySample:
         """Draws `batch_size` windows, with replacement.
@@ -153,15 +179,13 @@ class Replay(tf.Module):
             steps: Where to read the schedule of the importance exponent.
         """
         count, size = self._settings.batch_size, self._rows * self._width
-        held = tf.minimum(self._written, self._rows)
+        held = self._held()
         if tf.executing_eagerly() and held < self._length:
             raise SestetError(
                 f"The replay holds {held} rows; a window has {self._length}."
             )
+        oldest = tf.cast((self._written - held) % self._rows, tf.int32) * self._width
         if self._tree is None:
-            oldest = (
-                tf.cast((self._written - held) % self._rows, tf.int32) * self._width
-            )
             choices = (held - self._length + 1) * self._width
             keys = (oldest + seeds.random_integers(seed, [count], choices)) % size
             weights = tf.ones([count])
@@ -170,16 +194,17 @@ class Replay(tf.Module):
             exponent = scheduled(self._settings.importance_exponent, steps)
             weights = (tf.reduce_min(priorities) / priorities) ** exponent
         weights = tf.where(held < self._length, 0.0, weights)
-        slots = (keys + tf.range(self._length)[:, None] * self._width) % size
-        batch, state = self._pack(
-            [
-                tf.cast(
-                    tf.gather(column, slots if i < self._transition_leaves else keys),
-                    self._dtypes[i],
-                )
-                for i, column in enumerate(self._columns)
-            ]
-        )
+        offsets = tf.range(self._length)[:, None]
+        batch, state = self._store.read((keys + offsets * self._width) % size, keys)
+        if self._relabeller:
+            rows = tf.cast((keys - oldest) % size // self._width + offsets, tf.int64)
+            batch = self._relabeller.relabel(
+                batch,
+                self._written - held + rows,
+                keys % self._width,
+                lambda places: self._store.next_entry(goals.ACHIEVED, places),
+                seeds.fold_seed(seed, 1),
+            )
         return ReplaySample(batch, state, weights, keys)
 
     def update_priorities(self, keys: tf.Tensor, priorities: tf.Tensor) -> None:
@@ -200,12 +225,25 @@ class Replay(tf.Module):
         )
 
 
-def _require_memory(size: int, row_bytes: int) -> None:
-    available = memory.available_bytes()
-    if size >= 2**30 or size * row_bytes > available:
-        fits = min(int(0.5 * available / row_bytes), 2**29)
-        raise SestetError(
-            f"A replay of {size:,} transitions needs {size * row_bytes / 2**30:.1f} "
-            f"GiB, and {available / 2**30:.1f} GiB are available. Lower "
-            f"ReplaySettings.capacity, to {fits:,} for example."
-        )
+def keep_observations_twice(replay: Any) -> None:
+    """Empties a replay that shares frames, and gives it the layout that shares none.
+
+    Replays that were stored so go on so, since another layout might not hold them all.
+    Any other object is left alone.
+    """
+    if isinstance(replay, Replay) and replay._store.shares_frames:
+        replay._allocate(once=False)
+        replay._written.assign(0)
+
+
+def compiles(replay: Replay) -> bool:
+    """Whether `sample` compiles with XLA."""
+    return not replay._relabeller or replay._relabeller.compiles
+
+
+def share_held(replay: Replay) -> float:
+    """The share of the rows that its capacity allows which it still has."""
+    if not replay._store.shares_frames:
+        return 1.0
+    wanted = min(int(replay._written.numpy()), replay._rows)
+    return int(replay._held()) / wanted if wanted else 1.0

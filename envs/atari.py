@@ -34,12 +34,13 @@ _PREPROCESSING = {
 }
 
 
+def is_game(spec: EnvSpec | None) -> bool:
+    return spec is not None and str(spec.entry_point).startswith("ale_py")
+
+
 def is_atari(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
     """Whether `spec` is an Atari game that is observed through its screen."""
-    settings = spec.kwargs | kwargs
-    return str(spec.entry_point).startswith("ale_py") and (
-        settings.get("obs_type") != "ram"
-    )
+    return is_game(spec) and (spec.kwargs | kwargs).get("obs_type") != "ram"
 
 
 def can_vectorise(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
@@ -81,6 +82,7 @@ def make_vector(
     )
     batch = VectorEnvironment(name, env, reading)
     batch.max_episode_steps = frames and math.ceil(frames / _FRAME_SKIP)
+    batch.note_stacks(_STACK)
     return batch
 
 
@@ -95,7 +97,9 @@ def make_atari_pool(
         steps = max(frames // settings["frame_skip"], 1) if frames else -1
         settings["max_episode_steps"] = steps
     task = "".join(map(str.capitalize, spec.kwargs["game"].split("_"))) + "-v5"
-    return make_pool(name, task, num_envs, reading, settings)
+    pool = make_pool(name, task, num_envs, reading, settings)
+    pool.note_stacks(settings["stack_num"])
+    return pool
 
 
 def make_single(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
+from sestet.utils.goals import GoalRules
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.transition import Transition
@@ -88,6 +89,10 @@ class Environment(abc.ABC):
     def shares_episodes_with(self, other: "Environment") -> bool:
         """Whether resetting or stepping `other` disturbs the episodes of this one."""
         return other is self and self.backend != "graph"
+
+    def goal_rules(self) -> GoalRules | None:
+        """How `Hindsight` judges other goals; None without a `compute_reward`."""
+        return None
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
         """For each metric that the task reports, a sum and a count since last asked."""

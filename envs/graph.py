@@ -2,7 +2,8 @@
 
 import abc
 import copy
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,7 @@ import tensorflow as tf
 from sestet.envs import limits
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.observations import chosen_entries
-from sestet.utils import nests, seeds, specs
+from sestet.utils import goals, nests, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -33,7 +34,8 @@ class GraphEnvironment(Environment):
 
     A subclass sets `observation_spec` and `action_spec` and writes `initial` and
     `transition`: pure functions of a state whose leaves are [num_envs, ...] tensors.
-    This class adds the time limit and the reset.
+    This class adds the time limit and the reset. A task with goals also writes
+    `compute_reward`, and may write `compute_terminated` and `compute_success`.
 
     Attributes:
         max_episode_steps: Episodes are truncated after so many steps; None for never.
@@ -93,6 +95,13 @@ class GraphEnvironment(Environment):
             reward, terminated, truncated, next_observation, self._observe(task)
         )
 
+    def goal_rules(self) -> goals.GoalRules | None:
+        reward: Any = getattr(self, "compute_reward", None)
+        fits = goals.takes(reward, 2) or goals.takes(reward, 3)
+        if not (fits and goals.has_goals(self.observation_spec)):
+            return None
+        return goals.tensor_rules(reward, getattr(self, "compute_terminated", None))
+
     def clone(self, num_envs: int) -> Self:
         other = copy.copy(self)
         other.num_envs = limits.batch_size(num_envs, "graph")
@@ -144,3 +153,24 @@ def keeping(env: GraphEnvironment, keys: tuple[str, ...]) -> GraphEnvironment:
     other.observation_spec = chosen_entries(env.name, env.observation_spec, keys)
     other._kept_keys = keys
     return other
+
+
+def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
+    """For an in-graph task with goals: whether last observations [T, B] are successes.
+
+    Unless it has a `compute_success`, they are if they pay what the goal itself does.
+    """
+    if env.backend != "graph" or (rules := env.goal_rules()) is None:
+        return None
+
+    def succeeded(observation: Nest) -> tf.Tensor:
+        shape = nests.shape_of(observation[goals.DESIRED])[:2]
+        achieved, desired = nests.merge_time(
+            (observation[goals.ACHIEVED], observation[goals.DESIRED])
+        )
+        if own := getattr(env, "compute_success", None):
+            return tf.reshape(goals.judge(own, achieved, desired, tf.bool), shape)
+        best = rules.outcome(tf.cast(desired, achieved.dtype), desired)[0]
+        return tf.reshape(rules.outcome(achieved, desired)[0] >= best, shape)
+
+    return succeeded

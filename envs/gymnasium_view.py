@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.arrays import Layout
-from sestet.envs.graph import GraphEnvironment
-from sestet.utils import specs
+from sestet.envs.graph import GraphEnvironment, success_test
+from sestet.utils import goals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.spaces import space_from_spec
@@ -34,7 +34,8 @@ def to_gymnasium(
         )
     if env not in _TRACED:
         _TRACED[env] = _Traced(env.clone(1))
-    return _View(_TRACED[env], env.max_episode_steps, render_mode)
+    view = _GoalView if env.goal_rules() else _View
+    return view(_TRACED[env], env.max_episode_steps, render_mode)
 
 
 class _Traced:
@@ -118,3 +119,35 @@ class _View(gymnasium.Env):
     def _unbatch(self, observation: Nest) -> Nest:
         leaves = [leaf.numpy() for leaf in tf.nest.flatten(observation)]
         return self._observation.rows(leaves)[0]
+
+
+class _GoalView(_View):
+    """With the methods of Gymnasium-Robotics' `GoalEnv`, and `is_success`."""
+
+    def step(self, action: Nest) -> tuple[Any, float, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = super().step(action)
+        if (terminated or truncated) and (test := success_test(self._traced.env)):
+            row = {
+                key: tf.constant(observation[key])[None, None]
+                for key in (goals.ACHIEVED, goals.DESIRED)
+            }
+            info = {"is_success": bool(test(row)[0, 0])}
+        return observation, reward, terminated, truncated, info
+
+    def _outcome(self, index: int, *both: Any) -> Any:
+        env: Any = self._traced.env
+        specs = [env.observation_spec[key] for key in (goals.ACHIEVED, goals.DESIRED)]
+        outer = np.shape(both[0])[: np.ndim(both[0]) - len(specs[0].shape)]
+        rows = [
+            tf.cast(np.reshape(x, [-1, *spec.shape]), spec.dtype)
+            for x, spec in zip(both, specs, strict=True)
+        ]
+        return env.goal_rules().outcome(*rows)[index].numpy().reshape(outer)[()]
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return self._outcome(0, achieved_goal, desired_goal)
+
+    def compute_terminated(
+        self, achieved_goal: Any, desired_goal: Any, info: Any
+    ) -> Any:
+        return self._outcome(1, achieved_goal, desired_goal)

@@ -2,6 +2,8 @@
 
 import abc
 import contextlib
+import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from sestet.envs.arcade import ArcadeRules
 from sestet.envs.arrays import Layout, Leaf, Leaves
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.info import Discounts, InfoTotals
 from sestet.envs.observations import Observer, Reading, refusing_space
-from sestet.utils import seeds, specs
+from sestet.utils import goals, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -46,6 +49,7 @@ class HostEnvironment(Environment):
     backend = "gym"
     remake: Callable[[int], Environment] | None = None
     _discounts: Discounts | None = None
+    _arcade: ArcadeRules | None = None
 
     def __init__(
         self,
@@ -95,6 +99,51 @@ class HostEnvironment(Environment):
         """The objects that hold its episodes, and that another batch may hold too."""
         return [self]
 
+    def note_stacks(self, size: int | None) -> None:
+        """Marks the leaves of the observation that are stacks of `size` frames."""
+
+        def marked(spec: specs.Spec) -> specs.Spec:
+            spec = copy.copy(spec)
+            spec.stacked = spec.shape[:1] == (size,)
+            return spec
+
+        if size:
+            self.observation_spec = tf.nest.map_structure(marked, self.observation_spec)
+
+    def _goal_judge(self) -> Any:
+        """A function like a `members.GoalJudge`, if the task has a `compute_reward`."""
+        return None
+
+    @functools.cached_property
+    def _judge(self) -> Any:
+        return self._goal_judge() if goals.has_goals(self.observation_spec) else None
+
+    def goal_rules(self) -> goals.GoalRules | None:
+        def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            count = both[0].shape[0]
+            leaves = [
+                Leaf("compute_reward", specs.Spec([]), count),
+                Leaf("compute_terminated", specs.Spec([], tf.bool), count),
+            ]
+            reward, ends = self._cross(
+                functools.partial(self._judge_host, leaves), list(both), leaves
+            )
+            return reward, ends
+
+        return goals.GoalRules(outcome, compiles=False) if self._judge else None
+
+    def _judge_host(self, leaves: list[Leaf], both: Leaves) -> Leaves:
+        try:
+            results = [
+                leaf.convert(x, leaf.batch_shape)
+                for leaf, x in zip(leaves, self._judge(*both), strict=True)
+            ]
+            leaves[0].require_finite(results[0])
+        except Exception as error:
+            call = "compute_reward or compute_terminated, with an empty info,"
+            raise self._named(error, call) from error
+        return results
+
     def shares_episodes_with(self, other: Environment) -> bool:
         return isinstance(other, HostEnvironment) and not set(
             map(id, self._driven())
@@ -107,6 +156,8 @@ class HostEnvironment(Environment):
         env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
         if self._discounts:
             self._discounts.restart(generator)
+        if self._arcade:
+            self._arcade.restart()
         try:
             observation = self._reset(env_seeds.tolist())
             self._observation.require_finite(observation)
@@ -129,6 +180,8 @@ class HostEnvironment(Environment):
             self._reward.require_finite(outcome[0])
             if self._discounts:
                 self._discounts.apply(self._totals, *outcome)
+            if self._arcade:
+                self._arcade.apply(self._totals, *outcome)
             if observation is None:
                 observation = [leaf.copy() for leaf in reached]
             else:
@@ -236,4 +289,17 @@ def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[Non
     """
     if isinstance(env, HostEnvironment) and env._discounts:
         return env._discounts.sampling()
+    return contextlib.nullcontext()
+
+
+def follow_arcade_rules(env: Environment, clip: bool, lives: bool) -> None:
+    """Gives an Atari game `arcade.ArcadeRules`."""
+    assert isinstance(env, HostEnvironment)
+    env._arcade = ArcadeRules(env.num_envs, clip, lives)
+
+
+def whole_games(env: Environment) -> contextlib.AbstractContextManager[None]:
+    """Wraps steps that are for a score, which have raw rewards and whole games."""
+    if isinstance(env, HostEnvironment) and env._arcade:
+        return env._arcade.suspended()
     return contextlib.nullcontext()

@@ -12,13 +12,16 @@ import numpy as np
 from sestet.utils.errors import SestetError
 
 DISCOUNT_KEY = "sestet_discount"
+LIVES_KEY = "lives"
 _SUCCESS_KEY = "is_success"
 
 
 def keys_read(log_keys: Sequence[str]) -> list[str]:
     """The keys of `info` that this module reads."""
     outer = [key.partition("/")[0] for key in log_keys]
-    return list(dict.fromkeys([_SUCCESS_KEY, DISCOUNT_KEY, *log_keys, *outer]))
+    return list(
+        dict.fromkeys([_SUCCESS_KEY, DISCOUNT_KEY, LIVES_KEY, *log_keys, *outer])
+    )
 
 
 def info_row(info: Any, index: int) -> dict[str, Any]:
@@ -102,6 +105,29 @@ class InfoTotals:
         return totals
 
 
+class Episodes:
+    """Counts true episodes, where a learner is shown other flags or rewards."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._so_far = np.zeros((2, num_envs))  # The returns and the lengths.
+
+    def restart(self) -> None:
+        self._so_far[:] = 0
+
+    def add(
+        self, reward: np.ndarray, ended: np.ndarray, totals: InfoTotals | None
+    ) -> None:
+        """Takes one step, and adds the episodes that it ends to any `totals`."""
+        self._so_far[0] += reward
+        self._so_far[1] += 1
+        if totals is not None:
+            returns, lengths = self._so_far[:, ended].sum(1).tolist()
+            count = float(np.count_nonzero(ended))
+            totals.add("episode_return", returns, count)
+            totals.add("episode_length", lengths, count)
+        self._so_far[:, ended] = 0
+
+
 class Discounts:
     """Turns a step's discount d into a termination with probability 1 - d.
 
@@ -111,13 +137,13 @@ class Discounts:
 
     def __init__(self, num_envs: int) -> None:
         self._discounts = np.ones(num_envs)
-        self._episodes = np.zeros((2, num_envs))  # The returns and lengths so far.
+        self._episodes = Episodes(num_envs)
         self._random = np.random.default_rng(0)
         self._sampling = False
 
     def restart(self, random: np.random.Generator) -> None:
         self._random = random
-        self._episodes[:] = 0
+        self._episodes.restart()
 
     @contextlib.contextmanager
     def sampling(self) -> Iterator[None]:
@@ -139,14 +165,8 @@ class Discounts:
     ) -> None:
         """Changes the flags of the step that has been noted, in place."""
         ended = terminated | truncated
-        self._episodes[0] += reward
-        self._episodes[1] += 1
+        self._episodes.add(reward, ended, totals if self._sampling else None)
         if self._sampling:
-            returns, lengths = self._episodes[:, ended].sum(1).tolist()
-            count = float(np.count_nonzero(ended))
-            totals.add("episode_return", returns, count)
-            totals.add("episode_length", lengths, count)
             cut = self._random.random(len(ended)) >= self._discounts
             terminated |= cut
             truncated &= ~cut
-        self._episodes[:, ended] = 0

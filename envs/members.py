@@ -4,11 +4,13 @@ It is sent to those processes by value and imports nothing of Sestet at the top,
 that they start without TensorFlow.
 """
 
+import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 Wrapper = Callable[[Any], Any]
 
@@ -43,12 +45,59 @@ def describe(env: Any) -> dict[str, Any]:
     return {name: getattr(env, name, None) for name in names} | {
         "max_episode_steps": time_limit(env),
         "gives_discounts": gives_discounts(env),
+        "stack_size": stack_size(env),
+        "judges_goals": judges_goals(env),
     }
 
 
 def gives_discounts(env: Any) -> bool:
     """Whether the `info` of `env` may hold a discount."""
     return any(_own(layer, "gives_discounts") for layer in layers(env))
+
+
+def stack_size(env: Any) -> int | None:
+    """How many frames an observation stacks, as `FrameStackObservation` says it."""
+    sizes = (_own(layer, "stack_size") for layer in layers(env))
+    return next((int(n) for n in sizes if isinstance(n, numbers.Integral)), None)
+
+
+def judges_goals(env: Any) -> bool:
+    return any(
+        _own(layer, "compute_reward") or _own(layer, "judges_goals")
+        for layer in layers(env)
+    )
+
+
+class GoalJudge:
+    """Asks one environment's `compute_reward` and `compute_terminated` of many goals.
+
+    Many take only one goal, and for a batch would give a wrong answer and no error. So
+    each is called row by row, unless its first batch gave the same results.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._takes_batches: dict[str, bool] = {}
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> list[np.ndarray]:
+        names = "compute_reward", "compute_terminated"
+        return [self._ask(name, achieved, desired) for name in names]
+
+    def _ask(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        owner = next((x for x in layers(self._env) if _own(x, name)), None)
+        if owner is None:
+            return np.zeros(len(achieved), bool)
+        function, infos = getattr(owner, name), np.array([{} for _ in achieved])
+        if self._takes_batches.get(name):
+            return np.reshape(function(achieved, desired, infos), -1)
+        rows = zip(achieved, desired, infos, strict=True)
+        results = np.reshape([function(*row) for row in rows], -1)
+        if name not in self._takes_batches:
+            self._takes_batches[name] = False
+            with contextlib.suppress(Exception):
+                batch = np.reshape(function(achieved, desired, infos), results.shape)
+                self._takes_batches[name] = np.allclose(batch, results)
+        return results
 
 
 def _own(layer: Any, name: str) -> Any:

@@ -37,7 +37,9 @@ def resolve(name: str) -> Any:
     spec = _registered(key)
     if spec is None and name not in GRAPH_TASKS:
         with contextlib.suppress(ImportError):
-            importlib.import_module("ale_py")  # Registers the Atari games.
+            # Each registers its tasks.
+            robotic = looks_like_robotics(key)
+            importlib.import_module("gymnasium_robotics" if robotic else "ale_py")
         spec = _registered(key)
     return spec or (foreign.old_gym_factory(key) if module else None)
 
@@ -97,11 +99,20 @@ def looks_like_atari(name: str) -> bool:
     return name.upper().startswith("ALE/") or "NoFrameskip" in name
 
 
+def looks_like_robotics(name: str) -> bool:
+    """Whether `name` has the form of an id that `gymnasium_robotics` registers."""
+    return name.startswith(
+        ("Fetch", "HandManipulate", "HandReach", "AntMaze", "PointMaze")
+    )
+
+
 def unknown(name: str) -> SestetError:
     """The error for a name that `resolve` does not know."""
     module, _, key = name.rpartition(":")
     if looks_like_atari(key) and not sys.modules.get("ale_py"):
         return missing_extra(name, "atari")
+    if looks_like_robotics(key) and not sys.modules.get("gymnasium_robotics"):
+        return missing_extra(name, "robotics")
     known = [*gymnasium.registry, *GRAPH_TASKS]
     if module:
         known += [n for n in dir(sys.modules[module]) if not n.startswith("_")]

@@ -31,10 +31,11 @@ class _Server:
 
     def make(self, path: list[str], payload: bytes, bindings: str) -> bytes:
         sys.path[:] = path
-        make, describe, self.info_keys = pickle.loads(payload)
+        make, describe, judge, self.info_keys = pickle.loads(payload)
         if gin := sys.modules.get("gin"):  # The factory's module has imported it.
             gin.parse_config(bindings, skip_unknown=True)
         self.env = make()
+        self.judge = judge(self.env)
         return cloudpickle.dumps(describe(self.env))  # A space may hold a lambda.
 
     def reset(self, seed: int | None) -> Any:

@@ -42,6 +42,8 @@ class _Remote:
     render_mode: str | None
     max_episode_steps: int | None
     gives_discounts: bool
+    stack_size: int | None
+    judges_goals: bool
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -109,6 +111,10 @@ class _Remote:
         """The answer to the step that has been sent."""
         return self.receive()
 
+    def judge(self, *goals: Any) -> Any:
+        self.send("judge", *goals)
+        return self.receive()
+
     def render(self) -> Any:
         self.send("render")
         return self.receive()
@@ -133,7 +139,10 @@ class SubprocessEnvironment(SerialEnvironment):
         keys = [*reading.info_keys, *info.keys_read(reading.log_keys)]
         makers = [functools.partial(members.make, f, wrappers, name) for f in factories]
         try:
-            payloads = [cloudpickle.dumps((m, members.describe, keys)) for m in makers]
+            payloads = [
+                cloudpickle.dumps((m, members.describe, members.GoalJudge, keys))
+                for m in makers
+            ]
         except Exception as error:
             raise SestetError(
                 f"{name} cannot be sent to another process ({error}). Create what the "
@@ -159,6 +168,9 @@ class SubprocessEnvironment(SerialEnvironment):
         for remote, action in zip(self.envs, self._action.rows(actions), strict=True):
             remote.send("step", action)
         return super()._step(actions)
+
+    def _goal_judge(self) -> Any:
+        return self.envs[0].judge if self.envs[0].judges_goals else None
 
     def close(self) -> None:
         self._stop()

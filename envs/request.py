@@ -11,15 +11,26 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sestet.envs import adapters, atari, graph, gymnax, limits, members, names, pool
+from sestet.envs import (
+    adapters,
+    arcade,
+    atari,
+    graph,
+    gymnax,
+    limits,
+    members,
+    names,
+    pool,
+)
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
-from sestet.envs.host import HostEnvironment
+from sestet.envs.host import HostEnvironment, follow_arcade_rules
 from sestet.envs.observations import Reading
 from sestet.envs.processes import SubprocessEnvironment
 from sestet.envs.registry import GRAPH_TASKS
 from sestet.envs.serial import SerialEnvironment
+from sestet.utils.checks import check
 from sestet.utils.errors import SestetError
 
 
@@ -65,7 +76,7 @@ class Request:
     def make(self) -> Environment:
         with names.making(self.name):
             if self.by_name and isinstance(self.source, EnvSpec | None):
-                env = self._from_id(self.source)
+                env = self._with_arcade_rules(self.source)
             else:
                 env = self._from_object(self.source)
         if isinstance(self.source, Environment) and not self.by_name:
@@ -91,6 +102,19 @@ class Request:
     def _clonable(self, env: HostEnvironment) -> Environment:
         env.remake = self._remake
         return env
+
+    def _with_arcade_rules(self, found: EnvSpec | None) -> Environment:
+        """`_from_id`; for an Atari game, with the options that are for training."""
+        if not atari.is_game(found or gymnasium.registry.get(f"ALE/{self.name}")):
+            return self._from_id(found)
+        kwargs = dict(self.kwargs)
+        switches = [kwargs.pop(name, False) for name in arcade.OPTIONS]
+        for name, value in zip(arcade.OPTIONS, switches, strict=True):
+            check("flag", name, value)
+        env: Any = dataclasses.replace(self, kwargs=kwargs)._from_id(found)
+        if any(switches):
+            follow_arcade_rules(env, *switches)
+        return self._clonable(env)
 
     def _from_id(self, found: EnvSpec | None) -> Environment:
         if self.backend == "envpool":

@@ -43,6 +43,7 @@ class SerialEnvironment(HostEnvironment):
             name, len(envs), envs[0].observation_space, envs[0].action_space, reading
         )
         self.max_episode_steps = longest(map(members.time_limit, envs))
+        self.note_stacks(members.stack_size(envs[0]))
         if any(map(members.gives_discounts, envs)):
             self._discounts = Discounts(self.num_envs)
         self._reads_steps = bool(
@@ -51,6 +52,10 @@ class SerialEnvironment(HostEnvironment):
 
     def _first_info(self) -> Mapping[str, Any]:
         return checked_reset(self.envs[0].reset(seed=0))[1]
+
+    def _goal_judge(self) -> Any:
+        first = self.envs[0]
+        return members.GoalJudge(first) if members.judges_goals(first) else None
 
     def _driven(self) -> list[Any]:
         return [layer for env in self.envs for layer in members.layers(env)]
@@ -70,6 +75,8 @@ class SerialEnvironment(HostEnvironment):
         self._totals.add_step(info)
         if self._discounts:
             self._discounts.note(index, info)
+        if self._arcade:
+            self._arcade.note(index, info)
         return self.observer(value, info, bool(self._terminated.scalar(terminated)))
 
     def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
@@ -78,7 +85,7 @@ class SerialEnvironment(HostEnvironment):
         rewards = np.empty(self.num_envs, np.float32)
         terminations = np.zeros(self.num_envs, bool)
         truncations = np.zeros(self.num_envs, bool)
-        ended, reads_steps = [], self._reads_steps
+        ended, reads_steps = [], self._reads_steps or self._arcade
         for index, env in enumerate(self.envs):
             result = env.step(rows[index])
             try:

@@ -46,6 +46,16 @@ class VectorEnvironment(HostEnvironment):
                 "it with shared_memory=True, or with another autoreset_mode."
             )
         self.max_episode_steps = self._time_limit(env.unwrapped)
+        if isinstance(env.unwrapped, vector.SyncVectorEnv):
+            self.note_stacks(members.stack_size(env.unwrapped.envs[0]))
+
+    def _goal_judge(self) -> Any:
+        member = base = self._env.unwrapped
+        if isinstance(base, vector.SyncVectorEnv):
+            member = base.envs[0]
+        elif isinstance(base, vector.AsyncVectorEnv):
+            member = base.env_fns[0]()  # An error in a member's process would end it.
+        return members.GoalJudge(member) if members.judges_goals(member) else None
 
     def _time_limit(self, base: Any) -> int | None:
         if isinstance(base, vector.SyncVectorEnv):
@@ -107,6 +117,8 @@ class VectorEnvironment(HostEnvironment):
         shown = self._see(
             value, info, self._observation, None if self._same_step else terminated
         )
+        if self._arcade:
+            self._arcade.note(slice(None), info)
         if self._logs:
             for index in range(self.num_envs):
                 self._totals.add_step(self._own_info(info, index, done[index]))

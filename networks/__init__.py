@@ -20,6 +20,7 @@ from sestet.networks.nest_encoders import GridEncoder, ResidualConvEncoder, SetE
 from sestet.networks.normalizers import Normalizer
 from sestet.networks.policy import Policy
 from sestet.networks.policy_baseline import PolicyBaselineHead, PolicyOutputs
+from sestet.networks.renormalization import BatchRenormMLP
 from sestet.networks.trunk import Trunk
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "LSTM",
     "MLP",
     "ActionCodec",
+    "BatchRenormMLP",
     "CategoricalQHead",
     "Critics",
     "DistributionHead",

@@ -144,7 +144,7 @@ class Critics(snt.Module):
         super().__init__()
         check("size", "count", count)
         codec = self._codec = trunk.codec
-        self._rows = action_rows(trunk)
+        self._rows, self._atoms = action_rows(trunk), atoms
         choices = 1 if self._rows else few_choices(codec)
         dueling = dueling and bool(codec.discrete) and not self._rows
         torsos = [torso, *(copies.clone(torso) for _ in range(count - 1))]
@@ -178,32 +178,67 @@ class Critics(snt.Module):
         """The lowest of the critics' values, [N, J]."""
         return tf.reduce_min(self(features, vector), 0)
 
+    def values(self, features: tf.Tensor, vector: tf.Tensor | None = None) -> tf.Tensor:
+        """What an actor goes by, [N, J]: `lowest`, or the mean of all quantiles."""
+        if self._atoms:
+            return tf.reduce_mean(self(features, vector), [0, -1])
+        return self.lowest(features, vector)
+
     def chosen(self, values: tf.Tensor, code: Nest) -> tf.Tensor:
-        """Of `values` [..., N, J], those of the discrete part of `code`."""
+        """Of values [..., N, J] or [count, N, J, atoms], those of `code`'s choice."""
+        has_atoms = values.shape.rank == 4
         if not self._codec.discrete:
-            return values[..., 0]
+            return values[:, :, 0] if has_atoms else values[..., 0]
         hot = tf.one_hot(self._codec.choice(code), self._codec.num_choices)
+        if has_atoms:
+            return tf.reduce_sum(values * hot[..., None], 2)
         return tf.reduce_sum(values * hot, -1)
 
     def greedy_value(
         self, features: tf.Tensor, observation: Nest, policy: Policy
     ) -> tf.Tensor:
-        """The lowest value [N] of a policy's greedy action."""
+        """The value [N] of a policy's greedy action."""
         sample, vector = policy.draw(policy(features, observation), 0, greedy=True)
-        return self.chosen(self.lowest(features, vector), sample)
+        return self.chosen(self.values(features, vector), sample)
 
     def td_loss(
         self, features: tf.Tensor, action: Nest, targets: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
-        """Each row's loss toward constant `targets`, its mean error, and metrics."""
+        """The `squared_loss` of the values of `action`, in training mode."""
+        return self.squared_loss(self._taken(features, action), targets)
+
+    def _taken(self, features: tf.Tensor, action: Nest) -> tf.Tensor:
         code = self._codec.encode(action)
-        values = self.chosen(
-            self(features, self._codec.vector(code), training=True), code
-        )
+        values = self(features, self._codec.vector(code), training=True)
+        return self.chosen(values, code)
+
+    @staticmethod
+    def squared_loss(
+        values: tf.Tensor, targets: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
+        """Each row's loss toward constant `targets`, its mean error, and metrics."""
         errors = tf.stop_gradient(targets) - values
         losses = 0.5 * tf.reduce_sum(tf.square(errors), 0)
         metrics = {"critic_loss": tf.reduce_mean(losses), "q": tf.reduce_mean(values)}
         return losses, tf.reduce_mean(tf.abs(errors), 0), metrics
+
+    def quantile_loss(
+        self, features: tf.Tensor, action: Nest, targets: tf.Tensor, huber_param: float
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The loss [N] that makes the atoms quantiles of `targets` [N, M], and metrics.
+
+        The levels are the midpoints of equal shares.
+        """
+        quantiles, atoms = self._taken(features, action), self._atoms or 1
+        levels = (tf.range(atoms, dtype=tf.float32) + 0.5) / atoms
+        losses = tf.add_n(
+            [
+                ops.quantile_regression_loss(own, levels, targets, huber_param) / atoms
+                for own in tf.unstack(quantiles)
+            ]
+        )
+        loss, q = map(tf.reduce_mean, (losses, quantiles))
+        return losses, {"critic_loss": loss, "q": q}
 
     def ascent_loss(
         self,
@@ -212,7 +247,7 @@ class Critics(snt.Module):
         probabilities: tf.Tensor | float = 1.0,
         dqda_clipping: float | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A loss [N] that moves `vector` up the lowest critic, and that critic [N, J].
+        """A loss [N] that moves `vector` up the `values`, and those [N, J].
 
         Neither sends a gradient to the critics or the trunk. The discrete choices
         count by their `probabilities`.
@@ -220,7 +255,7 @@ class Critics(snt.Module):
         features, action = tf.stop_gradient(features), tf.stop_gradient(vector)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(action)
-            values = self.lowest(features, action)
+            values = self.values(features, action)
             total = tf.reduce_sum(values * tf.stop_gradient(probabilities))
         values = tf.stop_gradient(values)
         if not self._codec.continuous:

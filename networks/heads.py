@@ -20,7 +20,7 @@ _KINDS = ("normal", "squashed_normal", "beta")
 _LOG_SCALE_LIMITS = (-10.0, 2.0)
 
 
-def _independent(distribution: Any, leaf: Any) -> Any:
+def independent(distribution: Any, leaf: Any) -> Any:
     rank = len(leaf.spec.shape)
     return tfd.Independent(distribution, rank) if rank else distribution
 
@@ -44,7 +44,7 @@ def categorical_policy(
 def masked_categorical(leaf: DiscreteLeaf, logits: tf.Tensor, observation: Nest) -> Any:
     logits = leaf.restrict(tf.reshape(logits, [-1, leaf.size, leaf.width]), observation)
     logits = tf.reshape(logits, [-1, *leaf.spec.shape, leaf.width])
-    return _independent(tfd.Categorical(logits), leaf)
+    return independent(tfd.Categorical(logits), leaf)
 
 
 class DistributionHead(snt.Module):
@@ -129,11 +129,11 @@ class DistributionHead(snt.Module):
         if self._kind(leaf) == "beta":
             # Concentrations above 1 give one mode, inside the bounds.
             concentrations = (1.001 + tf.nn.softplus(x) for x in (first, second))
-            return _independent(tfd.Beta(*concentrations), leaf)
+            return independent(tfd.Beta(*concentrations), leaf)
         log_scale = tf.clip_by_value(
             second + self._initial_log_scale, *_LOG_SCALE_LIMITS
         )
-        return _independent(tfd.Normal(first, tf.exp(log_scale)), leaf)
+        return independent(tfd.Normal(first, tf.exp(log_scale)), leaf)
 
     def sample(self, policy: Nest, seed: seeds.Seed, greedy: bool = False) -> Nest:
         """A sample from `policy`, or its mode."""

@@ -130,10 +130,12 @@ class ReturnScale(snt.Module):
 
     def update(self, batch: Transition, discount: float, reducer: Reducer) -> None:
         """Adds a rollout; the mean return so far stands in for what follows it."""
-        returns = ops.discounted_returns(
-            batch.reward,
-            batch.bootstrap_discount(discount),
-            tf.zeros_like(batch.reward) + tf.cast(self._returns.mean, tf.float32),
-            continues_t=batch.continues,
-        )
+        returns = batch.reward
+        if discount:
+            returns = ops.discounted_returns(
+                batch.reward,
+                batch.bootstrap_discount(discount),
+                tf.zeros_like(batch.reward) + tf.cast(self._returns.mean, tf.float32),
+                continues_t=batch.continues,
+            )
         self._returns.update(returns, reducer)

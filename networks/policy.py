@@ -1,13 +1,13 @@
 """From a trunk's features to distributions over actions, and to actions."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from sestet.networks import calls, heads
+from sestet.networks import calls, heads, held_noise
 from sestet.networks.actions import ContinuousLeaf, DiscreteLeaf
 from sestet.networks.mlp import linear
 from sestet.networks.trunk import Trunk, action_rows
@@ -18,6 +18,7 @@ from sestet.utils.seeds import Seed
 
 tfd = tfp.distributions
 
+_NORMALS = ("normal", "squashed_normal")
 _FREE_MEAN = 2.5  # Its tanh is 0.987.
 _SATURATION_COST = 0.05
 
@@ -33,6 +34,8 @@ class Policy(snt.Module):
             have [-1, 1] for a continuous leaf's bounds, and count choices from 0.
         initial_scale: As for `DistributionHead`.
         state_dependent_scale: Likewise.
+        noise_period: If given, a normal's noise is gSDE: a matrix times the last hidden
+            layer, which `agents.NetworkAgent.act` redraws every so many steps.
 
     Attributes:
         head: A `DistributionHead`, to sample from the distributions and score samples.
@@ -51,6 +54,7 @@ class Policy(snt.Module):
         distribution: Any = "normal",
         initial_scale: float = 1.0,
         state_dependent_scale: bool = False,
+        noise_period: int | None = None,
     ) -> None:
         super().__init__()
         self._codec, self._rows = trunk.codec, action_rows(trunk)
@@ -61,16 +65,40 @@ class Policy(snt.Module):
                 "With action_features, the distribution cannot be a module."
             )
         self._score: Any = linear(1, gain=0.01) if self._rows else None
-        self.head = heads.DistributionHead(
-            self._codec.spec,
-            distribution if self._own is None else "normal",
-            initial_scale,
-            state_dependent_scale or self._own is not None,
-        )
+        kind = distribution if self._own is None else "normal"
+        self.head: heads.DistributionHead
+        if noise_period is None:
+            free_scale = state_dependent_scale or self._own is not None
+            self.head = heads.DistributionHead(
+                self._codec.spec, kind, initial_scale, free_scale
+            )
+        elif distribution in _NORMALS and self._codec.continuous:
+            self.head = held_noise.HeldNoiseHead(
+                self._codec.spec, kind, initial_scale, noise_period
+            )
+        else:
+            raise SestetError(
+                f"The distribution {held_noise.NAME!r} is noise on normal, continuous "
+                f"actions; the action is {self._codec.spec}."
+            )
         example = self(tf.zeros([1, trunk.size]))
         recipes = tf.nest.map_structure(distribution_specs.DistributionSpec, example)
         # In a closure, tf.Module leaves the nest as it is.
         self._recipes = lambda: recipes
+
+    @classmethod
+    def squashed(
+        cls, trunk: Trunk, torso: Any, distribution: str, noise_period: int
+    ) -> Self:
+        """SAC's policy; `distribution` is "squashed_normal" or "state_dependent"."""
+        if distribution == held_noise.NAME:
+            return cls(trunk, torso, "squashed_normal", noise_period=noise_period)
+        if distribution != "squashed_normal":
+            raise SestetError(
+                "This agent's distribution must be 'squashed_normal' or "
+                f"{held_noise.NAME!r}; got {distribution!r}."
+            )
+        return cls(trunk, torso, distribution, state_dependent_scale=True)
 
     def __call__(
         self, features: tf.Tensor, observation: Nest = None, training: bool = False
@@ -129,9 +157,19 @@ class Policy(snt.Module):
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
     ) -> Nest:
         """An action for the environment."""
-        return self.head.to_action(
-            self.head.sample(self(features, observation), seed, greedy)
-        )
+        return self.head.to_action(self.explore(features, observation, seed, greedy)[1])
+
+    def explore(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        """The distributions, and the sample to act by: with gSDE, by the held noise."""
+        if isinstance(seed, held_noise.HeldSeed):
+            assert isinstance(self.head, held_noise.HeldNoiseHead)
+            hidden = calls.call(self._torso, features)
+            policy = self.head(hidden, observation)
+            return policy, self.head.held_sample(policy, hidden, seed)
+        policy = self(features, observation)
+        return policy, self.head.sample(policy, seed, greedy)
 
     def saturation(self, policy: Nest) -> tf.Tensor:
         """[N]: a small loss on means so far out that the tanh hides dq/da from them.

@@ -46,6 +46,13 @@ def _kind(path: Path, spec: Spec) -> str:
     return "vector"
 
 
+def image_side(spec: Spec) -> int:
+    """The longer of an image's height and width; 0 for any other leaf."""
+    if _kind((), spec) != "image":
+        return 0
+    return max(spec.shape[_height_axis(spec) :][:2])
+
+
 def _one_hot(labels: tf.Tensor, spec: Spec) -> tf.Tensor:
     """The entries' one-hot codes, concatenated."""
     low, high = spec.minimum.ravel().tolist(), spec.maximum.ravel().tolist()

@@ -6,6 +6,8 @@ from sestet.ops.distributional import (
     categorical_q_learning,
     categorical_td_learning,
     quantile_q_learning,
+    quantile_regression_loss,
+    truncated_quantiles,
 )
 from sestet.ops.distributions import epsilon_greedy, greedy, softmax
 from sestet.ops.exploration import add_gaussian_noise, add_ornstein_uhlenbeck_noise
@@ -85,6 +87,7 @@ __all__ = [
     "policy_gradient_loss",
     "q_learning",
     "quantile_q_learning",
+    "quantile_regression_loss",
     "retrace",
     "sarsa",
     "signed_hyperbolic",
@@ -93,6 +96,7 @@ __all__ = [
     "td_learning",
     "transform_from_2hot",
     "transform_to_2hot",
+    "truncated_quantiles",
     "vmpo_loss",
     "vtrace",
     "vtrace_td_error_and_advantage",

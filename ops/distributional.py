@@ -8,7 +8,7 @@ for the gradient unless `stop_target_gradients` is false.
 import tensorflow as tf
 
 from sestet.ops.arguments import TensorLike, check, check_range, op
-from sestet.ops.primitives import best, clip, constant_if, pick, weigh
+from sestet.ops.primitives import best, clip, constant_if, pick, size, weigh
 from sestet.ops.value_learning import huber_loss
 
 
@@ -192,6 +192,33 @@ def quantile_q_learning(
     target = r_t[..., None] + weigh(discount_t[..., None], quantiles_t)
     target = constant_if(stop_target_gradients, target)
     prediction = pick(dist_q_tm1, a_tm1[..., None], "a_tm1")
+    return quantile_regression_loss(prediction, tau, target, huber_param, False)
+
+
+@op
+def quantile_regression_loss(
+    dist_src: TensorLike,
+    tau_src: TensorLike,
+    dist_target: TensorLike,
+    huber_param: float = 0.0,
+    stop_target_gradients: bool = True,
+) -> tf.Tensor:
+    """The loss that quantiles minimise: summed over them, averaged over the targets.
+
+    Args:
+        dist_src: The predicted quantiles, [..., N].
+        tau_src: Their levels between 0 and 1, [N] or [..., N].
+        dist_target: Samples or quantiles of the target distribution, [..., M].
+        huber_param: The Huber loss's delta, or 0 for the absolute error.
+        stop_target_gradients: Whether the targets are constants.
+    """
+    check_range("huber_param", huber_param, 0)
+    prediction, tau, target = check(
+        dist_src=(dist_src, "... N"),
+        tau_src=(tau_src, "N | ... N"),
+        dist_target=(dist_target, "... M"),
+    )
+    target = constant_if(stop_target_gradients, target)
     error = target[..., None, :] - prediction[..., None]
     too_high = error < 0
     if huber_param > 0:
@@ -200,3 +227,17 @@ def quantile_q_learning(
         cost = tf.where(too_high, -error, error)
     weight = tf.where(too_high, 1 - tau[..., None], tau[..., None])
     return tf.reduce_sum(tf.reduce_mean(weight * cost, -1), -1)
+
+
+@op
+def truncated_quantiles(quantiles: TensorLike, dropped: int) -> tf.Tensor:
+    """Pools the quantiles [K, ..., N] of K critics, and drops the highest of all.
+
+    Returns:
+        The lowest K * (N - `dropped`) in rising order, as the last axis.
+    """
+    (quantiles,) = check(quantiles=(quantiles, "K ... N"))
+    count, each = size(quantiles, 0), size(quantiles, -1)
+    check_range("dropped", dropped, 0, each - 1 if isinstance(each, int) else dropped)
+    pool = tf.concat(tf.unstack(quantiles), -1)
+    return -tf.math.top_k(-pool, count * (each - dropped)).values

@@ -91,6 +91,17 @@ OPS = {case.name: from_case(case) for case in FIRST_CASES} | {
         draw.discounts(T, B),
         CONTINUES,
     ),
+    "quantile_regression_loss": pure(
+        functools.partial(ops.quantile_regression_loss, huber_param=0.5),
+        Draws(1).normal(B, A),
+        Draws(2).uniform(A),
+        Draws(3).normal(B, 5),
+    ),
+    "truncated_quantiles": pure(
+        lambda a, b: ops.truncated_quantiles(tf.stack([a, b]), 1),
+        Draws(1).normal(B, A),
+        Draws(2).normal(B, A),
+    ),
     "incremental_update": pure(
         ops.incremental_update, [draw.normal(B)], [draw.normal(B)], np.float32(0.1)
     ),
@@ -254,6 +265,7 @@ NETWORKS = {
     ),
     "GTrXL": (two_steps, FEATURES),
     "GridEncoder": module(lambda: networks.GridEncoder(2, 4), IMAGES),
+    "BatchRenormMLP": module(lambda: networks.BatchRenormMLP([5, 4]), FEATURES),
     "LayerNormMLP": module(lambda: networks.LayerNormMLP([5, 4]), FEATURES),
     "Policy": on_trunk(utils.Spec([4]), ACTION_SPEC, FEATURES),
     "ResidualConvEncoder": module(lambda: networks.ResidualConvEncoder([2], 4), IMAGES),

@@ -1,6 +1,8 @@
 """Training, replay, evaluation and export."""
 
 from sestet.data.replay import Replay, ReplaySample
+from sestet.training.bonuses.base import Bonus
+from sestet.training.bonuses.rnd import RND
 from sestet.training.deployment.exporting import export
 from sestet.training.offline import train_from_dataset
 from sestet.training.reports.evaluation import Evaluation, evaluate
@@ -10,6 +12,8 @@ from sestet.training.runs.run_directory import load_policy
 from sestet.training.trainer import Trainer
 
 __all__ = [
+    "RND",
+    "Bonus",
     "Evaluation",
     "Replay",
     "ReplaySample",

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.data.replay import Replay
+from sestet.data.replay import Replay, keep_observations_twice
 from sestet.training.collecting import collection
 from sestet.training.loop import learning
 from sestet.training.loop.compilation import Mode, loop_mode
@@ -54,6 +54,9 @@ def _train(
     rows = _read(agent, dataset)
     states = nests.index(agent.initial_state(len(rows.reward)), np.s_[:, None])
     replay.add(rows, states)
+    if replay.size() < len(rows.reward):  # Too few rows follow on from the one before.
+        keep_observations_twice(replay)
+        replay.add(rows, states)
     run = tf.function(
         lambda count, seed: learning.replay_updates(agent, replay, count, seed).means(),
         jit_compile=loop_mode(Mode.XLA, agent) is Mode.XLA,

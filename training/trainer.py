@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
+from sestet.training.bonuses import base as bonuses
 from sestet.training.collecting.claims import Claim
 from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.distribution import workers
@@ -33,9 +34,10 @@ from sestet.training.runs import files, restoring
 from sestet.training.runs.descriptions import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
-from sestet.utils import devices, seeds
+from sestet.utils import devices, modules, seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
+from sestet.utils.transition import Transition
 
 Callback = Callable[[dict[str, float]], bool | None]
 
@@ -52,6 +54,8 @@ class Trainer:
         env: From `envs.load`.
         run_dir: Where logs, checkpoints and policies go; None writes nothing.
         seed: Decides all randomness of the run; by default the agent's seed.
+        bonus: A `Bonus` such as `RND()`, or a function from a batch to rewards [T, B].
+            The agent learns from these too, and no logged return includes them.
         log_every: Steps between lines of metrics; by default 1% of the run.
         eval_every: Steps between evaluations; by default 10% of the run, and 0
             for never.
@@ -75,6 +79,7 @@ class Trainer:
     run_dir: files.PathLike | None = None
     _: dataclasses.KW_ONLY
     seed: int | None = None
+    bonus: bonuses.Bonus | Callable[[Transition], tf.Tensor] | None = None
     log_every: int | None = None
     eval_every: int | None = None
     checkpoint_every: int | None = None
@@ -102,6 +107,7 @@ class Trainer:
                 "Trainer.callbacks must be a list of functions; got "
                 f"{self.callbacks!r}."
             )
+        self._bonus = bonuses.as_bonus(self.bonus)
         require_fit(self.agent, self.env)
         if self.eval_env is not None:
             require_fit(self.agent, self.eval_env)
@@ -129,7 +135,9 @@ class Trainer:
             * self._reducer.workers
         )
         seed = self.agent.seed if self.seed is None else self.seed
-        self._experiment = describe_experiment(self.agent, self.env, int(seed))
+        self._experiment = describe_experiment(
+            self.agent, self.env, int(seed), self.bonus
+        )
         self._run = None
         if self.run_dir is not None:
             self._run = RunDirectory(self.run_dir, self._reducer.index)
@@ -144,7 +152,12 @@ class Trainer:
                 stacklevel=2,
             )
         with devices.scope(self._device):
-            self._runner = Runner(self.agent, self.env, train_seed, self._mode)
+            if self._bonus is not None:
+                self._bonus.build(self.agent, self.env.num_envs)
+            shares = not self._run or self._run.replay_shares_frames()
+            self._runner = Runner(
+                self.agent, self.env, train_seed, self._mode, self._bonus, shares
+            )
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
         self._pace, self._claim = Pace(), Claim(self.env)
         self._infos = InfoSums(self.env, self._reducer)
@@ -200,7 +213,8 @@ class Trainer:
             if self._snapshots:
                 self._snapshots.restore(latest)
             if not latest:
-                workers.copy_from_chief(self._reducer, self.agent.variables)
+                shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
+                workers.copy_from_chief(self._reducer, shared)
             self._infos.clear()
             self._start_episodes(restored=latest > 0)
             self.step, self._started = latest, True

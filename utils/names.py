@@ -55,6 +55,30 @@ class Slice:
         self.vector[self.start : stop].assign(tf.reshape(value, [-1]))
 
 
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Some rows of a large variable, which are read and assigned without the others."""
+
+    whole: tf.Variable
+    start: int
+    stop: int
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        return tf.TensorShape([self.stop - self.start, *self.whole.shape[1:]])
+
+    @property
+    def dtype(self) -> tf.DType:
+        return self.whole.dtype
+
+    def numpy(self) -> Any:
+        return tf.gather(self.whole, tf.range(self.start, self.stop)).numpy()
+
+    def assign(self, value: Any) -> None:
+        rows = tf.IndexedSlices(tf.constant(value), tf.range(self.start, self.stop))
+        self.whole.scatter_update(rows)
+
+
 def is_optimizer(value: Any) -> bool:
     """Whether `value` is an optimiser of Sonnet's or Keras's, or its class."""
     return isinstance(value, snt.Optimizer) or hasattr(value, "apply_gradients")
@@ -126,7 +150,7 @@ def weights(root: Any) -> dict[str, tf.Variable]:
     return dict(_variables(list(found)).values())
 
 
-def everything(root: Any) -> dict[str, tf.Variable | Slice]:
+def everything(root: Any) -> dict[str, tf.Variable | Slice | Rows]:
     """All that a checkpoint of `root` holds in variables."""
     named = weights(root)
     names = {id(variable): name for name, variable in named.items()}

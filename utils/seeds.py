@@ -78,7 +78,11 @@ def random_uniform(
     seed: Seed, shape: Any, minval: Any = 0.0, maxval: Any = 1.0
 ) -> tf.Tensor:
     """Uniform float32 values; with the default limits, never exactly 0 or 1."""
-    bits = tf.bitwise.right_shift(random_bits(seed, shape), tf.constant(9, tf.uint32))
+    return _uniform(random_bits(seed, shape), minval, maxval)
+
+
+def _uniform(bits: tf.Tensor, minval: Any, maxval: Any) -> tf.Tensor:
+    bits = tf.bitwise.right_shift(bits, tf.constant(9, tf.uint32))
     unit = (tf.cast(tf.cast(bits, tf.int32), tf.float32) + 0.5) * 2.0**-23
     return minval + unit * (maxval - minval)
 
@@ -86,6 +90,14 @@ def random_uniform(
 def random_normal(seed: Seed, shape: Any) -> tf.Tensor:
     """Standard normal float32 values."""
     return math.sqrt(2.0) * tf.math.erfinv(random_uniform(seed, shape, -1.0, 1.0))
+
+
+def normal_for_keys(keys: tf.Tensor, shape: list[int]) -> tf.Tensor:
+    """Standard normal values [N, *shape], each row of which follows from its key."""
+    places = _mix(tf.cast(tf.range(1, math.prod(shape) + 1), tf.uint32))
+    bits = _mix(_mix(tf.cast(keys, tf.uint32))[:, None] + places)
+    draws = math.sqrt(2.0) * tf.math.erfinv(_uniform(bits, -1.0, 1.0))
+    return tf.reshape(draws, [-1, *shape])
 
 
 def random_integers(seed: Seed, shape: Any, count: Any) -> tf.Tensor:

@@ -21,7 +21,11 @@ class Spec:
         maximum: Likewise.
         categorical: Whether the integers are labels (`Discrete`, `MultiDiscrete`,
             `MultiBinary`) and not quantities (`Box`).
+        stacked: Whether the first axis holds the latest frames, oldest first. It only
+            tells a replay how to save room, so it does not count in comparisons.
     """
+
+    stacked = False  # For one that was pickled without it.
 
     def __init__(
         self,
@@ -30,10 +34,13 @@ class Spec:
         minimum: Any = None,
         maximum: Any = None,
         categorical: bool = False,
+        stacked: bool = False,
     ) -> None:
         self.shape: tuple[int, ...] = tuple(int(size) for size in shape)
         self.dtype: tf.DType = tf.as_dtype(dtype)
-        self.categorical = categorical
+        self.categorical, self.stacked = categorical, stacked
+        if stacked and not self.shape:
+            raise SestetError("A stacked spec needs an axis for its frames.")
         if categorical and (
             self.dtype.is_floating or minimum is None or maximum is None
         ):

@@ -45,6 +45,7 @@ class HIDIO(NetworkAgent):
 
     Attributes:
         replay: How experience is kept and drawn.
+        normalize_rewards: Whether the scheduler divides rewards by their running scale.
         skill_size: The dimensions of a skill, each in [-1, 1]; or with
             `discrete_skills`, how many skills there are.
         discrete_skills: Whether a skill is an integer, from 0.
@@ -68,6 +69,7 @@ class HIDIO(NetworkAgent):
     learning_rate: settings.Schedule = 1e-3
     max_gradient_norm: settings.Positive | None = None
     replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    normalize_rewards: settings.Flag = False
     skill_size: settings.Size = 4
     discrete_skills: settings.Flag = False
     skill_length: settings.Size = 3
@@ -131,6 +133,7 @@ class HIDIO(NetworkAgent):
                 self.skill_spec,
                 {**copies, "seed": 3 * self.seed + 1, "burn_in": 0},
                 {"sequence_length": 4} if self.recurrent else {},
+                {"normalize_rewards": True} if self.normalize_rewards else {},
                 self.scheduler_settings,
             )
         self.worker = self._make_sac(

@@ -110,6 +110,34 @@ class SACTest(Listed, testing.AgentTestCase):
     }
 
 
+class TQCTest(Listed, testing.AgentTestCase):
+    agent_class = agents.TQC
+    settings = SACTest.settings | {
+        "num_quantiles": 5,
+        "dropped_quantiles": 1,
+        "distribution": "state_dependent",
+        "noise_period": 2,
+    }
+
+
+class CrossQTest(Listed, testing.AgentTestCase):
+    agent_class = agents.CrossQ
+    settings = SACTest.settings | {"critic_widening": 1}
+    del settings["target_rate"]
+
+
+class QRDQNTest(Listed, testing.AgentTestCase):
+    agent_class = agents.QRDQN
+    settings = OFF_POLICY | {"num_quantiles": 5, "normalize_rewards": True}
+    actions, steps = "discrete", 16_000
+
+
+class PQNTest(Listed, testing.AgentTestCase):
+    agent_class = agents.PQN
+    settings = ON_POLICY | {"epochs": 1, "minibatch_size": 48}
+    actions, learning_rate, steps = "discrete", 5e-3, 200_000
+
+
 class SARSATest(Listed, testing.AgentTestCase):
     agent_class = agents.SARSA
     settings = OFF_POLICY

@@ -1,5 +1,6 @@
 """Keras layers serve wherever a Sonnet module does."""
 
+import inspect
 import shutil
 
 import numpy as np
@@ -27,7 +28,7 @@ class TestCase(fakes.TestCase, parameterized.TestCase):
 class LearningTest(TestCase):
     @parameterized.named_parameters(
         (f"{agent_class.__name__}_{k.__name__}", agent_class, k)
-        for i, agent_class in enumerate([*support.ALL, agents.TD3])
+        for i, agent_class in enumerate([*support.ALL, *support.LATER])
         for k in (KERAS, TF_KERAS)[: 1 + i % 2]
     )
     def test_every_weight_of_every_form_learns(self, agent_class, k):
@@ -36,13 +37,11 @@ class LearningTest(TestCase):
             "recurrent": k.layers.LSTMCell(4),
             "critic": models.subclassed(k),
         }
-        settings = {} if agent_class in support.ON_POLICY else {"burn_in": 0}
-        if agent_class in support.Q_LEARNERS:
-            settings["n_step"] = 1
-        else:
+        has = inspect.signature(agent_class).parameters
+        wanted = {"burn_in": 0, "n_step": 1, "actor_period": 1}
+        settings = {name: x for name, x in wanted.items() if name in has}
+        if "actor" in has:
             parts["actor"] = models.sequential(k)
-        if agent_class is agents.TD3:
-            settings |= {"actor_period": 1, "action_spec": support.LEVELS}
         agent = make(agent_class, **parts, **settings)
         variables = weights(parts)
         self.assertLen(variables, 11 + 4 * ("actor" in parts))

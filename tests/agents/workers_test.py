@@ -32,8 +32,9 @@ class ThreadReducer(utils.Reducer):
 def new_agent(agent_class, workers):
     # Plain descent shows the gradient's size, which Adam's first step would hide.
     settings = {"optimizer": snt.optimizers.SGD(0.1), "max_gradient_norm": None}
-    if agent_class is agents.DQN:
+    if agent_class in (agents.DQN, agents.QRDQN):
         settings["replay"] = agents.ReplaySettings(steps_per_update=2 / workers)
+        settings["normalize_rewards"] = agent_class is agents.QRDQN
     else:
         settings |= {"epochs": 3, "minibatch_size": None}
     if agent_class is agents.PPO:
@@ -51,7 +52,7 @@ def update_together(team, batch):
 
 
 class WorkersTest(support.TestCase):
-    @each([agents.PPO, agents.VMPO, agents.DQN])
+    @each([agents.PPO, agents.VMPO, agents.DQN, agents.QRDQN, agents.PQN])
     def test_an_update_equals_that_on_the_joined_batch(self, agent_class):
         alone, team = (
             new_agent(agent_class, 1),

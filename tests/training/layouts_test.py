@@ -27,8 +27,7 @@ def layouts():
         # These two have all the shared parts between them.
         rich = agent_class in (agents.PPO, agents.SAC)
         observation = _OBSERVATION if rich else support.VECTOR
-        action = support.LEVELS if agent_class is agents.TD3 else None
-        agent = support.make(agent_class, action, observation, recurrent=rich)
+        agent = support.make(agent_class, None, observation, recurrent=rich)
         with tempfile.TemporaryDirectory() as folder:
             variable_files.save(path := pathlib.Path(folder, "agent"), agent)
             reader = tf.train.load_checkpoint(str(path))

@@ -1,33 +1,85 @@
 import pathlib
 
 import gin
-import tensorflow as tf
+import gymnasium
+import numpy as np
 from absl.testing import parameterized
 
 from benchmarks import scores
 from sestet import envs
-from sestet.training.configuration import config, experiment
+from sestet.training.configuration import experiment, presets
+from sestet.training.runs.run_directory import RunDirectory
+from tests.training import fakes
 
-PRESETS = sorted(config.find_preset("ppo", "CartPole-v1").parent.glob("*.gin"))
+PRESETS = sorted(presets.FOLDER.glob("*.gin"))
+OF_A_KIND = {
+    "discrete": "gymnasium:CartPole-v1",
+    "continuous": "gymnasium:Pendulum-v1",
+    "pixels": f"{__name__}:Screen",
+    "goals": "tests.training.hindsight_test:Line",
+}
 
 
-class PresetsTest(parameterized.TestCase, tf.test.TestCase):
-    def setUp(self):
-        super().setUp()
-        gin.clear_config()
-        self.addCleanup(gin.clear_config)
+class Screen(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 255, (12, 12, 1), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
 
+
+class PresetsTest(parameterized.TestCase, fakes.TestCase):
     @parameterized.named_parameters((path.stem, path) for path in PRESETS)
     def test_a_preset_is_found_and_builds_its_agent(self, path: pathlib.Path):
-        name, _, env_name = path.stem.partition("_")
-        env_name = "ALE/Pong-v5" if env_name == "atari" else env_name
-        self.assertEqual(experiment.configure(name, env_name, None).preset, path.name)
-        with envs.load(env_name) as env:
-            agent = experiment.find_agent(name)(env.observation_spec, env.action_spec)
+        name, _, task = path.stem.partition("_")
+        agent_class = experiment.find_agent(name)
+        if task in presets.KINDS:
+            discrete_goals = task == "goals" and "dqn" in name
+            env = envs.load("BitFlip-v0" if discrete_goals else OF_A_KIND[task])
+            self.assertEqual(presets.for_kind(name, env), path)
+            presets.apply(path)
+            presets.fit_schedules(experiment.Run().steps)
+        else:
+            task = "ALE/Pong-v5" if task == "atari" else task
+            self.assertEqual(experiment.configure(name, task, None).preset, path.name)
+            # Gymnasium-Robotics needs an older MuJoCo than the other extras have.
+            env = envs.load(OF_A_KIND["goals"] if "Fetch" in task else task)
+        with env:
+            agent = agent_class(env.observation_spec, env.action_spec)
         if callable(agent.learning_rate):
             self.assertEqual(agent.learning_rate.steps, experiment.Run().steps)
 
     def test_every_row_of_the_score_table_has_a_preset(self):
         for row in scores.ROWS:
             if not row.variant:
-                self.assertIsNotNone(config.find_preset(row.agent, row.env), row.name)
+                self.assertIsNotNone(presets.for_environment(row.agent, row.env), row)
+
+    def train(self, *words, env=OF_A_KIND["discrete"]):
+        gin.clear_config()
+        quick = fakes.params("Trainer.xla=False", "Trainer.eval_every=0")
+        outcome = fakes.sestet(
+            "train", "pqn", env, "--run_dir", self.folder, *quick, *words
+        )
+        self.assertEqual(outcome.status, 0, outcome)
+        return outcome.err, RunDirectory(self.folder).read()["experiment"]
+
+    def test_a_new_run_takes_that_of_its_kind_under_the_users_settings(self):
+        said, saved = self.train("--steps=100", *fakes.params("PQN.epochs=1"))
+        self.assertIn("Preset: pqn_discrete.gin", said)
+        self.assertEqual((saved["num_envs"], saved["agent.epochs"]), (32, 1))
+        self.assertEqual(saved["agent.learning_rate.steps"], 100)
+        self.assertEqual(saved["agent.epsilon.steps"], 10)
+        # Made longer, it keeps its schedules: others would be another experiment.
+        said, _ = self.train("--steps=2000")
+        self.assertNotIn("Preset", said)
+        self.assertIn("from step", said)
+
+    def test_a_run_that_began_without_one_never_gets_one(self):
+        for words in (["--nopreset", "--steps=10"], ["--steps=300"]):
+            said, saved = self.train(*words)
+            self.assertNotIn("Preset", said)
+            self.assertEqual(
+                (saved["num_envs"], saved["agent.learning_rate"]), (8, 5e-4)
+            )
+
+    def test_one_that_names_the_environment_comes_first_and_alone(self):
+        said, _ = self.train("--steps=10", env="CartPole-v1")
+        self.assertEqual(said.count("Preset"), 1)
+        self.assertIn("Preset: pqn_CartPole-v1.gin", said)

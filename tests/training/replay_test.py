@@ -110,7 +110,7 @@ class ReplayTest(parameterized.TestCase, tf.test.TestCase):
         frames = tf.TensorSpec([4, 1024, 1024], tf.uint8)
         settings = agents.ReplaySettings(capacity=2**20)
         with self.assertRaisesRegex(
-            utils.SestetError, r"8192\.0 GiB.*ReplaySettings.capacity"
+            utils.SestetError, r"4608\.0 GiB.*ReplaySettings.capacity"
         ):
             training.Replay(transition_spec(frames, NUMBER, ()), 1, 1, settings)
 

@@ -1,7 +1,6 @@
-"""Presets, a run's record of gin, and bindings that make no sense."""
+"""A run's record of gin, and bindings that make no sense."""
 
 import contextlib
-import importlib.resources
 import inspect
 import pathlib
 import re
@@ -14,14 +13,6 @@ import gin
 
 from sestet.training.configuration.bindings import Binding, Held, Reference, references
 from sestet.utils.errors import SestetError
-
-
-def find_preset(agent: str, env: str) -> pathlib.Path | None:
-    """The tuned settings that ship for an agent and an environment id, if any."""
-    is_atari = env.startswith("ALE/") or "NoFrameskip-" in env
-    name = f"{agent.lower()}_{'atari' if is_atari else env}.gin"
-    folder = pathlib.Path(str(importlib.resources.files("sestet.training"))) / "presets"
-    return next((path for path in folder.iterdir() if path.name == name), None)
 
 
 def bound(name: str) -> Any:
@@ -91,7 +82,9 @@ def require_sense(agent_class: type, seed_before: int | None) -> None:
         if (
             isinstance(x.value, Reference)
             and not x.value.called
-            and re.search(r"\b(LinearSchedule|\w+Settings|KLBounds)$", x.value.name)
+            and re.search(
+                r"\b(LinearSchedule|\w+Settings|KLBounds|Hindsight|RND)$", x.value.name
+            )
         ):
             raise SestetError(f"{x.text} needs its parentheses: @{x.value.name}().")
 

@@ -6,7 +6,7 @@ import inspect
 import pathlib
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import gin
@@ -18,7 +18,7 @@ from sestet import agents, envs
 from sestet.envs import names
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
-from sestet.training.configuration import config, gin_files
+from sestet.training.configuration import config, gin_files, presets
 from sestet.training.configuration.bindings import Binding, Held
 from sestet.training.runs import files, restoring
 from sestet.training.runs.run_directory import RunDirectory
@@ -42,6 +42,7 @@ class Run:
             `replay`, and otherwise 8.
         backend: As for `envs.load`.
         device: Where the agent is built, such as "CPU" or "GPU:1".
+        preset: Whether a new run takes a preset.
         start_from: A run whose weights a new one starts from.
         best: As for `training.warm_start`.
         encoder_only: Likewise.
@@ -53,6 +54,7 @@ class Run:
     num_envs: int | None = None
     backend: str = "auto"
     device: str | None = None
+    preset: bool = True
     start_from: str | None = None
     best: bool = False
     encoder_only: bool = False
@@ -62,7 +64,7 @@ class Run:
         require(self, "positive", "steps")
         require(self, "whole", "seed")
         require(self, "count", "num_envs", optional=True)
-        require(self, "flag", *_WARM_START)
+        require(self, "flag", "preset", *_WARM_START)
         for name in _WARM_START:
             if getattr(self, name) and self.start_from is None:
                 raise SestetError(f"--{name} needs --start_from, a run to start from.")
@@ -99,12 +101,25 @@ def find_agent(name: str) -> Any:
             raise SestetError(f"{name} is not a subclass of agents.Agent.")
         return found
     known = built_in_agents()
-    if name.upper() not in known:
-        raise SestetError(
-            f"Unknown agent {name!r}.{suggest(name, known)} Choose from "
-            f"{', '.join(known)}."
-        )
-    return known[name.upper()]
+    for own, agent_class in known.items():
+        if own.upper() == name.upper():
+            return agent_class
+    raise SestetError(
+        f"Unknown agent {name!r}.{suggest(name, known)} Choose from {', '.join(known)}."
+    )
+
+
+def _is_new(run_dir: pathlib.Path | None) -> bool:
+    return run_dir is None or not RunDirectory(run_dir).exists()
+
+
+def _settings() -> Run:
+    with config.plain_errors():
+        return Run()
+
+
+def _takes_a_preset(run_dir: pathlib.Path | None) -> bool:
+    return _settings().preset and _is_new(run_dir)
 
 
 def configure(
@@ -115,7 +130,7 @@ def configure(
     gin_params: Sequence[str] = (),
     overrides: dict[str, Any] | None = None,
 ) -> Configuration:
-    """Sets gin up: a run's saved settings or else the preset, then all the others.
+    """Sets gin up: a run's saved settings or else a preset, under all the others.
 
     Args:
         agent_name: As for `find_agent`.
@@ -128,7 +143,8 @@ def configure(
     agent_class = find_agent(agent_name)
     agent, preset = agent_class.__name__, None
     names.import_all_of(env_name)
-    if run_dir and (run := RunDirectory(run_dir)).exists():
+    if run_dir and not _is_new(run_dir):
+        run = RunDirectory(run_dir)
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
         gin_files.parse_file(run.config_path)
@@ -137,8 +153,6 @@ def configure(
         gin.bind_parameter("Run.device", None)
         for name in ("seed", "num_envs", "backend"):
             gin.bind_parameter(f"Run.{name}", saved[name])
-    elif preset := config.find_preset(agent, env_name):
-        gin_files.parse_file(preset)
     seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
     for path in paths:
         gin_files.parse_file(pathlib.Path(path))
@@ -149,6 +163,11 @@ def configure(
             gin.bind_parameter(name, value)
     config.require_sense(agent_class, seed_before)
     given = [x for x in Held().bindings if x not in before]
+    if _takes_a_preset(run_dir) and (
+        preset := presets.for_environment(agent, env_name)
+    ):
+        presets.apply(preset)
+    presets.fit_schedules(_settings().steps)
     return Configuration(preset.name if preset else None, given)
 
 
@@ -171,11 +190,14 @@ def make_trainer(
     env_name: str,
     run_dir: pathlib.Path | None,
     strategy: tf.distribute.Strategy | None = None,
+    note_preset: Callable[[str], Any] = str,
 ) -> tuple[Trainer, int]:
-    """The trainer that gin describes, and its steps. The caller closes its `env`."""
-    agent_class = find_agent(agent_name)
-    with config.plain_errors():
-        settings = Run()
+    """The trainer that gin describes, and its steps. The caller closes its `env`.
+
+    Only now is the kind of task known, so this applies any preset for that, and calls
+    `note_preset` with its name.
+    """
+    agent_class, settings = find_agent(agent_name), _settings()
     # For the user's own networks; Keras's initialisers take seeds from Python's.
     tf.random.set_seed(settings.seed)
     _seed_python(settings.seed)
@@ -185,6 +207,18 @@ def make_trainer(
     with devices.scope(device):
         env = envs.load(env_name, num_envs, settings.backend)
     try:
+        name = agent_class.__name__
+        unnamed = _takes_a_preset(run_dir) and not presets.for_environment(
+            name, env_name
+        )
+        if unnamed and (preset := presets.for_kind(name, env)):
+            note_preset(preset.name)
+            presets.apply(preset)
+            presets.fit_schedules(settings.steps)
+            if (wanted := _settings().num_envs or num_envs) != num_envs:
+                env.close()
+                with devices.scope(device):
+                    env = envs.load(env_name, wanted, settings.backend)
         with config.plain_errors(), devices.scope(device):
             seed = {"seed": settings.seed} if "seed" in takes else {}
             agent = agent_class(env.observation_spec, env.action_spec, **seed)

@@ -16,7 +16,7 @@ from sestet import agents
 from sestet.training.configuration import bindings
 from sestet.utils.errors import SestetError, suggest
 
-_OTHER_NAMES = ("Run", "Trainer", "envs.load")
+_OTHER_NAMES = ("RND", "Run", "Trainer", "envs.load")
 _FAULTS = (
     AttributeError,
     ImportError,

@@ -3,12 +3,16 @@
 import fractions
 import warnings
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent, DataRequest, UpdateResult
+from sestet.data import replay as replays
 from sestet.data.replay import Replay
+from sestet.envs import graph
+from sestet.envs.base import Environment
+from sestet.training.bonuses import base as bonuses
 from sestet.training.collecting import collection
 from sestet.utils import loops, nests, seeds
 from sestet.utils.errors import SestetError
@@ -26,6 +30,8 @@ def summarize(totals: dict[str, float]) -> dict[str, float]:
     if totals["episodes"]:
         line["episode_return"] = totals["returns"] / totals["episodes"]
         line["episode_length"] = totals["lengths"] / totals["episodes"]
+        if "successes" in totals:
+            line["success_rate"] = totals["successes"] / totals["episodes"]
     for name, total in totals.items():
         if name.startswith(METRIC) and totals["updates"]:
             line[name.removeprefix(METRIC)] = float(f"{total / totals['updates']:.6g}")
@@ -41,28 +47,57 @@ def idle_rollouts(request: DataRequest, num_envs: int) -> int:
 
 
 def replay_updates(
-    agent: Agent, replay: Replay, count: tf.Tensor, seed: seeds.Seed
+    agent: Agent,
+    replay: Replay,
+    count: tf.Tensor,
+    seed: seeds.Seed,
+    update: Callable[..., UpdateResult] | None = None,
 ) -> loops.LoopResult:
     """Samples, updates and reprioritises `count` times."""
+    learn = update or agent.update
 
-    def update(i: tf.Tensor, _: Nest) -> tuple[Nest, Metrics]:
+    def step(i: tf.Tensor, _: Nest) -> tuple[Nest, Metrics]:
         sample_seed, update_seed = tf.unstack(seeds.fold_seed(seed, 2 * i + [0, 1]))
         sample = replay.sample(sample_seed, agent.steps)
-        result = agent.update(sample.batch, sample.state, update_seed, sample.weights)
+        result = learn(sample.batch, sample.state, update_seed, sample.weights)
         if result.priorities is not None:
             replay.update_priorities(sample.keys, result.priorities)
         return (), result.metrics
 
-    return loops.accumulate(update, count)
+    return loops.accumulate(step, count)
+
+
+def _with_bonus(
+    update: Callable[..., UpdateResult], bonus: bonuses.Bonus
+) -> Callable[..., UpdateResult]:
+    def both(batch: Transition, state: Nest, seed: seeds.Seed, *weights: Any) -> Any:
+        batch, metrics = bonuses.add_to(batch, bonus, seed)
+        result = update(batch, state, seed, *weights)
+        return UpdateResult(metrics | result.metrics, result.priorities)
+
+    return both
 
 
 class Learning(tf.Module):
     """One worker's learning from its rollouts. Its variables exclude the agent's."""
 
-    _CHECKPOINT_NAMES: ClassVar = {"_episodes": "episodes", "_replay": "replay"}
+    _CHECKPOINT_NAMES: ClassVar = {
+        "_episodes": "episodes",
+        "_replay": "replay",
+        "_bonus": "bonus",
+    }
 
-    def __init__(self, agent: Agent, num_envs: int, seed: seeds.Seed) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        env: Environment,
+        seed: seeds.Seed,
+        bonus: bonuses.Bonus | None = None,
+        share_frames: bool = True,
+    ) -> None:
         super().__init__()
+        num_envs, self._bonus = env.num_envs, bonus
+        self._succeeded, self._warned = graph.success_test(env), False
         self._agent = lambda: agent  # In a closure, checkpoints do not follow it.
         self._seed, self._num_envs = seeds.make_seed(seed), num_envs
         self._complaints: tuple[str, ...] = ()
@@ -75,7 +110,9 @@ class Learning(tf.Module):
                     f"ReplaySettings.capacity is {request.replay.capacity}, but "
                     f"{num_envs} environments need at least {needed}."
                 )
-            self._replay = Replay.for_agent(agent, num_envs)
+            self._replay = Replay.for_agent(agent, num_envs, env)
+            if not share_frames:
+                replays.keep_observations_twice(self._replay)
             capacity = request.replay.capacity
             for setting in ("batch_size", "warmup_steps"):
                 if capacity < (value := getattr(request.replay, setting)):
@@ -90,6 +127,24 @@ class Learning(tf.Module):
         self._episodes = tf.Variable(
             tf.zeros([2, num_envs], tf.float64), trainable=False
         )
+
+    @property
+    def compiles(self) -> bool:
+        """Whether XLA can compile all that surrounds the agent's update."""
+        return self._replay is None or replays.compiles(self._replay)
+
+    def warn_if_cramped(self) -> None:
+        """Says so, once, if the replay holds far fewer rows than were asked for."""
+        if self._replay is None or self._warned:
+            return
+        if (share := replays.share_held(self._replay)) < 0.9:
+            self._warned = True
+            warnings.warn(
+                "The replay is dropping rows before it holds ReplaySettings.capacity "
+                f"(it has {share:.0%} of them), since episodes are very short. To "
+                "keep all, set ReplaySettings.observations_once=False in a new run.",
+                stacklevel=2,
+            )
 
     def drop_episodes(self) -> None:
         """Forgets the episodes in flight, when the environments have been reset."""
@@ -113,7 +168,7 @@ class Learning(tf.Module):
         Args:
             batch: The rollout.
             states: The policy state before each row.
-            update: Stands in for the `update` of an agent without a replay.
+            update: Stands in for the agent's `update`.
         """
         agent = self._agent()
         faults = collection.find_faults(
@@ -126,13 +181,19 @@ class Learning(tf.Module):
 
         iteration = self.iterations.assign_add(1)
         seed = seeds.fold_seed(self._seed, iteration)
+        update = update or agent.update
+        if self._bonus is not None:
+            self._bonus.observe(batch)
+            update = _with_bonus(update, self._bonus)
         if self._replay is None:
-            result = (update or agent.update)(batch, nests.index(states, 0), seed)
+            result = update(batch, nests.index(states, 0), seed)
             metrics, updates = result.metrics, 1
         else:
             self._replay.add(batch, states)
             count = self._updates_by(iteration) - self._updates_by(iteration - 1)
-            _, metrics, updates = replay_updates(agent, self._replay, count, seed)
+            _, metrics, updates = replay_updates(
+                agent, self._replay, count, seed, update
+            )
         totals = {METRIC + name: value for name, value in metrics.items()}
         return totals | self._count_episodes(batch) | {"updates": updates}
 
@@ -161,4 +222,12 @@ class Learning(tf.Module):
         running = tf.where(last_end > 0, running, total)
         self._episodes.assign(running)
         returns, lengths = tf.unstack(tf.reduce_sum(total - running, 1))
-        return {"episodes": tf.reduce_sum(done), "returns": returns, "lengths": lengths}
+        totals = {
+            "episodes": tf.reduce_sum(done),
+            "returns": returns,
+            "lengths": lengths,
+        }
+        if self._succeeded:
+            succeeded = self._succeeded(batch.next_observation) & batch.done
+            totals["successes"] = tf.reduce_sum(tf.cast(succeeded, tf.int32))
+        return totals

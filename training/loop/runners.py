@@ -11,6 +11,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent, UpdateResult
 from sestet.envs.base import Environment
 from sestet.envs.host import sampled_discounts
+from sestet.training.bonuses.base import Bonus
 from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
 from sestet.training.collecting.host_collection import HostCollector
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
@@ -36,7 +37,13 @@ class Runner:
     """
 
     def __init__(
-        self, agent: Agent, env: Environment, seed: seeds.Seed, mode: Mode
+        self,
+        agent: Agent,
+        env: Environment,
+        seed: seeds.Seed,
+        mode: Mode,
+        bonus: Bonus | None = None,
+        share_frames: bool = True,
     ) -> None:
         self._agent, self._env = agent, env
         self._collect_seed, learn_seed = seeds.split_seed(seed)
@@ -51,7 +58,7 @@ class Runner:
         behaviour = Behaviour(
             agent.initial_state, agent.reset_state, agent.act, request.extras_spec
         )
-        self._learning = Learning(agent, env.num_envs, learn_seed)
+        self._learning = Learning(agent, env, learn_seed, bonus, share_frames)
         self._collector: Collector = (
             GraphCollector(behaviour, env, request.rollout_length)
             if in_graph
@@ -79,6 +86,11 @@ class Runner:
                 publish, autograph=False
             ).get_concrete_function()
             self._thread = concurrent.futures.ThreadPoolExecutor(1)
+
+        if learn_mode is Mode.XLA and not self._learning.compiles:
+            # The replay calls into Python, so each update is an XLA call of its own.
+            update = tf.function(update, jit_compile=True, autograph=False)
+            learn_mode = Mode.GRAPH
 
         def learn(*leaves: tf.Tensor) -> list[tf.Tensor]:
             batch, states = self._collector.pack(leaves)
@@ -129,7 +141,7 @@ class Runner:
         if self._fused:
             self._record(self._fused(np.int32(count)))
         else:
-            with sampled_discounts(self._env):
+            with sampled_discounts(self._env), self._env.plain_errors():
                 for _ in range(count):
                     self._collect_and_learn()
         if self._agent.reducer.workers > 1:
@@ -157,3 +169,4 @@ class Runner:
         if complaint := self._learning.complaint():
             raise SestetError(f"{self._env.name}: {complaint}.")
         self.health.check()
+        self._learning.warn_if_cramped()

@@ -12,7 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
+from sestet.envs import graph
 from sestet.envs.base import Environment
+from sestet.envs.host import whole_games
 from sestet.training.collecting import collection
 from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.host_collection import HostCollector
@@ -119,7 +121,7 @@ class Evaluator:
         self._collector.start(seed)
         self._env.take_info_totals()  # They are of an earlier user.
         while left.any():
-            with plain_assertions(self._env):
+            with plain_assertions(self._env), whole_games(self._env):
                 leaves = self._collect()
             batch = self._collector.pack(list(map(tf.convert_to_tensor, leaves)))[0]
             faults = collection.find_faults(
@@ -131,6 +133,9 @@ class Evaluator:
             ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
             total, steps = total + rewards[counted].sum(), steps + int(counted.sum())
+            if succeeded := graph.success_test(self._env):
+                won = np.asarray(succeeded(batch.next_observation))[ends & counted]
+                verdicts += won.sum(), won.size
             # Episodes beyond an environment's share have verdicts too.
             share = (ends & counted).sum(1) / np.maximum(ends.sum(1), 1)
             verdicts += share @ np.array(self._verdicts)

@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from sestet.envs.host import whole_games
 from sestet.training.configuration import experiment
 from sestet.training.deployment import policy_specs
 from sestet.training.reports import evaluation
@@ -86,7 +87,7 @@ def record(
     _draw_off_screen()
     policy = load_policy(run_dir, best)
     env = experiment.load_environment(run_dir, env_name, 1, render_mode="rgb_array")
-    with env, destinations.publishing(path) as fresh:
+    with env, whole_games(env), destinations.publishing(path) as fresh:
         policy_specs.require_fit(policy, env)
         rate, period, most = _steps_a_second(env), 1, evaluation.most_steps(env)
         options = {"fps": rate, "macro_block_size": 1, "ffmpeg_log_level": "error"}

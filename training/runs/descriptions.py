@@ -34,7 +34,11 @@ def _parts(value: Any) -> dict[str, Any]:
     if names.is_optimizer(value):
         return {key: x for key, x in vars(value).items() if isinstance(x, float)}
     if dataclasses.is_dataclass(value):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+        return {
+            f.name: getattr(value, f.name)
+            for f in dataclasses.fields(value)
+            if f.compare
+        }
     return {}
 
 
@@ -55,7 +59,9 @@ def _for_json(value: Any) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def describe_experiment(agent: Agent, env: Environment, seed: int) -> dict[str, Any]:
+def describe_experiment(
+    agent: Agent, env: Environment, seed: int, bonus: Any = None
+) -> dict[str, Any]:
     """All that must stay the same for a run to be resumed, as JSON would give it back.
 
     Networks and functions are known by their names only.
@@ -68,5 +74,6 @@ def describe_experiment(agent: Agent, env: Environment, seed: int) -> dict[str, 
         | {"num_envs": env.num_envs, "workers": agent.reducer.workers, "seed": seed}
         | describe_specs(env)
         | _settings("agent", agent, declared)
+        | _settings("bonus", bonus, _parts(bonus))
     )
     return json.loads(json.dumps(experiment, default=_for_json, skipkeys=True))

@@ -7,6 +7,7 @@ from sestet import blocks, networks
 from sestet.agents import network_agent
 from sestet.agents.base import Agent
 from sestet.blocks import target
+from sestet.data import replay
 from sestet.training.runs import files, variable_files
 from sestet.training.runs.descriptions import describe_specs
 from sestet.training.runs.run_directory import RunDirectory
@@ -58,6 +59,7 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
         prefix = pathlib.Path(run_dir)
         for part in names.objects(agent) if variable_files.is_format_1(prefix) else ():
             network_agent.fall_back_to_version_1(part)
+            replay.keep_observations_twice(part)
         load(prefix, agent)
         return int(agent.steps.numpy()) if isinstance(agent, Agent) else 0
     run = RunDirectory(run_dir)

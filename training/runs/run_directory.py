@@ -117,11 +117,16 @@ class RunDirectory:
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
             "environment_is_loadable": env.loadable,
+            "replay_shares_frames": True,
             "versions": versions,
         }
         with files.writing(self.path):
             files.replace_file(self.config_path, config.record())
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
+
+    def replay_shares_frames(self) -> bool:
+        """False for a run that was begun with each observation stored twice."""
+        return not self.exists() or self.read().get("replay_shares_frames", False)
 
     def mark_format(self) -> None:
         """Before a checkpoint is added: tells older releases that they cannot read it.

@@ -14,6 +14,7 @@ from sestet.utils import names
 from sestet.utils.errors import SestetError
 
 _OBJECTS = ".objects"
+_LARGE = 2**22
 
 
 class MismatchError(SestetError):
@@ -21,8 +22,33 @@ class MismatchError(SestetError):
 
 
 def write(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
-    """Writes variables or arrays."""
-    tensors = [x.numpy() if isinstance(x, names.Slice) else x for x in values.values()]
+    """Writes variables or arrays. Large `names.Rows` are in memory one at a time."""
+    large = {
+        name: x
+        for name, x in values.items()
+        if isinstance(x, names.Rows) and x.shape.num_elements() > _LARGE
+    }
+    rest = {name: x for name, x in values.items() if name not in large}
+    if not large:
+        _write_shard(prefix, rest)
+        return
+    shards = [rest, *({name: x} for name, x in large.items())]
+    prefixes = [f"{prefix}-{i}" for i in range(len(shards))]
+    for own, shard in zip(prefixes, shards, strict=True):
+        _write_shard(pathlib.Path(own), shard)
+    with tf.device("CPU"):
+        tf.raw_ops.MergeV2Checkpoints(
+            checkpoint_prefixes=prefixes,
+            destination_prefix=str(prefix),
+            delete_old_dirs=False,
+        )
+
+
+def _write_shard(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
+    tensors = [
+        x.numpy() if isinstance(x, names.Slice | names.Rows) else x
+        for x in values.values()
+    ]
     with tf.device("CPU"):
         tf.raw_ops.SaveV2(
             prefix=str(prefix),

@@ -1,0 +1,39 @@
+"""Rewards in units that suit a network, whatever the task's own are."""
+
+from typing import ClassVar
+
+import tensorflow as tf
+
+from sestet.networks.normalizers import ReturnScale
+from sestet.utils.reduction import Reducer
+from sestet.utils.transition import Transition
+
+
+class RewardScale(tf.Module):
+    """Divides rewards by their running root mean square. Nothing is clipped.
+
+    It works on each batch as that is learned from. A replay keeps the raw rewards, so
+    its old rows and its new ones always have the same scale.
+
+    Args:
+        enabled: If false, it changes nothing and has no variables.
+        discount: If above 0, the scale is that of the returns with this gamma. That
+            needs whole rollouts, not short windows.
+    """
+
+    _CHECKPOINT_NAMES: ClassVar = {"_scale": ""}
+
+    def __init__(self, enabled: bool = True, discount: float = 0.0) -> None:
+        super().__init__()
+        self._scale, self._discount = ReturnScale() if enabled else None, discount
+
+    def __call__(self, batch: Transition, reducer: Reducer) -> Transition:
+        """Adds a batch to the statistics, and returns it with scaled rewards."""
+        if self._scale is None:
+            return batch
+        self._scale.update(batch, self._discount, reducer)
+        return batch._replace(reward=batch.reward / self._scale())
+
+    def undo(self, values: tf.Tensor) -> tf.Tensor:
+        """Values that were learned from scaled rewards, in the rewards' own units."""
+        return values if self._scale is None else values * self._scale()

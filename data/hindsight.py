@@ -1,0 +1,127 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017), as windows are drawn."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.base import Hindsight
+from sestet.utils import goals, nests, seeds, storage
+from sestet.utils.errors import SestetError
+from sestet.utils.goals import ACHIEVED, DESIRED
+from sestet.utils.nests import Nest
+from sestet.utils.transition import Transition
+
+
+def _rules(settings: Hindsight, observation_spec: Nest, env: Any) -> goals.GoalRules:
+    if not goals.has_goals(observation_spec):
+        raise SestetError(
+            f"Hindsight needs a dict observation with {ACHIEVED!r} and {DESIRED!r}, "
+            f"two arrays of one shape; got {observation_spec}."
+        )
+    if settings.compute_reward is not None:
+        return goals.tensor_rules(settings.compute_reward, settings.compute_terminated)
+    if env is None or (rules := env.goal_rules()) is None:
+        lack = "no environment is given" if env is None else f"{env.name} has none"
+        raise SestetError(
+            "Hindsight needs the environment's compute_reward(achieved_goal, "
+            f"desired_goal, info), and {lack}. Hindsight.compute_reward can stand in."
+        )
+    return rules
+
+
+class Relabeller(tf.Module):
+    """Knows where each episode of a replay ends, and gives windows other goals.
+
+    Rows are counted from the first that the replay ever had. Only later rows lend
+    goals, and those are never overwritten before the row that borrows.
+
+    Attributes:
+        compiles: Whether `relabel` compiles with XLA.
+    """
+
+    def __init__(
+        self,
+        settings: Hindsight,
+        observation_spec: Nest,
+        env: Any,
+        rows: int,
+        width: int,
+    ) -> None:
+        super().__init__()
+        self._outcome, self.compiles = _rules(settings, observation_spec, env)
+        self._probability, self._rows, self._width = settings.probability, rows, width
+        # By a row's place, its episode's number; and by that, the episode's newest row.
+        self._episodes, self._last_rows = (
+            storage.variable(tf.zeros([rows * width], tf.int64)) for _ in range(2)
+        )
+
+    def slots(self) -> dict[str, tf.Variable]:
+        return {"episodes": self._episodes, "last_rows": self._last_rows}
+
+    def _places(self, counts: tf.Tensor, envs: tf.Tensor) -> tf.Tensor:
+        return tf.cast(counts % self._rows, tf.int32) * self._width + envs
+
+    def add(self, rows: tf.Tensor, begins: tf.Tensor) -> None:
+        """Notes new rows [T], and where [T, width] an episode begins with one."""
+        envs = tf.range(self._width)
+        before = tf.gather(self._episodes, self._places(rows[0] - 1, envs))
+        episodes = before + tf.cumsum(tf.cast(begins, tf.int64))
+        rows = rows[:, None] + tf.zeros_like(episodes)
+
+        def at(counts: tf.Tensor, values: tf.Tensor) -> tf.IndexedSlices:
+            places = self._places(counts, envs)
+            return tf.IndexedSlices(*nests.merge_time((values, places)))
+
+        self._episodes.scatter_update(at(rows, episodes))
+        self._last_rows.scatter_max(at(episodes, rows))
+
+    def relabel(
+        self,
+        batch: Transition,
+        rows: tf.Tensor,
+        envs: tf.Tensor,
+        achieved_at: Callable[[tf.Tensor], tf.Tensor],
+        seed: seeds.Seed,
+    ) -> Transition:
+        """The batch, with other goals in a share of its windows.
+
+        Args:
+            batch: Windows [T, B].
+            rows: The count of each of their rows, [T, B].
+            envs: The environment of each window, [B].
+            achieved_at: From places in the replay to the goals that those rows reached.
+            seed: Decides the draws.
+        """
+        length, count = nests.shape_of(rows)
+        episodes = tf.gather(self._episodes, self._places(rows, envs))
+        last = tf.gather(self._last_rows, self._places(episodes, envs))
+        # A window may span episodes. The rows of each take one goal of their own.
+        earlier = tf.cast(episodes[None] < episodes[:, None], tf.int64)
+        first = rows[0] + tf.reduce_sum(earlier, 1)
+        share, chance = tf.unstack(seeds.random_uniform(seed, [2, count]))
+        later = tf.cast(share, tf.float64) * tf.cast(last - first + 1, tf.float64)
+        lender = first + tf.cast(later, tf.int64)
+        own = batch.observation[DESIRED]
+        goal = tf.cast(achieved_at(self._places(lender, envs)), own.dtype)
+
+        # Judging the old goals too shows which terminations had other causes.
+        achieved, old = (batch.next_observation[key] for key in (ACHIEVED, DESIRED))
+        pairs = tf.concat([achieved, achieved], 0), tf.concat([goal, old], 0)
+        reward, ends = nests.split_time(
+            self._outcome(*nests.merge_time(pairs)), 2 * length, count
+        )
+        terminated = ends[:length] | (batch.terminated & ~ends[length:])
+        chosen = tf.broadcast_to(chance < self._probability, [length, count])
+        goal, next_goal, reward, terminated, truncated = nests.select(
+            chosen,
+            (goal, goal, reward[:length], terminated, batch.done & ~terminated),
+            (own, old, batch.reward, batch.terminated, batch.truncated),
+        )
+        return batch._replace(
+            observation={**batch.observation, DESIRED: goal},
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            next_observation={**batch.next_observation, DESIRED: next_goal},
+        )

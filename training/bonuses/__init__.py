@@ -1,0 +1,1 @@
+"""Rewards that are added for learning: the hook, and random network distillation."""

@@ -1,0 +1,74 @@
+"""The hook by which a trainer adds rewards of your own to a task's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.networks import calls
+from sestet.utils import seeds
+from sestet.utils.errors import SestetError
+from sestet.utils.loops import Metrics
+from sestet.utils.seeds import Seed
+from sestet.utils.transition import Transition
+
+
+class Bonus(tf.Module):
+    """A reward that an agent learns from, and that no logged return includes.
+
+    A subclass writes `reward`, and any of the other methods. All but `build` are traced
+    and compiled with the agent's update. Its variables are saved with the run.
+    """
+
+    def build(self, agent: Agent, num_envs: int) -> None:
+        """Makes all variables. A trainer calls it once, before anything else."""
+
+    def observe(self, rollout: Transition) -> None:
+        """Sees each fresh rollout [T, num_envs] once, before any is learned from."""
+
+    def reward(self, batch: Transition) -> tf.Tensor:
+        """What to add to the rewards [T, B] of a batch, as it is learned from.
+
+        With a replay, that is each time that a row is drawn, so it is never stale.
+        """
+        raise SestetError(f"{type(self).__name__} must define `reward`.")
+
+    def update(self, batch: Transition, seed: Seed) -> Metrics:
+        """Learns from that same batch, after `reward`; returns metrics to log."""
+        return {}
+
+
+class FunctionBonus(Bonus):
+    def __init__(self, function: Callable[[Transition], tf.Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def reward(self, batch: Transition) -> tf.Tensor:
+        return calls.call(self.function, batch)
+
+
+def as_bonus(given: Any) -> Bonus | None:
+    """A `Bonus` for what a trainer was given."""
+    if given is None or isinstance(given, Bonus):
+        return given
+    if isinstance(given, type) or not callable(given):
+        raise SestetError(
+            "Trainer.bonus must be a training.Bonus, such as RND() (in gin, @RND()), "
+            f"or a function of a batch; got {given!r}."
+        )
+    return FunctionBonus(given)
+
+
+def add_to(batch: Transition, bonus: Bonus, seed: Seed) -> tuple[Transition, Metrics]:
+    """The batch with the bonus in its rewards, and metrics. The bonus then learns."""
+    extra = tf.stop_gradient(tf.cast(bonus.reward(batch), tf.float32))
+    if not extra.shape.is_compatible_with(batch.reward.shape):
+        raise SestetError(
+            f"Trainer.bonus must give a reward for each row, {batch.reward.shape}; got "
+            f"the shape {extra.shape}."
+        )
+    metrics = bonus.update(batch, seeds.fold_seed(seed, -2)) or {}
+    metrics = {f"bonus_{name}": value for name, value in metrics.items()}
+    metrics["bonus"] = tf.reduce_mean(extra)
+    return batch._replace(reward=batch.reward + extra), metrics

@@ -1,0 +1,167 @@
+"""Random network distillation (Burda et al., 2019)."""
+
+import dataclasses
+import math
+import types
+from collections.abc import Mapping, Sequence
+
+import gin
+import sonnet as snt
+import tensorflow as tf
+
+from sestet import blocks, networks, ops
+from sestet.agents.base import Agent
+from sestet.networks import initializers, preprocessing
+from sestet.networks.convolutions import ConvNet
+from sestet.training.bonuses.base import Bonus
+from sestet.utils import goals, masks, nests, settings, specs
+from sestet.utils.loops import Metrics
+from sestet.utils.nests import Nest
+from sestet.utils.reduction import Reducer
+from sestet.utils.seeds import Seed
+from sestet.utils.transition import Transition
+
+_CLIP = 5.0
+_LARGEST_FLAT_IMAGE = 4096
+
+
+def _state_part(observation: Nest) -> Nest:
+    """An observation, or its spec, less what the agent does not reach by acting."""
+    if not isinstance(observation, Mapping):
+        return observation
+    left_out = (masks.MASK_KEY, goals.DESIRED)
+    return {k: x for k, x in observation.items() if k not in left_out} or observation
+
+
+class Standardizer(snt.Module):
+    """Raw observations to a list of leaves, each number standardised and clipped."""
+
+    def __init__(self, spec: Nest) -> None:
+        super().__init__()
+        self.preprocessor = preprocessing.Preprocessor(spec, version=2)
+        # It has standardised the vectors, but not pixels, labels or flags.
+        self.normalizers = {
+            name: networks.Normalizer(leaf.shape[1:], _CLIP)
+            for name, (kind, leaf) in self._leaves(specs.zeros(spec, 1)).items()
+            if kind != "vector"
+        }
+
+    def _leaves(self, observation: Nest) -> dict[str, tuple[str, tf.Tensor]]:
+        return {
+            f"{index}_{part}": (self.preprocessor.kinds[index], leaf)
+            for index, run in self.preprocessor.runs(observation)
+            for part, leaf in enumerate(tf.nest.flatten(run))
+        }
+
+    def __call__(self, observation: Nest) -> list[tf.Tensor]:
+        return [
+            self.normalizers[name](leaf)
+            if name in self.normalizers
+            else tf.clip_by_value(leaf, -_CLIP, _CLIP)
+            for name, (_, leaf) in self._leaves(observation).items()
+        ]
+
+    def update(self, observation: Nest, reducer: Reducer) -> None:
+        self.preprocessor.update(observation, reducer)
+        for name, (_, leaf) in self._leaves(observation).items():
+            if name in self.normalizers:
+                self.normalizers[name].update(leaf, reducer)
+
+
+class Embedder(snt.Module):
+    """Those leaves to a vector, with convolutions for large images."""
+
+    def __init__(
+        self, example: list[tf.Tensor], sizes: Sequence[int], size: int
+    ) -> None:
+        super().__init__()
+        self.convolutions = {
+            str(i): ConvNet()
+            for i, x in enumerate(example)
+            if x.shape.rank == 4 and math.prod(x.shape) > _LARGEST_FLAT_IMAGE
+        }
+        self.torso, self.output = networks.MLP(sizes), networks.linear(size)
+        self(example)
+
+    def __call__(self, leaves: list[tf.Tensor]) -> tf.Tensor:
+        parts = [
+            self.convolutions.get(str(i), preprocessing.flatten)(leaf)
+            for i, leaf in enumerate(leaves)
+        ]
+        return self.output(self.torso(tf.concat(parts, 1)))
+
+
+@gin.configurable(module="sestet.training")
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class RND(Bonus):
+    """Pays for observations that are new: those where a predictor of a fixed random
+    network is still wrong. The error is divided by the deviation of its own return.
+
+    Attributes:
+        weight: A factor on the bonus; may be a schedule of the agent's steps.
+        discount: The gamma of that return, which runs on across episodes.
+        hidden_sizes: The layers of both networks.
+        size: The width of their outputs.
+        learning_rate: The predictor's.
+        minibatch_size: The most rows in one of its gradient steps. It makes one pass
+            over each batch that the agent learns from.
+    """
+
+    weight: settings.Schedule = 1.0
+    discount: settings.Fraction = 0.99
+    hidden_sizes: settings.Sizes = (64, 64)
+    size: settings.Size = 32
+    learning_rate: settings.Schedule = 1e-3
+    minibatch_size: settings.Count = 256
+
+    def __post_init__(self) -> None:
+        Bonus.__init__(self)
+        settings.check(self)
+
+    def build(self, agent: Agent, num_envs: int) -> None:
+        # In a namespace, tf.Module does not take the agent for a part of this.
+        self._others = types.SimpleNamespace(agent=agent)
+        spec = _state_part(agent.observation_spec)
+        with initializers.seeded(agent.seed + 2**32):  # Not the agent's own weights.
+            self.standardizer = Standardizer(spec)
+            example = self.standardizer(specs.zeros(spec, 1))
+            self.target, self.predictor = (
+                Embedder(example, self.hidden_sizes, self.size) for _ in range(2)
+            )
+        self.learner = blocks.Optimizer(agent, [self.predictor], self.learning_rate)
+        self.returns = networks.Normalizer()
+        self.last_returns = tf.Variable(tf.zeros([num_envs]), trainable=False)
+
+    def _errors(self, batch: Transition) -> tf.Tensor:
+        seen = self.standardizer(nests.merge_time(_state_part(batch.next_observation)))
+        errors = self.predictor(seen) - tf.stop_gradient(self.target(seen))
+        return tf.reshape(
+            tf.reduce_mean(tf.square(errors), 1), nests.shape_of(batch.reward)
+        )
+
+    def observe(self, rollout: Transition) -> None:
+        reducer = self._others.agent.reducer
+        seen = nests.merge_time(_state_part(rollout.next_observation))
+        self.standardizer.update(seen, reducer)
+        # The future is not known yet, so each return sums the errors up to its row.
+        errors = self._errors(rollout)[::-1]
+        discounts = tf.zeros_like(errors) + self.discount
+        returns = ops.discounted_returns(errors, discounts, self.last_returns)
+        self.last_returns.assign(returns[0])
+        self.returns.update(returns, reducer)
+
+    def reward(self, batch: Transition) -> tf.Tensor:
+        deviation = tf.cast(tf.sqrt(self.returns.variance), tf.float32)
+        weight = blocks.scheduled(self.weight, self._others.agent.steps)
+        return weight * tf.math.divide_no_nan(self._errors(batch), deviation)
+
+    def update(self, batch: Transition, seed: Seed) -> Metrics:
+        def step(rows: blocks.Rollout, seed: Seed) -> tuple[Metrics, bool]:
+            def loss() -> tuple[tf.Tensor, Metrics]:
+                return tf.reduce_mean(self._errors(rows.batch)), {}
+
+            return self.learner.minimize(loss, seed), False
+
+        rows = blocks.Rollout(batch, {}, tf.ones_like(batch.reward))
+        metrics = blocks.run_epochs(step, rows, 1, self.minibatch_size, seed)
+        return {"loss": metrics["loss"]}

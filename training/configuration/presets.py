@@ -1,0 +1,73 @@
+"""The settings that ship: for an agent and an environment, or a kind of task."""
+
+import importlib.resources
+import pathlib
+
+import gin
+import tensorflow as tf
+
+from sestet.envs.base import Environment
+from sestet.networks import preprocessing
+from sestet.networks.actions import ActionCodec
+from sestet.training.configuration import bindings
+from sestet.utils import specs
+
+FOLDER = pathlib.Path(str(importlib.resources.files("sestet.training"))) / "presets"
+KINDS = ("goals", "pixels", "continuous", "discrete")
+
+_LARGEST_GRID = 10
+
+
+def _find(agent: str, task: str) -> pathlib.Path | None:
+    name = f"{agent.lower()}_{task}.gin"
+    return next((path for path in FOLDER.iterdir() if path.name == name), None)
+
+
+def for_environment(agent: str, env: str) -> pathlib.Path | None:
+    """The preset that names an agent and an environment's id, if there is one."""
+    is_atari = env.startswith("ALE/") or "NoFrameskip-" in env
+    return _find(agent, "atari" if is_atari else env)
+
+
+def _is_a(kind: str, env: Environment) -> bool:
+    if kind == "goals":
+        return env.goal_rules() is not None
+    if kind == "pixels":
+        leaves = tf.nest.flatten(
+            specs.as_specs(env.observation_spec, "observation_spec")
+        )
+        return max(map(preprocessing.image_side, leaves)) > _LARGEST_GRID
+    return bool(ActionCodec(env.action_spec).continuous) == (kind == "continuous")
+
+
+def for_kind(agent: str, env: Environment) -> pathlib.Path | None:
+    """The agent's preset for the first of the `KINDS` that a task is of."""
+    paths = ((kind, _find(agent, kind)) for kind in KINDS)
+    return next((path for kind, path in paths if path and _is_a(kind, env)), None)
+
+
+def _is_bound(name: str) -> bool:
+    try:
+        gin.query_parameter(name)
+    except ValueError:
+        return False
+    return True
+
+
+def apply(preset: pathlib.Path) -> None:
+    """Binds all that a preset does and the user has not. It has a line for each."""
+    for line in preset.read_text("utf-8").splitlines():
+        if bindings.statements(line) and not _is_bound(line.partition(" = ")[0]):
+            gin.parse_config(line)
+
+
+def fit_schedules(steps: float) -> None:
+    """Gives each `LinearSchedule` with a `share` and no `steps` that share of these.
+
+    They are then saved with the run, and stay as they are if it is made longer.
+    """
+    for x in bindings.Held().bindings:
+        if x.is_ours and x.name.endswith("LinearSchedule.share"):
+            name = x.name.removesuffix("share") + "steps"
+            if isinstance(x.value, int | float) and not _is_bound(name):
+                gin.bind_parameter(name, max(round(x.value * steps), 1))
