@@ -35,6 +35,7 @@ class C51(NetworkAgent):
     epsilon: settings.Chance = _EXPLORATION
     double: settings.Flag = True
     dueling: settings.Flag = True
+    layer_norm: settings.Flag = False
     num_atoms: settings.Size = 51
     min_value: settings.Number = -100.0
     max_value: settings.Number = 100.0
@@ -49,7 +50,8 @@ class C51(NetworkAgent):
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
         self.rewards = blocks.RewardScale(self.normalize_rewards)
-        torso = self.critic or networks.MLP(self.hidden_sizes)
+        default = networks.LayerNormMLP if self.layer_norm else networks.MLP
+        torso = self.critic or default(self.hidden_sizes)
         self.critics = networks.Critics(
             self.trunk, torso, dueling=self.dueling, atoms=self.num_atoms
         )

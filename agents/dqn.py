@@ -26,6 +26,7 @@ class DQN(NetworkAgent):
         epsilon: The chance of a uniformly drawn allowed action; may be a schedule.
         double: Whether the learning network, not the target, picks the next action.
         dueling: Whether Q is a state value plus centred advantages.
+        layer_norm: Whether the default critic normalises each hidden layer.
     """
 
     hidden_sizes: settings.Sizes = (256, 256)
@@ -39,6 +40,7 @@ class DQN(NetworkAgent):
     epsilon: settings.Chance = _EXPLORATION
     double: settings.Flag = True
     dueling: settings.Flag = True
+    layer_norm: settings.Flag = False
 
     def build(self) -> None:
         self.codec.require("discrete", self)
@@ -46,7 +48,8 @@ class DQN(NetworkAgent):
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
         self.rewards = blocks.RewardScale(self.normalize_rewards)
-        torso = self.critic or networks.MLP(self.hidden_sizes)
+        default = networks.LayerNormMLP if self.layer_norm else networks.MLP
+        torso = self.critic or default(self.hidden_sizes)
         self.critics = networks.Critics(self.trunk, torso, dueling=self.dueling)
         self.learner = self.make_optimizer()
         self.target = blocks.Target(trunk=self.trunk, critics=self.critics)

@@ -34,6 +34,7 @@ class QRDQN(NetworkAgent):
     epsilon: settings.Chance = _EXPLORATION
     double: settings.Flag = True
     dueling: settings.Flag = True
+    layer_norm: settings.Flag = False
     num_quantiles: settings.Size = 32
     huber_param: settings.NonNegative = 1.0
 
@@ -43,7 +44,8 @@ class QRDQN(NetworkAgent):
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
         self.rewards = blocks.RewardScale(self.normalize_rewards)
-        torso = self.critic or networks.MLP(self.hidden_sizes)
+        default = networks.LayerNormMLP if self.layer_norm else networks.MLP
+        torso = self.critic or default(self.hidden_sizes)
         self.critics = networks.Critics(
             self.trunk, torso, dueling=self.dueling, atoms=self.num_quantiles
         )

@@ -106,8 +106,8 @@ ROWS = [
     Row("dqn", "BitFlip-v0", 95, seeds=5, metric="success"),
     Row("dqn", "BitFlip-v0", None, 3, "no-hindsight", _PLAIN, metric="success"),
     Row("tqc", "FetchReach-v4", 95, metric="success"),
-    Row("ppo", "SparseNavigation-v0", 0.8, seeds=5),
-    Row("ppo", "SparseNavigation-v0", None, 5, "no-bonus", ("Trainer.bonus = None",)),
+    Row("ppo", "DeepSea-v0", 0.8, seeds=5),
+    Row("ppo", "DeepSea-v0", None, 5, "no-bonus", ("Trainer.bonus = None",)),
     *(
         Row(agent, _UNNAMED + env, target, 3, "defaults", (f"Run.steps = {steps}",))
         for (agent, steps), targets in _DEFAULTS.items()

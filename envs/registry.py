@@ -1,12 +1,13 @@
 """The in-graph tasks that `load` knows by name."""
 
-from sestet.envs import bit_flip, classic, navigation
+from sestet.envs import bit_flip, classic, deep_sea, navigation
 from sestet.envs.graph import GraphEnvironment
 
 GRAPH_TASKS: dict[str, type[GraphEnvironment]] = {
     "Acrobot-v1": classic.Acrobot,
     "BitFlip-v0": bit_flip.BitFlip,
     "CartPole-v1": classic.CartPole,
+    "DeepSea-v0": deep_sea.DeepSea,
     "MountainCar-v0": classic.MountainCar,
     "MountainCarContinuous-v0": classic.MountainCarContinuous,
     "Pendulum-v1": classic.Pendulum,

@@ -7,7 +7,7 @@ import inspect
 
 import sonnet as snt
 
-from sestet import agents, testing
+from sestet import agents, networks, testing
 from tests.agents.support import TestCase
 
 ON_POLICY = {"hidden_sizes": (32, 32), "rollout_length": 6}
@@ -122,8 +122,14 @@ class TQCTest(Listed, testing.AgentTestCase):
 
 class CrossQTest(Listed, testing.AgentTestCase):
     agent_class = agents.CrossQ
-    settings = SACTest.settings | {"critic_widening": 1}
-    del settings["target_rate"]
+    learning_rate, steps = 5e-3, 64_000
+
+    @property
+    def settings(self):
+        # Plain batch norm is too noisy for exact levels, so the warm-up is short.
+        critic = networks.BatchRenormMLP((48, 48), warmup=100)
+        shared = {k: x for k, x in SACTest.settings.items() if k != "target_rate"}
+        return shared | {"critic": critic}
 
 
 class QRDQNTest(Listed, testing.AgentTestCase):

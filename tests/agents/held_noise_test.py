@@ -83,7 +83,7 @@ class HeldNoiseTest(support.TestCase):
         self.assertNear(
             support.train(agent, env, 16, xla=True, log_every=16)[-1]["ratio"], 1, 1e-4
         )
-        training.export(agent, path := self.create_tempdir().full_path + "/policy")
+        training.export(agent, path := self.get_temp_dir() + "/policy")
         policy, seen = tf.saved_model.load(path), tf.ones([1, 3])
         state = agent.initial_state(1)
         self.assertAllClose(policy.act(seen), agent.act(seen, state, 0, True)[0])

@@ -27,16 +27,15 @@ def loss_of(quantiles, targets):
 
 
 def fit(agent, reward, updates=600, **fields):
-    """Updates on fresh rewards, which `reward(seed)` draws, in one compiled loop."""
+    """Updates on fresh rewards, which `reward(seed)` draws, compiled."""
     batch = batch_for(agent, 1, 256, **fields)
 
-    @tf.function(jit_compile=True)
-    def run():
-        for i in tf.range(updates):
-            seed = utils.fold_seed(0, i)
-            agent.update(batch._replace(reward=reward(seed)), {}, seed)
+    @tf.function(jit_compile=True, autograph=False)
+    def step(seed):
+        agent.update(batch._replace(reward=reward(seed)), {}, seed)
 
-    run()
+    for i in range(updates):
+        step(tf.constant([0, i]))
 
 
 class OpsTest(support.TestCase):
@@ -120,30 +119,24 @@ class TQCTest(support.TestCase):
             loss, sum(loss_of(x, targets) for x in quantiles), atol=1e-3
         )
 
-    def test_truncation_removes_the_bias_of_an_actor_that_climbs_errors(self):
-        # Every action is worth 0, but the critics fit the noise of few samples.
-        values = {}
+    def test_truncation_removes_the_bias_of_choosing_the_luckiest_action(self):
+        # All 8 actions are worth 0, but each has been tried only 32 times.
+        rewards = np.random.default_rng(0).normal(size=(1, 256)).astype(np.float32)
+        action = np.arange(256, dtype=np.int32)[None] // 32
+        bias, values = rewards.reshape(8, 32).mean(1).max() / (1 - 0.8), {}
         for dropped in (0, 2):
             agent = make(
                 agents.TQC,
-                support.LEVELS,
-                hidden_sizes=(16, 16),
-                discount=0.9,
-                **{"num_quantiles": 25, "dropped_quantiles": dropped},
-                **{"learning_rate": 3e-3, "target_rate": 0.1, "entropy": COLD},
+                utils.Spec((), tf.int32, 0, 7, categorical=True),
+                **{"actor": Constant(), "critic": Constant(), "num_critics": 1},
+                **{"dropped_quantiles": dropped, "huber_param": 0.0, "entropy": COLD},
+                **{"discount": 0.8, "target_rate": 0.2},
+                learning_rate=agents.LinearSchedule(0.1, 0, 600),
             )
-            noise = np.random.default_rng(0).normal(size=(1, 256)).astype(np.float32)
-            seen = np.zeros([1, 256, 2], np.float32)
-            action = utils.random_uniform(0, [1, 256, 2], -1, 1)
-            fields = {"observation": seen, "next_observation": seen, "action": action}
-            fit(
-                agent,
-                lambda _, noise=noise: tf.constant(noise - noise.mean()),
-                **fields,
-            )
-            values[dropped] = float(agent.value(seen[0, :1], {})[0])
-        self.assertGreater(values[0], 1)
-        self.assertLess(abs(values[2]), values[0] / 2)
+            fit(agent, lambda _: tf.constant(rewards), action=tf.constant(action))
+            values[dropped] = float(agent.value(tf.zeros([1, 2]), {})[0])
+        self.assertNear(values[0], bias, 0.2 * bias)
+        self.assertLess(abs(values[2]), bias / 2)
 
     def test_dropping_all_is_refused(self):
         with self.assertRaisesRegex(utils.SestetError, "below num_quantiles, 2"):

@@ -58,7 +58,7 @@ class WorkersTest(support.TestCase):
             new_agent(agent_class, 1),
             [new_agent(agent_class, 2) for _ in "ab"],
         )
-        batch = batch_for(alone, 3 if agent_class is agents.DQN else 4)
+        batch = batch_for(alone, 3 if alone.data_request.replay else 4)
         # The second worker's rewards are higher, so its own statistics would mislead.
         batch = batch._replace(reward=batch.reward + np.repeat([0, 2], 3))
         before = arrays(alone.trainable_variables)

@@ -93,7 +93,8 @@ class RelabellingTest(support.TestCase):
         rows = rows_with(terminated, truncated)
         replay = make_replay(window, capacity=13 * WIDTH, priority_exponent=exponent)
         add, sample = (
-            tf.function(x, jit_compile=True) for x in (replay.add, replay.sample)
+            tf.function(x, jit_compile=True, autograph=False)
+            for x in (replay.add, replay.sample)
         )
         done = terminated | truncated
         for end in range(length, 53, length):

@@ -100,7 +100,8 @@ class SharedFramesTest(parameterized.TestCase, fakes.TestCase):
     ):
         replay = make_replay(spec, 2, 2, capacity=60, priority_exponent=exponent)
         add, sample = (
-            tf.function(x, jit_compile=True) for x in (replay.add, replay.sample)
+            tf.function(x, jit_compile=True, autograph=False)
+            for x in (replay.add, replay.sample)
         )
         rows = play(90, 2, chance_of_an_end)
         for end in range(length, 91, length):

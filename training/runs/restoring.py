@@ -70,6 +70,11 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     return int(folder.name)
 
 
+def _is_a_reward_scale(name: str) -> bool:
+    """Whether `name` is of a `blocks.RewardScale`, which a setting switches on."""
+    return "/rewards/returns/" in f"/{name}"
+
+
 def warm_start(
     agent: Agent,
     run_dir: files.PathLike,
@@ -113,7 +118,7 @@ def warm_start(
             f"{type(agent).__name__} has no such weights to take from {run.path}."
         )
     try:
-        variable_files.load_weights(prefix, agent, chosen)
+        variable_files.load_weights(prefix, agent, chosen, _is_a_reward_scale)
     except variable_files.MismatchError as error:
         raise SestetError(f"{run.path} does not fit the agent: {error}.") from None
     for part in modules.parts(agent):

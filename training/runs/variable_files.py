@@ -102,19 +102,28 @@ def load(prefix: pathlib.Path, root: Any) -> None:
 
 
 def load_weights(
-    prefix: pathlib.Path, root: Any, chosen: Callable[[str], bool]
+    prefix: pathlib.Path,
+    root: Any,
+    chosen: Callable[[str], bool],
+    optional: Callable[[str], bool],
 ) -> None:
     """Gives `root` those of a file's weights whose names are `chosen`.
 
+    Either may lack those that are `optional`.
     In format 1, a file of the best weights is made up from the checkpoint around it.
     """
     wanted = {name: x for name, x in names.weights(root).items() if chosen(name)}
     others = names.everything(root).keys() - wanted.keys()
     best = not prefix.with_suffix(".index").exists()
     prefix = prefix.with_name("agent") if best else prefix
-    _assign(
-        prefix, wanted, lambda name: chosen(name) and name not in others, False, best
-    )
+    with _reading(prefix) as path:
+        has = tf.train.load_checkpoint(path).has_tensor
+    wanted = {name: x for name, x in wanted.items() if has(name) or not optional(name)}
+
+    def counts(name: str) -> bool:
+        return chosen(name) and name not in others and not optional(name)
+
+    _assign(prefix, wanted, counts, False, best)
 
 
 def best_weights_of_format_1(folder: pathlib.Path, root: Any) -> dict[str, np.ndarray]:
