@@ -226,14 +226,13 @@ class Replay(tf.Module):
 
 
 def keep_observations_twice(replay: Any) -> None:
-    """Empties a replay that shares frames, and gives it the layout that shares none.
+    """Gives a replay that is yet to be filled the layout that shares no frames.
 
     Replays that were stored so go on so, since another layout might not hold them all.
     Any other object is left alone.
     """
     if isinstance(replay, Replay) and replay._store.shares_frames:
         replay._allocate(once=False)
-        replay._written.assign(0)
 
 
 def compiles(replay: Replay) -> bool:

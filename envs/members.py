@@ -72,12 +72,12 @@ class GoalJudge:
     """Asks one environment's `compute_reward` and `compute_terminated` of many goals.
 
     Many take only one goal, and for a batch would give a wrong answer and no error. So
-    each is called row by row, unless its first batch gave the same results.
+    each is called row by row, unless a first batch of that size gave the same.
     """
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._takes_batches: dict[str, bool] = {}
+        self._takes_batches: dict[tuple[str, int], bool] = {}
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> list[np.ndarray]:
         names = "compute_reward", "compute_terminated"
@@ -88,15 +88,16 @@ class GoalJudge:
         if owner is None:
             return np.zeros(len(achieved), bool)
         function, infos = getattr(owner, name), np.array([{} for _ in achieved])
-        if self._takes_batches.get(name):
+        case = name, len(achieved)
+        if self._takes_batches.get(case):
             return np.reshape(function(achieved, desired, infos), -1)
         rows = zip(achieved, desired, infos, strict=True)
         results = np.reshape([function(*row) for row in rows], -1)
-        if name not in self._takes_batches:
-            self._takes_batches[name] = False
+        if case not in self._takes_batches:
+            self._takes_batches[case] = False
             with contextlib.suppress(Exception):
                 batch = np.reshape(function(achieved, desired, infos), results.shape)
-                self._takes_batches[name] = np.allclose(batch, results)
+                self._takes_batches[case] = np.allclose(batch, results)
         return results
 
 

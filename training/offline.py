@@ -55,6 +55,7 @@ def _train(
     states = nests.index(agent.initial_state(len(rows.reward)), np.s_[:, None])
     replay.add(rows, states)
     if replay.size() < len(rows.reward):  # Too few rows follow on from the one before.
+        replay = Replay.for_agent(agent, 1)
         keep_observations_twice(replay)
         replay.add(rows, states)
     run = tf.function(

@@ -51,6 +51,10 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
             if not row.variant:
                 self.assertIsNotNone(presets.for_environment(row.agent, row.env), row)
 
+    def test_goals_whose_rewards_need_info_get_no_hindsight(self):
+        env = envs.load("tests.training.hindsight_test:NeedsInfo")
+        self.assertEqual(presets.for_kind("sac", env).name, "sac_continuous.gin")
+
     def train(self, *words, env=OF_A_KIND["discrete"]):
         gin.clear_config()
         quick = fakes.params("Trainer.xla=False", "Trainer.eval_every=0")

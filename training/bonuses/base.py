@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.networks import calls
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
@@ -45,7 +44,7 @@ class FunctionBonus(Bonus):
         self.function = function
 
     def reward(self, batch: Transition) -> tf.Tensor:
-        return calls.call(self.function, batch)
+        return self.function(batch)
 
 
 def as_bonus(given: Any) -> Bonus | None:

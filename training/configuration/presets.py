@@ -10,7 +10,8 @@ from sestet.envs.base import Environment
 from sestet.networks import preprocessing
 from sestet.networks.actions import ActionCodec
 from sestet.training.configuration import bindings
-from sestet.utils import specs
+from sestet.utils import goals, specs
+from sestet.utils.errors import SestetError
 
 FOLDER = pathlib.Path(str(importlib.resources.files("sestet.training"))) / "presets"
 KINDS = ("goals", "pixels", "continuous", "discrete")
@@ -29,9 +30,21 @@ def for_environment(agent: str, env: str) -> pathlib.Path | None:
     return _find(agent, "atari" if is_atari else env)
 
 
+def _judges_goals(env: Environment) -> bool:
+    """Whether `Hindsight` can serve; it cannot if a reward needs the step's `info`."""
+    if (rules := env.goal_rules()) is None:
+        return False
+    zeros = specs.zeros(env.observation_spec, 1)
+    try:
+        rules.outcome(zeros[goals.ACHIEVED], zeros[goals.DESIRED])
+    except SestetError:
+        return False
+    return True
+
+
 def _is_a(kind: str, env: Environment) -> bool:
     if kind == "goals":
-        return env.goal_rules() is not None
+        return _judges_goals(env)
     if kind == "pixels":
         leaves = tf.nest.flatten(
             specs.as_specs(env.observation_spec, "observation_spec")
