@@ -49,6 +49,7 @@ class InGraphTest(fakes.TestCase):
 
     def test_compiled_recurrent_ppo_after_sigkill(self):
         words = ["train", "ppo", WALK, "--num_envs=4", "--checkpoint_every=640"]
+        words.append("--nopreset")  # Its schedules would follow the first --steps.
         words += fakes.params(
             "PPO.recurrent=True",
             "PPO.hidden_sizes=(8,)",

@@ -69,8 +69,14 @@ def _is_bound(name: str) -> bool:
 
 def apply(preset: pathlib.Path) -> None:
     """Binds all that a preset does and the user has not. It has a line for each."""
-    for line in preset.read_text("utf-8").splitlines():
-        if bindings.statements(line) and not _is_bound(line.partition(" = ")[0]):
+    of_a_kind, replaced = preset.stem.partition("_")[2] in KINDS, set()
+    for line in filter(bindings.statements, preset.read_text("utf-8").splitlines()):
+        name, _, value = line.partition(" = ")
+        if _is_bound(name):
+            # A schedule of the user's may have the same scope, and means none of ours.
+            if of_a_kind and value.startswith("@") and "/" in value:
+                replaced.add(value[1:].partition("/")[0])
+        elif name.partition("/")[0] not in replaced:
             gin.parse_config(line)
 
 
