@@ -15,12 +15,18 @@ from sestet.agents.sac import SAC
 
 # isort: split
 from sestet.agents.a2c import A2C
+from sestet.agents.bc import BC
 from sestet.agents.c51 import C51
+from sestet.agents.cql import CQL
 from sestet.agents.crossq import CrossQ
 from sestet.agents.dqn import DQN
 from sestet.agents.hidio import HIDIO
 from sestet.agents.impala import IMPALA
+from sestet.agents.iql import IQL
+from sestet.agents.linear_thompson import LinearThompson
+from sestet.agents.linucb import LinUCB
 from sestet.agents.mpo import MPO
+from sestet.agents.neural_linear import NeuralLinear
 from sestet.agents.ppo import PPO
 from sestet.agents.pqn import PQN
 from sestet.agents.qrdqn import QRDQN
@@ -38,10 +44,13 @@ from sestet.blocks import (
 
 __all__ = [
     "A2C",
+    "BC",
     "C51",
+    "CQL",
     "DQN",
     "HIDIO",
     "IMPALA",
+    "IQL",
     "MPO",
     "PPO",
     "PQN",
@@ -57,8 +66,11 @@ __all__ = [
     "EntropySettings",
     "Hindsight",
     "KLBounds",
+    "LinUCB",
     "LinearSchedule",
+    "LinearThompson",
     "NetworkAgent",
+    "NeuralLinear",
     "RepeatActionPrior",
     "ReplaySettings",
     "UniformPrior",

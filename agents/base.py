@@ -99,6 +99,8 @@ class DataRequest:
             the constructor's arguments that gin binds or that are kept as attributes.
         why_not_logged: Why it cannot learn from transitions that come without their
             policy states, if it cannot.
+        one_pass: Whether, with no replay, it learns from logged rows: each once, in
+            their order, as batches [1, B]. Rows that pad a batch have the weight 0.
     """
 
     rollout_length: int
@@ -113,6 +115,7 @@ class DataRequest:
     )
     settings: Mapping[str, Any] | None = _about_the_agent(None)
     why_not_logged: str | None = _about_the_agent(None)
+    one_pass: bool = _about_the_agent(False)
 
 
 class UpdateResult(NamedTuple):
@@ -214,6 +217,7 @@ class Agent(tf.Module, abc.ABC):
         """More functions for the export, by name.
 
         Each comes with the spec of its third argument, after observation and state.
+        A "log_prob" of the action also gives the export its signature `sample`.
         """
         return {}
 

@@ -70,15 +70,25 @@ class C51(NetworkAgent):
     def _mean(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.softmax(logits) * self._atoms(), -1)
 
+    def _values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.codec.masked(self._mean(self.critics(features)[0]), observation)
+
     def choose(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
     ) -> tuple[Nest, Nest]:
-        values = self.codec.masked(self._mean(self.critics(features)[0]), observation)
+        values = self._values(features, observation)
         epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
 
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        values = self._values(features, observation)
+        epsilon = blocks.scheduled(self.epsilon, self.steps)
+        return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
+
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        values = self.codec.masked(self._mean(self.critics(features)[0]), observation)
+        values = self._values(features, observation)
         return self.rewards.undo(tf.reduce_max(values, -1))
 
     def update(

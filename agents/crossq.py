@@ -74,6 +74,11 @@ class CrossQ(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.policy.act(features, observation, seed, greedy), ()
 
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        return self.policy.log_prob(features, observation, action)
+
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         value = self.critics.greedy_value(features, observation, self.policy)
         return self.rewards.undo(value)

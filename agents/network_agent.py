@@ -40,7 +40,8 @@ class NetworkAgent(Agent):
     """An agent whose heads stand on one trunk. It checks all that it is given.
 
     A subclass is a dataclass of its further settings, and writes `build`,
-    `data_request`, `choose` and `update`; `estimate` too, if it has values.
+    `data_request`, `choose` and `update`; `estimate` too, if it has values, and
+    `likelihood`, for its export to give propensities.
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s, or a Gymnasium space.
@@ -240,6 +241,29 @@ class NetworkAgent(Agent):
     ) -> tuple[Nest, Nest]:
         """The action and the extras, given the trunk's features of an observation."""
         raise SestetError(f"{type(self).__name__} must define `choose`, or `act`.")
+
+    def log_prob(self, observation: Nest, state: Nest, action: Nest) -> tf.Tensor:
+        """The log-probability [B], or log-density, that `serve` draws `action`."""
+        observation, state = self.check_step(observation, state)
+        action = specs.conform(action, self.action_spec, 1, "action")
+        return self.likelihood(self.trunk(observation, state)[0], observation, action)
+
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        """`log_prob`, given the trunk's features of an observation."""
+        raise SestetError(f"{type(self).__name__} does not define `likelihood`.")
+
+    def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
+        # A subclass that acts in its own way does not inherit how likely actions are.
+        for own in map(
+            vars, type(self).__mro__[: type(self).__mro__.index(NetworkAgent)]
+        ):
+            if {"likelihood", "log_prob"} & own.keys():
+                return {"log_prob": (self.log_prob, self.action_spec)}
+            if {"choose", "act", "serve"} & own.keys():
+                break
+        return {}
 
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The critic's estimate [B] of the discounted return, in the reward's units."""

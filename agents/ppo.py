@@ -69,6 +69,11 @@ class PPO(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.heads.act(features, observation, seed, greedy)
 
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        return self.heads.policy.log_prob(features, observation, action)
+
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
 

@@ -56,6 +56,13 @@ class PQN(NetworkAgent):
         epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
 
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        values = self._values(features, observation)
+        epsilon = blocks.scheduled(self.epsilon, self.steps)
+        return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
+
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.rewards.undo(tf.reduce_max(self._values(features, observation), -1))
 

@@ -56,15 +56,25 @@ class QRDQN(NetworkAgent):
     def data_request(self) -> DataRequest:
         return self.request(window_length=self.windows.rows, replay=self.replay)
 
+    def _values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.codec.masked(self.critics.values(features), observation)
+
     def choose(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
     ) -> tuple[Nest, Nest]:
-        values = self.codec.masked(self.critics.values(features), observation)
+        values = self._values(features, observation)
         epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
 
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        values = self._values(features, observation)
+        epsilon = blocks.scheduled(self.epsilon, self.steps)
+        return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
+
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        values = self.codec.masked(self.critics.values(features), observation)
+        values = self._values(features, observation)
         return self.rewards.undo(tf.reduce_max(values, -1))
 
     def update(

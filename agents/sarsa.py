@@ -107,10 +107,25 @@ class SARSA(NetworkAgent):
         action = self.codec.decode(self.codec.from_parts(vector + noise, None))
         return action, (), self.trunk.record({**state, "noise": noise}, action)
 
+    def log_prob(self, observation: Nest, state: Nest, action: Nest) -> tf.Tensor:
+        if not self.deterministic:
+            return super().log_prob(observation, state, action)
+        features, state = self.trunk(*self.check_step(observation, state))
+        _, vector = self.policy.draw(self.policy(features), 0, greedy=True)
+        vector += (1 - self.noise_damping) * state["noise"]
+        stddev = blocks.scheduled(self.noise_stddev, self.steps)
+        action = utils.conform(action, self.action_spec, 1, "action")
+        return blocks.noisy_log_prob(self.codec, vector, stddev, action)
+
     def choose(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
     ) -> tuple[Nest, Nest]:
         return self.policy.act(features, observation, seed, greedy), ()
+
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        return self.policy.log_prob(features, observation, action)
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         value = self.critics.greedy_value(features, observation, self.policy)

@@ -21,6 +21,8 @@ class TD3(NetworkAgent):
         noise_stddev: That of exploration, with the bounds scaled to [-1, 1].
         target_noise: The deviation of the noise on the target's actions.
         target_noise_limit: Where that noise is clipped.
+        cloning_weight: For logged data (Fujimoto and Gu, 2021): the weight of the
+            squared distance to the logged action, beside values scaled to a size of 1.
     """
 
     hidden_sizes: settings.Sizes = (256, 256)
@@ -37,6 +39,7 @@ class TD3(NetworkAgent):
     noise_stddev: settings.Schedule = 0.1
     target_noise: settings.NonNegative = 0.2
     target_noise_limit: settings.NonNegative = 0.5
+    cloning_weight: settings.NonNegative = 0.0
 
     def build(self) -> None:
         self.codec.require("continuous", self)
@@ -69,6 +72,17 @@ class TD3(NetworkAgent):
             vector = ops.add_gaussian_noise(seed, vector, stddev)
             vector = tf.where(self.steps > 0, vector, anywhere)
         return self.codec.decode(self.codec.from_parts(vector, None)), ()
+
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        _, vector = self.policy.draw(self.policy(features), 0, greedy=True)
+        stddev = blocks.scheduled(self.noise_stddev, self.steps)
+        return tf.where(
+            self.steps > 0,
+            blocks.noisy_log_prob(self.codec, vector, stddev, action),
+            blocks.noisy_log_prob(self.codec, tf.zeros_like(vector), None, action),
+        )
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         value = self.critics.greedy_value(features, observation, self.policy)
@@ -103,7 +117,13 @@ class TD3(NetworkAgent):
             features = tf.stop_gradient(steps.features(self.trunk))
             policy = self.policy(features, training=True)
             _, vector = self.policy.draw(policy, seed, greedy=True)
-            losses, _ = self.critics.ascent_loss(features, vector)
+            losses, values = self.critics.ascent_loss(features, vector)
+            if self.cloning_weight:
+                losses /= self.reducer.mean(tf.reduce_mean(tf.abs(values))) + 1e-6
+                logged = self.codec.vector(self.codec.encode(steps.action))
+                losses += self.cloning_weight * tf.reduce_mean(
+                    (vector - logged) ** 2, 1
+                )
             return steps.mean(losses + self.policy.saturation(policy)), {}
 
         metrics, errors = self.critic_learner.minimize(critic_loss, critic_seed)

@@ -1,9 +1,15 @@
 """The parts that agents are made of."""
 
 from sestet.blocks.actor_critic import ActorCritic, Outputs, Rollout
-from sestet.blocks.exploration import epsilon_greedy
+from sestet.blocks.exploration import (
+    epsilon_greedy,
+    epsilon_greedy_log_prob,
+    noisy_log_prob,
+)
+from sestet.blocks.memory import Memory
 from sestet.blocks.minibatches import run_epochs
 from sestet.blocks.optimizer import Optimizer
+from sestet.blocks.posterior import LinearPosterior
 from sestet.blocks.priors import RepeatActionPrior, UniformPrior
 from sestet.blocks.rewards import RewardScale
 from sestet.blocks.schedules import LinearSchedule, scheduled
@@ -16,7 +22,9 @@ __all__ = [
     "ActorCritic",
     "EntropySettings",
     "KLBounds",
+    "LinearPosterior",
     "LinearSchedule",
+    "Memory",
     "Optimizer",
     "Outputs",
     "RepeatActionPrior",
@@ -30,6 +38,8 @@ __all__ = [
     "UniformPrior",
     "Windows",
     "epsilon_greedy",
+    "epsilon_greedy_log_prob",
+    "noisy_log_prob",
     "run_epochs",
     "scheduled",
 ]

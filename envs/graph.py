@@ -35,7 +35,8 @@ class GraphEnvironment(Environment):
     A subclass sets `observation_spec` and `action_spec` and writes `initial` and
     `transition`: pure functions of a state whose leaves are [num_envs, ...] tensors.
     This class adds the time limit and the reset. A task with goals also writes
-    `compute_reward`, and may write `compute_terminated` and `compute_success`.
+    `compute_reward`, and may write `compute_terminated` and `compute_success`. A bandit
+    may write `compute_regret(observation, action, reward)`, for the trainer to log.
 
     Attributes:
         max_episode_steps: Episodes are truncated after so many steps; None for never.
@@ -174,3 +175,9 @@ def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
         return tf.reshape(rules.outcome(achieved, desired)[0] >= best, shape)
 
     return succeeded
+
+
+def regret_of(env: Environment) -> Callable[..., tf.Tensor] | None:
+    """An in-graph task's `compute_regret`, if it has one."""
+    own = getattr(env, "compute_regret", None) if env.backend == "graph" else None
+    return own if goals.takes(own, 3) else None

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
@@ -71,21 +71,23 @@ class ActionFeatures(snt.Module):
 
     _CHECKPOINT_NAMES: ClassVar = {"_preprocessor": "preprocessor", "_pool": "pool"}
 
-    def __init__(self, spec: Nest, codec: ActionCodec, normalize: bool) -> None:
+    def __init__(
+        self, spec: Nest, codec: ActionCodec, normalize: bool, sums_up: bool
+    ) -> None:
         super().__init__()
         self._codec = codec
         both = {ITEMS: spec, ITEM_MASK: Spec(spec.shape[:1], tf.bool)}
         self._preprocessor = ItemPreprocessor(both, normalize, f"observation/{KEY}")
-        self._pool = Pool()
+        self._pool = Pool() if sums_up else None
 
     def _items(self, observation: Nest) -> Nest:
         allowed = self._codec.allowed_choices(observation)
         return {ITEMS: observation[KEY], ITEM_MASK: allowed}
 
-    def __call__(self, observation: Nest) -> tuple[tf.Tensor, tf.Tensor]:
-        """A summary [N, S] of what is on offer, and features [N, choices * size]."""
+    def __call__(self, observation: Nest) -> tuple[Any, tf.Tensor]:
+        """Any summary [N, S] of what is on offer, and features [N, choices * size]."""
         both = self._preprocessor(self._items(observation))
-        return self._pool(both), flatten(both[ITEMS])
+        return self._pool and self._pool(both), flatten(both[ITEMS])
 
     def update(self, observation: Nest, reducer: Reducer | None) -> None:
         """Adds observations [N] to the running statistics."""

@@ -20,7 +20,7 @@ from sestet.utils.specs import Spec
 MASKED = -1e9
 """The logit or value of a forbidden action: finite, so that 0 times it is not NaN."""
 
-_MOST_CHOICES = 4096
+MOST_CHOICES = 4096
 
 
 class DiscreteLeaf:
@@ -66,6 +66,9 @@ class ContinuousLeaf:
 
     Attributes:
         bounded: Which dimensions have two finite bounds.
+        radius: How far the action moves when its code does by 1.
+        low: The least action, in float32.
+        high: The greatest.
         lowest_code: Each dimension's least code that stands for an action.
         highest_code: Likewise.
         spans_unit_range: Whether those are -1 and 1 everywhere.
@@ -83,24 +86,24 @@ class ContinuousLeaf:
         margin = 0.0 if spec.dtype.is_floating else 0.5
         center = np.where(self.bounded, (a + b) / 2, np.clip(0, low, high))
         self._center = center.astype(np.float32)
-        self._radius = np.float32((b - a) / 2 + margin * self.bounded)
-        self._low, self._high = _float32_inside(low, 1), _float32_inside(high, -1)
-        edge = np.float32(self._radius > 0)
-        self.lowest_code = np.where(self.bounded, -edge, self._low - self._center)
-        self.highest_code = np.where(self.bounded, edge, self._high - self._center)
-        self.spans_unit_range = bool(np.all(self.bounded & (self._radius > 0)))
+        self.radius = np.float32((b - a) / 2 + margin * self.bounded)
+        self.low, self.high = _float32_inside(low, 1), _float32_inside(high, -1)
+        edge = np.float32(self.radius > 0)
+        self.lowest_code = np.where(self.bounded, -edge, self.low - self._center)
+        self.highest_code = np.where(self.bounded, edge, self.high - self._center)
+        self.spans_unit_range = bool(np.all(self.bounded & (self.radius > 0)))
 
     def encode(self, action: tf.Tensor) -> tf.Tensor:
-        radius = np.where(self._radius > 0, self._radius, np.float32(1))
+        radius = np.where(self.radius > 0, self.radius, np.float32(1))
         return (tf.cast(action, tf.float32) - self._center) / radius
 
     def decode(self, code: tf.Tensor) -> tf.Tensor:
-        action = code * self._radius + self._center
+        action = code * self.radius + self._center
         if not self.spec.dtype.is_floating:
             action = tf.round(action)
-        action = tf.minimum(tf.maximum(action, self._low), self._high)
+        action = tf.minimum(tf.maximum(action, self.low), self.high)
         action = tf.cast(action, self.spec.dtype)
-        if np.any(self._low > self._high):  # No float32 lies between the bounds.
+        if np.any(self.low > self.high):  # No float32 lies between the bounds.
             action = tf.maximum(action, self.spec.minimum)
         return action
 
@@ -254,10 +257,10 @@ class ActionCodec:
 
 def few_choices(codec: ActionCodec) -> int:
     """The number of choices, once it is known that each can have its own value."""
-    if codec.num_choices > _MOST_CHOICES:
+    if codec.num_choices > MOST_CHOICES:
         raise SestetError(
             "This agent learns a value for each combination of the discrete action "
             f"entries, and {codec.num_choices} are more than its limit of "
-            f"{_MOST_CHOICES}. PPO serves this space."
+            f"{MOST_CHOICES}. PPO serves this space."
         )
     return codec.num_choices

@@ -8,7 +8,8 @@ import sonnet as snt
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
+from sestet.networks import likelihoods
+from sestet.networks.actions import MASKED, ActionCodec, ContinuousLeaf, DiscreteLeaf
 from sestet.networks.mlp import linear
 from sestet.utils import distributions, nests, seeds
 from sestet.utils.errors import SestetError, suggest
@@ -23,11 +24,6 @@ _LOG_SCALE_LIMITS = (-10.0, 2.0)
 def independent(distribution: Any, leaf: Any) -> Any:
     rank = len(leaf.spec.shape)
     return tfd.Independent(distribution, rank) if rank else distribution
-
-
-def _log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
-    """log(1 - tanh(x)^2), finite for any x."""
-    return 2.0 * (math.log(2.0) - x - tf.nn.softplus(-2.0 * x))
 
 
 def categorical_policy(
@@ -168,11 +164,33 @@ class DistributionHead(snt.Module):
         """The member of the action space that a sample stands for."""
         return self.codec.decode(self.to_code(sample))
 
+    def to_sample(self, action: Nest) -> Nest:
+        """A sample that stands for an action. One on a bound is moved inside."""
+        return self.codec.pack(
+            [
+                x
+                if isinstance(leaf, DiscreteLeaf)
+                else likelihoods.to_sample(leaf, self._kind(leaf), x, 1e-3)
+                for leaf, x in self.codec.pair(self.codec.encode(action))
+            ]
+        )
+
+    def action_log_prob(self, policy: Nest, action: Nest) -> tf.Tensor:
+        """The log-probability [N] of an action; a density in the action's own units."""
+        terms, actions = [], tf.nest.flatten(action)
+        for (leaf, dist), x in zip(self.codec.pair(policy), actions, strict=True):
+            if isinstance(leaf, DiscreteLeaf):
+                log = dist.log_prob(leaf.encode(x))
+                terms.append(tf.where(log < MASKED / 2, -np.inf, log))
+            else:
+                terms.append(likelihoods.log_prob(leaf, self._kind(leaf), dist, x))
+        return tf.add_n(terms)
+
     def _log_stretch(self, leaf: Any, sample: tf.Tensor) -> tf.Tensor:
         """log |d code / d sample| of one leaf, [N]."""
         flat = tf.reshape(sample, [-1, leaf.size])
         if self._kind(leaf) == "squashed_normal":
-            slopes = _log_tanh_slope(flat) * np.float32(leaf.bounded).ravel()
+            slopes = likelihoods.log_tanh_slope(flat) * np.float32(leaf.bounded).ravel()
         else:
             slopes = tf.zeros_like(flat) + math.log(2.0) * (self._kind(leaf) == "beta")
         return tf.reduce_sum(slopes, 1)
@@ -202,7 +220,7 @@ class DistributionHead(snt.Module):
             if self._kind(leaf) == "squashed_normal":
                 normal = distributions.base_distribution(dist)
                 samples = normal.loc[..., None] + normal.scale[..., None] * points
-                slopes = _log_tanh_slope(samples) * (weights / weights.sum())
+                slopes = likelihoods.log_tanh_slope(samples) * (weights / weights.sum())
                 slopes = tf.reduce_sum(slopes, -1) * np.float32(leaf.bounded)
                 shape = [nests.shape_of(slopes)[0], leaf.size]
                 entropy += tf.reduce_sum(tf.reshape(slopes, shape), 1)

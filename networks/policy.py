@@ -171,6 +171,20 @@ class Policy(snt.Module):
         policy = self(features, observation)
         return policy, self.head.sample(policy, seed, greedy)
 
+    def log_prob(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        """The log-probability [N] that `act` draws `action`."""
+        return self.head.action_log_prob(self(features, observation), action)
+
+    def cloning_loss(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        """[N]: the negative log-likelihood of an action, finite also on a bound."""
+        policy = self(features, observation, training=True)
+        sample = self.head.to_sample(action)
+        return -distributions.compute_log_probability(policy, sample)
+
     def saturation(self, policy: Nest) -> tf.Tensor:
         """[N]: a small loss on means so far out that the tanh hides dq/da from them.
 

@@ -9,6 +9,7 @@ from sestet.networks import action_features, calls, cores, encoders, preprocessi
 from sestet.networks.actions import ActionCodec
 from sestet.networks.nest_encoders import NestEncoder
 from sestet.utils import masks, modules, nests, specs
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
 from sestet.utils.transition import Transition
@@ -31,6 +32,8 @@ class Trunk(snt.Module):
         normalize: Whether to standardise vector leaves by running statistics.
         remember_action: Whether the features hold the last action even with no core.
         version: As for `Encoder`. Version 2 also knows `action_features`.
+        fixed: For a linear model: the features never change, and those of the
+            observation tell nothing of the actions, neither their mask nor a summary.
 
     Attributes:
         codec: That of the actions.
@@ -50,8 +53,15 @@ class Trunk(snt.Module):
         normalize: bool = True,
         remember_action: bool = False,
         version: int = 2,
+        fixed: bool = False,
     ) -> None:
         super().__init__()
+        if fixed and (normalize or core is not None):
+            raise SestetError(
+                "A linear model needs features that never change, so it takes neither "
+                "normalize_observations nor recurrent. NeuralLinear can normalise."
+            )
+        self._fixed = fixed
         spec = specs.as_specs(observation_spec, "observation_spec")
         masks.check_mask_spec(spec, codec.spec)
         self._conform = lambda x, rank: specs.conform(x, spec, rank, "observation")
@@ -65,7 +75,9 @@ class Trunk(snt.Module):
         self._whole = not (encoder is None or isinstance(encoder, NestEncoder))
         if version > 1 and action_features.describes(spec, codec):
             described = spec[action_features.KEY]
-            self._actions = action_features.ActionFeatures(described, codec, normalize)
+            self._actions = action_features.ActionFeatures(
+                described, codec, normalize, not fixed
+            )
             width = self._actions(example)[1].shape[1] // codec.num_choices
             self._rows = action_features.ActionRows(codec.num_choices, width)
         self.encoder: Any = None
@@ -86,19 +98,24 @@ class Trunk(snt.Module):
         return tf.nest.pack_sequence_as(core.initial_state(1), list(state["core"]))
 
     def _for_encoder(self, observation: Nest) -> Nest:
-        whole = self._whole or self._actions is None
-        return observation if whole else action_features.without(observation)
+        if self._actions is not None and not self._whole:
+            return action_features.without(observation)
+        unmasked = self._fixed and not self._whole
+        return masks.without_mask(observation) if unmasked else observation
 
     def _encode(self, observation: Nest, training: bool) -> tuple[tf.Tensor, list]:
         """The features [N, F] of the observation, and any of each action."""
-        if self._actions is None:
+        if self._actions is None and not self._fixed:
             return self.encoder(observation, training), []
-        observation = self._conform(observation, 1)
-        features, own = self._actions(observation)
+        own: list[tf.Tensor]
+        observation, parts, own = self._conform(observation, 1), [], []
         if self.encoder is not None:
-            rest = self.encoder(self._for_encoder(observation), training)
-            features = tf.concat([rest, features], 1)
-        return features, [own]
+            parts.append(self.encoder(self._for_encoder(observation), training))
+        if self._actions is not None:
+            summary, *own = self._actions(observation)
+            parts += [] if summary is None else [summary]
+        size = nests.shape_of(tf.nest.flatten(observation)[0])[0]
+        return tf.concat(parts or [tf.zeros([size, 0])], 1), own
 
     def __call__(
         self, observation: Nest, state: State, training: bool = False
@@ -118,13 +135,18 @@ class Trunk(snt.Module):
             parts = [output, features]
         return tf.concat(parts + own, -1), state
 
+    def split(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The features [N, C] of the observation, and any [N, A, F] of each action."""
+        if self._rows is None:
+            return features, None
+        shared = self._rows.shared(features)
+        return shared, tf.reshape(features[:, shared.shape[1] :], [-1, *self._rows])
+
     def record(self, state: State, action: Nest) -> State:
         """The state after taking `action` [N, ...]."""
         if not self._remember_action:
             return state
-        features = self.codec.features(self.codec.encode(action))
-        taken = tf.concat([features, tf.ones([nests.shape_of(features)[0], 1])], 1)
-        return {**state, "previous_action": taken}
+        return with_action(self.codec, state, action)
 
     def _taken(self, batch: Transition) -> State:
         """What `record` adds to the state after each row of `batch`."""
@@ -165,6 +187,13 @@ class Trunk(snt.Module):
             self._actions.update(observation, reducer)
         if self.encoder is not None:
             self.encoder.update(self._for_encoder(observation), reducer)
+
+
+def with_action(codec: ActionCodec, state: State, action: Nest) -> State:
+    """A state that remembers an action, with `action` [N] as that."""
+    features = codec.features(codec.encode(action))
+    taken = tf.concat([features, tf.ones([nests.shape_of(features)[0], 1])], 1)
+    return {**state, "previous_action": taken}
 
 
 def action_rows(trunk: Trunk) -> action_features.ActionRows | None:

@@ -49,6 +49,7 @@ from sestet.ops.transforms import (
 from sestet.ops.value_learning import (
     double_q_learning,
     expected_sarsa,
+    expectile_loss,
     huber_loss,
     q_learning,
     sarsa,
@@ -74,6 +75,7 @@ __all__ = [
     "entropy_loss",
     "epsilon_greedy",
     "expected_sarsa",
+    "expectile_loss",
     "generalized_advantage_estimation",
     "greedy",
     "huber_loss",

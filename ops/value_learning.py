@@ -1,4 +1,4 @@
-"""One-step temporal-difference errors, and the Huber loss.
+"""One-step temporal-difference errors, and losses on them.
 
 Each error is target - prediction, with shape [...]. Action values are [..., A];
 actions, rewards, discounts and state values are [...]. The target is a constant for
@@ -134,3 +134,11 @@ def huber_loss(x: TensorLike, delta: TensorLike = 1.0) -> tf.Tensor:
     x, delta = check(x=(x, "..."), delta=(delta, "setting:"))
     slope = tf.minimum(tf.maximum(x, -delta), delta)
     return slope * (x - 0.5 * slope)
+
+
+@op
+def expectile_loss(x: TensorLike, expectile: TensorLike = 0.7) -> tf.Tensor:
+    """x^2, times `expectile` where x is positive and 1 - `expectile` elsewhere."""
+    check_range("expectile", expectile, 0, 1)
+    x, expectile = check(x=(x, "..."), expectile=(expectile, "setting:"))
+    return tf.where(x > 0, expectile, 1 - expectile) * tf.square(x)

@@ -75,6 +75,7 @@ def policy_baseline_head():
 
 
 OPS = {case.name: from_case(case) for case in FIRST_CASES} | {
+    "expectile_loss": pure(ops.expectile_loss, np.linspace(-2, 3, B, dtype="f")),
     "softmax": distribution(ops.softmax),
     "epsilon_greedy": distribution(ops.epsilon_greedy),
     "greedy": distribution(lambda _: ops.greedy()),

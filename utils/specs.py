@@ -73,14 +73,24 @@ class Spec:
         return hash((self.shape, self.dtype, self.categorical))
 
     def __repr__(self) -> str:
-        def brief(bound: np.ndarray) -> Any:
-            values = np.unique(bound)
-            return values.item() if values.size == 1 else bound.tolist()
-
         return (
             f"Spec({self.shape}, {self.dtype.name!r}, {brief(self.minimum)}, "
             f"{brief(self.maximum)}{', categorical=True' if self.categorical else ''})"
         )
+
+
+def brief(bound: np.ndarray) -> Any:
+    """A bound as one number if it can be, and otherwise as lists."""
+    return bound.flat[0].item() if np.unique(bound).size == 1 else bound.tolist()
+
+
+def to_record(spec: Spec | tf.TensorSpec) -> dict[str, Any]:
+    """The arguments that make it again, fit for JSON."""
+    record: dict[str, Any] = {"shape": list(spec.shape), "dtype": spec.dtype.name}
+    if isinstance(spec, Spec):
+        record |= {"minimum": brief(spec.minimum), "maximum": brief(spec.maximum)}
+        record["categorical"] = spec.categorical
+    return record
 
 
 def out_of_bounds(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ _SHARED = (
     "normalize_observations",
     "replay",
 )
+_SKILL_DRAWS = 64
 _NETWORKS = ("recurrent", "actor", "critic")
 _FIXED = {"observation_spec", "action_spec", "replay", "rollout_length", "burn_in"}
 
@@ -199,20 +201,39 @@ class HIDIO(NetworkAgent):
     ) -> tuple[Nest, Nest, Nest]:
         observation, state = self.check_step(observation, state)
         skill_seed, action_seed = utils.split_seed(seed)
+        state = self._schedule(observation, state, skill_seed, greedy)
+        return self._work(observation, state, action_seed, greedy)
+
+    def log_prob(self, observation: Nest, state: Nest, action: Nest) -> tf.Tensor:
+        """Exact while a skill is held. Where one starts, a mean over drawn skills."""
+        observation, state = self.check_step(observation, state)
+        action = utils.conform(action, self.action_spec, 1, "action")
+        observation, state, action = tf.nest.map_structure(
+            lambda x: tf.repeat(x, _SKILL_DRAWS, 0), (observation, state, action)
+        )
+        state = self._schedule(observation, state, 0, greedy=False)
+        view = worker_view(observation, {key: state[key] for key in self._extras_spec})
+        logs = self.worker.log_prob(view, state["worker"], action)
+        logs = tf.reduce_logsumexp(tf.reshape(logs, [-1, _SKILL_DRAWS]), 1)
+        return logs - math.log(_SKILL_DRAWS)
+
+    def _schedule(
+        self, observation: Nest, state: Nest, seed: Seed, greedy: bool
+    ) -> Nest:
+        """The state with a new skill wherever one is due."""
         memory: Nest
         if self.scheduler is None:
-            skill, memory = self._uniform_skill(state["skill"], skill_seed, greedy), {}
+            skill, memory = self._uniform_skill(state["skill"], seed, greedy), {}
         else:
             skill, _, memory = self.scheduler.act(
-                scheduler_view(observation), state["scheduler"], skill_seed, greedy
+                scheduler_view(observation), state["scheduler"], seed, greedy
             )
         skill, memory = nests.select(
             tf.equal(state["step"], 0),
             (skill, memory),
             (state["skill"], state["scheduler"]),
         )
-        state = {**state, "skill": skill, "scheduler": memory}
-        return self._work(observation, state, action_seed, greedy)
+        return {**state, "skill": skill, "scheduler": memory}
 
     def _uniform_skill(self, like: tf.Tensor, seed: Seed, greedy: bool) -> tf.Tensor:
         if greedy:
@@ -248,7 +269,8 @@ class HIDIO(NetworkAgent):
         return action, state
 
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
-        return {"step_with_skill": (self.step_with_skill, self.skill_spec)}
+        own = {"step_with_skill": (self.step_with_skill, self.skill_spec)}
+        return super().extra_policy_functions() | own
 
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The scheduler's estimate [B] of the return, were a skill to start now."""

@@ -6,11 +6,13 @@ To list another agent, add a class like those at the end of this file.
 import inspect
 
 import sonnet as snt
+import tensorflow as tf
 
 from sestet import agents, networks, testing
 from tests.agents.support import TestCase
 
 ON_POLICY = {"hidden_sizes": (32, 32), "rollout_length": 6}
+BOLD = {"alpha": 3.0}
 OFF_POLICY = {
     "hidden_sizes": (32, 32),
     "replay": agents.ReplaySettings(
@@ -20,6 +22,10 @@ OFF_POLICY = {
     "sequence_length": 3,
     "target_rate": 0.2,
 }
+
+
+def without(settings, name):
+    return {key: x for key, x in settings.items() if key != name}
 
 
 class Listed:
@@ -128,8 +134,7 @@ class CrossQTest(Listed, testing.AgentTestCase):
     def settings(self):
         # Plain batch norm is too noisy for exact levels, so the warm-up is short.
         critic = networks.BatchRenormMLP((48, 48), warmup=100)
-        shared = {k: x for k, x in SACTest.settings.items() if k != "target_rate"}
-        return shared | {"critic": critic}
+        return without(SACTest.settings, "target_rate") | {"critic": critic}
 
 
 class QRDQNTest(Listed, testing.AgentTestCase):
@@ -194,3 +199,57 @@ class HIDIOTest(Listed, testing.AgentTestCase):
                 "target_rate": 0.2,
             },
         }
+
+
+class IQLTest(Listed, testing.AgentTestCase):
+    agent_class = agents.IQL
+    settings = OFF_POLICY | {"normalize_rewards": False}
+
+
+class CQLTest(Listed, testing.AgentTestCase):
+    agent_class = agents.CQL
+    settings = SACTest.settings | {"conservative_weight": 0.01, "num_samples": 1}
+
+
+class BCTest(Listed, testing.AgentTestCase):
+    """It learns only what logs show, which `from_logs_test.py` checks."""
+
+    agent_class = agents.BC
+    settings = without(OFF_POLICY, "target_rate")
+    has_values, steps = False, 1_000
+    check_best_action = check_delayed_reward = check_mixed_actions = None
+    check_recall = check_masks = None
+
+
+class Cases(snt.Module):
+    """A one-hot of the probe and the cue."""
+
+    def __call__(self, observation):
+        probe, cue = observation["probe"], tf.cast(observation["cue"] > 0, tf.float32)
+        return tf.concat([probe * cue, probe * (1 - cue)], 1)
+
+
+class Bandit:
+    """Only the probes of one step apply."""
+
+    actions, recurrent, steps = "discrete", False, 4_000
+    check_discounting = check_time_limit = check_delayed_reward = None
+
+    def make_agent(self, observation_spec, action_spec, discount):
+        more = {"encoder": Cases()} if "probe" in observation_spec else {}
+        return self.agent_class(observation_spec, action_spec, **self.settings | more)
+
+
+class LinUCBTest(Bandit, Listed, testing.AgentTestCase):
+    agent_class = agents.LinUCB
+    settings = BOLD | {"epsilon": 0.1}
+
+
+class LinearThompsonTest(Bandit, Listed, testing.AgentTestCase):
+    agent_class = agents.LinearThompson
+    settings = BOLD
+
+
+class NeuralLinearTest(Bandit, Listed, testing.AgentTestCase):
+    agent_class = agents.NeuralLinear
+    settings = BOLD | {"memory_size": 4096, "rollout_length": 4}

@@ -14,6 +14,8 @@ Q_ACTOR_CRITICS = (agents.SAC, agents.SARSA, agents.MPO)
 OFF_POLICY = Q_LEARNERS + Q_ACTOR_CRITICS
 ALL = ON_POLICY + OFF_POLICY
 LATER = (agents.TD3, agents.TQC, agents.CrossQ, agents.QRDQN, agents.PQN)
+FROM_LOGS = (agents.BC, agents.IQL, agents.CQL)
+BANDITS = (agents.LinUCB, agents.LinearThompson, agents.NeuralLinear)
 
 VECTOR = utils.Spec((2,))
 CHOICE = utils.Spec((), tf.int32, 0, 2, categorical=True)
@@ -34,11 +36,13 @@ def make(agent_class, action_spec=None, observation_spec=VECTOR, **settings):
     """A small agent, by default for the widest kind of action that it serves."""
     if action_spec is None:
         action_spec = LEVELS if agent_class in (agents.SARSA, agents.TD3) else MIXED
-        if agent_class in (*Q_LEARNERS, agents.QRDQN, agents.PQN):
+        if agent_class in (*Q_LEARNERS, agents.QRDQN, agents.PQN, *BANDITS):
             action_spec = CHOICE
     defaults = {"hidden_sizes": (8,)}
     if agent_class in (agents.PPO, agents.VMPO):
         defaults["epochs"] = 1
+    if agent_class is agents.NeuralLinear:
+        defaults["memory_size"] = 512
     return agent_class(observation_spec, action_spec, **defaults | settings)
 
 

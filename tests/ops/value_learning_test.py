@@ -29,6 +29,9 @@ class ScalarTest(tf.test.TestCase):
     def test_a_nan_that_counts_is_not_hidden(self):
         self.assertTrue(np.isnan(ops.td_learning(0.0, 0.0, 0.5, math.nan)))
 
+    def test_expectile_loss(self):
+        self.assertAllClose(ops.expectile_loss([-2, 0, 3], 0.75), [1, 0, 6.75])
+
     def test_huber_loss(self):
         self.assertAllClose(ops.huber_loss([-4, -1, 0, 2], 2.0), [6, 0.5, 0, 2])
 

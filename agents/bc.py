@@ -1,0 +1,70 @@
+"""Behaviour cloning: maximum likelihood of the logged actions."""
+
+import dataclasses
+from typing import Any
+
+import gin
+import tensorflow as tf
+
+from sestet import blocks, networks
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, settings
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class BC(NetworkAgent):
+    """Does what the logs did, for any kind of action. It ignores the rewards.
+
+    Attributes:
+        actor: Hidden layers; the agent adds the distribution head.
+        distribution: As for `networks.Policy`.
+    """
+
+    hidden_sizes: settings.Sizes = (256, 256)
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    actor: settings.Network | None = None
+    distribution: Any = "normal"
+
+    def build(self) -> None:
+        self.windows = blocks.Windows(
+            1, self.burn_in, self.sequence_length, bool(self.recurrent)
+        )
+        actor = self.actor or networks.MLP(self.hidden_sizes)
+        self.policy = networks.Policy(self.trunk, actor, self.distribution)
+        self.learner = self.make_optimizer()
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.policy.act(features, observation, seed, greedy), ()
+
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        return self.policy.log_prob(features, observation, action)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        batch, weights = self.check_batch(batch, weights)
+        steps = self.windows.steps(batch, state, self.discount, weights)
+
+        def loss() -> tuple[tf.Tensor, Metrics]:
+            features = steps.features(self.trunk, training=True)
+            losses = self.policy.cloning_loss(features, steps.observation, steps.action)
+            return steps.mean(losses), {}
+
+        metrics = self.learner.minimize(loss, seed)
+        self.advance(batch)
+        return UpdateResult(metrics)

@@ -1,0 +1,167 @@
+"""Conservative Q-learning (Kumar et al., 2020), for any kind of action."""
+
+import dataclasses
+import math
+
+import gin
+import tensorflow as tf
+
+from sestet import blocks, networks, ops, utils
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class CQL(NetworkAgent):
+    """Pushes down the values of all actions, and up those of the logged ones.
+
+    For discrete actions it is double DQN with that penalty; for others, SAC with it,
+    and with no entropy in the targets.
+
+    Attributes:
+        conservative_weight: The weight of the penalty.
+        num_samples: Continuous actions that the penalty draws from the policy, and
+            likewise uniformly.
+        epsilon: For discrete actions, the chance that a sample is any allowed one.
+    """
+
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = None
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    target_rate: settings.Fraction = 0.005
+    normalize_rewards: settings.Flag = True
+    actor: settings.Network | None = None
+    num_critics: settings.Size = 2
+    entropy: blocks.EntropySettings = dataclasses.field(
+        default_factory=blocks.EntropySettings
+    )
+    conservative_weight: settings.NonNegative = 0.5
+    num_samples: settings.Size = 4
+    epsilon: settings.Chance = 0.05
+
+    def build(self) -> None:
+        self.windows = blocks.Windows(
+            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
+        )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
+        actor, critic = (
+            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
+        )
+        has_actor = bool(self.codec.continuous)
+        if has_actor:
+            self.policy = networks.Policy(
+                self.trunk, actor, "squashed_normal", state_dependent_scale=True
+            )
+            self.temperature = blocks.Temperature(self.codec, self.entropy)
+        self.critics = networks.Critics(
+            self.trunk, critic, self.num_critics, dueling=not has_actor
+        )
+        self.learner = self.make_optimizer()
+        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def _values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.codec.masked(self.critics.lowest(features), observation)
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        if self.codec.continuous:
+            return self.policy.act(features, observation, seed, greedy), ()
+        values = self._values(features, observation)
+        epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
+        return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
+
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        if self.codec.continuous:
+            return self.policy.log_prob(features, observation, action)
+        values = self._values(features, observation)
+        epsilon = blocks.scheduled(self.epsilon, self.steps)
+        return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        if self.codec.continuous:
+            value = self.critics.greedy_value(features, observation, self.policy)
+        else:
+            value = tf.reduce_max(self._values(features, observation), -1)
+        return self.rewards.undo(value)
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
+        steps = self.windows.steps(batch, state, self.discount, weights)
+        target_seed, penalty_seed, actor_seed = utils.split_seed(seed, 3)
+        targets = steps.reward + steps.discount * self._next_values(steps, target_seed)
+        code = self.codec.encode(steps.action)
+
+        def loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+            features = steps.features(self.trunk, training=True)
+            values = self.critics(features, self.codec.vector(code), training=True)
+            taken = self.critics.chosen(values, code)
+            losses, errors, metrics = self.critics.squared_loss(taken, targets)
+            if self.codec.continuous:
+                values = self._sampled_values(features, penalty_seed)
+                actor_losses, more = self.temperature.actor_loss(
+                    self.policy, self.critics, features, steps.observation, actor_seed
+                )
+                losses, metrics = losses + actor_losses, metrics | more
+            values = self.codec.masked(values, steps.observation)
+            penalties = tf.reduce_sum(tf.reduce_logsumexp(values, -1) - taken, 0)
+            metrics["conservative_loss"] = tf.reduce_mean(penalties)
+            losses += self.conservative_weight * penalties
+            return steps.mean(losses), metrics, errors
+
+        metrics, errors = self.learner.minimize(loss, seed)
+        self.target.follow(self.target_rate)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))
+
+    def _next_values(self, steps: blocks.Steps, seed: Seed) -> tf.Tensor:
+        """The target critics' values [N] of what the agent would do next."""
+        features, after = steps.next_features(self.trunk), steps.next_observation
+        if self.codec.continuous:
+            policy = self.policy(features, after)
+            draw = self.temperature.draw(self.policy, policy, seed, after)
+            vector, chances = draw.vector, draw.probabilities
+        else:
+            vector, chances = None, ops.greedy().probs(self._values(features, after))
+        features = steps.next_features(self.target.trunk)
+        return tf.reduce_sum(chances * self.target.critics.lowest(features, vector), -1)
+
+    def _sampled_values(self, features: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """[critics, N, J]: log of the integral of exp(Q) over the continuous action.
+
+        It is estimated by importance sampling, from the policy and uniformly.
+        """
+        count, size = self.num_samples, self.codec.continuous_size
+        policy_seed, uniform_seed = utils.split_seed(seed)
+        many = tf.tile(features, [count, 1])
+        policy = self.policy(tf.stop_gradient(many))
+        sample, drawn = self.policy.draw(policy, policy_seed)
+        densities = self.policy.head.continuous_log_prob(policy, sample)
+        uniform = utils.random_uniform(uniform_seed, nests.shape_of(drawn), -1.0, 1.0)
+        flat = tf.zeros_like(densities) - size * math.log(2.0)
+        vectors, densities = nests.stop_gradient(
+            (
+                tf.concat([drawn, self.codec.clip(uniform)], 0),
+                tf.concat([densities, flat], 0),
+            )
+        )
+        values = self.critics(tf.tile(many, [2, 1]), vectors) - densities[:, None]
+        values = tf.reshape(values, [self.num_critics, 2 * count, -1, values.shape[-1]])
+        return tf.reduce_logsumexp(values, 1) - math.log(2 * count)

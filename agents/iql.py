@@ -1,0 +1,117 @@
+"""Implicit Q-learning (Kostrikov et al., 2022), for any kind of action."""
+
+import dataclasses
+import math
+from typing import Any
+
+import gin
+import tensorflow as tf
+
+from sestet import blocks, networks, ops
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, settings
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class IQL(NetworkAgent):
+    """Values only the logged actions, and clones the better ones more.
+
+    Attributes:
+        expectile: That of the logged actions' values which a state is worth. 0.5 is
+            their mean, and near 1 their best.
+        inverse_temperature: An action is cloned with the weight exp(this * advantage).
+        max_weight: The limit on that weight.
+        distribution: As for `networks.Policy`.
+    """
+
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = None
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    target_rate: settings.Fraction = 0.005
+    normalize_rewards: settings.Flag = True
+    actor: settings.Network | None = None
+    num_critics: settings.Size = 2
+    expectile: settings.Fraction = 0.7
+    inverse_temperature: settings.NonNegative = 3.0
+    max_weight: settings.Positive = 100.0
+    distribution: Any = "normal"
+
+    def build(self) -> None:
+        self.windows = blocks.Windows(
+            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
+        )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
+        actor, critic, baseline = (
+            x or networks.MLP(self.hidden_sizes)
+            for x in (self.actor, self.critic, networks.clone(self.critic))
+        )
+        self.policy = networks.Policy(self.trunk, actor, self.distribution)
+        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.baseline = networks.ValueHead(baseline)
+        self._state_value(tf.zeros([1, self.trunk.size]))
+        self.learner = self.make_optimizer()
+        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def _state_value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.baseline(self.trunk.split(features)[0], training)
+
+    def choose(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> tuple[Nest, Nest]:
+        return self.policy.act(features, observation, seed, greedy), ()
+
+    def likelihood(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        return self.policy.log_prob(features, observation, action)
+
+    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+        return self.rewards.undo(self._state_value(features))
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
+        steps = self.windows.steps(batch, state, self.discount, weights)
+        code = self.codec.encode(steps.action)
+        q = self.target.critics.lowest(
+            steps.features(self.target.trunk), self.codec.vector(code)
+        )
+        q = self.critics.chosen(q, code)
+        next_values = self._state_value(steps.next_features(self.trunk))
+        targets = steps.reward + steps.discount * next_values
+
+        def loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+            features = steps.features(self.trunk, training=True)
+            losses, errors, metrics = self.critics.td_loss(
+                features, steps.action, targets
+            )
+            advantages = q - self._state_value(features, training=True)
+            value_losses = ops.expectile_loss(advantages, self.expectile)
+            # The trunk is the critics' alone.
+            exponents = self.inverse_temperature * tf.stop_gradient(advantages)
+            actor_losses = tf.exp(tf.minimum(exponents, math.log(self.max_weight)))
+            actor_losses *= self.policy.cloning_loss(
+                tf.stop_gradient(features), steps.observation, steps.action
+            )
+            metrics["value_loss"] = tf.reduce_mean(value_losses)
+            metrics["actor_loss"] = tf.reduce_mean(actor_losses)
+            return steps.mean(losses + value_losses + actor_losses), metrics, errors
+
+        metrics, errors = self.learner.minimize(loss, seed)
+        self.target.follow(self.target_rate)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))
