@@ -108,6 +108,8 @@ py_library(
         ":blocks",
         ":ops",
         ":utils",
+        "@pypi//gin_config",
+        "@pypi//numpy",
         "@pypi//tensorflow",
     ],
 )
@@ -136,6 +138,26 @@ py_library(
 )
 
 py_library(
+    name = "experiments",
+    srcs = glob(["experiments/**/*.py"]),
+    data = ["experiments/py.typed"],
+    imports = [".."],
+    deps = [
+        ":agents",
+        ":blocks",
+        ":data",
+        ":envs",
+        ":networks",
+        ":ops",
+        ":training",
+        ":utils",
+        "@pypi//dm_sonnet",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+    ],
+)
+
+py_library(
     name = "testing",
     srcs = glob(["testing/**/*.py"]),
     data = ["testing/py.typed"],
@@ -145,6 +167,7 @@ py_library(
         ":blocks",
         ":data",
         ":envs",
+        ":experiments",
         ":networks",
         ":ops",
         ":training",
@@ -164,6 +187,7 @@ py_library(
         ":blocks",
         ":data",
         ":envs",
+        ":experiments",
         ":networks",
         ":ops",
         ":training",
@@ -215,6 +239,7 @@ py_test(
         "@pypi//ale_py",
         "@pypi//box2d",
         "@pypi//dm_env",
+        "@pypi//duckdb",
         "@pypi//envpool",
         "@pypi//flax",
         "@pypi//gym",
@@ -223,9 +248,11 @@ py_test(
         "@pypi//imageio_ffmpeg",
         "@pypi//jax",
         "@pypi//matplotlib",
+        "@pypi//minari",
         "@pypi//minigrid",
         "@pypi//mujoco",
         "@pypi//opencv_python_headless",
+        "@pypi//pyarrow",
         "@pypi//pygame_ce",
         "@pypi//pytest",
         "@pypi//setuptools",

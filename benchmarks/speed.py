@@ -11,42 +11,20 @@ import argparse
 import json
 import pathlib
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from typing import Any
 
 from benchmarks import records
+from benchmarks.peers import python_of
 from benchmarks.workloads import WORKLOADS
 
-PEERS = {
-    "sb3": [
-        "stable-baselines3>=2.6,<3",
-        "torch",
-        "tensorboard",
-        "gymnasium[atari,mujoco]",
-        "opencv-python-headless",
-    ],
-    # rejax 0.1.3 does not run with a later gymnax.
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
-}
 _VERSIONS = {"sb3": ("stable-baselines3", "torch"), "rejax": ("rejax", "jax")}
 
 
-def _python(side: str, peers: pathlib.Path) -> str:
-    if side not in PEERS:
-        return sys.executable
-    python = str(peers.resolve() / side / "bin" / "python")
-    if not (done := peers / side / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", peers / side], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[side]], check=True)
-        done.touch()
-    return python
-
-
 def _side(side: str, name: str, peers: pathlib.Path) -> dict[str, Any]:
-    python = _python(side, peers)
+    python = python_of(side, peers)
     began = time.perf_counter()
     figures = json.loads(records.output(python, "-m", f"benchmarks.sides.{side}", name))
     if name == "zoo":

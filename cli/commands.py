@@ -4,18 +4,23 @@ import json
 import signal
 import sys
 from dataclasses import fields
+from typing import Any
 
 import tensorflow as tf
 from absl.flags import FlagValues
 
-from sestet import envs, training
-from sestet.cli import noise
-from sestet.training.configuration import config, experiment
+from sestet import envs, experiments, training
+from sestet.cli import noise, printing
+from sestet.training.configuration import config, experiment, gin_files
 from sestet.training.distribution import cluster
 from sestet.training.reports import plotting, recording, summary
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils import devices
 from sestet.utils.errors import SestetError
+
+
+def _values(flags: FlagValues, *names: str) -> dict[str, Any]:
+    return {name: flags[name].value for name in names}
 
 
 def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
@@ -37,11 +42,11 @@ def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
         signal.signal(signal.SIGINT, previous)
 
 
-def train(agent: str, env: str, flags: FlagValues) -> None:
+def train(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     # First of all: a module that a gin file imports may run TensorFlow ops.
     devices.share_gpus(cluster.place_on_machine(), flags.device)
     strategy = _join_cluster(flags.workers)
-    default = experiment.default_run_dir(agent, env, flags.seed)
+    default = experiment.default_run_dir(agent, env, flags.seed, flags.data)
     run_dir = RunDirectory(flags.run_dir or default).path
     overrides = {
         **{f"Run.{x.name}": flags[x.name].value for x in fields(experiment.Run)},
@@ -60,7 +65,7 @@ def train(agent: str, env: str, flags: FlagValues) -> None:
         config.warn_if_unused(given)
     if taken and chief:
         print(f"Preset: {taken[0]}", file=sys.stderr)
-    with trainer.env:
+    with experiment.closing(trainer):
         try:
             trainer.run(steps)
         except (KeyboardInterrupt, SystemExit):
@@ -106,6 +111,29 @@ def play(run_dir: str, flags: FlagValues) -> None:
     print(
         f"Wrote {flags.out}: {score.mean_length:.0f} steps, return "
         f"{score.mean_return:.2f}."
+    )
+
+
+def record(run_dir: str, out: str, flags: FlagValues) -> None:
+    policy = training.load_policy(run_dir, flags.best)
+    options = _values(flags, "episodes", "steps", "sample", "seed")
+    count = min(flags.episodes or 10, 10)
+    with experiment.load_environment(run_dir, flags.env, count) as env:
+        score = training.record(policy, env, out, **options)
+    print(
+        f"Wrote {out}: {round(score.mean_length * score.episodes):,} steps in "
+        f"{score.episodes:,} episodes, with a mean return of {score.mean_return:.2f}."
+    )
+
+
+def estimate(run_dir: str, flags: FlagValues) -> None:
+    gin_files.parse_all(flags.gin_file, flags.gin_param)
+    options = _values(flags, "sample", "best", "discount", "seed")
+    with config.plain_errors():
+        table = training.Table(flags.data)
+    found = experiments.estimate(run_dir, table, **options)
+    print(
+        json.dumps(printing.plain(found)) if flags.json else printing.estimates(found)
     )
 
 

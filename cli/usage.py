@@ -28,7 +28,10 @@ def _train(values: flags.FlagValues) -> None:
     def count(name: str, text: str, least: int = 1) -> None:
         flags.DEFINE(_Count(least), name, None, text, flag_values=values)
 
-    count("steps", "Environment steps in all, over all workers.")
+    count(
+        "steps", "Environment steps in all, over all workers; or updates, with --data."
+    )
+    _data(values, "Learn from these logs, and only evaluate on ENV")
     count("seed", "The seed of everything; 0 by default.", 0)
     flags.DEFINE_string(
         "run_dir", None, "Resumed if it exists; runs/AGENT-ENV-SEED by default.", values
@@ -37,13 +40,7 @@ def _train(values: flags.FlagValues) -> None:
     _backend(values, None)
     text = "Start a new run from a preset; --nopreset keeps to the code's defaults."
     flags.DEFINE_bool("preset", None, text, values)
-    flags.DEFINE_multi_string("gin_file", [], "Overrides the preset", values)
-    flags.DEFINE_multi_string(
-        "gin_param",
-        [],
-        "Such as 'PPO.learning_rate=1e-3'; overrides files",
-        values,
-    )
+    _gin(values, "PPO.learning_rate=1e-3")
     count(
         "checkpoint_every", "Steps between checkpoints; five minutes' worth by default."
     )
@@ -63,7 +60,7 @@ def _train(values: flags.FlagValues) -> None:
 def _eval(values: flags.FlagValues) -> None:
     flags.DEFINE(_Count(1), "episodes", 100, "How many episodes.", values)
     _policy_on_env(values)
-    flags.DEFINE_bool("json", False, "Print one JSON object.", values)
+    _json(values)
 
 
 def _export(values: flags.FlagValues) -> None:
@@ -82,6 +79,37 @@ def _plot(values: flags.FlagValues) -> None:
 def _play(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", "episode.gif", "A .gif or .mp4 file to write.", values)
     _policy_on_env(values)
+
+
+def _record(values: flags.FlagValues) -> None:
+    flags.DEFINE(_Count(1), "episodes", None, "How many; 100 by default.", values)
+    flags.DEFINE(_Count(1), "steps", None, "How many rows, in place of that.", values)
+    _policy_on_env(values)
+
+
+def _estimate(values: flags.FlagValues) -> None:
+    _data(values, "The logs to judge by")
+    _best(values)
+    flags.DEFINE_bool("sample", False, "Judge the sampling policy.", values)
+    flags.DEFINE_float("discount", 1.0, "Of later rewards.", 0, 1, values)
+    flags.DEFINE(_Count(0), "seed", 0, "That of the model and the intervals.", values)
+    _gin(values, 'Table.reward="click"')
+    _json(values)
+
+
+def _data(values: flags.FlagValues, purpose: str) -> None:
+    text = f"{purpose}: a table, a recording or a Minari dataset."
+    flags.DEFINE_string("data", None, text, values)
+
+
+def _gin(values: flags.FlagValues, example: str) -> None:
+    flags.DEFINE_multi_string("gin_file", [], "A file of settings", values)
+    text = f"Such as '{example}'; overrides files"
+    flags.DEFINE_multi_string("gin_param", [], text, values)
+
+
+def _json(values: flags.FlagValues) -> None:
+    flags.DEFINE_bool("json", False, "Print JSON.", values)
 
 
 def _check_env(values: flags.FlagValues) -> None:
@@ -121,12 +149,14 @@ class _Count(flags.ArgumentParser):
 
 
 COMMANDS = {
-    "train": Command("AGENT ENV", "Train an agent, or resume a run.", _train),
+    "train": Command("AGENT [ENV]", "Train an agent, or resume a run.", _train),
     "eval": Command("DIR", "Score a run's policy.", _eval),
     "export": Command("DIR OUT", "Write a run's policy for deployment.", _export),
     "plot": Command("DIR...", "Draw learning curves, with a band over seeds.", _plot),
     "play": Command("DIR", "Record an episode as a GIF or video.", _play),
     "check-env": Command("ENV", "Report an environment's faults.", _check_env),
+    "record": Command("DIR OUT", "Log what a run's policy does, as data.", _record),
+    "estimate": Command("DIR", "Judge a run's policy by logged data.", _estimate),
 }
 
 
@@ -182,6 +212,10 @@ def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]
         raise UsageError(
             f"{str(error).rstrip('.')}. See `sestet {name} --help`."
         ) from None
-    if not arguments or (len(arguments) != len(wanted.split()) and "..." not in wanted):
-        raise UsageError(f"Usage: sestet {name} {wanted} [flags]")
+    form = f"Usage: sestet {name} {wanted} [flags]"
+    most = len(arguments) if "..." in wanted else len(wanted.split())
+    if not len(re.findall(r"(?<!\S)\w", wanted)) <= len(arguments) <= most:
+        raise UsageError(form)
+    if "data" in values and len(arguments) == 1 and not values.data:
+        raise UsageError(f"{form}. Give {'ENV or ' * ('ENV' in wanted)}--data SOURCE.")
     return arguments, values

@@ -21,6 +21,7 @@ MAY_IMPORT = {
     "data": {"agents", "blocks", "ops", "utils"},
 }
 MAY_IMPORT["training"] = set(MAY_IMPORT)
+MAY_IMPORT["experiments"] = set(MAY_IMPORT)
 MAY_IMPORT["testing"] = MAY_IMPORT["cli"] = set(MAY_IMPORT)
 DISTRIBUTIONS = {"absl": "absl_py", "gin": "gin_config", "sonnet": "dm_sonnet"}
 

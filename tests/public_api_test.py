@@ -23,6 +23,7 @@ PACKAGES = (
     "agents",
     "blocks",
     "envs",
+    "experiments",
     "networks",
     "ops",
     "testing",

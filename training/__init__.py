@@ -1,9 +1,14 @@
-"""Training, replay, evaluation and export."""
+"""Training, replay, logged data, evaluation and export."""
 
+from sestet.data.logged.logged_data import LoggedData
+from sestet.data.logged.table import Table
 from sestet.data.replay import Replay, ReplaySample
 from sestet.training.bonuses.base import Bonus
 from sestet.training.bonuses.rnd import RND
 from sestet.training.deployment.exporting import export
+from sestet.training.logged.loading import load_data
+from sestet.training.logged.recorder import record
+from sestet.training.logged.table_bandit import table_bandit
 from sestet.training.offline import train_from_dataset
 from sestet.training.reports.evaluation import Evaluation, evaluate
 from sestet.training.reports.logs import read_metrics
@@ -15,14 +20,19 @@ __all__ = [
     "RND",
     "Bonus",
     "Evaluation",
+    "LoggedData",
     "Replay",
     "ReplaySample",
+    "Table",
     "Trainer",
     "evaluate",
     "export",
+    "load_data",
     "load_policy",
     "read_metrics",
+    "record",
     "restore",
+    "table_bandit",
     "train_from_dataset",
     "warm_start",
 ]

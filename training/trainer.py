@@ -16,18 +16,21 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
+from sestet.data.logged.logged_data import LoggedData, contents_of
+from sestet.data.logged.table import Table
 from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
-from sestet.training.collecting.claims import Claim
 from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.distribution import workers
-from sestet.training.loop import compilation, learning
+from sestet.training.logged.loading import load_data
+from sestet.training.logged.runners import for_data
+from sestet.training.loop import compilation
+from sestet.training.loop.base import Runner
 from sestet.training.loop.compilation import Mode
 from sestet.training.loop.pacing import Pace
-from sestet.training.loop.runners import Runner
+from sestet.training.loop.runners import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.reports import evaluation
-from sestet.training.reports.infos import InfoSums
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files, restoring
@@ -47,11 +50,12 @@ _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 @gin.configurable(denylist=["agent", "env", "run_dir", "seed", "strategy"])
 @dataclasses.dataclass(eq=False, repr=False)
 class Trainer:
-    """Trains an agent on an environment, and resumes the run in `run_dir` if any.
+    """Trains an agent on an environment or on logs, and resumes the run in `run_dir`.
 
     Attributes:
         agent: Any `agents.Agent`. The run takes place on its device.
-        env: From `envs.load`.
+        env: From `envs.load`. Or logged data: from `load_data`, a `Table`, or a
+            `tf.data.Dataset`. A step is then one update.
         run_dir: Where logs, checkpoints and policies go; None writes nothing.
         seed: Decides all randomness of the run; by default the agent's seed.
         bonus: A `Bonus` such as `RND()`, or a function from a batch to rewards [T, B].
@@ -64,6 +68,8 @@ class Trainer:
         eval_env: Where to evaluate; by default a copy of `env`. If no copy can be
             made, the best policy is chosen by the return in training.
         eval_sample: Whether evaluations draw their actions, or take the greedy ones.
+        held_out: The share of logged episodes on which losses are only reported; by
+            default 0.1, or 0 with an `eval_env`.
         callbacks: Each is called with every line of metrics, on the chief, and ends
             the run by returning True.
         strategy: A `MultiWorkerMirroredStrategy` to train on. Build the agent outside
@@ -75,7 +81,7 @@ class Trainer:
     """
 
     agent: Agent
-    env: Environment
+    env: Environment | LoggedData | Table | tf.data.Dataset
     run_dir: files.PathLike | None = None
     _: dataclasses.KW_ONLY
     seed: int | None = None
@@ -86,6 +92,7 @@ class Trainer:
     eval_episodes: int = 10
     eval_env: Environment | None = None
     eval_sample: bool = False
+    held_out: float | None = None
     callbacks: Sequence[Callback] = ()
     strategy: tf.distribute.Strategy | None = None
     eager: bool = False
@@ -97,6 +104,7 @@ class Trainer:
         require(self, "count", "log_every", "checkpoint_every", optional=True)
         require(self, "whole", "seed", "eval_every", optional=True)
         require(self, "count", "eval_episodes")
+        require(self, "fraction", "held_out", optional=True)
         require(self, "flag", "eager", "xla", "progress", "eval_sample")
         if not isinstance(self.agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
@@ -108,20 +116,11 @@ class Trainer:
                 f"{self.callbacks!r}."
             )
         self._bonus = bonuses.as_bonus(self.bonus)
-        require_fit(self.agent, self.env)
-        if self.eval_env is not None:
-            require_fit(self.agent, self.eval_env)
-        if self.eval_env is self.env and self.env.backend != "graph":
-            raise SestetError(
-                "Trainer.eval_env must not be `env` itself: evaluating would reset the "
-                "episodes of training. Load the environment a second time."
-            )
-        if self.eval_env is not None and self.eval_env.shares_episodes_with(self.env):
-            warnings.warn(
-                "Trainer.eval_env steps the same objects as `env`, so each evaluation "
-                "drops the episodes of training that are in flight. Make it anew.",
-                stacklevel=2,
-            )
+        self._source = self._checked_source()
+        # What the run records as its environment.
+        self._task = (
+            self._source if isinstance(self._source, Environment) else self.eval_env
+        )
         if self.strategy is not None:
             self.agent.reducer = workers.StrategyReducer(self.strategy)
         self._reducer = self.agent.reducer
@@ -129,15 +128,14 @@ class Trainer:
         if self.run_dir is not None:
             restoring.match_encoder(self.agent, RunDirectory(self.run_dir))
         self._mode = Mode.EAGER if self.eager else Mode.XLA if self.xla else Mode.GRAPH
-        self._stride = (
-            self.agent.data_request.rollout_length
-            * self.env.num_envs
-            * self._reducer.workers
-        )
         seed = self.agent.seed if self.seed is None else self.seed
         self._experiment = describe_experiment(
-            self.agent, self.env, int(seed), self.bonus
+            self.agent, self._task, int(seed), self.bonus
         )
+        self._marks: Sequence[str] = ()
+        if isinstance(self._source, LoggedData):
+            self._marks = contents_of(self._source).marks
+            self._experiment |= {"data": self._marks[0], "held_out": self.held_out}
         self._run = None
         if self.run_dir is not None:
             self._run = RunDirectory(self.run_dir, self._reducer.index)
@@ -152,20 +150,52 @@ class Trainer:
                 stacklevel=2,
             )
         with devices.scope(self._device):
-            if self._bonus is not None:
-                self._bonus.build(self.agent, self.env.num_envs)
-            shares = not self._run or self._run.replay_shares_frames()
-            self._runner = Runner(
-                self.agent, self.env, train_seed, self._mode, self._bonus, shares
-            )
+            self._runner = self._make_runner(train_seed)
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
-        self._pace, self._claim = Pace(), Claim(self.env)
-        self._infos = InfoSums(self.env, self._reducer)
+        self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
+
+    def _checked_source(self) -> Environment | LoggedData:
+        env, other = self.env, self.eval_env
+        if other is not None:
+            require_fit(self.agent, other)
+        if isinstance(env, LoggedData | Table | tf.data.Dataset):
+            if self.bonus is not None:
+                raise SestetError(
+                    "Trainer.bonus rewards exploring, which logged data cannot do. Put "
+                    "any further reward into the data."
+                )
+            if self.held_out is None:
+                self.held_out = 0.1 if other is None else 0.0
+            return load_data(env, like=self.agent)
+        require_fit(self.agent, env)
+        if other is not None and other is env and other.backend != "graph":
+            raise SestetError(
+                "Trainer.eval_env must not be `env` itself: evaluating would reset the "
+                "episodes of training. Load the environment a second time."
+            )
+        if other is not None and other.shares_episodes_with(env):
+            warnings.warn(
+                "Trainer.eval_env steps the same objects as `env`, so each evaluation "
+                "drops the episodes of training that are in flight. Make it anew.",
+                stacklevel=2,
+            )
+        return env
+
+    def _make_runner(self, seed: tf.Tensor) -> Runner:
+        agent, source = self.agent, self._source
+        if isinstance(source, LoggedData):
+            share = self.held_out or 0.0
+            return for_data(agent, source, seed, self._mode, share, self.eval_env)
+        if self._bonus is not None:
+            self._bonus.build(agent, source.num_envs)
+        shares = not self._run or self._run.replay_shares_frames()
+        return RolloutRunner(agent, source, seed, self._mode, self._bonus, shares)
 
     def run(self, steps: int) -> dict[str, float]:
         """Trains until the run has taken `steps` in all, rounded up to whole rollouts.
 
+        A bandit on logged data stops sooner, once it has seen all the rows.
         On Ctrl-C or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`.
 
         Returns:
@@ -174,17 +204,18 @@ class Trainer:
         is_number = isinstance(steps, numbers.Real) and not isinstance(steps, bool)
         if not is_number or not 1 <= steps < math.inf:
             raise SestetError(f"steps must be a positive number, got {steps!r}.")
+        steps = int(min(steps, self._runner.last_step))
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             stack.enter_context(devices.scope(self._device))
             stack.enter_context(workers.plain_errors(self._reducer))
             stack.enter_context(compilation.plain_errors(self._mode))
-            self._bar = Progress(int(steps), self.progress and self._chief)
-            self._require_agreement(int(steps))
+            self._bar = Progress(steps, self.progress and self._chief)
+            self._require_agreement(steps)
             self._open(stack)
             stack.callback(self._bar.close)
             stack.callback(self._runner.settle)
             self._sound = False
-            line = self._train(int(steps), signals)
+            line = self._train(steps, signals)
             self._sound = True
             return line
 
@@ -202,7 +233,7 @@ class Trainer:
             stack.enter_context(files.locked(self._run.own))
             self._run.require_free_for(self._experiment)
             if self._chief:
-                self._run.create(self._experiment, self.env)
+                self._run.create(self._experiment, self._task, self._marks)
             latest = self._snapshots.latest()
         if not self._sound or (self._run and latest != self.step):
             if self._started and not latest:
@@ -215,8 +246,7 @@ class Trainer:
             if not latest:
                 shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
                 workers.copy_from_chief(self._reducer, shared)
-            self._infos.clear()
-            self._start_episodes(restored=latest > 0)
+            self._runner.start(restored=latest > 0)
             self.step, self._started = latest, True
         if self._run and self._chief:
             self._logs = stack.enter_context(
@@ -224,42 +254,30 @@ class Trainer:
             )
         self._bar.say(self._describe())
 
-    def _start_episodes(self, restored: bool) -> None:
-        self._runner.settle()
-        self._claim.take()
-        self._runner.start(restored)
-        self.env.take_info_totals()  # They are of an earlier user.
-
     def _describe(self) -> str:
-        parts = [
-            f"{type(self.agent).__name__} on {self.env.num_envs} x {self.env.name}",
-            f"{self.env.backend} backend",
-            self._device,
-        ]
+        parts = [*self._runner.describe(), self._device]
         if self._reducer.workers > 1:
             parts.append(f"on each of {self._reducer.workers} workers")
         if self.step:
             parts.append(f"from step {self.step:,}")
+        if isinstance(self._source, LoggedData):
+            parts[0] = f"{self._source.description}\n{parts[0]}"
         return ", ".join(parts)
 
     def _train(self, steps: int, signals: DeferredSignals) -> dict[str, float]:
         log_every = self.log_every or max(steps // 100, 1)
         eval_every = max(steps // 10, 1) if self.eval_every is None else self.eval_every
         periods = [p for p in (log_every, eval_every, self.checkpoint_every) if p]
-        idle = learning.idle_rollouts(self.agent.data_request, self.env.num_envs)
-        warmup = idle * self._stride
+        warmup = self._runner.warmup
         line: dict[str, float] = {}
         pace, score, over = self._pace, None, self.step >= steps
         saved_at, broken = time.monotonic(), None
         while not over:
-            if self._claim.is_lost:  # An evaluation has reset the environments.
-                self._start_episodes(restored=True)
             before, began = self.step, time.monotonic()
             boundary = min(steps, *((before // p + 1) * p for p in periods))
             boundary = min(boundary, warmup) if before < warmup else boundary
             count = min(pace.count, -((before - boundary) // self._stride))
             self._advance(count, bool(eval_every))
-            self._infos.collect()
             self.step += count * self._stride
 
             def due(period: int | None, before: int = before) -> bool:
@@ -296,13 +314,9 @@ class Trainer:
                 pace.count = 1  # With updates, an iteration takes far longer.
         if broken:
             raise broken
-        if line and self.step <= warmup and self._chief and not signals.received:
-            warnings.warn(
-                f"The agent has learnt nothing: the run ended at step {self.step:,}, "
-                f"and its updates begin after step {warmup:,}. Train for longer, or "
-                "lower ReplaySettings.warmup_steps.",
-                stacklevel=3,
-            )
+        caveat = self._runner.caveat(self.step)
+        if caveat and line and self._chief and not signals.received:
+            warnings.warn(caveat, stacklevel=3)
         return line
 
     def _call_back(self, line: dict[str, float]) -> bool:
@@ -315,7 +329,8 @@ class Trainer:
         """Runs iterations. While XLA compiles the first, on one core and without
         Python, another thread readies evaluation and export."""
         idle = self._runner.is_one_call and not self._pace.compiled
-        if not idle or (self.eval_env or self.env).backend != "graph":
+        env = self.eval_env or self._task
+        if not (idle and env and env.backend == "graph"):
             self._runner.advance(count)
             return
 
@@ -333,21 +348,9 @@ class Trainer:
 
     def _log(self, evaluating: bool) -> dict[str, float]:
         """Turns the totals since the last line into a new one."""
-        names = sorted(self._runner.totals)
-        sums = workers.gather(
-            self._reducer, [self._runner.totals[name] for name in names]
-        )
-        totals = dict(zip(names, sums.sum(0).tolist(), strict=True))
-        self._runner.totals.clear()
-        infos = self._infos.take()
-        if "episode_return" in infos:  # The flags also show a task's own discounts.
-            totals["returns"], totals["episodes"] = infos.pop("episode_return")
-            totals["lengths"], _ = infos.pop("episode_length")
-        line = {"step": self.step, **learning.summarize(totals)}
-        line["skipped_updates"] = self._runner.health.skipped_updates()
+        line = {"step": self.step, **self._runner.take_line()}
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
-        line |= {name: total / n for name, (total, n) in infos.items() if n}
         if evaluating and self._chief:
             line |= self._evaluate(line)
         if self._logs:
@@ -356,8 +359,9 @@ class Trainer:
 
     @functools.cached_property
     def _evaluator(self) -> evaluation.Evaluator | None:
-        env = self.eval_env or self.env.clone(min(self.eval_episodes, 10))
-        if env and not self.eval_env:
+        env = self.eval_env
+        count = min(self.eval_episodes, 10)
+        if not env and self._task and (env := self._task.clone(count)):
             weakref.finalize(self, env.close)
         if not env:
             return None

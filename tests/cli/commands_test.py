@@ -34,7 +34,8 @@ class UsageTest(fakes.TestCase):
     def test_malformed_command_lines(self):
         for line, pattern in {
             "trian ppo CartPole-v1": "Did you mean 'train'",
-            "train ppo": "Usage: sestet train AGENT ENV",
+            "train ppo": r"Usage: sestet train AGENT \[ENV\].*Give ENV or --data",
+            "estimate run": "Give --data",
             "train ppo CartPole-v1 --stpes 5": "stpes.*steps",
             "train ppo CartPole-v1 --steps 1.5": "whole number",
             "train ppo CartPole-v1 --workers 0": "1 or more",

@@ -97,7 +97,7 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
             traced.append(compilation.flat_function(*arguments))
 
         with mock.patch.object(runners, "flat_function", note):
-            runner = runners.Runner(agent, env, 0, compilation.Mode.XLA)
+            runner = runners.RolloutRunner(agent, env, 0, compilation.Mode.XLA)
         (function,) = traced
         self.assertTrue(function.function_def.attr["_XlaMustCompile"].b)
         used = [agent.steps, *runner.state["collector"].values()]

@@ -64,6 +64,11 @@ CASES = {
     "SARSA": (box(3), box(2), {}),
     "TD3": (box(3), box(2), {}),
     "VMPO": (box(3), box(2), {}),
+    **dict.fromkeys(("BC", "CQL", "CrossQ", "IQL", "TQC"), (box(3), box(2), {})),
+    **dict.fromkeys(
+        ("LinUCB", "LinearThompson", "NeuralLinear", "PQN", "QRDQN"),
+        (MASKED, CHOICE, {}),
+    ),
 }
 
 _WITHOUT_SESTET = """

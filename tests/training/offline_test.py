@@ -43,9 +43,8 @@ class OfflineTest(tf.test.TestCase):
         self.assertAllClose(agent.value([1, 2], {}), [0.0, 10.0], atol=0.2)
 
     def test_bad_data_is_named(self):
-        agent = make_agent(replay=agents.ReplaySettings(capacity=600))
+        agent = make_agent()
         for dataset, message in (
-            (logged(601), "ReplaySettings.capacity"),
             (logged(2), "a window needs 3"),
             (logged(reward=np.full(600, np.nan)), "reward is NaN"),
             (logged(action=np.full(600, 2)), "action is outside"),

@@ -36,6 +36,10 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
             self.assertEqual(presets.for_kind(name, env), path)
             presets.apply(path)
             presets.fit_schedules(experiment.Run().steps)
+        elif task == "logs":
+            env = envs.load("Pendulum-v1")
+            found = experiment.configure(name, env.name, None, (), ["Run.data='a.csv'"])
+            self.assertEqual(found.preset, path.name)
         else:
             task = "ALE/Pong-v5" if task == "atari" else task
             self.assertEqual(experiment.configure(name, task, None).preset, path.name)

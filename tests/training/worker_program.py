@@ -9,10 +9,11 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from sestet import agents, envs, utils
+from sestet import agents, envs, training, utils
 from sestet.training.distribution import workers
 from tests.training import fakes
 
+SPECS = utils.Spec([2]), utils.Spec([], tf.int64, 0, 2, categorical=True)
 SGD = {"optimizer": snt.optimizers.SGD, "learning_rate": 0.1, "hidden_sizes": (4,)}
 UPDATED = {
     "PPO": functools.partial(
@@ -43,14 +44,19 @@ def joined_batch(agent):
 
 
 def one_update(make, reducer):
-    specs = utils.Spec([2]), utils.Spec([], tf.int64, 0, 2, categorical=True)
-    alone, together = make(*specs), make(*specs)
+    alone, together = make(*SPECS), make(*SPECS)
     before, batch, first = values(alone), joined_batch(alone), 2 * reducer.index
     together.reducer = reducer
     half = tf.nest.map_structure(lambda leaf: leaf[:, first : first + 2], batch)
     together.update(half, {}, 0)
     alone.update(batch, {}, 0)
     return {"before": before, "alone": values(alone), "together": values(together)}
+
+
+def bandit_logs():
+    rng, ends = np.random.default_rng(0), np.ones(2501, bool)
+    seen, action = np.float32(rng.normal(size=[2501, 2])), rng.integers(3, size=2501)
+    return utils.Transition(seen, action, seen[:, 0], ends, ~ends, seen)
 
 
 def refusal(trainer, steps):
@@ -80,6 +86,13 @@ def main(folder):
     found["line"] = trainer.run(1000)
     found["IMPALA"] = values(trainer.agent)
     found["other steps"] = refusal(trainer, 200 + reducer.index)
+
+    # Each worker takes its own rows of the data.
+    logs = tf.data.Dataset.from_tensor_slices(bandit_logs())
+    for name in ("LinUCB", "IQL"):
+        agent = getattr(agents, name)(*SPECS, hidden_sizes=(4,))
+        training.Trainer(agent, logs, strategy=strategy, progress=False).run(8)
+        found[f"logged {name}"] = values(agent)
 
     def scripted():
         env = envs.load(fakes.Counter)

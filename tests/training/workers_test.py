@@ -10,9 +10,9 @@ from unittest import mock
 
 import numpy as np
 
-from sestet import training
+from sestet import agents, training, utils
 from sestet.cli import launcher
-from tests.training import fakes
+from tests.training import fakes, worker_program
 
 
 @contextlib.contextmanager
@@ -44,6 +44,15 @@ class PythonTest(fakes.TestCase):
 
     def test_weights_stay_identical_even_if_they_were_drawn_apart(self):
         self.assertSameBits(*(found["IMPALA"] for found in self.found))
+
+    def test_logged_rows_are_shared_out_and_their_statistics_add(self):
+        for name in ("logged LinUCB", "logged IQL"):
+            self.assertSameBits(*(found[name] for found in self.found))
+        alone = agents.LinUCB(*worker_program.SPECS)
+        alone.update(utils.nests.index(worker_program.bandit_logs(), None), {}, 0)
+        self.assertAllClose(
+            worker_program.values(alone), self.found[0]["logged LinUCB"]
+        )
 
     def test_lines_count_all_workers_and_the_chiefs_callback_ends_all(self):
         for found in self.found:

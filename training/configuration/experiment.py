@@ -1,5 +1,6 @@
 """From names and gin settings to a trained run, and from a run to its environment."""
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
@@ -15,11 +16,14 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs
+from sestet.data.logged.logged_data import LoggedData
+from sestet.data.logged.table import Table
 from sestet.envs import names
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
 from sestet.training.configuration import config, gin_files, presets
 from sestet.training.configuration.bindings import Binding, Held
+from sestet.training.logged.loading import load_data
 from sestet.training.runs import files, restoring
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.trainer import Trainer
@@ -36,7 +40,7 @@ class Run:
     """The settings of `sestet train` that presets choose and flags override.
 
     Attributes:
-        steps: Environment steps in all.
+        steps: Environment steps in all; or with `data`, updates.
         seed: The one seed.
         num_envs: For each worker; by default 1 if the agent has a setting
             `replay`, and otherwise 8.
@@ -47,6 +51,7 @@ class Run:
         best: As for `training.warm_start`.
         encoder_only: Likewise.
         freeze_normalizer: Likewise.
+        data: Logs to learn from, as for `training.load_data`.
     """
 
     steps: int = 100_000
@@ -59,6 +64,7 @@ class Run:
     best: bool = False
     encoder_only: bool = False
     freeze_normalizer: bool = False
+    data: str | None = None
 
     def __post_init__(self) -> None:
         require(self, "positive", "steps")
@@ -122,9 +128,16 @@ def _takes_a_preset(run_dir: pathlib.Path | None) -> bool:
     return _settings().preset and _is_new(run_dir)
 
 
+def _named_preset(agent: str, env_name: str | None) -> pathlib.Path | None:
+    """The preset that can be chosen before the environment is loaded."""
+    if _settings().data is not None or env_name is None:
+        return presets.for_logs(agent)
+    return presets.for_environment(agent, env_name)
+
+
 def configure(
     agent_name: str,
-    env_name: str,
+    env_name: str | None,
     run_dir: pathlib.Path | None,
     paths: Sequence[str] = (),
     gin_params: Sequence[str] = (),
@@ -142,7 +155,8 @@ def configure(
     """
     agent_class = find_agent(agent_name)
     agent, preset = agent_class.__name__, None
-    names.import_all_of(env_name)
+    if env_name:
+        names.import_all_of(env_name)
     if run_dir and not _is_new(run_dir):
         run = RunDirectory(run_dir)
         saved = run.read()["experiment"]
@@ -152,27 +166,26 @@ def configure(
         gin.bind_parameter("Trainer.eager", False)
         gin.bind_parameter("Run.device", None)
         for name in ("seed", "num_envs", "backend"):
-            gin.bind_parameter(f"Run.{name}", saved[name])
+            if saved[name] is not None:
+                gin.bind_parameter(f"Run.{name}", saved[name])
     seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
-    for path in paths:
-        gin_files.parse_file(pathlib.Path(path))
-    for binding in gin_params:
-        gin_files.parse(binding, f"--gin_param {binding!r}")
+    gin_files.parse_all(paths, gin_params)
     for name, value in (overrides or {}).items():
         if value is not None:
             gin.bind_parameter(name, value)
     config.require_sense(agent_class, seed_before)
     given = [x for x in Held().bindings if x not in before]
-    if _takes_a_preset(run_dir) and (
-        preset := presets.for_environment(agent, env_name)
-    ):
+    if _takes_a_preset(run_dir) and (preset := _named_preset(agent, env_name)):
         presets.apply(preset)
     presets.fit_schedules(_settings().steps)
     return Configuration(preset.name if preset else None, given)
 
 
-def default_run_dir(agent_name: str, env_name: str, seed: int | None) -> pathlib.Path:
-    name = f"{agent_name.lower()}-{env_name}-{seed or 0}"
+def default_run_dir(
+    agent_name: str, env_name: str | None, seed: int | None, data: str | None = None
+) -> pathlib.Path:
+    task = pathlib.Path(data).name.partition(".")[0] if data else env_name
+    name = f"{agent_name.lower()}-{task}-{seed or 0}"
     return pathlib.Path("runs", re.sub(r"[^\w.-]", "_", name))
 
 
@@ -185,14 +198,46 @@ def _has_begun(run_dir: pathlib.Path | None) -> bool:
     return run_dir is not None and bool(RunDirectory(run_dir).checkpoints.steps())
 
 
+def _load(
+    agent_class: type, env_name: str, run_dir: pathlib.Path | None, note: Any
+) -> Environment:
+    """The environment to train on, and any preset for its kind of task."""
+    settings, name = _settings(), agent_class.__name__
+    usual = 1 if "replay" in inspect.signature(agent_class).parameters else 8
+    env = envs.load(env_name, settings.num_envs or usual, settings.backend)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(env)
+        unnamed = _takes_a_preset(run_dir) and not _named_preset(name, env_name)
+        if unnamed and (preset := presets.for_kind(name, env)):
+            note(preset.name)
+            presets.apply(preset)
+            presets.fit_schedules(settings.steps)
+            if (wanted := _settings().num_envs or usual) != env.num_envs:
+                return envs.load(env_name, wanted, settings.backend)
+        stack.pop_all()
+    return env
+
+
+def _read(settings: Run, env: Environment | None, run_dir: Any) -> LoggedData:
+    """A run's data. Weights that it goes on from keep their vocabulary and scales."""
+    like = env
+    if env is None and _has_begun(run_dir):
+        like = run_dir
+    elif env is None and not settings.encoder_only:
+        like = settings.start_from  # type: ignore[assignment]
+    with config.plain_errors():
+        table = Table(settings.data)
+    return load_data(table, like)
+
+
 def make_trainer(
     agent_name: str,
-    env_name: str,
+    env_name: str | None,
     run_dir: pathlib.Path | None,
     strategy: tf.distribute.Strategy | None = None,
     note_preset: Callable[[str], Any] = str,
 ) -> tuple[Trainer, int]:
-    """The trainer that gin describes, and its steps. The caller closes its `env`.
+    """The trainer that gin describes, and its steps. See `closing`.
 
     Only now is the kind of task known, so this applies any preset for that, and calls
     `note_preset` with its name.
@@ -201,40 +246,42 @@ def make_trainer(
     # For the user's own networks; Keras's initialisers take seeds from Python's.
     tf.random.set_seed(settings.seed)
     _seed_python(settings.seed)
-    takes = inspect.signature(agent_class).parameters
-    num_envs = settings.num_envs or (1 if "replay" in takes else 8)
     device = devices.find(settings.device) if settings.device is not None else None
-    with devices.scope(device):
-        env = envs.load(env_name, num_envs, settings.backend)
-    try:
-        name = agent_class.__name__
-        unnamed = _takes_a_preset(run_dir) and not presets.for_environment(
-            name, env_name
-        )
-        if unnamed and (preset := presets.for_kind(name, env)):
-            note_preset(preset.name)
-            presets.apply(preset)
-            presets.fit_schedules(settings.steps)
-            if (wanted := _settings().num_envs or num_envs) != num_envs:
-                env.close()
-                with devices.scope(device):
-                    env = envs.load(env_name, wanted, settings.backend)
-        with config.plain_errors(), devices.scope(device):
+    with contextlib.ExitStack() as stack, devices.scope(device):
+        source: Any
+        more: dict[str, Any]
+        env, more = None, {}
+        if settings.data is not None:
+            if env_name:
+                env = envs.load(env_name, settings.num_envs or 10, settings.backend)
+                more["eval_env"] = stack.enter_context(env)
+            source = _read(settings, env, run_dir)
+        elif env_name:
+            source = _load(agent_class, env_name, run_dir, note_preset)
+            stack.enter_context(source)
+        else:
+            raise SestetError("Give an environment to train on, or logged data.")
+        with config.plain_errors():
+            takes = inspect.signature(agent_class).parameters
             seed = {"seed": settings.seed} if "seed" in takes else {}
-            agent = agent_class(env.observation_spec, env.action_spec, **seed)
+            agent = agent_class(source.observation_spec, source.action_spec, **seed)
             if settings.start_from is not None and not _has_begun(run_dir):
                 options = {name: getattr(settings, name) for name in _WARM_START}
                 restoring.warm_start(agent, settings.start_from, **options)
             trainer = Trainer(
-                agent, env, run_dir, seed=settings.seed, strategy=strategy
+                agent, source, run_dir, seed=settings.seed, strategy=strategy, **more
             )
-    except BaseException:
-        env.close()
-        raise
+        stack.pop_all()
     if index := agent.reducer.index:
         # Environments that draw from these must differ from one worker to the next.
         _seed_python(int(np.random.default_rng([settings.seed, index]).integers(2**63)))
     return trainer, settings.steps
+
+
+def closing(trainer: Trainer) -> contextlib.AbstractContextManager:
+    """Closes the environment that `make_trainer` has loaded."""
+    env = trainer.env if isinstance(trainer.env, Environment) else trainer.eval_env
+    return env or contextlib.nullcontext()
 
 
 def load_environment(
@@ -247,6 +294,11 @@ def load_environment(
     run = RunDirectory(run_dir)
     record = run.read()
     saved = record["experiment"]
+    if name is None and saved["environment"] is None:
+        raise SestetError(
+            f"{run_dir} was trained on logged data. Name an environment with --env, "
+            "or judge it by other logs with `sestet estimate`."
+        )
     if name is None and not record["environment_is_loadable"]:
         raise SestetError(
             f"{run_dir} was trained on {saved['environment']}, which was made in "

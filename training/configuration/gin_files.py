@@ -7,7 +7,7 @@ import pathlib
 import re
 import tempfile
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import gin
 from gin import config_parser
@@ -16,7 +16,7 @@ from sestet import agents
 from sestet.training.configuration import bindings
 from sestet.utils.errors import SestetError, suggest
 
-_OTHER_NAMES = ("RND", "Run", "Trainer", "envs.load")
+_OTHER_NAMES = ("RND", "Run", "Table", "Trainer", "envs.load")
 _FAULTS = (
     AttributeError,
     ImportError,
@@ -62,6 +62,14 @@ def parse_file(path: pathlib.Path) -> None:
         name = _stage(path, pathlib.Path(scratch), originals) if found else str(path)
         with _explained(str(path), originals):
             gin.parse_config_file(name)
+
+
+def parse_all(paths: Sequence[str], gin_params: Sequence[str]) -> None:
+    """Applies files in order, and then bindings."""
+    for path in paths:
+        parse_file(pathlib.Path(path))
+    for binding in gin_params:
+        parse(binding, f"--gin_param {binding!r}")
 
 
 def _stage(

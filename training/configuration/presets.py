@@ -30,6 +30,11 @@ def for_environment(agent: str, env: str) -> pathlib.Path | None:
     return _find(agent, "atari" if is_atari else env)
 
 
+def for_logs(agent: str) -> pathlib.Path | None:
+    """The agent's preset for logged data."""
+    return _find(agent, "logs")
+
+
 def _judges_goals(env: Environment) -> bool:
     """Whether `Hindsight` can serve; it cannot if a reward needs the step's `info`."""
     if (rules := env.goal_rules()) is None:
@@ -69,7 +74,7 @@ def _is_bound(name: str) -> bool:
 
 def apply(preset: pathlib.Path) -> None:
     """Binds all that a preset does and the user has not. It has a line for each."""
-    of_a_kind, replaced = preset.stem.partition("_")[2] in KINDS, set()
+    of_a_kind, replaced = preset.stem.partition("_")[2] in (*KINDS, "logs"), set()
     for line in filter(bindings.statements, preset.read_text("utf-8").splitlines()):
         name, _, value = line.partition(" = ")
         if _is_bound(name):

@@ -63,9 +63,17 @@ def convert(saved_model: pathlib.Path) -> bytes:
     """The policy's signatures as a model of built-in ops."""
     with files.plain_path(saved_model) as folder:
         policy = tf.saved_model.load(str(folder))
+    if table := policy_specs.schema_in(policy):
+        for column in (*table.features, table.action):
+            if column.labels is not None and column.dtype == "string":
+                raise SestetError(
+                    f"LiteRT cannot look up the strings of the column {column.name!r}. "
+                    "Export a SavedModel instead, or number the labels in the table."
+                )
     module = tf.Module()
     module.weights = policy.weights
     signatures = {**policy.signatures, "serving_default": _guarded(policy)}
+    signatures.pop("sample", None)  # LiteRT lacks the integer ops of our draws.
     with tempfile.TemporaryDirectory() as scratch:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, scratch, signatures, options)

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
+from sestet.data.logged import schema
+from sestet.data.logged.logged_data import Specs
 from sestet.envs.base import Environment
 from sestet.utils import nests, specs
 from sestet.utils.errors import SestetError
@@ -18,7 +20,7 @@ from sestet.utils.specs import Spec
 Leaves = dict[str, Spec | tf.TensorSpec]
 """Specs by names such as `observation/arm`; a `TensorSpec` has unknown bounds."""
 
-_ATTRIBUTE = "sestet_specs"
+_ATTRIBUTE, _SCHEMA, _ON_SPECS = "sestet_specs", "sestet_columns", "sestet_encoded"
 _DESCRIPTION = re.compile(r"(\w+) (\[.*?\])(?: from (.+) to (.+))?")
 
 
@@ -48,23 +50,11 @@ def from_experiment(experiment: dict[str, Any]) -> Leaves:
     return leaves
 
 
-def _brief(bound: np.ndarray) -> Any:
-    return bound.flat[0].item() if np.unique(bound).size == 1 else bound.tolist()
-
-
 def attach(policy: Any, leaves: Leaves) -> None:
     """Gives a policy its specs, as JSON in a variable, unless it has them."""
     if hasattr(policy, _ATTRIBUTE):
         return
-    record: dict[str, dict[str, Any]] = {}
-    for name, spec in leaves.items():
-        record[name] = {"shape": list(spec.shape), "dtype": spec.dtype.name}
-        if isinstance(spec, Spec):
-            record[name] |= {
-                "minimum": _brief(spec.minimum),
-                "maximum": _brief(spec.maximum),
-                "categorical": spec.categorical,
-            }
+    record = {name: specs.to_record(spec) for name, spec in leaves.items()}
     setattr(policy, _ATTRIBUTE, tf.Variable(json.dumps(record), trainable=False))
 
 
@@ -76,11 +66,43 @@ def carried_by(policy: Any) -> Leaves:
             name: (Spec if "minimum" in fields else tf.TensorSpec)(**fields)
             for name, fields in record.items()
         }
+    return _leaves(*_traced_specs(policy))
+
+
+def _traced_specs(policy: Any) -> Specs:
     steps = getattr(getattr(policy, "step", None), "concrete_functions", None)
     if not steps:
         raise SestetError(f"Expected an agent or a loaded export, got {policy!r}.")
     both = steps[0].structured_input_signature[0][0], steps[0].structured_outputs[0]
-    return _leaves(*specs.specs_of(both))
+    return Specs(*specs.specs_of(both))
+
+
+def attach_schema(policy: Any, table: schema.Schema, functions: dict[str, Any]) -> None:
+    """Gives a policy for raw columns their schema, and its `functions` on the specs."""
+    setattr(policy, _SCHEMA, tf.Variable(table.to_json(), trainable=False))
+    setattr(policy, _ON_SPECS, inner := tf.Module())
+    for name, function in functions.items():
+        setattr(inner, name, function)
+
+
+def schema_in(policy: Any) -> schema.Schema | None:
+    """That of a loaded export for raw columns."""
+    text = getattr(policy, _SCHEMA, None)
+    return None if text is None else schema.Schema.from_json(text.numpy())
+
+
+def on_specs(policy: Any) -> Any:
+    """The part of an export that takes what its agent did, and not raw columns."""
+    return getattr(policy, _ON_SPECS, policy)
+
+
+def nests_of(policy: Any) -> Specs:
+    """A loaded export's specs, as its agent had them."""
+    if table := schema_in(policy):
+        return table.specs()
+    traced, known = _traced_specs(policy), carried_by(policy)
+    found = tf.nest.pack_sequence_as(traced, [known[x] for x in _leaves(*traced)])
+    return specs.as_specs(found, "policy")
 
 
 def _form(spec: Spec | tf.TensorSpec | None) -> str:
@@ -88,7 +110,7 @@ def _form(spec: Spec | tf.TensorSpec | None) -> str:
 
 
 def _bounds(spec: Spec) -> str:
-    return f"from {_brief(spec.minimum)} to {_brief(spec.maximum)}"
+    return f"from {specs.brief(spec.minimum)} to {specs.brief(spec.maximum)}"
 
 
 def require_same(expected: Leaves, got: Leaves, prefix: str) -> None:

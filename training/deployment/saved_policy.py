@@ -2,13 +2,14 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training.deployment import inputs, policy_specs
+from sestet.data.logged import schema
+from sestet.training.deployment import inputs, policy_specs, table_policy
 from sestet.utils import nests, specs
 from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
@@ -44,6 +45,7 @@ class SavedPolicy:
 
     Attributes:
         variables: The agent's variables that acting reads: no critic or optimiser.
+        functions: The export's by name, on the agent's specs even if it has a schema.
     """
 
     def __init__(self, agent: Agent) -> None:
@@ -71,7 +73,7 @@ class SavedPolicy:
 
         def act(observation: Nest) -> Nest:
             size = tf.shape(tf.nest.flatten(observation)[0])[0]
-            return functions["step"](observation, agent.initial_state(size))[0]
+            return self.functions["step"](observation, agent.initial_state(size))[0]
 
         functions = {
             "initial_state": _function(initial_state, tf.TensorSpec([], tf.int32)),
@@ -81,11 +83,16 @@ class SavedPolicy:
             "step": _function(step, *both),
             "sample": _function(sample, *both, tf.TensorSpec(None, tf.int32)),
         }
-        for name, (function, spec) in agent.extra_policy_functions().items():
+        extras = agent.extra_policy_functions()
+        for name, (function, spec) in extras.items():
             functions[name] = self._extra(function, specs.tensor_specs(spec, None))
         self._stateful = self._needs_state(functions["step"].get_concrete_function())
         if not self._stateful:
             functions["act"] = _function(act, self._observation)
+        self.functions = functions
+        if table := schema.schema_of(agent.action_spec):
+            policy_specs.attach_schema(module, table, functions)
+            functions = table_policy.on_columns(table, functions, _function)
         for name, function in functions.items():
             setattr(module, name, function)
         used = {
@@ -96,7 +103,9 @@ class SavedPolicy:
         # A function lists its variables in an order that differs from run to run.
         owned = [used.pop(id(v)) for v in agent.variables if id(v) in used]
         self.variables = module.weights = [*owned, *used.values()]
-        self._signatures = self._make_signatures(functions)
+        of_actions = extras.get("log_prob", (None, None))[1]
+        scores = tf.nest.flatten(of_actions) == tf.nest.flatten(agent.action_spec)
+        self._signatures = self._make_signatures(functions, scores)
         self._refuse_lossy_pixels(functions)
         policy_specs.attach(module, policy_specs.leaves_of(agent))
 
@@ -126,23 +135,42 @@ class SavedPolicy:
             step.outputs[: len(tf.nest.flatten(self._agent.action_spec))], state
         )
 
-    def _make_signatures(self, functions: dict[str, Any]) -> dict[str, Any]:
-        """Flat, named forms of the greedy policy, for TensorFlow Serving and LiteRT."""
+    def _make_signatures(
+        self, functions: dict[str, Any], scores: bool
+    ) -> dict[str, Any]:
+        """Flat, named forms of the policy, for TensorFlow Serving and LiteRT.
+
+        There is a `sample` if it `scores` its actions.
+        """
         module, state = self._module, self._state if self._stateful else ()
-        wanted = _named("observation", self._observation) | _named("state", state)
+        seen = functions["step"].input_signature[0]
+        wanted = _named("observation", seen) | _named("state", state)
+
+        def unpack(leaves: Sequence[tf.Tensor]) -> tuple[Nest, Nest]:
+            assert_none(inputs.shape_faults(dict(zip(wanted, leaves, strict=True))))
+            return tf.nest.pack_sequence_as((seen, state), leaves)
 
         def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
-            assert_none(inputs.shape_faults(dict(zip(wanted, leaves, strict=True))))
-            observation, before = tf.nest.pack_sequence_as(
-                (self._observation, state), leaves
-            )
+            observation, before = unpack(leaves)
             if not self._stateful:
                 return _named("action", functions["act"](observation))
             action, after = functions["step"](observation, before)
             return _named("action", action) | _named("next_state", after)
 
+        def sample(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
+            observation, before = unpack(leaves[:-1])
+            if not self._stateful:
+                before = functions["initial_state"](tf.shape(leaves[0])[0])
+            action, after = functions["sample"](observation, before, leaves[-1])
+            outputs = _named("action", action)
+            outputs["log_prob"] = functions["log_prob"](observation, before, action)
+            return outputs | _named("next_state", after if self._stateful else ())
+
         named = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in wanted.items()]
         signatures = {"serving_default": _function(serve, *named)}
+        if scores:
+            seed = tf.TensorSpec(None, tf.int32, "seed")
+            signatures["sample"] = _function(sample, *named, seed)
         if self._stateful:
             signatures["initial_state"] = _function(
                 lambda batch_size: _named("state", module.initial_state(batch_size)),

@@ -22,12 +22,24 @@ from sestet.utils.transition import Transition
 
 METRIC = "mean/"
 """The prefix of an agent's metrics in what `learn` returns."""
+TOTAL_REGRET = "total_regret"
+"""The one total that goes on from line to line."""
+
+
+def totals_of(metrics: Metrics, updates: Any) -> Metrics:
+    """What to add up, given the sums of an agent's metrics over so many updates."""
+    return {METRIC + name: x for name, x in metrics.items()} | {"updates": updates}
 
 
 def summarize(totals: dict[str, float]) -> dict[str, float]:
     """The count of episodes and all means, from sums of what `learn` returns."""
-    line: dict[str, float] = {"episodes": round(totals["episodes"])}
-    if totals["episodes"]:
+    line: dict[str, float] = {}
+    if "episodes" in totals:
+        line["episodes"] = round(totals["episodes"])
+    if "regret" in totals:
+        line["regret"] = totals["regret"] / totals["rounds"]
+        line[TOTAL_REGRET] = totals[TOTAL_REGRET]
+    if totals.get("episodes"):
         line["episode_return"] = totals["returns"] / totals["episodes"]
         line["episode_length"] = totals["lengths"] / totals["episodes"]
         if "successes" in totals:
@@ -52,11 +64,13 @@ def replay_updates(
     count: tf.Tensor,
     seed: seeds.Seed,
     update: Callable[..., UpdateResult] | None = None,
+    first: tf.Tensor | None = None,
 ) -> loops.LoopResult:
-    """Samples, updates and reprioritises `count` times."""
+    """Samples, updates and reprioritises `count` times, numbered from `first`."""
     learn = update or agent.update
 
     def step(i: tf.Tensor, _: Nest) -> tuple[Nest, Metrics]:
+        i = i if first is None else first + i
         sample_seed, update_seed = tf.unstack(seeds.fold_seed(seed, 2 * i + [0, 1]))
         sample = replay.sample(sample_seed, agent.steps)
         result = learn(sample.batch, sample.state, update_seed, sample.weights)
@@ -98,6 +112,7 @@ class Learning(tf.Module):
         super().__init__()
         num_envs, self._bonus = env.num_envs, bonus
         self._succeeded, self._warned = graph.success_test(env), False
+        self._regret = graph.regret_of(env)
         self._agent = lambda: agent  # In a closure, checkpoints do not follow it.
         self._seed, self._num_envs = seeds.make_seed(seed), num_envs
         self._complaints: tuple[str, ...] = ()
@@ -194,8 +209,7 @@ class Learning(tf.Module):
             _, metrics, updates = replay_updates(
                 agent, self._replay, count, seed, update
             )
-        totals = {METRIC + name: value for name, value in metrics.items()}
-        return totals | self._count_episodes(batch) | {"updates": updates}
+        return totals_of(metrics, updates) | self._count_episodes(batch)
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:
         """How many updates are due in all, once so many rollouts are stored."""
@@ -230,4 +244,9 @@ class Learning(tf.Module):
         if self._succeeded:
             succeeded = self._succeeded(batch.next_observation) & batch.done
             totals["successes"] = tf.reduce_sum(tf.cast(succeeded, tf.int32))
+        if self._regret:
+            rows = nests.merge_time((batch.observation, batch.action, batch.reward))
+            regret = tf.reduce_sum(tf.cast(self._regret(*rows), tf.float64))
+            totals |= {"regret": regret, TOTAL_REGRET: regret}
+            totals["rounds"] = tf.size(batch.reward)
         return totals

@@ -1,8 +1,7 @@
 """Alternating collection and learning, compiled as far as the two allow."""
 
-import collections
 import concurrent.futures
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,28 +11,24 @@ from sestet.agents.base import Agent, UpdateResult
 from sestet.envs.base import Environment
 from sestet.envs.host import sampled_discounts
 from sestet.training.bonuses.base import Bonus
+from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
 from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.loop.base import Runner
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
-from sestet.training.loop.health import Health
-from sestet.training.loop.learning import METRIC, Learning
+from sestet.training.loop.learning import Learning, idle_rollouts
+from sestet.training.reports.infos import InfoSums
 from sestet.utils import loops, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 
 
-class Runner:
+class RolloutRunner(Runner):
     """Runs iterations of one rollout and the learning that follows it.
 
     With an in-graph environment, any number of iterations is one XLA call. XLA is
     left out where it cannot serve: around an all-reduce, and for loops over
     convolutions. On the host, an update in two halves runs beside collection.
-
-    Attributes:
-        totals: Sums over the iterations that have finished, until cleared.
-        histograms: The latest of the agent's metrics that are not scalars.
-        health: Whether the agent's updates are finite.
-        state: All variables of the run but the agent's.
     """
 
     def __init__(
@@ -45,14 +40,16 @@ class Runner:
         bonus: Bonus | None = None,
         share_frames: bool = True,
     ) -> None:
-        self._agent, self._env = agent, env
+        request, in_graph = agent.data_request, env.backend == "graph"
+        super().__init__(
+            agent, request.rollout_length * env.num_envs * agent.reducer.workers
+        )
+        self.warmup = idle_rollouts(request, env.num_envs) * self.stride
+        self._env, self._claim = env, Claim(env)
+        self._infos = InfoSums(env, agent.reducer)
         self._collect_seed, learn_seed = seeds.split_seed(seed)
-        self.health = Health(agent)
-        self.totals: dict[str, float] = collections.defaultdict(float)
-        self.histograms: dict[str, np.ndarray] = {}
         self._pending: concurrent.futures.Future | None = None
 
-        request, in_graph = agent.data_request, env.backend == "graph"
         graph_mode = loop_mode(mode, agent)
         learn_mode = without_xla(mode) if agent.reducer.workers > 1 else graph_mode
         behaviour = Behaviour(
@@ -75,6 +72,7 @@ class Runner:
             self._fused = flat_function(
                 self._iterate, [tf.TensorSpec([], tf.int32)], mode
             )
+            self.is_one_call = True
             return
         self._collect = self._collector.collect
         update: Callable[..., UpdateResult] = agent.update
@@ -98,20 +96,9 @@ class Runner:
 
         self._learn = flat_function(learn, self._collector.leaf_specs, learn_mode)
 
-    @property
-    def is_one_call(self) -> bool:
-        """Whether `advance` is a single XLA call."""
-        return self._fused is not None
-
-    def _flatten(self, metrics: Metrics) -> list[tf.Tensor]:
-        """One vector of the scalars, then the histograms; notes their names."""
-        metrics = {name: tf.cast(value, tf.float64) for name, value in metrics.items()}
-        self._scalars = sorted(k for k, v in metrics.items() if v.shape.rank == 0)
-        self._others = sorted(metrics.keys() - set(self._scalars))
-        return [
-            tf.stack([metrics[k] for k in self._scalars]),
-            *map(metrics.get, self._others),
-        ]
+    def describe(self) -> list[str]:
+        agent, env = type(self._agent).__name__, self._env
+        return [f"{agent} on {env.num_envs} x {env.name}", f"{env.backend} backend"]
 
     def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
         def iteration(i: tf.Tensor, carry: Any) -> tuple[Any, Metrics]:
@@ -121,23 +108,25 @@ class Runner:
 
         return self._flatten(loops.accumulate(iteration, count).sums)
 
-    def _record(self, outputs: Sequence[tf.Tensor]) -> None:
-        for name, value in zip(self._scalars, outputs[0].numpy().tolist(), strict=True):
-            self.totals[name] += value
-        for name, values in zip(self._others, outputs[1:], strict=True):
-            self.histograms[name.removeprefix(METRIC)] = values.numpy()
-
     def start(self, restored: bool) -> None:
+        self._infos.clear()
+        self._start_episodes(restored)
+
+    def _start_episodes(self, restored: bool) -> None:
         """Resets the environments, unless a checkpoint has restored them too."""
+        self.settle()
+        self._claim.take()
         if not (restored and self._env.backend == "graph"):
             rollouts = int(self._learning.iterations.numpy())
             length = self._agent.data_request.rollout_length
             self._collector.start(self._collect_seed, rollouts * length)
             if restored:
                 self._learning.drop_episodes()
+        self._env.take_info_totals()  # They are of an earlier user.
 
     def advance(self, count: int) -> None:
-        """Runs `count` iterations. The last one's learning may still be under way."""
+        if self._claim.is_lost:  # An evaluation has reset the environments.
+            self._start_episodes(restored=True)
         if self._fused:
             self._record(self._fused(np.int32(count)))
         else:
@@ -148,6 +137,24 @@ class Runner:
             self.settle()  # The caller's all-reduces must not race with the thread's.
         if not self._pending:
             self._check()
+        self._infos.collect()
+
+    def take_line(self) -> dict[str, float]:
+        totals, infos = self._take_totals(), self._infos.take()
+        if "episode_return" in infos:  # The flags also show a task's own discounts.
+            totals["returns"], totals["episodes"] = infos.pop("episode_return")
+            totals["lengths"], _ = infos.pop("episode_length")
+        means = {name: total / n for name, (total, n) in infos.items() if n}
+        return self._summarize(totals) | means
+
+    def caveat(self, step: int) -> str | None:
+        if step > self.warmup:
+            return None
+        return (
+            f"The agent has learnt nothing: the run ended at step {step:,}, and its "
+            f"updates begin after step {self.warmup:,}. Train for longer, or lower "
+            "ReplaySettings.warmup_steps."
+        )
 
     def _collect_and_learn(self) -> None:
         leaves = self._collect()
@@ -159,7 +166,6 @@ class Runner:
             self._record(self._learn(*leaves))
 
     def settle(self) -> None:
-        """Waits for any learning that is under way."""
         pending, self._pending = self._pending, None
         if pending:
             self._record(pending.result())

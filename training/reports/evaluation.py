@@ -18,7 +18,7 @@ from sestet.envs.host import whole_games
 from sestet.training.collecting import collection
 from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.host_collection import HostCollector
-from sestet.training.deployment.policy_specs import require_fit
+from sestet.training.deployment import policy_specs
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import devices, seeds, specs
@@ -45,6 +45,7 @@ def most_steps(env: Environment) -> int:
 
 def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
     """How an agent or a loaded export acts when it is evaluated."""
+    policy = policy_specs.on_specs(policy)
 
     def act(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
         if isinstance(policy, Agent):
@@ -81,7 +82,7 @@ class Evaluator:
     def __init__(
         self, policy: Any, env: Environment, mode: Mode, sample: bool = False
     ) -> None:
-        require_fit(policy, env)
+        policy_specs.require_fit(policy, env)
         self._env, self._claim = env, Claim(env)
         self.success_rate: float | None = None
         # The successes and the verdicts in each step of the last rollout.

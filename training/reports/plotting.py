@@ -92,7 +92,7 @@ def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
     experiments = [json.loads(key) for key in groups]
     return [
         Curve(
-            experiment["environment"],
+            experiment["environment"] or "Logged data",
             _label(experiment, experiments)
             + (f" ({len(seeds)} seeds)" if len(seeds) > 1 else ""),
             *_band(seeds),
@@ -126,7 +126,7 @@ def plot(
             axes.fill_between(
                 curve.steps, curve.low, curve.high, fc=line.get_color(), alpha=0.2
             )
-        axes.set(title=environment, xlabel="environment steps")
+        axes.set(title=environment, xlabel="steps")
         axes.set(ylabel=metric.replace("_", " "), xlim=(0, None))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)

@@ -60,7 +60,7 @@ def _for_json(value: Any) -> Any:
 
 
 def describe_experiment(
-    agent: Agent, env: Environment, seed: int, bonus: Any = None
+    agent: Agent, env: Environment | None, seed: int, bonus: Any = None
 ) -> dict[str, Any]:
     """All that must stay the same for a run to be resumed, as JSON would give it back.
 
@@ -69,10 +69,11 @@ def describe_experiment(
     if (declared := agent.data_request.settings) is None:
         declared = constructor_settings(agent)
     experiment = (
-        {"agent": type(agent).__name__, "environment": env.name}
-        | {"environment_options": env.options, "backend": env.backend}
-        | {"num_envs": env.num_envs, "workers": agent.reducer.workers, "seed": seed}
-        | describe_specs(env)
+        {"agent": type(agent).__name__, "environment": env and env.name}
+        | {"environment_options": env and env.options, "backend": env and env.backend}
+        | {"num_envs": env and env.num_envs}
+        | {"workers": agent.reducer.workers, "seed": seed}
+        | describe_specs(env or agent)
         | _settings("agent", agent, declared)
         | _settings("bonus", bonus, _parts(bonus))
     )

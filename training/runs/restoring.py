@@ -75,6 +75,14 @@ def _is_a_reward_scale(name: str) -> bool:
     return "/rewards/returns/" in f"/{name}"
 
 
+def _needed_to_act(agent: Agent) -> tuple[str, ...]:
+    """How the names begin of the weights that another kind of agent must have too."""
+    for head in ("policy/", "critics/0/"):
+        if any(name.startswith(head) for name in names.weights(agent)):
+            return "trunk/", head
+    return ("",)
+
+
 def warm_start(
     agent: Agent,
     run_dir: files.PathLike,
@@ -85,7 +93,8 @@ def warm_start(
 ) -> None:
     """Gives a new agent a run's weights. Its optimisers and schedules start afresh.
 
-    Its targets become copies of those weights. Its other settings may differ.
+    Its targets become copies of those weights. Its other settings may differ. So may
+    its algorithm, if it acts by the same networks: what the run lacks stays as it is.
 
     Args:
         agent: One that has not been trained.
@@ -117,8 +126,14 @@ def warm_start(
         raise SestetError(
             f"{type(agent).__name__} has no such weights to take from {run.path}."
         )
+    is_another = run.read()["experiment"]["agent"] != type(agent).__name__
+    needed = _needed_to_act(agent)
+
+    def optional(name: str) -> bool:
+        return _is_a_reward_scale(name) or (is_another and not name.startswith(needed))
+
     try:
-        variable_files.load_weights(prefix, agent, chosen, _is_a_reward_scale)
+        variable_files.load_weights(prefix, agent, chosen, optional)
     except variable_files.MismatchError as error:
         raise SestetError(f"{run.path} does not fit the agent: {error}.") from None
     for part in modules.parts(agent):

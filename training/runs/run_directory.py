@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import pathlib
 import platform
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -84,7 +85,15 @@ class RunDirectory:
         advice = "Choose another run directory"
         if self.exists():
             # Only what the run recorded counts: a later release may add settings.
-            for name, value in self.read()["experiment"].items():
+            saved = self.read()["experiment"]
+            old, new = (x.get("data", "none") for x in (saved, experiment))
+            if old != new:
+                raise SestetError(
+                    f"{self.path} holds another experiment: its logged data is {old}, "
+                    f"not {new}. {advice}; with --start_from, it goes on from this "
+                    "one's weights."
+                )
+            for name, value in saved.items():
                 if experiment.get(name) != value:
                     raise SestetError(
                         f"{self.path} holds another experiment: its {name} is "
@@ -103,8 +112,13 @@ class RunDirectory:
                     f"{self.path} holds files that are not a run's. {advice}."
                 )
 
-    def create(self, experiment: dict[str, Any], env: Environment) -> None:
-        """Records a new run; leaves an existing one as it is."""
+    def create(
+        self,
+        experiment: dict[str, Any],
+        env: Environment | None,
+        marks: Sequence[str] = (),
+    ) -> None:
+        """Records a new run, with the `marks` of any data; leaves an existing one."""
         if self.exists():
             return
         versions = {"python": platform.python_version()}
@@ -116,10 +130,10 @@ class RunDirectory:
         record = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
-            "environment_is_loadable": env.loadable,
+            "environment_is_loadable": bool(env and env.loadable),
             "replay_shares_frames": True,
             "versions": versions,
-        }
+        } | ({"data_marks": list(marks)} if marks else {})
         with files.writing(self.path):
             files.replace_file(self.config_path, config.record())
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")

@@ -11,7 +11,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.training.deployment.saved_policy import SavedPolicy
 from sestet.training.distribution import workers
-from sestet.training.loop.runners import Runner
+from sestet.training.loop.base import Runner
 from sestet.training.runs import files, restoring, variable_files
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
 from sestet.utils import names

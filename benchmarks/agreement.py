@@ -1,0 +1,25 @@
+"""Prints our statistics beside those of other libraries, on the tests' inputs.
+
+python -m benchmarks.agreement
+"""
+
+import tempfile
+
+import numpy as np
+
+from benchmarks import peers
+from sestet.experiments.estimates import estimators
+from tests.experiments import cases
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        logs = cases.bandit_logs(np.random.default_rng(0), 500)
+        np.savez(path := f"{folder}/logs.npz", **logs)
+        ours = estimators.estimates(cases.decisions(logs), 1.0, 0)
+        print("Sestet", [x.value for x in ours[:4]])
+        print("obp   ", peers.ask("obp", path))
+
+
+if __name__ == "__main__":
+    main()

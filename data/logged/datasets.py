@@ -1,0 +1,112 @@
+"""Rows from a `tf.data.Dataset`, and from Minari."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.data.logged import logged_data, store
+from sestet.data.logged.logged_data import LoggedData, Specs
+from sestet.data.logged.store import Rows
+from sestet.utils import nests
+from sestet.utils.errors import SestetError, import_extra
+from sestet.utils.spaces import spec_from_space
+from sestet.utils.transition import Transition
+
+_FIELDS = Transition._fields[:-1]
+_ROWS_AT_ONCE = 4096
+
+
+def from_dataset(dataset: tf.data.Dataset, known: Specs | None) -> LoggedData:
+    """A row that the next one does not follow on from counts as truncated."""
+    element = dataset.element_spec
+    is_dict = isinstance(element, Mapping) and set(_FIELDS) <= element.keys()
+    if not (is_dict or isinstance(element, Transition)):
+        raise SestetError(
+            "The dataset must yield utils.Transition, or dicts with the keys "
+            f"{', '.join(_FIELDS)}; got {element}."
+        )
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise SestetError("The dataset never ends. Leave out its repeat().")
+
+    def needed(row: Any) -> tuple[Transition, tf.Tensor]:
+        extras = row if is_dict else row.extras
+        known = isinstance(extras, Mapping) and "propensity" in extras
+        steps = Transition(*(row[x] if is_dict else getattr(row, x) for x in _FIELDS))
+        return steps, tf.cast(extras["propensity"] if known else np.nan, tf.float64)
+
+    dataset = dataset.map(tf.autograph.experimental.do_not_convert(needed))
+    for path, spec in nests.flatten_with_paths(dataset.element_spec[0]):
+        if spec.dtype == tf.string:
+            raise SestetError(
+                f"{nests.path_name('dataset', path)} is a string. Map it to integers, "
+                "or give the data as a table."
+            )
+
+    def chunks() -> Iterator[Rows]:
+        for steps, propensity in dataset.batch(_ROWS_AT_ONCE).as_numpy_iterator():
+            own = tf.nest.map_structure(
+                lambda x: tf.TensorSpec(x.shape[1:], x.dtype),
+                Specs(steps.observation, steps.action),
+            )
+            rows = Rows(steps, propensity, np.ones(len(propensity), bool))
+            yield logged_data.conformed(rows, known or own, "dataset")
+
+    def marked() -> Iterator[Rows]:
+        for rows, after, is_last in store.with_successors(chunks()):
+            steps = rows.steps
+            breaks = np.full(len(steps.reward), is_last)
+            for reached, seen in zip(
+                tf.nest.flatten(steps.next_observation),
+                tf.nest.flatten(after.steps.observation),
+                strict=True,
+            ):
+                breaks |= np.any(reached != seen, tuple(range(1, seen.ndim)))
+            yield rows._replace(
+                steps=steps._replace(truncated=steps.truncated | breaks)
+            )
+
+    return logged_data.gather("The dataset", marked(), known)
+
+
+def is_minari_folder(path: str) -> bool:
+    return os.path.isfile(os.path.join(path, "data", "metadata.json"))
+
+
+def from_minari(source: Any, known: Specs | None) -> LoggedData:
+    """`source` is a `MinariDataset`, its folder, or the id of one on this machine."""
+    minari = import_extra("minari", "A Minari dataset", "minari")
+    dataset = source
+    try:
+        if isinstance(source, str) and is_minari_folder(source):
+            dataset = minari.MinariDataset(os.path.join(source, "data"))
+        elif isinstance(source, str):
+            dataset = minari.load_dataset(source)
+    except FileNotFoundError:
+        raise SestetError(
+            f"There is no file {source}, and Minari has no such dataset on this "
+            "machine. `minari download` fetches one."
+        ) from None
+    except (OSError, ValueError, KeyError, ImportError) as error:
+        raise SestetError(f"Minari cannot read {source}: {error}") from error
+    spaces = dataset.observation_space, dataset.action_space
+    wanted = known or Specs(*map(spec_from_space, spaces))
+
+    def episodes() -> Iterator[Rows]:
+        for episode in dataset.iterate_episodes():
+            size, seen = len(episode.rewards), episode.observations
+            ended = np.asarray(episode.terminations, bool)
+            steps = Transition(
+                nests.index(seen, np.s_[:-1]),
+                episode.actions,
+                episode.rewards,
+                ended,
+                (episode.truncations | (np.arange(size) == size - 1)) & ~ended,
+                nests.index(seen, np.s_[1:]),
+            )
+            rows = Rows(steps, np.full(size, np.nan), np.ones(size, bool))
+            yield logged_data.conformed(rows, wanted, dataset.id)
+
+    return logged_data.gather(dataset.id, episodes(), wanted)

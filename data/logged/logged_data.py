@@ -1,0 +1,195 @@
+"""Logged data from any source, checked and ready to be learned from."""
+
+import pathlib
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.data.logged.store import Rows, RowStore
+from sestet.utils import masks, nests, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.specs import Spec
+from sestet.utils.transition import transition_spec
+
+
+class Specs(NamedTuple):
+    observation: Nest
+    action: Nest
+
+
+class LoggedData:
+    """Past decisions, as `training.load_data` gives them.
+
+    Attributes:
+        name: What they were read from.
+        observation_spec: A nest of `utils.Spec`s, to build an agent with.
+        action_spec: Likewise.
+        rows: How many decisions there are.
+        episodes: How many episodes.
+        description: What each column or leaf was taken for.
+    """
+
+    def __init__(self, contents: "Contents") -> None:
+        self._contents, self.name = contents, contents.name
+        self.observation_spec, self.action_spec = contents.specs
+        self.rows, self.episodes = contents.store.rows, contents.store.episodes
+        size = f"{self.name}: {self.rows:,} rows"
+        if self.episodes < self.rows:
+            size += f" in {self.episodes:,} episodes"
+        self.description = "\n  ".join([size, *contents.notes])
+
+
+class Contents(NamedTuple):
+    """All that is known of logged data.
+
+    Attributes:
+        name: As in `LoggedData`.
+        specs: Likewise.
+        store: The rows.
+        notes: The lines of the description.
+        marks: Checksums, of all the rows and of each file, by which to know them again.
+        foreign_action: The complaint about the first action that is not in the spec.
+    """
+
+    name: str
+    specs: Specs
+    store: RowStore
+    notes: Sequence[str]
+    marks: Sequence[str]
+    foreign_action: str | None
+
+
+def contents_of(data: LoggedData) -> Contents:
+    return data._contents
+
+
+def mark_of(path: pathlib.Path) -> str:
+    """What tells a file from others, under any name."""
+    with path.open("rb") as file:
+        return f"{path.stat().st_size} bytes, from {zlib.crc32(file.read(2**20)):08x}"
+
+
+def conformed(rows: Rows, wanted: Specs, name: str) -> Rows:
+    """Rows in the dtypes of the specs; an error if their shapes differ."""
+    steps = specs.conform(rows.steps, transition_spec(*wanted, ()), 1, name)
+    return rows._replace(steps=tf.nest.map_structure(np.asarray, steps))
+
+
+def gather(
+    name: str,
+    chunks: Iterable[Rows],
+    known: Specs | None,
+    notes: Sequence[str] = (),
+    marks: Sequence[str] = (),
+    foreign_action: str | None = None,
+) -> LoggedData:
+    """Checks and stores all rows. Specs that are not `known` follow from the values."""
+    store = RowStore()
+    extremes: Nest = None
+    for rows in chunks:
+        if fault := _first(_faults(rows, known), name, store.rows):
+            raise SestetError(fault)
+        if known:
+            faults = _action_faults(rows, known)
+            foreign_action = foreign_action or _first(faults, name, store.rows)
+        else:
+            extremes = _widen(extremes, rows)
+        store.append(rows)
+    if not store.rows:
+        raise SestetError(f"{name} has no rows.")
+    if not known:
+        known = _specs_from(extremes)
+        notes = [
+            f"{nests.path_name(root, path)}: {spec}"
+            for root, nest in known._asdict().items()
+            for path, spec in nests.flatten_with_paths(nest)
+        ]
+    marks = [f"{store.rows} rows, checksum {store.checksum:08x}", *marks]
+    return LoggedData(Contents(name, known, store, notes, marks, foreign_action))
+
+
+def _first(faults: dict[str, np.ndarray], name: str, before: int) -> str | None:
+    for complaint, found in faults.items():
+        if found.any():
+            row = before + np.argwhere(found)[0, 0] + 1
+            return f"{name}, row {row}: {complaint}."
+    return None
+
+
+def _outside(spec: Spec, values: np.ndarray) -> np.ndarray:
+    return ~((values >= spec.minimum) & (values <= spec.maximum))
+
+
+def _faults(rows: Rows, known: Specs | None) -> dict[str, np.ndarray]:
+    faults, steps = {}, rows.steps
+    for path, leaf in nests.flatten_with_paths(steps):
+        if leaf is not None and leaf.dtype.kind == "f":
+            where = "/".join(map(str, path))
+            faults[f"{where} is NaN or infinite"] = ~np.isfinite(leaf)
+    limit = 1.0
+    if any(x.dtype.kind == "f" for x in tf.nest.flatten(steps.action)):
+        limit = np.inf  # A density may be above 1.
+    outside = (rows.propensity <= 0) | (rows.propensity > limit)
+    faults[f"the propensity is outside (0, {limit:g}]"] = outside
+    if known:
+        spec, seen = map(masks.without_mask, (known.observation, steps.observation))
+        for (path, own), leaf in zip(
+            nests.flatten_with_paths(spec), tf.nest.flatten(seen), strict=True
+        ):
+            if own.categorical:
+                where = nests.path_name("observation", path)
+                faults[f"{where} is outside {own}"] = _outside(own, leaf)
+    return faults
+
+
+def _action_faults(rows: Rows, known: Specs) -> dict[str, np.ndarray]:
+    faults, actions = {}, tf.nest.flatten(rows.steps.action)
+    for (path, spec), leaf in zip(
+        nests.flatten_with_paths(known.action), actions, strict=True
+    ):
+        where, outside = nests.path_name("action", path), _outside(spec, leaf)
+        faults[f"{where} is outside {spec}"] = outside
+        allowed = masks.allowed_values(rows.steps.observation, path, spec)
+        if allowed is not None and not outside.any():
+            index = (leaf.astype(np.int64) - spec.minimum).reshape(len(leaf), -1, 1)
+            taken = np.take_along_axis(allowed.numpy(), index, 2)
+            faults[f"{where} is one that {masks.MASK_KEY} forbids"] = ~taken
+    return faults
+
+
+def _widen(extremes: Nest, rows: Rows) -> Specs:
+    """For each leaf, its lowest and highest values so far, stacked."""
+
+    def widest(*parts: np.ndarray) -> np.ndarray:
+        lows, highs = zip(*((x.min(0), x.max(0)) for x in parts), strict=True)
+        return np.stack([np.min(lows, 0), np.max(highs, 0)])
+
+    steps = rows.steps
+    parts = [
+        Specs(x, steps.action) for x in (steps.observation, steps.next_observation)
+    ]
+    return tf.nest.map_structure(widest, *parts, *[extremes] * (extremes is not None))
+
+
+def _specs_from(extremes: Specs) -> Specs:
+    """Integers are labels, but for arrays of them in an observation."""
+
+    def labels(both: np.ndarray) -> Spec:
+        return Spec(both.shape[1:], both.dtype, np.minimum(both[0], 0), both[1], True)
+
+    def seen(both: np.ndarray) -> Spec:
+        is_label = both.dtype.kind in "iu" and both.ndim == 1
+        return labels(both) if is_label else Spec(both.shape[1:], both.dtype)
+
+    def done(both: np.ndarray) -> Spec:
+        is_label = both.dtype.kind in "iu"
+        return labels(both) if is_label else Spec(both.shape[1:], both.dtype, *both)
+
+    return Specs(
+        tf.nest.map_structure(seen, extremes.observation),
+        tf.nest.map_structure(done, extremes.action),
+    )

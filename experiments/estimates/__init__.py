@@ -1,0 +1,1 @@
+"""What a policy would earn, as judged from the logs of another."""

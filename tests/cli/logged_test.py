@@ -1,0 +1,58 @@
+"""`record`, `train --data` and `estimate`."""
+
+import contextlib
+import json
+
+from sestet import training
+from tests.data import support
+from tests.training import fakes
+
+
+class LoggedTest(fakes.TestCase, support.TestCase):
+    def sestet(self, *words):
+        with contextlib.chdir(self.folder):
+            outcome = fakes.sestet(*words)
+        self.assertEqual(outcome.status, 0, outcome)
+        return outcome
+
+    def test_a_table_and_a_later_one(self):
+        for seed, name in enumerate(("march.csv", "april.csv")):
+            columns = support.shop(1500, seed)
+            columns["sold"] = columns.pop("reward")
+            self.write(columns, self.folder / name)
+        named = fakes.params("Table.reward='sold'")
+        said = self.sestet("train", "linucb", "--data", "march.csv", *named).err
+        self.assertIn("sold: the reward", said)
+        run = "runs/linucb-march-0"
+        found = json.loads(
+            self.sestet("estimate", run, "--data=april.csv", "--json").out
+        )
+        self.assertCountEqual(
+            found, ["ips", "snips", "dm", "dr", "logged", "effective_samples"]
+        )
+        self.assertBetween(0.72, found["dr"]["low"], found["dr"]["high"])
+        self.assertNear(found["logged"], columns["sold"].mean(), 1e-6)
+        self.sestet("train", "linucb", "--data", "april.csv", "--start_from", run)
+        (last,) = fakes.checkpoints(self.folder / "runs/linucb-april-0")
+        self.assertEqual(fakes.saved_tensors(last)["agent/posterior/count"], 3000)
+        self.assertRefused(fakes.sestet("eval", self.folder / run), "sestet estimate")
+
+    def test_a_recording_is_learned_from_and_the_run_resumes(self):
+        quick = fakes.params("Trainer.xla=False", "Trainer.eval_episodes=2")
+        self.sestet("train", "a2c", "CartPole-v1", "--steps=1", "--run_dir=a", *quick)
+        said = self.sestet("record", "a", "logs", "--steps=300", "--sample").out
+        self.assertIn("300 steps", said)
+        for steps in (3, 5):
+            words = (
+                "bc",
+                "CartPole-v1",
+                "--data=logs",
+                f"--steps={steps}",
+                "--run_dir=b",
+            )
+            said = self.sestet("train", *words, *quick).err
+        self.assertIn("from step 3", said)
+        lines = training.read_metrics(self.folder / "b")
+        self.assertEqual(
+            [x["step"] for x in lines if "eval_return" in x], [1, 2, 3, 4, 5]
+        )

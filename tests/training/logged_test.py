@@ -1,0 +1,139 @@
+"""A `Trainer` on logged data, and the export of a policy for a table."""
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import agents, envs, training, utils
+from tests.data import support
+from tests.data.support import OFFERS, shop
+
+PEOPLE = {"plan": ["pro", "free", "free"], "age": [50.0, 25.0, 58.0]}
+BEST = [b"upgrade", b"coupon", b"nothing"]
+
+
+def build(agent_class, data, **settings):
+    return agent_class(data.observation_spec, data.action_spec, **settings)
+
+
+def tensors(columns):
+    return {name: tf.constant(x) for name, x in columns.items()}
+
+
+def train(agent, data, steps, run_dir=None, **options):
+    options = {"progress": False, "log_every": steps} | options
+    return training.Trainer(agent, data, run_dir, **options).run(steps)
+
+
+class ReplayedTest(support.TestCase, parameterized.TestCase):
+    def agent(self, data, **replay):
+        replay = agents.ReplaySettings(batch_size=16, **replay)
+        return build(agents.IQL, data, hidden_sizes=(8,), replay=replay)
+
+    @parameterized.named_parameters(("in_memory", {}), ("streamed", {"capacity": 128}))
+    def test_a_resumed_run_equals_an_unbroken_one(self, replay):
+        data, run = self.load(self.write(shop())), self.path("run")
+        whole, first, second = (self.agent(data, **replay) for _ in range(3))
+        train(whole, data, 30, xla=False, log_every=30)
+        train(first, data, 13, run, xla=False, log_every=4)
+        train(second, data, 30, run, xla=False)
+        for a, b in zip(whole.variables, second.variables, strict=True):
+            self.assertAllEqual(a, b)
+        with self.assertRaisesRegex(utils.SestetError, "its logged data is 600 rows"):
+            other = self.load(self.write(shop(500)), like=data)
+            train(self.agent(data, **replay), other, 40, run)
+
+    def test_a_stream_mixes_sorted_rows_and_holds_episodes_out(self):
+        ordered = {"x": [0.5] * 4000, "action": [0] * 2000 + [1] * 2000}
+        data = self.load(self.write(ordered | {"reward": [0] * 4000}))
+        replay = agents.ReplaySettings(capacity=1024, batch_size=64)
+        agent = build(
+            agents.BC, data, hidden_sizes=(), replay=replay, learning_rate=3e-3
+        )
+        lines = []
+        train(agent, data, 300, log_every=30, callbacks=[lines.append])
+        for line in lines:
+            self.assertNear(line["loss"], np.log(2), 0.03)
+            self.assertNear(line["held_out_loss"], np.log(2), 0.03)
+
+    def test_held_out_losses_show_overfitting(self):
+        rng = np.random.default_rng(0)
+        noise = {f"x{i}": rng.normal(size=100) for i in range(10)}
+        noise |= {"action": rng.integers(2, size=100), "reward": [0] * 100}
+        data = self.load(self.write(noise))
+        agent = build(agents.BC, data, hidden_sizes=(64,), learning_rate=1e-2)
+        line = train(agent, data, 400, held_out=0.3, log_every=200)
+        self.assertLess(line["loss"], 0.05)
+        self.assertGreater(line["held_out_loss"], 1.0)
+
+    def test_it_evaluates_on_an_environment_and_goes_on_online(self):
+        env, logs, run = (
+            envs.load("Pendulum-v1", 2),
+            self.path("logs"),
+            self.path("run"),
+        )
+        specs = env.observation_spec, env.action_spec
+        training.record(agents.SAC(*specs, hidden_sizes=(8,)), env, logs, steps=300)
+        offline = agents.CQL(*specs, hidden_sizes=(8,))
+        line = train(offline, training.load_data(logs), 5, run, eval_env=env, xla=False)
+        self.assertEqual(line["eval_length"], 200)
+        self.assertNotIn("held_out_loss", line)
+        online, seen = agents.SAC(*specs, hidden_sizes=(8,), seed=1), env.reset(0)[1]
+        training.warm_start(online, run)
+        self.assertAllEqual(online.serve(seen, {}, 0)[0], offline.serve(seen, {}, 0)[0])
+
+
+class TablePolicyTest(support.TestCase, parameterized.TestCase):
+    def test_the_export_takes_raw_columns_and_gives_the_labels(self):
+        columns = shop(3000)
+        columns["age"] = ["", *columns["age"][1:]]
+        data, run = self.load(self.write(columns)), self.path("run")
+        train(build(agents.LinUCB, data, epsilon=0.3, alpha=0), data, 100, run)
+        training.export(run, out := self.path("policy"))
+        policy = tf.saved_model.load(out)
+        self.assertAllEqual(policy.act(tensors(PEOPLE)), BEST)
+        strange = tensors({"plan": ["gold", " pro "], "age": [20.0, np.nan]})
+        self.assertAllEqual(policy.act(strange), [b"coupon", b"upgrade"])
+        asked = tf.constant(["upgrade", "upgrade", "gift"])
+        chances = np.exp(policy.log_prob(tensors(PEOPLE), {}, asked))
+        self.assertAllClose(chances, [0.8, 0.1, 0])
+        many = {f"observation_{k}": tf.constant(x * 30) for k, x in PEOPLE.items()}
+        served = policy.signatures["sample"](**many, seed=tf.constant(3))
+        expected = np.where(served["action"] == BEST * 30, 0.8, 0.1)
+        self.assertAllClose(np.exp(served["log_prob"]), expected)
+        self.assertSetEqual(set(expected), {0.8, 0.1})
+        with self.assertRaisesRegex(utils.SestetError, "LiteRT.*'plan'"):
+            training.export(run, self.path("policy.tflite"))
+
+    def test_a_later_batch_updates_a_bandit(self):
+        first, second = shop(1500, seed=1), shop(700, seed=2)
+        both = {key: np.concatenate([x, second[key]]) for key, x in first.items()}
+        monday, run = self.load(self.write(first)), self.path("run")
+        train(build(agents.LinUCB, monday), monday, 100, run)
+        tuesday, whole = (self.load(self.write(x), like=run) for x in (second, both))
+        daily, at_once = (build(agents.LinUCB, tuesday) for _ in range(2))
+        training.warm_start(daily, run)
+        train(daily, tuesday, 100)
+        train(at_once, whole, 100)
+        self.assertAllClose(daily.posterior.mean, at_once.posterior.mean, atol=1e-9)
+        self.assertEqual(float(daily.posterior.count), 2200)
+
+    def test_an_action_that_the_policy_lacks_is_named(self):
+        data, later = self.load(self.write(shop())), shop(9)
+        later["action"][4] = "gift"
+        with self.assertRaisesRegex(utils.SestetError, "row 5: 'gift'.*Table.actions"):
+            train(build(agents.LinUCB, data), training.Table(self.write(later)), 1)
+        roomy = self.load(self.write(shop()), actions=[*OFFERS, "gift"])
+        train(
+            agent := build(agents.LinUCB, roomy), training.Table(self.write(later)), 1
+        )
+        self.assertEqual(float(agent.posterior.gram[3, -1, -1]), 1)
+
+    def test_a_labelled_table_is_a_bandit(self):
+        columns = support.customers(np.random.default_rng(0), 200)
+        columns["label"] = np.where(columns["plan"] == "pro", "yes", "no")
+        env = training.table_bandit(
+            training.Table(self.write(columns), action="label"), 4
+        )
+        line = train(build(agents.LinUCB, env), env, 400, log_every=200, xla=False)
+        self.assertEqual((line["regret"], line["eval_return"]), (0, 1))

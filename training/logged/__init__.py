@@ -1,0 +1,1 @@
+"""Learning from logged data, and making some."""

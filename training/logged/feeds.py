@@ -1,0 +1,133 @@
+"""Logged rows on their way into a replay: all at once, or as a shuffled stream."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent, ReplaySettings
+from sestet.data.logged import store as stores
+from sestet.data.logged.store import RowStore
+from sestet.data.replay import Replay
+from sestet.utils import nests, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.transition import Transition, transition_spec
+
+_MOST_ROWS_HELD_OUT = 10_000
+_LONGEST_PIECE = 256
+
+
+def held_out_episodes(store: RowStore, share: float) -> np.ndarray:
+    """The same ones for every seed, so that runs can be compared."""
+    most = math.ceil(_MOST_ROWS_HELD_OUT * store.episodes / store.rows)
+    count = min(int(share * store.episodes), most)
+    return np.random.default_rng(0).choice(store.episodes, count, replace=False)
+
+
+class Feed:
+    """Fills a replay with some episodes' rows, and keeps it fresh if they do not fit.
+
+    Then it is a shuffle buffer: pieces of consecutive rows come in a random order, at
+    the rate that updates draw rows.
+
+    Attributes:
+        replay: Of one environment.
+        period: The updates between two calls of `renew`; None if all rows fit.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        settings: ReplaySettings,
+        store: RowStore,
+        held_out: np.ndarray,
+        seed: Any,
+        env: Any = None,
+    ) -> None:
+        self._agent, self._store = agent, store
+        self._held_out, self._seed = held_out, seed
+        self._window = window = agent.data_request.window_length
+        capacity = min(settings.capacity, store.rows + window - 1)
+        self.replay = Replay(
+            transition_spec(agent.observation_spec, agent.action_spec, ()),
+            1,
+            window,
+            dataclasses.replace(settings, capacity=capacity, observations_once=False),
+            specs.specs_of(agent.initial_state(1)),
+            env,
+        )
+        self._piece = max(min(capacity // 64, _LONGEST_PIECE), window)
+        self._pieces = math.ceil(store.rows / self._piece)
+        self._pieces_a_round = max(capacity // self._piece // 8, 1)
+        self._first_pieces = capacity // self._piece
+        self.period = None
+        if capacity < store.rows + window - 1:
+            rows = self._pieces_a_round * self._piece
+            self.period = max(rows // settings.batch_size, 1)
+
+    def _usable(self, start: int, stop: int, cut: bool) -> Transition:
+        """A range's rows to learn from; with `cut`, the last is truncated."""
+        rows = self._store.read(start, stop + (not cut))
+        kept = rows.complete & ~np.isin(rows.episode, self._held_out)
+        truncated = rows.steps.truncated | ~np.append(kept[1:], False)
+        kept[stop - start :] = False
+        return nests.index(rows.steps._replace(truncated=truncated), kept)
+
+    def _add(self, steps: Transition) -> None:
+        if count := len(steps.reward):
+            states = self._agent.initial_state(count)
+            self.replay.add(*nests.index((steps, states), np.s_[:, None]))
+
+    def fill(self) -> None:
+        if self.period:
+            for first in range(0, self._first_pieces, self._pieces_a_round):
+                self._stream(
+                    first, min(self._pieces_a_round, self._first_pieces - first)
+                )
+        else:
+            for start, stop in self._store.ranges():
+                self._add(self._usable(start, stop, cut=False))
+        if (count := int(self.replay.size())) < self._window:
+            raise SestetError(
+                f"The data has {count} transitions to learn from; a window needs "
+                f"{self._window}. A row that neither terminates nor has a next row in "
+                "its episode is no transition."
+            )
+        if not self.period and self._window > 1:  # So that any row can start a window.
+            self._add(self._usable(0, self._window - 1, cut=True))
+
+    def renew(self, number: int) -> None:
+        """Adds the pieces of the round after `number` earlier ones."""
+        first = self._first_pieces + number * self._pieces_a_round
+        self._stream(first, self._pieces_a_round)
+
+    def _stream(self, first: int, count: int) -> None:
+        pieces = []
+        for number in range(first, first + count):
+            epoch, place = divmod(number, self._pieces)
+            start = _order(self._seed, epoch, self._pieces)[place] * self._piece
+            pieces.append(self._usable(start, start + self._piece, cut=True))
+        self._add(stores.concatenate(pieces))
+
+
+@functools.lru_cache(1)
+def _order(seed: tuple[int, ...], epoch: int, pieces: int) -> np.ndarray:
+    return np.random.default_rng([*seed, epoch]).permutation(pieces)
+
+
+def only(store: RowStore, episodes: np.ndarray) -> RowStore:
+    """A store of just these episodes."""
+    chosen = RowStore()
+    for start, stop in store.ranges():
+        rows = store.read(start, stop)
+        if (kept := np.isin(rows.episode, episodes)).any():
+            chosen.append(nests.index(rows, kept))
+    return chosen
+
+
+def as_numbers(seed: tf.Tensor) -> tuple[int, ...]:
+    """A seed as NumPy takes it."""
+    return tuple(seed.numpy().astype(np.uint32).tolist())
