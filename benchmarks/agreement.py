@@ -8,6 +8,7 @@ import tempfile
 import numpy as np
 
 from benchmarks import peers
+from sestet.experiments import intervals
 from sestet.experiments.estimates import estimators
 from tests.experiments import cases
 
@@ -19,6 +20,13 @@ def main() -> None:
         ours = estimators.estimates(cases.decisions(logs), 1.0, 0)
         print("Sestet", [x.value for x in ours[:4]])
         print("obp   ", peers.ask("obp", path))
+    iqm = intervals.bootstrap(intervals.interquartile_mean, cases.FIRST)
+    print(
+        "Sestet ",
+        iqm,
+        intervals.bootstrap(intervals.improvement, cases.FIRST, cases.SECOND),
+    )
+    print("rliable", peers.ask("rliable", cases.FIRST, cases.SECOND))
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "d3rlpy": ["d3rlpy>=2.8,<3"],
     "bandits": ["vowpalwabbit>=9,<10", "mabwiser>=2.7,<3"],
-    "obp": ["obp>=0.4"],
-    "rliable": ["rliable>=1.2"],
+    "obp": ["obp>=0.5"],
+    "rliable": ["rliable>=1.2", "pandas<3"],
 }
 
 

@@ -1,6 +1,6 @@
 """Trains every row of the score table over its seeds, and scores the exports.
 
-    python -m benchmarks.scores [PATTERN]...
+    python -m benchmarks.scores [PATTERN]... [--jobs N]
 
 Patterns such as 'ppo/*' or '*/Pendulum-v1' choose rows. Stop it at any time: the
 same command goes on from the checkpoints in benchmarks/.runs. A row starts afresh when
@@ -9,23 +9,24 @@ its settings have changed; after a change to the code, delete its folder there.
 
 import argparse
 import fnmatch
-import json
 import pathlib
 import shutil
-import statistics
 from typing import Any, NamedTuple
 
-import gin
+import numpy as np
 
 from benchmarks import records
 from sestet.cli import startup
 
-with startup.importing_tensorflow():  # As the command line does.
-    from sestet import envs, training
-    from sestet.training.configuration import experiment, presets
-    from sestet.training.loop.compilation import Mode
-    from sestet.training.reports import evaluation, plotting
-    from sestet.training.runs import files
+with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
+    from benchmarks import scoring
+    from sestet import experiments
+    from sestet.experiments import intervals, pool
+    from sestet.training.configuration import experiment
+    from sestet.training.reports import plotting
+
+_CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
+_UNSEEN = range(1000, 1005)
 
 
 class Row(NamedTuple):
@@ -34,7 +35,7 @@ class Row(NamedTuple):
     agent: str
     env: str
     target: float | None
-    seeds: int = 3
+    count: int = 3
     variant: str = ""
     bindings: tuple[str, ...] = ()
     episodes: int = 100
@@ -43,6 +44,16 @@ class Row(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.agent}{self.variant and '-' + self.variant}/{self.env}"
+
+    @property
+    def seeds(self) -> range:
+        """For classic control, five that no tuning may use."""
+        is_classic = self.env.startswith(_CLASSIC) or self.env == _HIDDEN
+        return _UNSEEN if is_classic else range(self.count)
+
+    @property
+    def folder(self) -> pathlib.Path:
+        return records.RUNS / self.name.replace("/", "_").replace(":", "_")
 
 
 _HIDDEN = "benchmarks.hidden_velocities:HiddenVelocities"
@@ -81,32 +92,32 @@ ROWS = [
     Row("ppo", "Acrobot-v1", -85),
     Row("ppo", "MountainCar-v0", -115),
     Row("ppo", "Pendulum-v1", -180),
-    Row("ppo", "LunarLander-v3", 240, seeds=1),
-    Row("ppo", "Hopper-v5", 2400, seeds=1),
+    Row("ppo", "LunarLander-v3", 240, count=1),
+    Row("ppo", "Hopper-v5", 2400, count=1),
     *(Row(agent, "CartPole-v1", 475) for agent in ("a2c", "impala", "vmpo")),
     *(Row(agent, "Acrobot-v1", -95) for agent in ("a2c", "impala", "vmpo")),
     Row("vmpo", "Pendulum-v1", -200),
     *(Row(agent, "CartPole-v1", 475) for agent in ("dqn", "c51")),
     *(Row(agent, "Acrobot-v1", -90) for agent in ("dqn", "c51")),
     Row("sac", "Pendulum-v1", -170),
-    Row("td3", "Pendulum-v1", -170, seeds=5),
+    Row("td3", "Pendulum-v1", -170),
     Row("sac", "CartPole-v1", 475),
-    Row("mpo", "CartPole-v1", 475, seeds=8),
-    Row("sac", "LunarLanderContinuous-v3", 240, seeds=1),
+    Row("mpo", "CartPole-v1", 475),
+    Row("sac", "LunarLanderContinuous-v3", 240, count=1),
     Row("mpo", "Pendulum-v1", -180),
     Row("sarsa", "Pendulum-v1", -200),
     Row("hidio", "MountainCarContinuous-v0", 85),
-    Row("tqc", "Pendulum-v1", -170, seeds=5),
-    Row("crossq", "Pendulum-v1", -180, seeds=5),
-    Row("qrdqn", "Acrobot-v1", -90, seeds=5),
-    Row("qrdqn", "MountainCar-v0", -115, seeds=5),
-    Row("pqn", "CartPole-v1", 475, seeds=5),
-    Row("pqn", "Acrobot-v1", -90, seeds=5),
-    Row("sac", "MountainCarContinuous-v0", 90, seeds=5),
-    Row("dqn", "BitFlip-v0", 95, seeds=5, metric="success"),
+    Row("tqc", "Pendulum-v1", -170),
+    Row("crossq", "Pendulum-v1", -180),
+    Row("qrdqn", "Acrobot-v1", -90),
+    Row("qrdqn", "MountainCar-v0", -115),
+    Row("pqn", "CartPole-v1", 475),
+    Row("pqn", "Acrobot-v1", -90),
+    Row("sac", "MountainCarContinuous-v0", 90),
+    Row("dqn", "BitFlip-v0", 95, count=5, metric="success"),
     Row("dqn", "BitFlip-v0", None, 3, "no-hindsight", _PLAIN, metric="success"),
     Row("tqc", "FetchReach-v4", 95, metric="success"),
-    Row("ppo", "DeepSea-v0", 0.8, seeds=5),
+    Row("ppo", "DeepSea-v0", 0.8, count=5),
     Row("ppo", "DeepSea-v0", None, 5, "no-bonus", ("Trainer.bonus = None",)),
     *(
         Row(agent, _UNNAMED + env, target, 3, "defaults", (f"Run.steps = {steps}",))
@@ -123,47 +134,30 @@ ROWS = [
 ]
 
 
-def run_dir(row: Row, seed: int) -> pathlib.Path:
-    return records.RUNS / row.name.replace("/", "_").replace(":", "_") / str(seed)
-
-
-def drop_if_outdated(row: Row) -> None:
-    """Deletes a row's runs, unless they were trained with its present settings."""
-    if not (preset := presets.for_environment(row.agent, row.env)):
-        with envs.load(row.env) as env:
-            preset = presets.for_kind(row.agent, env)
-    settings = "\n".join([preset.read_text() if preset else "", *row.bindings])
-    record = run_dir(row, 0).with_name("settings.gin")
+def measure(row: Row, jobs: int | None) -> list[dict[str, Any]]:
+    """A sweep over the row's seeds, and then the score of each export."""
+    with pool.Pool(1, 1) as processes:
+        preset = processes.call(scoring.preset_text, row.agent, row.env)
+    settings, record = "\n".join([preset, *row.bindings]), row.folder / "settings.gin"
     if not record.exists() or record.read_text() != settings:
-        shutil.rmtree(record.parent, ignore_errors=True)
-        record.parent.mkdir(parents=True)
+        shutil.rmtree(row.folder, ignore_errors=True)
+        row.folder.mkdir(parents=True)
         record.write_text(settings)
-
-
-def score(row: Row, seed: int) -> dict[str, Any]:
-    """Trains as `sestet train` does, and evaluates as `sestet eval` does."""
-    folder = run_dir(row, seed)
-    gin.clear_config()
-    overrides = {
-        "Run.seed": seed,
-        "Trainer.eval_every": 0,
-        "Trainer.progress": False,
-    }
-    experiment.configure(row.agent, row.env, folder, (), row.bindings, overrides)
-    trainer, steps = experiment.make_trainer(row.agent, row.env, folder)
-    with trainer.env:
-        trainer.run(steps)
-    name, policy = row.env.removeprefix(_UNNAMED), training.load_policy(folder)
-    backend = "gym" if row.env != _HIDDEN else "auto"
-    with envs.load(name, 20, backend) as env:
-        evaluator = evaluation.Evaluator(policy, env, Mode.GRAPH)
-        value = evaluator(row.episodes, seed).mean_return
-    if row.metric == "success":
-        value = 100 * evaluator.success_rate
-    figures = {"steps": steps, "score": round(value, 1 + (abs(value) < 2))}
-    if kls := [x["final_kl"] for x in training.read_metrics(folder) if "final_kl" in x]:
-        figures["median_kl"] = round(statistics.median(kls), 4)
-    return figures
+    members = experiments.sweep(
+        row.agent,
+        row.env,
+        run_dir=row.folder,
+        seed=row.seeds.start,
+        seeds=len(row.seeds),
+        jobs=jobs,
+        progress=False,
+        gin_params=[*row.bindings, "Trainer.eval_every = 0"],
+    )
+    assert not any(x.error for x in members), members
+    task = row.env.removeprefix(_UNNAMED), "auto" if row.env == _HIDDEN else "gym"
+    with pool.Pool(jobs, len(members)) as processes:
+        arguments = scoring.score, *task, row.episodes, row.metric
+        return list(processes.map(lambda x: processes.call(*arguments, x), members))
 
 
 def summary() -> str:
@@ -172,7 +166,7 @@ def summary() -> str:
     for row in ROWS:
         if runs := results.get(row.name):
             scores = [run["score"] for run in runs]
-            mean = statistics.mean(scores)
+            mean, low, high = intervals.bootstrap(lambda x: np.mean(x, -1), scores)
             agent = experiment.find_agent(row.agent).__name__
             unit = "%" * (row.metric == "success")
             missed = row.target is not None and mean < row.target
@@ -182,42 +176,38 @@ def summary() -> str:
                     _TITLES.get(row.env, row.env.removeprefix(_UNNAMED)),
                     f"{runs[0]['steps']:,}",
                     f"**{mean:.1f}{unit}**" + " (missed)" * missed,
+                    f"{low:.3g} to {high:.3g}" if len(scores) >= 5 else "-",
                     f"{row.target}{unit}" if row.target else "-",
                     ", ".join(f"{x:.0f}" if abs(x) > 2 else f"{x:g}" for x in scores),
                 ]
             )
-    return records.table(
-        ["Agent", "Environment", "Steps", "Score", "Target", "By seed"], rows
-    )
+    header = "Agent", "Environment", "Steps", "Score", "Interval", "Target", "By seed"
+    return records.table(list(header), rows)
 
 
 def draw() -> None:
-    """Draws the learning curves of the runs that are there."""
-    rows = [row for row in ROWS if not row.variant or row.env == _HIDDEN]
-    runs = [run_dir(row, seed) for row in rows for seed in range(row.seeds)]
-    runs = [run for run in runs if run.with_suffix(".json").exists()]
-    if runs:
-        plotting.plot(runs, records.IMAGES / "scores.png")
-    for task in ("Hopper", "Pong"):
-        if own := [run for run in runs if task in run.parent.name]:
-            plotting.plot(own, records.IMAGES / f"{task.lower()}.png")
+    """Draws each picture of learning curves whose runs are all there."""
+    shown = [row for row in ROWS if not row.variant or row.env == _HIDDEN]
+    for name, rows in {
+        "scores": [row for row in shown if row.seeds == _UNSEEN],
+        "hopper": [row for row in shown if "Hopper" in row.env],
+        "pong": [row for row in shown if "Pong" in row.env],
+    }.items():
+        if all(row.folder.exists() for row in rows):
+            plotting.plot([row.folder for row in rows], records.IMAGES / f"{name}.png")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("patterns", nargs="*", default=["*"])
-    patterns = parser.parse_args().patterns
-    for row in ROWS:
-        if any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns):
-            drop_if_outdated(row)
-            runs = []
-            for seed in range(row.seeds):
-                done = run_dir(row, seed).with_suffix(".json")
-                if not done.exists():
-                    files.write_json(done, score(row, seed))
-                runs.append(json.loads(done.read_text()))
-            print(row.name, [run["score"] for run in runs], flush=True)
-            records.store("scores", row.name, runs)
+    parser.add_argument("--jobs", type=int)
+    arguments = parser.parse_args()
+    with pool.forking(_IS_FIRST):
+        for row in ROWS:
+            if any(fnmatch.fnmatch(row.name, x) for x in arguments.patterns):
+                runs = measure(row, arguments.jobs)
+                print(row.name, [run["score"] for run in runs], flush=True)
+                records.store("scores", row.name, runs)
     draw()
     print(summary())
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from sestet.utils import settings
 from sestet.utils.errors import SestetError
+from sestet.utils.lifting import lifted
 
 Schedule = float | Callable[[tf.Tensor], tf.Tensor]
 """A number, or a function of the agent's count of environment steps."""
@@ -19,7 +20,8 @@ Schedule = float | Callable[[tf.Tensor], tf.Tensor]
 class LinearSchedule:
     """Goes from `start` to `end` over `steps` environment steps, and stays there.
 
-    For `sestet train`, gin may bind a `share` of the run in place of `steps`.
+    For `sestet train` and `experiments.prepare`, gin may bind a `share` of the run in
+    place of `steps`.
     """
 
     start: settings.NonNegative
@@ -33,14 +35,15 @@ class LinearSchedule:
         settings.check(self)
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        progress = tf.minimum(tf.cast(step, tf.float32) / self.steps, 1.0)
-        return self.start * (1.0 - progress) + self.end * progress
+        start, end, steps = map(lifted, (self.start, self.end, self.steps))
+        progress = tf.minimum(tf.cast(step, tf.float32) / steps, 1.0)
+        return start * (1.0 - progress) + end * progress
 
 
 def scheduled(schedule: Schedule, steps: Any) -> tf.Tensor:
     """The value of a schedule at an agent's step count, as a float32 scalar."""
     if not callable(schedule):
-        return tf.cast(schedule, tf.float32)
+        return lifted(schedule)
     try:
         return tf.cast(schedule(tf.cast(steps, tf.float32)), tf.float32)
     except (TypeError, NotImplementedError) as error:

@@ -3,24 +3,18 @@
 import json
 import signal
 import sys
-from dataclasses import fields
-from typing import Any
 
 import tensorflow as tf
 from absl.flags import FlagValues
 
 from sestet import envs, experiments, training
-from sestet.cli import noise, printing
-from sestet.training.configuration import config, experiment, gin_files
+from sestet.cli import given, noise, printing
+from sestet.training.configuration import config, experiment, gin_files, presets
 from sestet.training.distribution import cluster
 from sestet.training.reports import plotting, recording, summary
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils import devices
 from sestet.utils.errors import SestetError
-
-
-def _values(flags: FlagValues, *names: str) -> dict[str, Any]:
-    return {name: flags[name].value for name in names}
 
 
 def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
@@ -49,11 +43,10 @@ def train(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     default = experiment.default_run_dir(agent, env, flags.seed, flags.data)
     run_dir = RunDirectory(flags.run_dir or default).path
     overrides = {
-        **{f"Run.{x.name}": flags[x.name].value for x in fields(experiment.Run)},
-        "Trainer.checkpoint_every": flags.checkpoint_every,
-        "Trainer.eager": flags.eager or None,
+        **{f"Run.{name}": x for name, x in given.for_the_run(flags).items()},
+        **given.for_the_trainer(flags),
     }
-    preset, given = experiment.configure(
+    preset, bindings = experiment.configure(
         agent, env, run_dir, flags.gin_file, flags.gin_param, overrides
     )
     taken = [preset] if preset else []
@@ -62,7 +55,7 @@ def train(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     )
     chief = trainer.agent.reducer.index == 0
     if chief:
-        config.warn_if_unused(given)
+        config.warn_if_unused(bindings)
     if taken and chief:
         print(f"Preset: {taken[0]}", file=sys.stderr)
     with experiment.closing(trainer):
@@ -116,7 +109,7 @@ def play(run_dir: str, flags: FlagValues) -> None:
 
 def record(run_dir: str, out: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
-    options = _values(flags, "episodes", "steps", "sample", "seed")
+    options = given.values(flags, "episodes", "steps", "sample", "seed")
     count = min(flags.episodes or 10, 10)
     with experiment.load_environment(run_dir, flags.env, count) as env:
         score = training.record(policy, env, out, **options)
@@ -128,7 +121,7 @@ def record(run_dir: str, out: str, flags: FlagValues) -> None:
 
 def estimate(run_dir: str, flags: FlagValues) -> None:
     gin_files.parse_all(flags.gin_file, flags.gin_param)
-    options = _values(flags, "sample", "best", "discount", "seed")
+    options = given.values(flags, "sample", "best", "discount", "seed")
     with config.plain_errors():
         table = training.Table(flags.data)
     found = experiments.estimate(run_dir, table, **options)
@@ -141,3 +134,8 @@ def check_env(env: str, flags: FlagValues) -> int:
     faults = envs.check(env, flags.backend)
     print("\n".join(f"- {fault}" for fault in faults) or f"No faults found in {env}.")
     return 1 if faults else 0
+
+
+def list_agents(flags: FlagValues) -> None:
+    rows = [[x, ", ".join(presets.tasks_of(x))] for x in experiment.built_in_agents()]
+    print(printing.table([["Agent", "Presets"], *sorted(rows)]))

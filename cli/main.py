@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from sestet.cli import interrupts, launcher, noise, startup, streams, usage
 
+_FUNCTIONS = {"check-env": "check_env", "list": "list_agents"}
+
 
 def _run(name: str, words: Sequence[str]) -> int:
     arguments, flags = usage.parse(name, words)
@@ -15,13 +17,14 @@ def _run(name: str, words: Sequence[str]) -> int:
     launcher.follow_launcher()
     noise.quieten()
     sys.path.append(os.getcwd())  # For "module:name" environments and agents.
-    with noise.held_back(), startup.importing_tensorflow():
-        from sestet.cli import commands
+    with noise.held_back(), startup.importing_tensorflow() as is_first:
+        from sestet.cli import commands, many_runs
+        from sestet.experiments import pool
         from sestet.utils.errors import SestetError
     noise.quieten_loggers()
     try:
-        with interrupts.second_one_exits():
-            command = getattr(commands, name.replace("-", "_"))
+        with interrupts.second_one_exits(), pool.forking(is_first):
+            command = (vars(commands) | vars(many_runs))[_FUNCTIONS.get(name, name)]
             return command(*arguments, flags=flags) or 0
     except SestetError as error:
         # gin appends the calls that an error has passed through.

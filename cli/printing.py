@@ -1,15 +1,18 @@
 """Results as text and as JSON."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sestet.experiments import Estimates
+from sestet.experiments import Estimates, Standing
 
 
 def plain(result: Any) -> Any:
     """Named tuples as dicts, at any depth."""
     if hasattr(result, "_asdict"):
-        return {name: plain(part) for name, part in result._asdict().items()}
+        result = result._asdict()
+    if isinstance(result, dict):
+        return {name: plain(part) for name, part in result.items()}
     return list(map(plain, result)) if isinstance(result, list) else result
 
 
@@ -26,3 +29,16 @@ def estimates(found: Estimates) -> str:
     if found.effective_samples is None:
         return table(rows)
     return f"{table(rows)}\nThe effective sample is {found.effective_samples:,.1f}."
+
+
+def standings(found: Sequence[Standing]) -> str:
+    rows, doubts = [["", "seeds", "IQM", "95% interval", "P(beats the next)"]], []
+    for x, after in itertools.zip_longest(found, found[1:]):
+        rows.append(
+            [x.name, str(x.seeds), f"{x.iqm:.4g}", f"{x.low:.4g} to {x.high:.4g}", ""]
+        )
+        if after and (odds := x.beats.get(after.name)):
+            rows[-1][-1] = f"{odds.value:.2f} ({odds.low:.2f} to {odds.high:.2f})"
+            if x is found[0] and odds.low <= 0.5:
+                doubts.append("These seeds cannot tell the first two apart.")
+    return "\n".join([table([row[: 4 + (len(found) > 1)] for row in rows]), *doubts])

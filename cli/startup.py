@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def importing_tensorflow() -> Iterator[None]:
-    """Makes the first import quicker, and convolutions after it."""
+def importing_tensorflow() -> Iterator[bool]:
+    """Makes the first import quicker, and convolutions after it; says if it is that."""
     if "tensorflow" in sys.modules:
-        yield
+        yield False
         return
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         # TensorFlow's own default is on for recent Intel processors only.
@@ -21,7 +21,7 @@ def importing_tensorflow() -> Iterator[None]:
     # of it again and again.
     gc.disable()
     try:
-        yield
+        yield True
     finally:
         gc.freeze()
         gc.enable()

@@ -24,30 +24,31 @@ class Command:
     define: Callable[[flags.FlagValues], None]
 
 
-def _train(values: flags.FlagValues) -> None:
-    def count(name: str, text: str, least: int = 1) -> None:
-        flags.DEFINE(_Count(least), name, None, text, flag_values=values)
+def _count(
+    values: flags.FlagValues, name: str, text: str, default: int | None = None
+) -> None:
+    flags.DEFINE(_Count(0 if name == "seed" else 1), name, default, text, values)
 
-    count(
-        "steps", "Environment steps in all, over all workers; or updates, with --data."
-    )
+
+def _run(values: flags.FlagValues, seed: str, run_dir: str) -> None:
+    """The flags that describe a run."""
+    text = "Environment steps in all, over all workers; or updates, with --data."
+    _count(values, "steps", text)
     _data(values, "Learn from these logs, and only evaluate on ENV")
-    count("seed", "The seed of everything; 0 by default.", 0)
-    flags.DEFINE_string(
-        "run_dir", None, "Resumed if it exists; runs/AGENT-ENV-SEED by default.", values
-    )
-    count("num_envs", "Environments for each worker.")
+    _count(values, "seed", f"{seed}; 0 by default.")
+    flags.DEFINE_string("run_dir", None, run_dir, values)
+    _count(values, "num_envs", "Environments for each worker.")
     _backend(values, None)
     text = "Start a new run from a preset; --nopreset keeps to the code's defaults."
     flags.DEFINE_bool("preset", None, text, values)
     _gin(values, "PPO.learning_rate=1e-3")
-    count(
-        "checkpoint_every", "Steps between checkpoints; five minutes' worth by default."
-    )
-    count("workers", "Local data-parallel workers.")
+    text = "Steps between checkpoints; five minutes' worth by default."
+    _count(values, "checkpoint_every", text)
     text = "Such as CPU or GPU:1; by default a GPU only for images or wide networks."
     flags.DEFINE_string("device", None, text, values)
     flags.DEFINE_bool("eager", False, "Run op by op, for debugging.", values)
+    text = "Let a run go on with other settings that change no shapes."
+    flags.DEFINE_bool("allow_changes", False, text, values)
     flags.DEFINE_string("start_from", None, "A run to take weights from.", values)
     for name, text in {
         "best": "Take that run's best weights, not its last.",
@@ -57,8 +58,53 @@ def _train(values: flags.FlagValues) -> None:
         flags.DEFINE_bool(name, None, text, values)
 
 
+def _train(values: flags.FlagValues) -> None:
+    run_dir = "Resumed if it exists; runs/AGENT-ENV-SEED by default."
+    _run(values, "The seed of everything", run_dir)
+    _count(values, "workers", "Local data-parallel workers.")
+
+
+def _many(values: flags.FlagValues, command: str) -> None:
+    _count(values, "jobs", "Runs at once; one for each core by default.")
+    run_dir = (
+        f"For all runs; resumed if it exists. runs/AGENT-ENV-{command} by default."
+    )
+    _run(values, "The first seed", run_dir)
+
+
+def _sweep(values: flags.FlagValues) -> None:
+    _count(values, "seeds", "How many, for each point of the grid.", 5)
+    text = "Such as 'PPO.learning_rate=[1e-3, 3e-4]'"
+    flags.DEFINE_multi_string("grid", [], text, values)
+    _many(values, "sweep")
+
+
+def _tune(values: flags.FlagValues) -> None:
+    _count(values, "trials", "How many, in all processes together.", 20)
+    _count(values, "seeds", "How many, for each trial.", 2)
+    for name, text in {
+        "space": "A file of choices and ranges; by default the agent's own.",
+        "storage": "A database's URL or a journal file, to share the search.",
+        "eval_data": "Other logs, whose estimate of each policy is its score.",
+    }.items():
+        flags.DEFINE_string(name, None, text, values)
+    _metric(values)
+    _many(values, "tune")
+
+
+def _compare(values: flags.FlagValues) -> None:
+    _metric(values)
+    flags.DEFINE_string("out", None, "A .png, .svg or .pdf file to draw in.", values)
+    _json(values)
+
+
+def _metric(values: flags.FlagValues) -> None:
+    text = "The key in metrics.jsonl whose last value counts; eval_return by default."
+    flags.DEFINE_string("metric", None, text, values)
+
+
 def _eval(values: flags.FlagValues) -> None:
-    flags.DEFINE(_Count(1), "episodes", 100, "How many episodes.", values)
+    _count(values, "episodes", "How many episodes.", 100)
     _policy_on_env(values)
     _json(values)
 
@@ -82,8 +128,8 @@ def _play(values: flags.FlagValues) -> None:
 
 
 def _record(values: flags.FlagValues) -> None:
-    flags.DEFINE(_Count(1), "episodes", None, "How many; 100 by default.", values)
-    flags.DEFINE(_Count(1), "steps", None, "How many rows, in place of that.", values)
+    _count(values, "episodes", "How many; 100 by default.")
+    _count(values, "steps", "How many rows, in place of that.")
     _policy_on_env(values)
 
 
@@ -92,7 +138,7 @@ def _estimate(values: flags.FlagValues) -> None:
     _best(values)
     flags.DEFINE_bool("sample", False, "Judge the sampling policy.", values)
     flags.DEFINE_float("discount", 1.0, "Of later rewards.", 0, 1, values)
-    flags.DEFINE(_Count(0), "seed", 0, "That of the model and the intervals.", values)
+    _count(values, "seed", "That of the model and the intervals.", 0)
     _gin(values, 'Table.reward="click"')
     _json(values)
 
@@ -127,7 +173,7 @@ def _best(values: flags.FlagValues) -> None:
 
 def _policy_on_env(values: flags.FlagValues) -> None:
     flags.DEFINE_string("env", None, "Another environment than the run's.", values)
-    flags.DEFINE(_Count(0), "seed", 0, "The seed of the episodes.", values)
+    _count(values, "seed", "The seed of the episodes.", 0)
     _best(values)
     flags.DEFINE_bool("sample", False, "Draw actions, not the greedy ones.", values)
 
@@ -157,6 +203,12 @@ COMMANDS = {
     "check-env": Command("ENV", "Report an environment's faults.", _check_env),
     "record": Command("DIR OUT", "Log what a run's policy does, as data.", _record),
     "estimate": Command("DIR", "Judge a run's policy by logged data.", _estimate),
+    "sweep": Command(
+        "AGENT [ENV]", "Train many seeds, and a grid of settings.", _sweep
+    ),
+    "tune": Command("AGENT [ENV]", "Search for the best settings.", _tune),
+    "compare": Command("DIR...", "Rank groups of runs, with intervals.", _compare),
+    "list": Command("", "Show the agents and their presets.", lambda _: None),
 }
 
 
@@ -212,7 +264,7 @@ def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]
         raise UsageError(
             f"{str(error).rstrip('.')}. See `sestet {name} --help`."
         ) from None
-    form = f"Usage: sestet {name} {wanted} [flags]"
+    form = " ".join(["Usage: sestet", name, *wanted.split(), "[flags]"])
     most = len(arguments) if "..." in wanted else len(wanted.split())
     if not len(re.findall(r"(?<!\S)\w", wanted)) <= len(arguments) <= most:
         raise UsageError(form)

@@ -1,6 +1,23 @@
-"""Estimates of a policy from logs."""
+"""Many runs: sweeps, tuning and comparison. And estimates of a policy from logs."""
 
+from sestet.experiments.comparison import Standing, compare
 from sestet.experiments.estimates.estimation import estimate
-from sestet.experiments.estimates.estimators import Estimates, Interval
+from sestet.experiments.estimates.estimators import Estimates
+from sestet.experiments.intervals import Interval
+from sestet.experiments.recipes import Prepared, prepare
+from sestet.experiments.sweeping import Member, sweep
+from sestet.experiments.tuning.search import Tuned, tune
 
-__all__ = ["Estimates", "Interval", "estimate"]
+__all__ = [
+    "Estimates",
+    "Interval",
+    "Member",
+    "Prepared",
+    "Standing",
+    "Tuned",
+    "compare",
+    "estimate",
+    "prepare",
+    "sweep",
+    "tune",
+]

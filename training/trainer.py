@@ -12,7 +12,6 @@ import weakref
 from collections.abc import Callable, Sequence
 
 import gin
-import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
@@ -20,6 +19,7 @@ from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.data.logged.table import Table
 from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
+from sestet.training.configuration import config
 from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.distribution import workers
 from sestet.training.logged.loading import load_data
@@ -31,6 +31,7 @@ from sestet.training.loop.pacing import Pace
 from sestet.training.loop.runners import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.reports import evaluation
+from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files, restoring
@@ -41,8 +42,6 @@ from sestet.utils import devices, modules, seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
-
-Callback = Callable[[dict[str, float]], bool | None]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
@@ -70,8 +69,11 @@ class Trainer:
         eval_sample: Whether evaluations draw their actions, or take the greedy ones.
         held_out: The share of logged episodes on which losses are only reported; by
             default 0.1, or 0 with an `eval_env`.
-        callbacks: Each is called with every line of metrics, on the chief, and ends
-            the run by returning True.
+        callbacks: Each is called with every line of metrics, on the chief; and with
+            the trainer, if it needs a second argument. Numbers that it adds to the
+            line are logged. It ends the run by returning True.
+        allow_changes: Whether a run may go on with other settings than it had, as
+            long as no shape changes. `run.json` records them.
         strategy: A `MultiWorkerMirroredStrategy` to train on. Build the agent outside
             its scope.
         eager: Runs everything op by op, for debugging.
@@ -94,6 +96,7 @@ class Trainer:
     eval_sample: bool = False
     held_out: float | None = None
     callbacks: Sequence[Callback] = ()
+    allow_changes: bool = False
     strategy: tf.distribute.Strategy | None = None
     eager: bool = False
     xla: bool = True
@@ -105,16 +108,12 @@ class Trainer:
         require(self, "whole", "seed", "eval_every", optional=True)
         require(self, "count", "eval_episodes")
         require(self, "fraction", "held_out", optional=True)
-        require(self, "flag", "eager", "xla", "progress", "eval_sample")
+        require(
+            self, "flag", "eager", "xla", "progress", "eval_sample", "allow_changes"
+        )
         if not isinstance(self.agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
-        if not isinstance(self.callbacks, Sequence) or not all(
-            map(callable, self.callbacks)
-        ):
-            raise SestetError(
-                "Trainer.callbacks must be a list of functions; got "
-                f"{self.callbacks!r}."
-            )
+        require_callbacks(self.callbacks)
         self._bonus = bonuses.as_bonus(self.bonus)
         self._source = self._checked_source()
         # What the run records as its environment.
@@ -139,7 +138,7 @@ class Trainer:
         self._run = None
         if self.run_dir is not None:
             self._run = RunDirectory(self.run_dir, self._reducer.index)
-            self._run.require_free_for(self._experiment)
+            self._run.require_free_for(self._experiment, self.allow_changes)
         train_seed, self._eval_seed = seeds.split_seed(seed)
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
         self._device = devices.short_name(self.agent.steps.device)
@@ -154,6 +153,7 @@ class Trainer:
         self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
         self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
+        self._config = config.record() if self._run else ""
 
     def _checked_source(self) -> Environment | LoggedData:
         env, other = self.env, self.eval_env
@@ -231,9 +231,11 @@ class Trainer:
         self._logs, latest = None, 0
         if self._run and self._snapshots:
             stack.enter_context(files.locked(self._run.own))
-            self._run.require_free_for(self._experiment)
+            self._run.require_free_for(self._experiment, self.allow_changes)
             if self._chief:
-                self._run.create(self._experiment, self._task, self._marks)
+                self._run.create(
+                    self._experiment, self._config, self._task, self._marks
+                )
             latest = self._snapshots.latest()
         if not self._sound or (self._run and latest != self.step):
             if self._started and not latest:
@@ -249,6 +251,7 @@ class Trainer:
             self._runner.start(restored=latest > 0)
             self.step, self._started = latest, True
         if self._run and self._chief:
+            self._run.record_changes(self._experiment, self._config, self.step)
             self._logs = stack.enter_context(
                 contextlib.closing(Logs(self._run, self.step))
             )
@@ -321,9 +324,10 @@ class Trainer:
 
     def _call_back(self, line: dict[str, float]) -> bool:
         """Whether any callback asks to end the run."""
-        answers = [call(dict(line)) for call in self.callbacks if self._chief]
-        # Only True: a logger may return a count of bytes or a handle.
-        return any(isinstance(x, bool | np.bool_) and x for x in answers)
+        ends = self._chief and call_all(self.callbacks, line, self)
+        if self._logs:
+            self._logs.extend(line)
+        return ends
 
     def _advance(self, count: int, evaluates: bool) -> None:
         """Runs iterations. While XLA compiles the first, on one core and without

@@ -1,5 +1,8 @@
 """Questions about a traced graph."""
 
+import functools
+import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -41,3 +44,46 @@ def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
         and id(variable.handle) in inside
         and any(op.type not in _READS for op in inside[id(variable.handle)].consumers())
     ]
+
+
+def digest(graph: tf.Graph) -> bytes:
+    """The same for graphs that differ only in names, which have serial numbers."""
+    definition = graph.as_graph_def()
+    functions = {x.signature.name: x for x in definition.library.function}
+
+    def of_nodes(nodes: Any, arguments: Any = (), results: Any = ()) -> Any:
+        places = {x.name: str(i) for i, x in enumerate([*arguments, *nodes])}
+
+        def by_place(source: str) -> str:
+            return re.sub(r"[^:^]+", lambda name: places[name[0]], source, count=1)
+
+        total = hashlib.sha256(repr(list(map(by_place, results))).encode())
+        for node in nodes:
+            node.name, node.input[:] = "", list(map(by_place, node.input))
+            for label in ("_gradient_op_type", "_user_specified_name"):
+                node.attr.pop(label, None)
+            for value in node.attr.values():
+                for called in (
+                    [value.func] if value.HasField("func") else value.list.func
+                ):
+                    called.name = of_function(called.name)
+            total.update(node.SerializeToString(deterministic=True))
+        return total
+
+    @functools.cache
+    def of_function(name: str) -> str:
+        function, signature = functions[name], functions[name].signature
+        results = [function.ret[x.name] for x in signature.output_arg]
+        results += sorted(f"^{x}" for x in function.control_ret.values())
+        total = of_nodes(function.node_def, signature.input_arg, results)
+        for field in ("node_def", "ret", "control_ret"):
+            function.ClearField(field)
+        for named in (signature, *signature.input_arg, *signature.output_arg):
+            named.name = ""
+        signature.ClearField("control_output")
+        for argument in function.arg_attr.values():
+            argument.attr.pop("_user_specified_name", None)
+        total.update(function.SerializeToString(deterministic=True))
+        return total.hexdigest()
+
+    return of_nodes(definition.node).digest()

@@ -19,7 +19,7 @@ def dataset(folder: str) -> d3rlpy.dataset.MDPDataset:
     return d3rlpy.dataset.MDPDataset(*rows, ended, cut & ~ended)
 
 
-def config(agent: str, discrete: bool, width: int) -> algos.LearnableConfig:
+def config(agent: str, discrete: bool, width: int) -> d3rlpy.base.LearnableConfig:
     """Its defaults, with the scalers and switches of its own reproductions."""
     network = d3rlpy.models.VectorEncoderFactory([width] * 2)
     shared = {

@@ -5,17 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sestet.experiments.intervals import Interval, from_resamples
+
 _RESAMPLES = 1000
 _MOST_GROUPS, _MOST_CELLS = 10_000, 2**24
 _LARGEST_LOG_WEIGHT = 230.0  # Its square still fits a float64.
-
-
-class Interval(NamedTuple):
-    """An estimate, and the ends of its 95% bootstrap interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Estimates(NamedTuple):
@@ -122,7 +116,4 @@ def _normalised(
 
 def _interval(values: np.ndarray) -> Interval | None:
     """From the value in the data, followed by that in each resample."""
-    if np.isnan(values[0]):
-        return None
-    low, high = np.nanpercentile(values[1:], [2.5, 97.5])
-    return Interval(float(values[0]), float(low), float(high))
+    return None if np.isnan(values[0]) else from_resamples(values[0], values[1:])

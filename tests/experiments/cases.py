@@ -33,3 +33,7 @@ def decisions(logs):
         model[taken],
         (policy * model).sum((1, 2)),
     )
+
+
+FIRST = [3.1, 4.7, 0.2, 5.5, 4.1, 9.8, 3.9, 4.4, 5.0, 2.6]
+SECOND = [2.2, 3.9, 1.0, 4.5, 3.3, 2.8, 0.7]

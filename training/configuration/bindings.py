@@ -22,6 +22,9 @@ class Reference:
     called: bool = True
     is_macro: bool = False
 
+    def __repr__(self) -> str:
+        return f"%{self.name}" if self.is_macro else f"@{self.name}{'()' * self.called}"
+
 
 class _Inert(config_parser.ParserDelegate):
     """Has the parser note references, without looking them up."""
@@ -53,6 +56,24 @@ def statements(text: str) -> list[Any]:
     found = list(config_parser.ConfigParser(text, _Inert()))
     for statement in found:
         list(references(getattr(statement, "value", None)))
+    return found
+
+
+def values(text: str) -> dict[str, Any]:
+    """What a gin text binds, by what is left of each equals sign."""
+    return {
+        "/".join(filter(None, x[:2])) + f".{x.arg_name}" * bool(x.arg_name): x.value
+        for x in statements(text)
+        if isinstance(x, config_parser.BindingStatement)
+    }
+
+
+def written(text: str) -> dict[str, str]:
+    """`values` as text, of a file that gin wrote. It leaves out what it cannot read."""
+    found: dict[str, str] = {}
+    for statement in re.split(r"\n(?=\S)", text):
+        with contextlib.suppress(SyntaxError, RecursionError, tokenize.TokenError):
+            found |= {name: repr(x) for name, x in values(statement).items()}
     return found
 
 

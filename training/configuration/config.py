@@ -33,6 +33,39 @@ def record() -> str:
     return "\n".join([text, "# Other bindings", *imports, *rest, ""]) if rest else text
 
 
+@contextlib.contextmanager
+def for_now() -> Iterator[None]:
+    """Afterwards, Sestet's names have the bindings that they had before.
+
+    gin cannot take a binding back, so all are cleared, and the rest are made again.
+    """
+    before, objects = Held(), _objects()
+    with gin.unlock_config():
+        try:
+            yield
+        finally:
+            after = Held()
+            kept = [x.text for x in after.bindings if not x.is_ours]
+            kept += [x.text for x in before.bindings if x.is_ours]
+            gin.clear_config()
+            gin.parse_config([*after.imports, *kept])
+            for name, value in objects.items():
+                gin.bind_parameter(name, value)
+
+
+def _objects() -> dict[str, Any]:
+    """Values that were bound in Python, and that gin cannot write."""
+    text, found = gin.config_str(), {}
+    for name in re.findall(r"^([\w/]+) = ", text, re.M):
+        found[f"%{name}"] = bound(f"%{name}")
+    for name in re.findall(r"^# Parameters for (.+):$", text, re.M):
+        with contextlib.suppress(ValueError):  # It is known by an import.
+            own = gin.get_bindings(name, resolve_references=False, inherit_scopes=False)
+            found |= {f"{name}.{setting}": x for setting, x in own.items()}
+    literal = {x.name for x in Held().bindings}
+    return {name: x for name, x in found.items() if name.lstrip("%") not in literal}
+
+
 def warn_if_unused(given: Sequence[Binding]) -> None:
     """Names the `given` settings of Sestet's that nothing built so far has taken."""
     taken = Held(operative=True).bindings

@@ -162,8 +162,9 @@ def configure(
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
         gin_files.parse_file(run.config_path)
-        # Neither debugging nor a machine's devices carry over.
+        # These are for one start, or one machine.
         gin.bind_parameter("Trainer.eager", False)
+        gin.bind_parameter("Trainer.allow_changes", False)
         gin.bind_parameter("Run.device", None)
         for name in ("seed", "num_envs", "backend"):
             if saved[name] is not None:
@@ -182,7 +183,10 @@ def configure(
 
 
 def default_run_dir(
-    agent_name: str, env_name: str | None, seed: int | None, data: str | None = None
+    agent_name: str,
+    env_name: str | None,
+    seed: int | str | None,
+    data: str | None = None,
 ) -> pathlib.Path:
     task = pathlib.Path(data).name.partition(".")[0] if data else env_name
     name = f"{agent_name.lower()}-{task}-{seed or 0}"

@@ -8,6 +8,7 @@ import re
 import tempfile
 import tokenize
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import gin
 from gin import config_parser
@@ -62,6 +63,16 @@ def parse_file(path: pathlib.Path) -> None:
         name = _stage(path, pathlib.Path(scratch), originals) if found else str(path)
         with _explained(str(path), originals):
             gin.parse_config_file(name)
+
+
+def values_in(text: str, source: str) -> dict[str, Any]:
+    """What some bindings say, none of which is applied."""
+    with _explained(source, numbered="\n" in text):
+        return bindings.values(text)
+
+
+def values_in_file(path: pathlib.Path) -> dict[str, Any]:
+    return values_in(_read(path) + "\n", str(path))
 
 
 def parse_all(paths: Sequence[str], gin_params: Sequence[str]) -> None:

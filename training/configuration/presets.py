@@ -30,6 +30,12 @@ def for_environment(agent: str, env: str) -> pathlib.Path | None:
     return _find(agent, "atari" if is_atari else env)
 
 
+def tasks_of(agent: str) -> list[str]:
+    """The environments and kinds of task that an agent has presets for."""
+    paths = sorted(FOLDER.glob(f"{agent.lower()}_*.gin"))
+    return [path.stem.partition("_")[2] for path in paths]
+
+
 def for_logs(agent: str) -> pathlib.Path | None:
     """The agent's preset for logged data."""
     return _find(agent, "logs")

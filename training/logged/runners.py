@@ -18,6 +18,7 @@ from sestet.training.loop.base import Runner
 from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
 from sestet.utils import loops, nests, seeds, specs
 from sestet.utils.errors import SestetError
+from sestet.utils.lifting import lifted
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.transition import transition_spec
@@ -103,7 +104,7 @@ class _Replayed(_FromData):
                 self._updates.assign_add(tf.cast(count, tf.int64)), tf.int32
             )
             done = learning.replay_updates(
-                agent, replay, count, seed, update, first - count
+                agent, replay, count, lifted(seed, tf.int64), update, first - count
             )
             return self._flatten(learning.totals_of(done.sums, count))
 
@@ -181,7 +182,9 @@ class _OnePass(_FromData):
 
         def learn(*leaves: tf.Tensor) -> list[tf.Tensor]:
             batch, weights = tf.nest.pack_sequence_as(spec, leaves)
-            own_seed = seeds.fold_seed(seed, self._updates.assign_add(1))
+            own_seed = seeds.fold_seed(
+                lifted(seed, tf.int64), self._updates.assign_add(1)
+            )
             result = agent.update(
                 nests.index(batch, None), agent.initial_state(size), own_seed, weights
             )

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.utils import devices, graphs, seeds, specs
+from sestet.utils import devices, graphs, lifting, seeds, specs
 from sestet.utils.errors import SestetError
 
 
@@ -17,6 +17,31 @@ class Mode(enum.Enum):
     EAGER = enum.auto()
     GRAPH = enum.auto()
     XLA = enum.auto()
+
+
+class _Shared:
+    """The compiled functions of this run and of the one before, by their digests."""
+
+    def __init__(self) -> None:
+        self.earlier: dict[bytes, Any] = {}
+        self.present: dict[bytes, Any] = {}
+
+    def twin_of(self, concrete: Any) -> Any:
+        key = graphs.digest(concrete.graph)
+        return self.present.setdefault(key, self.earlier.get(key, concrete))
+
+
+_shared: _Shared | None = None
+
+
+def share_with_the_last_run() -> None:
+    """Begins one of a process's many runs. XLA compiles again only what differs.
+
+    A function of the last run is then called on this one's variables and numbers.
+    """
+    global _shared
+    _shared = _shared or _Shared()
+    _shared.earlier, _shared.present = _shared.present or _shared.earlier, {}
 
 
 def without_xla(mode: Mode) -> Mode:
@@ -60,7 +85,8 @@ def flat_function(
     is most of the cost of a small `tf.function`.
     """
     device = devices.current()
-    call = _traced(function, input_specs, mode, devices.is_cpu(device))
+    with lifting.numbers_as_inputs():
+        call = _traced(function, input_specs, mode, devices.is_cpu(device))
     if len(devices.available()) == 1:
         return call
 
@@ -85,6 +111,8 @@ def _traced(
     outer = tf.function(lambda *inputs: inner(*inputs), autograph=False)
     concrete = outer.get_concrete_function(*input_specs)
     captured, dtypes = concrete.captured_inputs, [x.dtype for x in concrete.outputs]
+    if _shared is not None:
+        concrete = _shared.twin_of(concrete)
 
     def call(*inputs: Any) -> Sequence[tf.Tensor]:
         return tf.raw_ops.StatefulPartitionedCall(

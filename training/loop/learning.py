@@ -16,6 +16,7 @@ from sestet.training.bonuses import base as bonuses
 from sestet.training.collecting import collection
 from sestet.utils import loops, nests, seeds
 from sestet.utils.errors import SestetError
+from sestet.utils.lifting import lifted
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
@@ -195,7 +196,7 @@ class Learning(tf.Module):
         self.fault.assign(tf.where(self.fault > 0, self.fault, code))
 
         iteration = self.iterations.assign_add(1)
-        seed = seeds.fold_seed(self._seed, iteration)
+        seed = seeds.fold_seed(lifted(self._seed, tf.int64), iteration)
         update = update or agent.update
         if self._bonus is not None:
             self._bonus.observe(batch)

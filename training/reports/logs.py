@@ -44,10 +44,7 @@ class Logs:
         self._events.flush()
 
     def write(self, line: dict[str, float], histograms: dict[str, np.ndarray]) -> None:
-        summary = _v1.Summary()
-        for name, value in line.items():
-            if name != "step":
-                summary.value.add(tag=name, simple_value=value)
+        summary = _scalars(line)
         for name, values in histograms.items():
             counts, edges = np.histogram(values[np.isfinite(values)], 30)
             histogram = _v1.HistogramProto(
@@ -58,11 +55,21 @@ class Logs:
                 bucket=counts,
             )
             summary.value.add(tag=name, histo=histogram)
-        finite = {k: v if math.isfinite(v) else None for k, v in line.items()}
         with files.writing(self._folder):
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(finite) + "\n")
+            with self._path.open("ab") as file:
+                self._last = file.tell(), set(line)
+                file.write(_as_json(line))
             self._event(step=int(line["step"]), summary=summary)
+
+    def extend(self, line: dict[str, float]) -> None:
+        """Adds to the last line all that `line` has since gained."""
+        place, known = self._last
+        if added := {name: x for name, x in line.items() if name not in known}:
+            with files.writing(self._folder):
+                with self._path.open("r+b") as file:
+                    file.seek(place)
+                    file.write(_as_json(line))
+                self._event(step=int(line["step"]), summary=_scalars(added))
 
     def sync(self) -> None:
         """Puts the lines on the disk, before a checkpoint that follows them."""
@@ -72,6 +79,19 @@ class Logs:
     def close(self) -> None:
         with files.writing(self._folder):
             self._events.close()
+
+
+def _scalars(line: dict[str, float]) -> Any:
+    summary = _v1.Summary()
+    for name, value in line.items():
+        if name != "step":
+            summary.value.add(tag=name, simple_value=value)
+    return summary
+
+
+def _as_json(line: dict[str, float]) -> bytes:
+    finite = {k: v if math.isfinite(v) else None for k, v in line.items()}
+    return json.dumps(finite).encode() + b"\n"
 
 
 def _lines(path: pathlib.Path) -> list[tuple[bytes, dict[str, Any]]]:

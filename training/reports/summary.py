@@ -11,7 +11,7 @@ from sestet.training.runs.run_directory import RunDirectory
 _FEWEST_EPISODES = 10
 
 
-def _recent_return(lines: list[dict[str, Any]]) -> float | None:
+def recent_return(lines: list[dict[str, Any]]) -> float | None:
     """The mean return in training, of the last lines that have enough episodes."""
     total = episodes = 0
     for line in reversed(lines):
@@ -38,7 +38,7 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
             f"Its best policy scored {_figure(best['score'])}, at step "
             f"{best['step']:,}. To export it: sestet export {quoted} policy --best"
         )
-    trained = None if sampled or last is None else _recent_return(lines)
+    trained = None if sampled or last is None else recent_return(lines)
     if (
         last is not None
         and trained is not None

@@ -4,13 +4,13 @@ import importlib.metadata
 import json
 import pathlib
 import platform
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.training.configuration import config
 from sestet.training.deployment import policy_specs
 from sestet.training.runs import files
 from sestet.training.runs.checkpoints import Checkpoints
@@ -27,6 +27,10 @@ _PACKAGES = (
     "gin-config",
     "gymnasium",
     "numpy",
+)
+# The others are decided by the checkpoint, or are what the run is known by.
+_MAY_CHANGE = re.compile(
+    r"environment_options|(?!agent\.(seed|encoder_version|optimizer)\b)(agent|bonus)\..+"
 )
 # What a trainer leaves if it is killed before it has written run.json.
 _EARLY_FILES = {".lock", "workers", "config.gin"}
@@ -80,8 +84,13 @@ class RunDirectory:
             )
         return record
 
-    def require_free_for(self, experiment: dict[str, Any]) -> None:
-        """Raises an error unless the folder is new, empty, or holds this experiment."""
+    def require_free_for(
+        self, experiment: dict[str, Any], changes: bool = False
+    ) -> None:
+        """Raises an error unless the folder is new, empty, or holds this experiment.
+
+        With `changes`, some of its settings may differ.
+        """
         advice = "Choose another run directory"
         if self.exists():
             # Only what the run recorded counts: a later release may add settings.
@@ -94,11 +103,12 @@ class RunDirectory:
                     "one's weights."
                 )
             for name, value in saved.items():
-                if experiment.get(name) != value:
+                may = bool(_MAY_CHANGE.fullmatch(name))
+                if experiment.get(name) != value and not (changes and may):
                     raise SestetError(
                         f"{self.path} holds another experiment: its {name} is "
                         f"{value!r}, not {experiment.get(name)!r}. {advice}, or repeat "
-                        "its settings."
+                        f"its settings{', or give --allow_changes' * may}."
                     )
         elif self.path.exists():
             with files.writing(self.path):
@@ -115,6 +125,7 @@ class RunDirectory:
     def create(
         self,
         experiment: dict[str, Any],
+        config: str,
         env: Environment | None,
         marks: Sequence[str] = (),
     ) -> None:
@@ -135,7 +146,31 @@ class RunDirectory:
             "versions": versions,
         } | ({"data_marks": list(marks)} if marks else {})
         with files.writing(self.path):
-            files.replace_file(self.config_path, config.record())
+            files.replace_file(self.config_path, config)
+            files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
+
+    def record_changes(
+        self, experiment: dict[str, Any], config: str, step: int
+    ) -> None:
+        """Makes these the run's settings from `step` on, if they are not yet."""
+        record = self.read()
+        saved = record["experiment"]
+        if all(experiment.get(name) == value for name, value in saved.items()):
+            return
+        # A setting that is new to this release is no change; one inside a change is.
+        changed = tuple(x for x in saved if experiment.get(x) != saved[x])
+        names = [*changed, *(x for x in experiment if x.rpartition(".")[0] in changed)]
+        change: dict[str, Any] = {
+            "step": step,
+            "from": {name: saved[name] for name in names if name in saved},
+            "to": {name: experiment[name] for name in names if name in experiment},
+        }
+        record["experiment"] = {x: saved[x] for x in saved if x not in names} | change[
+            "to"
+        ]
+        record["changes"] = [*record.get("changes", []), change]
+        with files.writing(self.path):
+            files.replace_file(self.config_path, config)
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
 
     def replay_shares_frames(self) -> bool:

@@ -1,0 +1,141 @@
+"""A run as `sestet train` describes it, to be built here or in another process."""
+
+import dataclasses
+import os
+import pathlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import gin
+
+from sestet.agents.base import Agent
+from sestet.training.configuration import config, experiment
+from sestet.training.loop import compilation
+from sestet.training.reports.logs import read_metrics
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.trainer import Trainer
+from sestet.utils.errors import SestetError, suggest
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The arguments of `experiment.configure`, but for the run directory."""
+
+    agent: str
+    env: str | None
+    gin_files: tuple[str, ...]
+    gin_params: tuple[str, ...]
+    overrides: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        agent: str,
+        env: str | None,
+        gin_files: Sequence[files.PathLike],
+        gin_params: Sequence[str],
+        flags: Mapping[str, Any],
+    ) -> Self:
+        """From the arguments of a public function, whose `flags` are those of `Run`."""
+        if not (isinstance(agent, str) and isinstance(env, str | None)):
+            raise SestetError(
+                f"Expected the names of an agent and an environment, got {agent!r} and "
+                f"{env!r}. One of your own is named as 'module:Name'."
+            )
+        for name, given in (("gin_files", gin_files), ("gin_params", gin_params)):
+            if not isinstance(given, list | tuple):
+                raise SestetError(f"{name} must be a list; got {given!r}.")
+        known = [x.name for x in dataclasses.fields(experiment.Run)]
+        for name in flags.keys() - set(known):
+            raise SestetError(f"There is no flag {name!r}.{suggest(name, known)}")
+        overrides = {
+            f"Run.{name}": os.fspath(x) if isinstance(x, os.PathLike) else x
+            for name, x in flags.items()
+            if x is not None
+        }
+        paths = tuple(os.fspath(x) for x in gin_files)
+        return cls(agent, env, paths, tuple(gin_params), overrides)
+
+    def varied(self, values: Mapping[str, Any], seed: int) -> Self:
+        """With more values by gin name, which override its own bindings."""
+        return dataclasses.replace(
+            self,
+            gin_params=(*self.gin_params, *as_bindings(values)),
+            overrides={**self.overrides, "Run.seed": seed},
+        )
+
+    def configure(self, run_dir: pathlib.Path | None) -> experiment.Configuration:
+        return experiment.configure(
+            self.agent,
+            self.env,
+            run_dir,
+            self.gin_files,
+            self.gin_params,
+            dict(self.overrides),
+        )
+
+    def build(self, run_dir: pathlib.Path | None) -> tuple[Trainer, int]:
+        given = self.configure(run_dir).given
+        made = experiment.make_trainer(self.agent, self.env, run_dir)
+        config.warn_if_unused(given)
+        return made
+
+
+def as_bindings(values: Mapping[str, Any]) -> list[str]:
+    return [f"{name} = {value!r}" for name, value in values.items()]
+
+
+class Prepared(NamedTuple):
+    """What `sestet train` would have, just before `trainer.run(steps)`."""
+
+    agent: Agent
+    env: Any
+    trainer: Trainer
+    steps: int
+
+
+def prepare(
+    agent: str,
+    env: str | None = None,
+    run_dir: files.PathLike | None = None,
+    *,
+    gin_files: Sequence[files.PathLike] = (),
+    gin_params: Sequence[str] = (),
+    **flags: Any,
+) -> Prepared:
+    """Builds a run from its preset, as `sestet train` does, and seeds the process.
+
+    Bindings that gin has already override the preset. Those that this call makes for
+    Sestet's names do not outlast it.
+
+    Args:
+        agent: Its name, or "module:Class".
+        env: As for `envs.load`.
+        run_dir: As for `Trainer`. One that exists brings its own settings.
+        gin_files: They override the preset, in order.
+        gin_params: Bindings, which override the files.
+        **flags: `steps`, `seed`, `data` and the others of gin's `Run`.
+    """
+    recipe = Recipe.of(agent, env, gin_files, gin_params, flags)
+    with config.for_now():
+        trainer, steps = recipe.build(
+            None if run_dir is None else RunDirectory(run_dir).path
+        )
+    return Prepared(trainer.agent, trainer.env, trainer, steps)
+
+
+def train(
+    recipe: Recipe,
+    run_dir: pathlib.Path,
+    report: Callable[[dict[str, float]], bool] | None = None,
+) -> list[dict[str, Any]]:
+    """One of the runs of a pool's process, and its metrics. `report` is a callback."""
+    gin.clear_config()
+    compilation.share_with_the_last_run()
+    trainer, steps = recipe.build(run_dir)
+    trainer.progress = False
+    trainer.callbacks = [*trainer.callbacks, *filter(None, [report])]
+    with experiment.closing(trainer):
+        trainer.run(steps)
+    return read_metrics(run_dir)

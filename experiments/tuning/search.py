@@ -1,0 +1,247 @@
+"""Trials of settings, and the winner's score on seeds that the search never saw."""
+
+import dataclasses
+import json
+import pathlib
+import re
+import statistics
+import warnings
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import filelock
+
+from sestet.experiments import comparison, intervals, recipes, sweeping
+from sestet.experiments.estimates.estimation import estimate
+from sestet.experiments.intervals import Interval
+from sestet.experiments.pool import Pool
+from sestet.experiments.recipes import Recipe
+from sestet.experiments.tuning import spaces
+from sestet.experiments.tuning.studies import Study
+from sestet.training.configuration import gin_files as gin_texts
+from sestet.training.reports.logs import read_metrics
+from sestet.training.reports.progress import Progress
+from sestet.training.runs import files
+from sestet.utils.checks import check
+from sestet.utils.errors import SestetError, import_extra
+
+_ESTIMATE = "estimate"
+
+
+class Tuned(NamedTuple):
+    """The winner of a search.
+
+    Attributes:
+        path: Its gin file.
+        settings: Its values of the space, by gin name.
+        metric: What was scored.
+        trial_score: Its score in the search, which overstates it.
+        score: The interquartile mean on fresh seeds.
+    """
+
+    path: pathlib.Path
+    settings: dict[str, Any]
+    metric: str
+    trial_score: float
+    score: Interval
+
+
+def tune(
+    agent: str,
+    env: str | None = None,
+    *,
+    run_dir: files.PathLike,
+    trials: int = 20,
+    seeds: int = 2,
+    space: Mapping[str, Any] | files.PathLike | None = None,
+    storage: str | None = None,
+    metric: str | None = None,
+    eval_data: files.PathLike | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
+    gin_files: Sequence[files.PathLike] = (),
+    gin_params: Sequence[str] = (),
+    **flags: Any,
+) -> Tuned:
+    """Searches for settings, writes `run_dir`/best.gin, and scores that anew.
+
+    Args:
+        agent: As for `prepare`.
+        env: Likewise.
+        run_dir: The folder for all the runs. A search there goes on.
+        trials: How many, in all processes together.
+        seeds: How many each trial trains, from the flag `seed` up.
+        space: By gin name, a list of choices or a dict of "low", "high" and "log"; or a
+            file that binds those. By default the agent's own.
+        storage: A database's URL, or a journal file, for processes to share a search.
+        metric: As for `compare`.
+        eval_data: Other logs, whose estimate of each policy is its score.
+        jobs: As for `sweep`.
+        progress: Likewise.
+        gin_files: As for `prepare`.
+        gin_params: Likewise.
+        **flags: Likewise.
+    """
+    check("count", "trials", trials)
+    check("count", "seeds", seeds)
+    import_extra("optuna", "Tuning", "tune")
+    recipe, first = (
+        Recipe.of(agent, env, gin_files, gin_params, flags),
+        flags.get("seed") or 0,
+    )
+    if metric is None:
+        metric = _ESTIMATE if eval_data else "eval_return" if env else "held_out_loss"
+    folder = sweeping.folder_for_runs(run_dir)
+    with Pool(jobs, max(trials, comparison.FEWEST_SEEDS)) as pool:
+        usual = pool.call(spaces.left_open, recipe)  # It also checks the settings.
+        search = _Search(
+            pool,
+            recipe,
+            spaces.checked(usual if space is None else space),
+            range(first, first + seeds),
+            metric,
+            eval_data and str(eval_data),
+            Progress(trials, progress),
+        )
+        study = Study(storage, search.claim(folder), folder, trials, first)
+        failures = [x for own in pool.map(search.run, [study] * pool.size) for x in own]
+        # Of several processes, the last to get here knows the winner.
+        with filelock.FileLock(folder / "best.lock"):
+            if (best := study.best()) is None:
+                raise SestetError(f"No trial has ended well. {''.join(failures[:1])}")
+            return search.crown(best, folder, progress)
+
+
+def _estimated(run_dir: pathlib.Path, data: str) -> float:
+    """Doubly robust, where the weights are good for anything."""
+    found = estimate(run_dir, data)
+    chosen = found.dr if (found.effective_samples or 0) >= 100 else found.dm
+    if (chosen := chosen or found.snips) is None:
+        raise SestetError(f"{data} gives no estimate of the policy.")
+    return chosen.value
+
+
+@dataclasses.dataclass
+class _Search:
+    pool: Pool
+    recipe: Recipe
+    space: spaces.Space
+    seeds: range
+    metric: str
+    eval_data: Any
+    screen: Progress
+
+    def __post_init__(self) -> None:
+        for name in self.space:
+            sweeping.require_free(name, self.recipe)
+        self._sign = comparison.sign_of(self.metric)
+        has_one_loss = re.match(r"(?i)bc$|lin|neurallin", self.recipe.agent)
+        if self.metric == "held_out_loss" and not has_one_loss:
+            warnings.warn(
+                "The search goes by held_out_loss, which says little of how good this "
+                "agent's policy is. Give an environment, or --eval_data.",
+                stacklevel=2,
+            )
+
+    def claim(self, folder: pathlib.Path) -> str:
+        """The study's name, which follows from all that decides a trial's score."""
+        recipe = self.recipe
+        texts = [gin_texts.values_in_file(pathlib.Path(x)) for x in recipe.gin_files]
+        flags = {k: x for k, x in sorted(recipe.overrides.items()) if k != "Run.device"}
+        parts = texts, recipe.gin_params, flags, self.space, self.seeds, self.metric
+        mark = zlib.crc32(repr((*parts, self.eval_data)).encode())
+        name, path = (
+            f"{recipe.agent.lower()} {recipe.env or 'logs'} {mark:08x}",
+            folder / "study.json",
+        )
+        with files.writing(folder), filelock.FileLock(folder / "study.lock"):
+            if path.exists() and json.loads(path.read_bytes())["name"] != name:
+                raise SestetError(
+                    f"{folder} holds another search. Choose another folder, or repeat "
+                    "its settings; only the number of trials may change."
+                )
+            files.write_json(path, {"name": name})
+            (folder / "trials").mkdir(exist_ok=True)
+        return name
+
+    def run(self, study: Study) -> list[str]:
+        """Trials in turn, for as long as any are wanted. Returns the failures."""
+        failures = []
+        for trial, folder in study.trials():
+            values = spaces.draw(self.space, trial)
+            trial.set_user_attr("bindings", recipes.as_bindings(values))
+            try:
+                outcome = self._try(trial, values, folder)
+                said = (
+                    outcome
+                    if isinstance(outcome, str)
+                    else f"{self._sign * outcome:.4g}"
+                )
+            except SestetError as error:
+                outcome, said = "failed", f"failed: {error}"
+                failures.append(f"Trial {trial.number} {said}")
+            study.end(trial, "void" if self.pool.is_closed else outcome)
+            if self.pool.is_closed:
+                break
+            self.screen.say(f"Trial {trial.number}: {said}")
+        return failures
+
+    def _try(
+        self, trial: Any, values: dict[str, Any], folder: pathlib.Path
+    ) -> float | str:
+        """Its mean score, with a sign that makes more better; or "pruned"."""
+        scores: list[float] = []
+        verdicts: list[bool] = []
+
+        def judge(line: dict[str, float]) -> bool:
+            if self.metric in line and line[self.metric] == line[self.metric]:
+                so_far = statistics.mean([*scores, self._sign * line[self.metric]])
+                trial.report(so_far, len(verdicts))
+                verdicts.append(trial.should_prune())
+            return any(verdicts)
+
+        for seed in self.seeds:
+            recipe, run_dir = self.recipe.varied(values, seed), folder / f"seed-{seed}"
+            self.pool.call(recipes.train, recipe, run_dir, answer=judge)
+            if any(verdicts):
+                return "pruned"
+            scores.append(self._sign * self._score(run_dir))
+        return statistics.mean(scores)
+
+    def _score(self, run_dir: pathlib.Path) -> float:
+        if self.metric == _ESTIMATE:
+            return self.pool.call(_estimated, run_dir, self.eval_data)
+        score = comparison.final_score(read_metrics(run_dir), self.metric)
+        if score is None:
+            raise SestetError(f"It has not logged {self.metric!r}. Choose a --metric.")
+        return score
+
+    def crown(self, best: Any, folder: pathlib.Path, progress: bool) -> Tuned:
+        """Writes the best trial's settings, with the user's own, and scores them."""
+        recipe, bindings = self.recipe, best.user_attrs["bindings"]
+        flags = {
+            k: x
+            for k, x in recipe.overrides.items()
+            if k in ("Run.steps", "Run.num_envs", "Run.preset")
+        }
+        lines = [
+            f"include {str(pathlib.Path(x).resolve())!r}" for x in recipe.gin_files
+        ]
+        lines += [*recipes.as_bindings(flags), *recipe.gin_params, *bindings, ""]
+        with files.writing(folder):
+            files.replace_file(folder / "best.gin", "\n".join(lines))
+        values = gin_texts.values_in("\n".join(bindings), "The best trial")
+        fresh = range(self.seeds.stop, self.seeds.stop + comparison.FEWEST_SEEDS)
+        place = folder / "best" / str(best.number)
+        members = [sweeping.Member(place / f"seed-{x}", x, values) for x in fresh]
+        for member in sweeping.train_all(self.pool, recipe, members, progress):
+            if member.error:
+                raise SestetError(
+                    f"The best trial fails in {member.run_dir}: {member.error}"
+                )
+        scores = list(self.pool.map(self._score, [x.run_dir for x in members]))
+        score = intervals.bootstrap(intervals.interquartile_mean, scores)
+        return Tuned(
+            folder / "best.gin", values, self.metric, self._sign * best.value, score
+        )

@@ -1,0 +1,161 @@
+import contextlib
+import getpass
+import inspect
+import json
+import shutil
+import subprocess
+import tempfile
+import unittest
+
+import gin
+import optuna
+
+from sestet import experiments, training, utils
+from sestet.experiments import recipes
+from sestet.experiments.tuning import spaces, studies
+from sestet.training.configuration import experiment
+from tests.data import support
+from tests.experiments import toys
+from tests.training import fakes
+
+
+@contextlib.contextmanager
+def postgresql():
+    """The URL of a new server, which listens on a socket in its own folder alone."""
+    user = "nobody" if getpass.getuser() == "root" else None  # It refuses root.
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(*words):
+            subprocess.run(
+                words, user=user, cwd=folder, check=True, capture_output=True
+            )
+
+        if user:
+            shutil.chown(folder, user)
+        run("initdb", "-D", "db", "-U", "sestet", "-A", "trust", "--no-sync")
+        options = f"-k {folder} -h '' -F"
+        run("pg_ctl", "-D", "db", "-l", "log", "-o", options, "-w", "start")
+        try:
+            yield f"postgresql+psycopg://sestet@/postgres?host={folder}"
+        finally:
+            run("pg_ctl", "-D", "db", "-m", "immediate", "stop")
+
+
+class TuneTest(fakes.TestCase, support.TestCase):
+    def test_it_prunes_and_scores_the_winner_on_fresh_seeds(self):
+        options = {
+            "run_dir": self.folder,
+            "jobs": 1,
+            "steps": 40,
+            "gin_params": toys.QUICK,
+        }
+        options["space"] = {"Dial.level": {"low": -1.0, "high": 1.0}}
+        best = experiments.tune(toys.AGENT, toys.ENV, trials=9, **options)
+        level = best.settings["Dial.level"]
+        storage = studies._storage(optuna, str(self.folder / "study.log"))
+        trials = optuna.load_study(study_name=None, storage=storage).trials
+        self.assertNear(
+            level,
+            min((x.params["Dial.level"] for x in trials), key=lambda x: abs(x - 0.3)),
+            1e-3,
+        )
+        # Seeds 0 and 1 made the trial's score, and seeds 2 to 6 the last.
+        self.assertNear(best.trial_score, -abs(level + 0.0005 - 0.3), 1e-5)
+        self.assertNear(best.score.value, -abs(level + 0.004 - 0.3), 1e-5)
+        pruned = [x.number for x in trials if x.state.name == "PRUNED"]
+        self.assertNotEmpty(pruned)
+        (run,) = (self.folder / "trials" / str(pruned[0])).iterdir()
+        self.assertLess(training.read_metrics(run)[-1]["step"], 40)
+        made = experiments.prepare(toys.AGENT, toys.ENV, gin_files=[best.path])
+        self.assertEqual((made.agent.level, made.steps), (level, 40))
+        with self.assertRaisesRegex(utils.SestetError, "another search"):
+            experiments.tune(toys.AGENT, toys.ENV, **options | {"steps": 8})
+
+    def assert_shared(self, storage):
+        (space := self.folder / "space.gin").write_text("Dial.level = [0.0, 0.25, 1.0]")
+        words = [
+            "-m",
+            "sestet.cli",
+            "tune",
+            toys.AGENT,
+            toys.ENV,
+            "--trials=6",
+            "--seeds=1",
+        ]
+        words += ["--steps=1", "--jobs=1", "--space", space, "--storage", storage]
+        words += fakes.params(
+            *toys.QUICK, f"Dial.fate={str(gate := self.folder / 'gate')!r}"
+        )
+        gate.touch()
+        with (
+            fakes.Process(*words, "--run_dir", self.folder / "a") as first,
+            fakes.Process(*words, "--run_dir", self.folder / "b") as second,
+        ):
+            first.wait_until(lambda: len(list(self.folder.glob("?/trials/?"))) == 2)
+            gate.unlink()
+            for process in (first, second):
+                self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
+        runs = list(self.folder.glob("?/trials/*/seed-0"))
+        self.assertLen({run.parent.name for run in runs}, 6)
+        self.assertEqual({run.parts[-4] for run in runs}, {"a", "b"})
+        tried = [
+            json.loads((x / "run.json").read_text())["experiment"]["agent.level"]
+            for x in runs
+        ]
+        best = f"Dial.level = {min(tried, key=lambda x: abs(x - 0.3))}\n"
+        self.assertIn(
+            best, "".join(x.read_text() for x in self.folder.glob("?/best.gin"))
+        )
+
+    def test_two_processes_share_a_journal_file(self):
+        self.assert_shared(self.folder / "journal.log")
+
+    @unittest.skipUnless(shutil.which("initdb"), "PostgreSQL is not on the PATH.")
+    def test_two_processes_share_postgresql(self):
+        with postgresql() as url:
+            self.assert_shared(url)
+
+    def test_the_trial_of_a_killed_process_does_not_count(self):
+        (self.folder / "trials").mkdir()
+        abandoned = studies.Study(None, "a", self.folder, 2, 0).trials()
+        next(abandoned)
+        self.assertLen(studies.Study(None, "a", self.folder, 2, 0)._counted(), 1)
+        abandoned.close()
+        again = studies.Study(None, "a", self.folder, 2, 0)
+        self.assertEqual([trial.number for trial, _ in again.trials()], [1, 2])
+
+    def test_logs_are_scored_by_other_logs(self):
+        first, second = (self.write(support.shop(600, seed)) for seed in (0, 1))
+        space = {"LinUCB.ridge": [1.0]}
+        best = experiments.tune(
+            "linucb",
+            run_dir=self.folder,
+            trials=1,
+            seeds=1,
+            jobs=1,
+            space=space,
+            data=first,
+            eval_data=second,
+        )
+        self.assertNear(best.score.value, 0.72, 0.06)
+
+    def test_each_agent_has_a_space_of_its_own_settings(self):
+        for name, agent_class in experiment.built_in_agents().items():
+            self.assertContainsSubset(
+                spaces._BY_AGENT[name], inspect.signature(agent_class).parameters
+            )
+            gin.clear_config()
+            space = spaces.checked(spaces.built_in(agent_class))
+            gin.parse_config(
+                recipes.as_bindings(spaces.draw(space, optuna.create_study().ask()))
+            )
+
+    def test_what_the_user_binds_is_not_searched(self):
+        params = "PPO.learning_rate=1e-3", "PPO.epochs=2"
+        left = spaces.left_open(recipes.Recipe.of("ppo", "CartPole-v1", (), params, {}))
+        self.assertIn("PPO.discount", left)
+        self.assertEmpty([x for x in left if "learning_rate" in x or "epochs" in x])
+        with self.assertRaisesRegex(
+            utils.SestetError, "a list of choices for PPO.epochs"
+        ):
+            spaces.checked({"PPO.epochs": {"low": 0, "high": 4, "log": True}})

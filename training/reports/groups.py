@@ -1,0 +1,112 @@
+"""Runs that differ only in their seeds, each group named by what sets it apart."""
+
+import json
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sestet.training.configuration import bindings
+from sestet.training.runs import files
+from sestet.training.runs.run_directory import RunDirectory
+
+_SEEDS = ("seed", "agent.seed", "Run.seed")
+_OF_ONE_START = ("Run", "Trainer")
+
+
+class Group(NamedTuple):
+    """Runs on one task, which is an environment or logged data."""
+
+    task: str
+    name: str
+    runs: list[pathlib.Path]
+
+
+class _Run(NamedTuple):
+    path: pathlib.Path
+    seed: int
+    settings: dict[str, Any]
+
+
+def _inside(folder: pathlib.Path) -> Iterator[pathlib.Path]:
+    if (folder / "run.json").is_file():
+        yield folder
+    elif folder.is_dir():
+        for path in sorted(folder.iterdir()):
+            yield from _inside(path)
+
+
+def runs_in(folders: Sequence[files.PathLike]) -> list[pathlib.Path]:
+    """Each folder, or the runs at any depth in one that is not itself a run."""
+    paths = (RunDirectory(folder).path for folder in folders)
+    found = (run for path in paths for run in list(_inside(path)) or [path])
+    return list({run.resolve(): run for run in found}.values())
+
+
+def _split(
+    runs: list[_Run], more: Callable[[_Run], dict[str, Any]]
+) -> list[list[_Run]]:
+    """By those of some more settings that they all have, and that differ."""
+    found, parts = list(map(more, runs)), {}  # type: ignore[var-annotated]
+    names = [x for x in found[0] if all(x in other for other in found)]
+    names = [x for x in names if any(other[x] != found[0][x] for other in found)]
+    for run, values in zip(runs, found, strict=True):
+        own = run.settings | {name: values[name] for name in names}
+        parts.setdefault(json.dumps(own, sort_keys=True), []).append(
+            run._replace(settings=own)
+        )
+    return list(parts.values())
+
+
+def _bound(run: _Run, of_one_start: bool) -> dict[str, str]:
+    """What gin gave to networks and the like, or else to the trainer."""
+    path = RunDirectory(run.path).config_path
+    found = bindings.written(path.read_text("utf-8")) if path.is_file() else {}
+    return {
+        name: value
+        for name, value in found.items()
+        if name not in _SEEDS and name.startswith(_OF_ONE_START) == of_one_start
+    }
+
+
+def _read(path: pathlib.Path) -> _Run:
+    record = RunDirectory(path).read()
+    settings = {k: x for k, x in record["experiment"].items() if k not in _SEEDS}
+    if changes := record.get("changes"):
+        settings["changes"] = "; ".join(
+            f"{x['from']} until step {x['step']}" for x in changes
+        )
+    return _Run(path, record["experiment"]["seed"], settings)
+
+
+def _task(settings: dict[str, Any]) -> str:
+    return settings["environment"] or "Logged data"
+
+
+def _name(own: dict[str, Any], others: list[dict[str, Any]]) -> str:
+    """The agent, and the settings that a namesake on its task has otherwise."""
+    others = [x for x in others if (x["agent"], _task(x)) == (own["agent"], _task(own))]
+    names = [k for k, v in own.items() if any(x.get(k, v) != v for x in others)]
+    return ", ".join(
+        [own["agent"], *(f"{x.removeprefix('agent.')}={own[x]}" for x in names)]
+    )
+
+
+def groups(runs: Sequence[pathlib.Path]) -> list[Group]:
+    parts = _split(list(map(_read, runs)), lambda _: {}) if runs else []
+    parts = [x for part in parts for x in _split(part, lambda run: _bound(run, False))]
+    # Runs may well differ in how long or often they log. But not the same seed twice.
+    parts = [
+        x
+        for part in parts
+        for x in (
+            [part]
+            if len({run.seed for run in part}) == len(part)
+            else _split(part, lambda run: _bound(run, True))
+        )
+    ]
+    everyone, found = [part[0].settings for part in parts], []
+    names = [(_task(x), _name(x, everyone)) for x in everyone]
+    for (task, name), part in zip(names, parts, strict=True):
+        place = f" ({part[0].path})" if names.count((task, name)) > 1 else ""
+        found.append(Group(task, name + place, [run.path for run in part]))
+    return found
