@@ -51,10 +51,8 @@ class A2C(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.heads.act(features, observation, seed, greedy)
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.heads.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.heads.policy
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
@@ -86,4 +84,5 @@ class A2C(NetworkAgent):
             rollout, outputs.policy, rollout.advantages
         )
         errors = tf.square(rollout.returns - outputs.values)
-        return self.heads.total_loss(rollout, outputs.policy, loss, errors)
+        loss, metrics = self.heads.total_loss(rollout, outputs.policy, loss, errors)
+        return loss, metrics | rollout.explained_variance()

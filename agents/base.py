@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import gin
 import tensorflow as tf
 
 from sestet.blocks import Optimizer
-from sestet.utils import modules, nests, settings, specs
+from sestet.utils import mirroring, modules, nests, replicas, settings, specs
 from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
@@ -101,6 +102,8 @@ class DataRequest:
             policy states, if it cannot.
         one_pass: Whether, with no replay, it learns from logged rows: each once, in
             their order, as batches [1, B]. Rows that pad a batch have the weight 0.
+        alarms: By the name of a metric, the most that it should be, and the warning
+            that a run gives, once, if it is more.
     """
 
     rollout_length: int
@@ -116,6 +119,7 @@ class DataRequest:
     settings: Mapping[str, Any] | None = _about_the_agent(None)
     why_not_logged: str | None = _about_the_agent(None)
     one_pass: bool = _about_the_agent(False)
+    alarms: Mapping[str, tuple[float, str]] | None = _about_the_agent(None)
 
 
 class UpdateResult(NamedTuple):
@@ -148,6 +152,12 @@ class Agent(tf.Module, abc.ABC):
         self.action_spec = specs.as_specs(action_spec, "action_spec")
         self.steps = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="steps")
         self.reducer = Reducer()
+        strategy = tf.distribute.get_strategy()
+        if replicas.is_mirrored(strategy):
+            self.reducer = mirroring.ReplicaReducer(strategy)
+            self.__dict__["update"] = mirroring.mirrored(self.update, strategy)
+        elif not (tf.executing_eagerly() or tf.inside_function()):
+            self.__dict__["update"] = _as_one_op(self.update)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # tf.Module swaps dicts for tracking wrappers, which would leak into nests.
@@ -155,6 +165,11 @@ class Agent(tf.Module, abc.ABC):
             object.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
+
+    @property
+    def global_step(self) -> tf.Tensor:
+        """`steps` as an int64, such as `tf.summary` takes."""
+        return tf.cast(self.steps, tf.int64)
 
     @property
     def variables(self) -> Sequence[tf.Variable]:
@@ -220,6 +235,18 @@ class Agent(tf.Module, abc.ABC):
         A "log_prob" of the action also gives the export its signature `sample`.
         """
         return {}
+
+
+def _as_one_op(update: Callable[..., UpdateResult]) -> Callable[..., UpdateResult]:
+    """In a session, fetching any result then runs all of the update, in order."""
+
+    @functools.wraps(update)
+    def call(*args: Any, **kwargs: Any) -> UpdateResult:
+        if tf.inside_function():
+            return update(*args, **kwargs)
+        return tf.function(lambda: update(*args, **kwargs), autograph=False)()
+
+    return call
 
 
 def constructor_settings(agent: Agent) -> dict[str, Any]:

@@ -45,10 +45,8 @@ class BC(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.policy.act(features, observation, seed, greedy), ()
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.policy
 
     def update(
         self,

@@ -60,7 +60,16 @@ class C51(NetworkAgent):
 
     @property
     def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
+        warning = (
+            f"Returns lie outside C51's support of {self.min_value:g} to "
+            f"{self.max_value:g}, where it cannot tell them apart. Change "
+            "C51.min_value and C51.max_value, or set C51.normalize_rewards=True."
+        )
+        return self.request(
+            window_length=self.windows.rows,
+            replay=self.replay,
+            alarms={"outside_support": (0.002, warning)},
+        )
 
     def _atoms(self) -> np.ndarray:
         return np.linspace(
@@ -87,9 +96,8 @@ class C51(NetworkAgent):
         epsilon = blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        values = self._values(features, observation)
-        return self.rewards.undo(tf.reduce_max(values, -1))
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self._mean(self.critics(features)[0]))
 
     def update(
         self,
@@ -139,4 +147,13 @@ class C51(NetworkAgent):
         )
         epsilon = blocks.scheduled(self.epsilon, self.steps)
         metrics = {"q": tf.reduce_mean(self._mean(logits)), "epsilon": epsilon}
+        best = tf.gather(next_logits, tf.argmax(selector, -1), batch_dims=1)
+        metrics["outside_support"] = self._share_outside(
+            steps.reward + steps.discount * self._mean(best)
+        )
         return steps.mean(losses), metrics, losses
+
+    def _share_outside(self, targets: tf.Tensor) -> tf.Tensor:
+        inside = tf.clip_by_value(targets, self.min_value, self.max_value)
+        slack = 1e-3 * (self.max_value - self.min_value)
+        return tf.reduce_mean(tf.cast(tf.abs(targets - inside) > slack, tf.float32))

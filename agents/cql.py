@@ -79,6 +79,9 @@ class CQL(NetworkAgent):
         epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
 
+    def policy_head(self) -> networks.Policy | None:
+        return self.policy if self.codec.continuous else None
+
     def likelihood(
         self, features: tf.Tensor, observation: Nest, action: Nest
     ) -> tf.Tensor:
@@ -88,12 +91,8 @@ class CQL(NetworkAgent):
         epsilon = blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        if self.codec.continuous:
-            value = self.critics.greedy_value(features, observation, self.policy)
-        else:
-            value = tf.reduce_max(self._values(features, observation), -1)
-        return self.rewards.undo(value)
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self.critics.values(features, vector))
 
     def update(
         self,

@@ -75,9 +75,8 @@ class DQN(NetworkAgent):
         epsilon = blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        values = self._values(features, observation)
-        return self.rewards.undo(tf.reduce_max(values, -1))
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self.critics.values(features))
 
     def update(
         self,

@@ -84,10 +84,8 @@ class IMPALA(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.heads.act(features, observation, seed, greedy)
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.heads.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.heads.policy
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
@@ -152,6 +150,8 @@ class IMPALA(NetworkAgent):
             continues_t=batch.continues,
         )
         loss = self.heads.policy_gradient_loss(rollout, outputs.policy, advantages)
+        targets = rollout._replace(returns=values + errors, values=values)
+        metrics |= targets.explained_variance()
         errors = tf.square(errors + (values - outputs.values))
         loss, more = self.heads.total_loss(rollout, outputs.policy, loss, errors)
         return loss, metrics | more

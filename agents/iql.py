@@ -68,13 +68,14 @@ class IQL(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.policy.act(features, observation, seed, greedy), ()
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.policy
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.rewards.undo(self._state_value(features))
+
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self.critics.values(features, vector))
 
     def update(
         self,

@@ -63,9 +63,8 @@ class LinearThompson(NetworkAgent):
             self.trunk.split(features), self.alpha, allowed, choice
         )
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        means = self.posterior.means(self.trunk.split(features))
-        return tf.reduce_max(self.codec.masked(means, observation), -1)
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.posterior.means(self.trunk.split(features))
 
     def update(
         self,

@@ -66,8 +66,8 @@ class LinUCB(NetworkAgent):
         epsilon = blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy_log_prob(self.codec, scores, epsilon, action)
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return tf.reduce_max(self._scores(features, observation, greedy=True), -1)
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.posterior.means(self.trunk.split(features))
 
     def update(
         self,

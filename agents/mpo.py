@@ -104,14 +104,11 @@ class MPO(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.policy.act(features, observation, seed, greedy), ()
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.policy
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        value = self.critics.greedy_value(features, observation, self.policy)
-        return self.rewards.undo(value)
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self.critics.values(features, vector))
 
     def update(
         self,

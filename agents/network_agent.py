@@ -14,7 +14,7 @@ import tensorflow as tf
 from sestet import blocks, networks
 from sestet.agents.base import Agent, DataRequest, constructor_settings
 from sestet.blocks import foreign
-from sestet.networks import calls, held_noise, initializers
+from sestet.networks import calls, held_noise, initializers, likelihoods
 from sestet.networks import trunk as trunks
 from sestet.utils import (
     devices,
@@ -23,6 +23,8 @@ from sestet.utils import (
     nests,
     observations,
     old_checkpoints,
+    reduction,
+    replicas,
     settings,
     specs,
     transition,
@@ -40,8 +42,8 @@ class NetworkAgent(Agent):
     """An agent whose heads stand on one trunk. It checks all that it is given.
 
     A subclass is a dataclass of its further settings, and writes `build`,
-    `data_request`, `choose` and `update`; `estimate` too, if it has values, and
-    `likelihood`, for its export to give propensities.
+    `data_request`, `choose` and `update`. To show its values, it adds `estimate` or
+    `q_values`; and for its export to give propensities, `policy_head` or `likelihood`.
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s, or a Gymnasium space.
@@ -83,6 +85,7 @@ class NetworkAgent(Agent):
     device: str | None = None
 
     def __post_init__(self) -> None:
+        replicas.require_served_scope()
         Agent.__init__(self, self.observation_spec, self.action_spec)
         settings.check(self)
         if not (
@@ -101,6 +104,16 @@ class NetworkAgent(Agent):
             self._set_up(given)
 
     def _choose_device(self, given: dict[str, Any]) -> str:
+        if replicas.is_mirror(self.steps):
+            weights = modules.variables_in(
+                [x for x in given.values() if _has_network(x)]
+            )
+            if not all(map(replicas.is_mirror, weights)):
+                raise SestetError(
+                    "The agent is built in the scope of a MirroredStrategy, but a "
+                    "network of yours was built outside it. Build both there."
+                )
+            return devices.short_name(self.steps.device)
         variables = modules.variables_in(given)
         if foreign.is_instance(self.optimizer) and hasattr(
             self.optimizer, "iterations"
@@ -113,7 +126,8 @@ class NetworkAgent(Agent):
         )
         device = devices.requested() or min(held, default=devices.default(heavy))
         device = device if self.device is None else devices.find(self.device)
-        if others := held - {device}:
+        others = held - {device}
+        if others:
             raise SestetError(
                 f"The agent is on {device}, but a network or optimiser of yours is on "
                 f"{min(others)}. Make them under the same tf.device."
@@ -147,7 +161,9 @@ class NetworkAgent(Agent):
             self.build()
         self._built = frozenset(vars(self).keys() - before)
         held = set(map(id, self.variables))
-        loose = [v for v in tape.watched_variables() if id(v) not in held]
+        loose = [
+            v for v in tape.watched_variables() if id(replicas.whole(v)) not in held
+        ]
         for variable, slope in zip(loose, tape.gradient(features, loose), strict=True):
             # A pretrained encoder behind a `tf.stop_gradient` is meant to stay fixed.
             if slope is not None or id(variable) not in in_trunk:
@@ -222,8 +238,8 @@ class NetworkAgent(Agent):
 
     def initial_state(self, batch_size: Any) -> Nest:
         state = self.trunk.initial_state(batch_size)
-        if head := self._found.noisy_head:
-            state |= head.initial_state(batch_size)
+        if self._found.noisy_head:
+            state |= self._found.noisy_head.initial_state(batch_size)
         return state
 
     def act(
@@ -231,7 +247,8 @@ class NetworkAgent(Agent):
     ) -> tuple[Nest, Nest, Nest]:
         observation, state = self.check_step(observation, state)
         features, state = self.trunk(observation, state)
-        if not greedy and (head := self._found.noisy_head):
+        head = self._found.noisy_head
+        if head and not greedy:
             seed, state = head.hold(seed, state)
         action, extras = self.choose(features, observation, seed, greedy)
         return action, extras, self.trunk.record(state, action)
@@ -252,18 +269,44 @@ class NetworkAgent(Agent):
         self, features: tf.Tensor, observation: Nest, action: Nest
     ) -> tf.Tensor:
         """`log_prob`, given the trunk's features of an observation."""
-        raise SestetError(f"{type(self).__name__} does not define `likelihood`.")
+        policy = self.policy_head()
+        if policy is None:
+            raise SestetError(f"{type(self).__name__} does not define `likelihood`.")
+        return policy.log_prob(features, observation, action)
 
-    def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
-        # A subclass that acts in its own way does not inherit how likely actions are.
-        for own in map(
-            vars, type(self).__mro__[: type(self).__mro__.index(NetworkAgent)]
-        ):
-            if {"likelihood", "log_prob"} & own.keys():
-                return {"log_prob": (self.log_prob, self.action_spec)}
+    def policy_head(self) -> networks.Policy | None:
+        """The policy that `choose` draws from, if there is one."""
+        return None
+
+    def _knows_how_likely(self) -> bool:
+        """A subclass that acts in its own way does not inherit that."""
+        classes = type(self).__mro__
+        for own in map(vars, classes[: classes.index(NetworkAgent)]):
+            if {"likelihood", "log_prob", "policy_head"} & own.keys():
+                return True
             if {"choose", "act", "serve"} & own.keys():
                 break
-        return {}
+        return False
+
+    def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
+        known = self._knows_how_likely()
+        return {"log_prob": (self.log_prob, self.action_spec)} if known else {}
+
+    def action_distribution(self, observation: Nest, state: Nest) -> Nest:
+        """The TFP distributions [B] that `serve` draws from, masks included.
+
+        With a `policy_head`, they have the action's structure: see
+        `networks.Policy.over_actions`. Otherwise, one categorical over the choices.
+        """
+        policy = self.policy_head()
+        if not self._knows_how_likely() or (policy is None and self.codec.continuous):
+            raise SestetError(f"{type(self).__name__} has no action distribution.")
+        observation, state = self.check_step(observation, state)
+        features = self.trunk(observation, state)[0]
+        if policy is not None:
+            return policy.over_actions(features, observation)
+        likelihood = functools.partial(self.likelihood, features, observation)
+        return likelihoods.over_choices(self.codec, likelihood, features)
 
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The critic's estimate [B] of the discounted return, in the reward's units."""
@@ -271,8 +314,39 @@ class NetworkAgent(Agent):
         return self.estimate(self.trunk(observation, state)[0], observation)
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        """`value`, given the trunk's features of an observation."""
-        raise SestetError(f"{type(self).__name__} learns no value.")
+        """`value`, given the trunk's features; by default, the greedy action's."""
+        if type(self).q_values is NetworkAgent.q_values:
+            raise SestetError(f"{type(self).__name__} learns no value.")
+        action = self.choose(features, observation, 0, greedy=True)[0]
+        return self._values_of(action, features, chosen=True)
+
+    def action_values(
+        self, observation: Nest, state: Nest, action: Nest = None
+    ) -> tf.Tensor:
+        """The estimates [B, J] of the return after each choice; -inf if it is masked.
+
+        A choice is one combination of the discrete entries, with any continuous part of
+        the greedy action. Given an `action`, the estimate [B] is of that alone.
+        """
+        observation, state = self.check_step(observation, state, acting=False)
+        features = self.trunk(observation, state)[0]
+        if action is not None:
+            action = specs.conform(action, self.action_spec, 1, "action")
+            return self._values_of(action, features, chosen=True)
+        action = self.choose(features, observation, 0, greedy=True)[0]
+        values = self._values_of(action, features, chosen=False)
+        return tf.where(self.codec.allowed_choices(observation), values, -math.inf)
+
+    def _values_of(self, action: Nest, features: tf.Tensor, chosen: bool) -> tf.Tensor:
+        code = self.codec.encode(action)
+        values = self.q_values(features, self.codec.vector(code))
+        if chosen:
+            return tf.gather(values, self.codec.choice(code), batch_dims=1)
+        return values
+
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        """Each choice's value [N, J] in the reward's units, given a continuous part."""
+        raise SestetError(f"{type(self).__name__} learns no values of actions.")
 
     @functools.cached_property
     def _state_spec(self) -> Nest:
@@ -304,6 +378,7 @@ class NetworkAgent(Agent):
         self, batch: Transition, weights: tf.Tensor | None
     ) -> tuple[Transition, tf.Tensor]:
         """The batch in its specs' dtypes, and the weights [B], 1 by default."""
+        reduction.require_one_replica(self.reducer)
         request = self.data_request
         if not tf.nest.flatten(request.extras_spec):
             batch = batch._replace(extras=request.extras_spec)
@@ -333,10 +408,12 @@ class NetworkAgent(Agent):
         They move last, so that the update saw what acting had seen.
         """
         observation, steps = batch.observation, tf.size(batch.reward)
-        if replay := self.data_request.replay:
+        workers, replay = self.reducer.workers, self.data_request.replay
+        if replay:
             observation, steps = nests.index(observation, 0), replay.steps_per_update
+            workers //= replicas.place().total  # A machine's devices share one replay.
         self.trunk.update(observation, self.reducer)
-        self.steps.assign_add(tf.cast(steps, tf.float64) * self.reducer.workers)
+        self.steps.assign_add(tf.cast(steps, tf.float64) * workers)
 
 
 def _has_network(setting: Any) -> bool:
@@ -356,5 +433,5 @@ def fall_back_to_version_1(agent: Agent) -> None:
             setattr(agent, name, networks.clone(value))
         for name in agent._built:
             delattr(agent, name)
-        with devices.scope(agent.device):
+        with replicas.scope_of(agent.steps), devices.scope(agent.device):
             agent._build_networks()

@@ -28,7 +28,7 @@ class NeuralLinear(NetworkAgent):
         rows_per_step: New rows for each gradient step.
     """
 
-    learning_rate: settings.Schedule = 1e-3
+    learning_rate: settings.Schedule = 3e-3
     rollout_length: settings.Rows = 16
     hidden_sizes: settings.Sizes = (64, 32)
     alpha: settings.NonNegative | None = None
@@ -106,9 +106,8 @@ class NeuralLinear(NetworkAgent):
             self._last_layer(features), self.alpha, allowed, choice
         )
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        means = self.posterior.means(self._last_layer(features))
-        return tf.reduce_max(self.codec.masked(means, observation), -1)
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.posterior.means(self._last_layer(features))
 
     def update(
         self,

@@ -69,10 +69,8 @@ class PPO(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.heads.act(features, observation, seed, greedy)
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.heads.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.heads.policy
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
@@ -113,7 +111,7 @@ class PPO(NetworkAgent):
             )
         self.heads.move_statistics(rollout, seed)
         self.advance(rollout.batch)
-        return UpdateResult(metrics)
+        return UpdateResult(metrics | rollout.explained_variance())
 
     def loss(
         self, minibatch: blocks.Rollout, outputs: blocks.Outputs

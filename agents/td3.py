@@ -84,9 +84,8 @@ class TD3(NetworkAgent):
             blocks.noisy_log_prob(self.codec, tf.zeros_like(vector), None, action),
         )
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        value = self.critics.greedy_value(features, observation, self.policy)
-        return self.rewards.undo(value)
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self.critics.values(features, vector))
 
     def update(
         self,

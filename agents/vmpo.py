@@ -58,10 +58,8 @@ class VMPO(NetworkAgent):
     ) -> tuple[Nest, Nest]:
         return self.heads.act(features, observation, seed, greedy)
 
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        return self.heads.policy.log_prob(features, observation, action)
+    def policy_head(self) -> networks.Policy:
+        return self.heads.policy
 
     def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
@@ -92,7 +90,7 @@ class VMPO(NetworkAgent):
         )
         self.heads.move_statistics(rollout, seed)
         self.advance(rollout.batch)
-        return UpdateResult(metrics)
+        return UpdateResult(metrics | rollout.explained_variance())
 
     def loss(
         self, minibatch: blocks.Rollout, outputs: blocks.Outputs

@@ -48,6 +48,13 @@ class Rollout(NamedTuple):
         differ = variance > 1e-12 * tf.square(mean)
         return self._replace(advantages=tf.where(differ, standard, self.advantages))
 
+    def explained_variance(self) -> Metrics:
+        """As a metric, the share of the returns' variance that the values foresaw."""
+        left, whole = map(
+            tf.math.reduce_variance, (self.returns - self.values, self.returns)
+        )
+        return {"explained_variance": tf.math.divide_no_nan(whole - left, whole)}
+
 
 class Outputs(NamedTuple):
     """What the networks make of a rollout.

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.blocks import adam
-from sestet.utils import names
+from sestet.utils import modules, names, replicas
 from sestet.utils.errors import SestetError
 
 
@@ -33,19 +33,44 @@ def _make(factory: Any) -> Any:
 
 
 class Foreign(tf.Module):
-    """An optimiser with all its slots made. One that is made here follows a rate."""
+    """An optimiser with all its slots made. One that is made here follows a rate.
+
+    Under a strategy it would refuse, or add up the gradients again. So it runs outside,
+    on the first device's weights alone.
+    """
 
     def __init__(self, variables: Sequence[tf.Variable], optimizer: Any) -> None:
         super().__init__()
         self._variables, self._packing = list(variables), adam.Packing(variables)
         self._follows_rate = not is_instance(optimizer)
+        replicas.outside(lambda: self._set_up(optimizer))
+
+    def _set_up(self, optimizer: Any) -> None:
         self._optimizer = _make(optimizer) if self._follows_rate else optimizer
         if self._follows_rate and not hasattr(self._inner.learning_rate, "assign"):
             self._inner.learning_rate = tf.Variable(0.0, trainable=False)
+        counter = modules.raw(getattr(self._optimizer, "iterations", None))
+        if replicas.is_mirror(self._variables[0]) and (
+            self.scales_loss or replicas.is_mirror(counter)
+        ):
+            raise SestetError(
+                "Under a MirroredStrategy, give the class of a Keras optimiser, or one "
+                "that was made outside the scope; and no LossScaleOptimizer, since the "
+                "agent scales its loss itself."
+            )
         # Tracing a step, without running it, makes the optimiser's slots.
         tf.function(
-            lambda: self._apply([tf.zeros_like(v) for v in self._variables])
+            lambda: self._apply([tf.zeros_like(v) for v in self._weights])
         ).get_concrete_function()
+
+    @property
+    def _weights(self) -> list[tf.Variable]:
+        return list(map(replicas.first, self._variables))
+
+    @property
+    def own_rate(self) -> Any:
+        """The learning rate of an optimiser that was given as an instance."""
+        return getattr(self._inner, "learning_rate", None)
 
     @property
     def _inner(self) -> Any:
@@ -65,16 +90,14 @@ class Foreign(tf.Module):
 
     def _apply(self, gradients: Sequence[Any]) -> None:
         if hasattr(self._optimizer, "apply_gradients"):
-            self._optimizer.apply_gradients(
-                zip(gradients, self._variables, strict=True)
-            )
+            self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
         else:
-            self._optimizer.apply(gradients, list(self._variables))
+            self._optimizer.apply(gradients, self._weights)
 
     def slots(self, name_of: names.NameOf) -> dict[str, Any]:
         """Its variables; those in a list with an entry for each weight, by its name."""
-        weights = {id(weight): name_of(weight) for weight in self._variables}
-        found = names.optimizer_variables(self._optimizer, self._variables, weights)
+        weights = {id(replicas.first(x)): name_of(x) for x in self._variables}
+        found = names.optimizer_variables(self._optimizer, self._weights, weights)
 
         def by_weight(name: str) -> str:
             entry = re.fullmatch(r"(.+)/(\d+)", name)
@@ -99,9 +122,15 @@ class Foreign(tf.Module):
         enabled: tf.Tensor,
     ) -> None:
         """Takes a step, if `enabled`, on gradients without the loss's scale."""
-        if self._follows_rate:
-            self._inner.learning_rate.assign(rate)
-        if hasattr(self._optimizer, "scale_loss"):  # Keras 3 divides by it again.
-            packed = [adam.scaled(part, self.loss_scale()) for part in packed]
-        gradients = self._packing.unpack(packed)
-        tf.cond(enabled, lambda: self._apply(gradients), lambda: None)
+
+        def step() -> None:
+            parts = packed
+            if self._follows_rate:
+                self._inner.learning_rate.assign(rate)
+            if hasattr(self._optimizer, "scale_loss"):  # Keras 3 divides by it again.
+                parts = [adam.scaled(part, self.loss_scale()) for part in packed]
+            gradients = self._packing.unpack(parts)
+            tf.cond(enabled, lambda: self._apply(gradients), lambda: None)
+
+        if replicas.place().number == 0:
+            replicas.outside(step)

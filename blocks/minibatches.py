@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.blocks.actor_critic import Rollout
-from sestet.utils import loops, nests, seeds
+from sestet.utils import loops, nests, replicas, seeds
 from sestet.utils.loops import Metrics
 
 
@@ -37,7 +37,8 @@ def run_epochs(
             lambda x: tf.reshape(x, [1, steps, *nests.shape_of(x)[2:]]), rows
         )
     length, columns = nests.shape_of(rows.weights)
-    wanted = columns if minibatch_size is None else minibatch_size // length
+    shares = length * replicas.place().total
+    wanted = columns if minibatch_size is None else minibatch_size // shares
     wanted = max(wanted, 1) if isinstance(wanted, int) else tf.maximum(wanted, 1)
     count = _divide_up(columns, wanted)
     size = _divide_up(columns, count)

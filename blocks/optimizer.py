@@ -12,7 +12,7 @@ import tensorflow as tf
 from sestet.blocks import adam, foreign
 from sestet.blocks.schedules import Schedule, scheduled
 from sestet.networks import calls, gradient_step
-from sestet.utils import checks, modules, names
+from sestet.utils import checks, modules, names, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.seeds import Seed
 
@@ -50,7 +50,7 @@ class _Group(tf.Module):
         dual: bool,
         momentum: float,
     ) -> None:
-        super().__init__()
+        super().__init__(name="group")  # A graph takes no name that begins with "_".
         self.weights, self.rate, self.dual = weights, rate, dual
         self.packing = adam.Packing(weights)
         self.rule: Any
@@ -259,12 +259,21 @@ class Optimizer(tf.Module):
                 group.rule.apply(parts, rate, count, enabled)
             else:
                 group.rule.apply(parts, rate, count, applied)
+            if isinstance(group.rule, foreign.Foreign) and replicas.place().total > 1:
+                self._copy_from_the_first_device(list(group.weights))
             for dual in group.weights if group.dual else ():
                 dual.assign(tf.clip_by_value(dual, *Multiplier.LOG_LIMITS))
         for layer in self._others.layers:
             for weight in layer.trainable_weights:
                 if weight.constraint is not None:
                     weight.assign(weight.constraint(weight))
+
+    def _copy_from_the_first_device(self, weights: list[tf.Variable]) -> None:
+        reducer = self._others.agent.reducer
+        share = reducer.workers if reducer.index == 0 else 0
+        values = reducer.mean([weight * share for weight in weights])
+        for weight, value in zip(weights, values, strict=True):
+            weight.assign(value)
 
     def _count_skip(self, skip: tf.Tensor, applied: tf.Tensor) -> tf.Tensor:
         skips = tf.cast(skip, tf.int64)
@@ -278,6 +287,16 @@ class Optimizer(tf.Module):
                 self._scale * tf.where(skip, 0.5, tf.where(grows, 2.0, 1.0))
             )
         return tf.cast(skip, tf.float32)
+
+
+def rate_at(optimizer: Optimizer, steps: float) -> float | None:
+    """Its learning rate at a count of steps, if that can be known."""
+    if not optimizer._keeps_its_rate:
+        return float(scheduled(optimizer.rate, steps))
+    rate = optimizer._main.own_rate
+    # Keras shows only the present value of a schedule, which may yet rise.
+    is_fixed = isinstance(rate, int | float) or modules.raw(rate) is not None
+    return float(tf.convert_to_tensor(rate)) if is_fixed else None
 
 
 def _sum(values: tf.Tensor) -> tf.Tensor:

@@ -165,7 +165,8 @@ class LinearPosterior(tf.Module):
         errors = reward - tf.reduce_sum(rows * tf.gather(self.mean, model), 1)
         loss = tf.math.divide_no_nan(tf.reduce_sum(weights * errors**2), added)
 
-        if fades := afresh or self._forgetting < 1:
+        fades = afresh or self._forgetting < 1
+        if fades:
             kept = 0.0 if afresh else tf.constant(self._forgetting, tf.float64) ** added
             for total in (self.gram, self.moment, self.count, self.squares):
                 total.assign(total * kept)

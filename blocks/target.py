@@ -7,7 +7,7 @@ import tensorflow as tf
 from sestet import ops
 from sestet.networks import calls, copies
 from sestet.networks.preprocessing import Preprocessor
-from sestet.utils import modules, names
+from sestet.utils import modules, names, storage
 
 
 class Target(tf.Module):
@@ -41,9 +41,7 @@ class Target(tf.Module):
             self._sources = [
                 v for v in modules.variables_in(networks) if id(v) not in kept
             ]
-            self._copies = [
-                tf.Variable(_first_value(v), trainable=False) for v in self._sources
-            ]
+            self._copies = [storage.copy_of(v) for v in self._sources]
             self.updates = tf.Variable(
                 0, trainable=False, dtype=tf.int64, name="updates"
             )
@@ -78,8 +76,3 @@ def move(target: Target, rate: Any) -> None:
             )
         else:
             copy.assign(tf.where(rate > 0, source, copy))
-
-
-def _first_value(variable: tf.Variable) -> Any:
-    # In a tf.Graph, a variable cannot be read before the initialisers have run.
-    return variable.read_value() if tf.executing_eagerly() else variable.initial_value

@@ -77,12 +77,15 @@ def eval(run_dir: str, flags: FlagValues) -> None:
             policy, env, flags.episodes, flags.seed, flags.sample
         )
     if flags.json:
-        print(json.dumps(result._asdict()))
+        more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
+        print(json.dumps(result._asdict() | more))
     else:
+        error = result.standard_error
         print(
             f"Mean return {result.mean_return:.2f}, mean length "
             f"{result.mean_length:.1f}, over {result.episodes} episodes of {env.name} "
             f"({env.backend} backend)."
+            + ("" if error is None else f" The standard error is {error:.2f}.")
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
+from sestet.utils.errors import SestetError
 from sestet.utils.goals import GoalRules
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -68,6 +69,8 @@ class Environment(abc.ABC):
     action_spec: Nest
     max_episode_steps: int | None = None
     loadable: bool = False
+    _makers: tuple[Any, ...] = ()  # What `load` called to make it.
+    _was_set: tuple[str, ...] = ()  # The parameters that have been changed.
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
@@ -83,8 +86,23 @@ class Environment(abc.ABC):
         """Takes one step, eagerly or in a graph; returns the state and the result."""
 
     def clone(self, num_envs: int) -> "Environment | None":
-        """An independent batch of the same task, or None if none can be made."""
+        """An independent batch of the task as it is set; None if none can be made."""
         return None
+
+    def get(self, name: str) -> Any:
+        """Each row's value of a task's parameter: an array, or else a list."""
+        raise SestetError(f"{self.name} has no parameters to get.")
+
+    def set(self, name: str, value: Any) -> None:
+        """Gives a task's parameter one value, or with an axis more, one for each row.
+
+        In the graph, a parameter is a `tf.Variable` attribute.
+        """
+        raise SestetError(f"{self.name} has no parameters to set.")
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Calls a method of the task, and returns each row's result."""
+        raise SestetError(f"{self.name} has no methods to call.")
 
     def shares_episodes_with(self, other: "Environment") -> bool:
         """Whether resetting or stepping `other` disturbs the episodes of this one."""

@@ -1,4 +1,4 @@
-"""The classic-control tasks, with the dynamics and spaces that Gymnasium gives them."""
+"""The classic-control tasks, with Gymnasium's dynamics, spaces and parameters."""
 
 import math
 
@@ -39,18 +39,29 @@ class CartPole(GraphEnvironment):
     action_spec = _choice(2)
     max_episode_steps = 500
 
+    gravity, force_mag, length, masspole = 9.8, 10.0, 0.5, 0.1
+    total_mass, polemass_length = 1.1, 0.05
+    _PARAMETERS = (
+        "gravity",
+        "force_mag",
+        "length",
+        "masspole",
+        "total_mass",
+        "polemass_length",
+    )
+
     def initial(self, seed: Seed) -> tf.Tensor:
         return random_uniform(seed, [self.num_envs, 4], -0.05, 0.05)
 
     def transition(self, state: tf.Tensor, action: tf.Tensor, seed: Seed) -> Result:
-        gravity, mass, pole_mass, half_length, dt = 9.8, 1.1, 0.1, 0.5, 0.02
+        mass, dt = self.total_mass, 0.02
         _, velocity, angle, spin = tf.unstack(state, axis=1)
-        force = 20.0 * tf.cast(action, tf.float32) - 10.0
+        force = self.force_mag * (2.0 * tf.cast(action, tf.float32) - 1.0)
         sin, cos = tf.sin(angle), tf.cos(angle)
-        moment = pole_mass * half_length / mass
+        moment = self.polemass_length / mass
         push = force / mass + moment * spin * spin * sin
-        spin_rate = (gravity * sin - push * cos) / (
-            4 / 3 * half_length - moment * cos * cos
+        spin_rate = (self.gravity * sin - push * cos) / (
+            4 / 3 * self.length - self.masspole * self.length / mass * cos * cos
         )
         acceleration = push - moment * spin_rate * cos
         state += dt * tf.stack([velocity, acceleration, spin, spin_rate], axis=1)
@@ -127,10 +138,10 @@ class _Valley(GraphEnvironment):
 
     @staticmethod
     def _drive(
-        state: tf.Tensor, thrust: tf.Tensor, goal: float
+        state: tf.Tensor, thrust: tf.Tensor, goal: float, gravity: float = 0.0025
     ) -> tuple[tf.Tensor, tf.Tensor]:
         position, velocity = tf.unstack(state, axis=1)
-        velocity += thrust - 0.0025 * tf.cos(3 * position)
+        velocity += thrust - gravity * tf.cos(3 * position)
         velocity = tf.clip_by_value(velocity, -0.07, 0.07)
         position = tf.clip_by_value(position + velocity, -1.2, 0.6)
         velocity = tf.where(position <= -1.2, tf.maximum(velocity, 0.0), velocity)
@@ -145,9 +156,12 @@ class MountainCar(_Valley):
     action_spec = _choice(3)
     max_episode_steps = 200
 
+    force, gravity = 0.001, 0.0025
+    _PARAMETERS = ("force", "gravity")
+
     def transition(self, state: tf.Tensor, action: tf.Tensor, seed: Seed) -> Result:
-        thrust = 0.001 * (tf.cast(action, tf.float32) - 1.0)
-        state, arrived = self._drive(state, thrust, goal=0.5)
+        thrust = self.force * (tf.cast(action, tf.float32) - 1.0)
+        state, arrived = self._drive(state, thrust, 0.5, self.gravity)
         return state, -tf.ones([self.num_envs]), arrived
 
 
@@ -158,9 +172,12 @@ class MountainCarContinuous(_Valley):
     action_spec = _symmetric(1)
     max_episode_steps = 999
 
+    power = 0.0015
+    _PARAMETERS = ("power",)
+
     def transition(self, state: tf.Tensor, action: tf.Tensor, seed: Seed) -> Result:
         pedal = action[:, 0]
-        thrust = 0.0015 * tf.clip_by_value(pedal, -1.0, 1.0)
+        thrust = self.power * tf.clip_by_value(pedal, -1.0, 1.0)
         state, arrived = self._drive(state, thrust, goal=0.45)
         reward = 100.0 * tf.cast(arrived, tf.float32) - 0.1 * pedal * pedal
         return state, reward, arrived
@@ -173,6 +190,9 @@ class Pendulum(GraphEnvironment):
     observation_spec = _symmetric(1, 1, 8)
     action_spec = _symmetric(2)
     max_episode_steps = 200
+
+    g, m, l = 10.0, 1.0, 1.0  # noqa: E741
+    _PARAMETERS = ("g", "m", "l")
 
     def initial(self, seed: Seed) -> tf.Tensor:
         limits = tf.constant([math.pi, 1.0])
@@ -187,7 +207,8 @@ class Pendulum(GraphEnvironment):
         angle, spin = tf.unstack(state, axis=1)
         torque = tf.clip_by_value(action[:, 0], -2.0, 2.0)
         cost = angle * angle + 0.1 * spin * spin + 0.001 * torque * torque
-        spin += dt * (15.0 * tf.sin(angle) + 3.0 * torque)
+        pull, inertia = 1.5 * self.g / self.l, self.m * self.l * self.l
+        spin += dt * (pull * tf.sin(angle) + 3.0 / inertia * torque)
         spin = tf.clip_by_value(spin, -8.0, 8.0)
         state = tf.stack([_wrap(angle + dt * spin), spin], axis=1)
         return state, -cost, tf.zeros([self.num_envs], tf.bool)

@@ -1,14 +1,13 @@
 """The base of environments that are written in TensorFlow ops."""
 
 import abc
-import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from sestet.envs import limits
+from sestet.envs import graph_parameters, limits, parameters
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.observations import chosen_entries
 from sestet.utils import goals, nests, seeds, specs
@@ -37,6 +36,7 @@ class GraphEnvironment(Environment):
     This class adds the time limit and the reset. A task with goals also writes
     `compute_reward`, and may write `compute_terminated` and `compute_success`. A bandit
     may write `compute_regret(observation, action, reward)`, for the trainer to log.
+    What is to change during a run is a `tf.Variable` attribute, which `set` assigns.
 
     Attributes:
         max_episode_steps: Episodes are truncated after so many steps; None for never.
@@ -44,6 +44,7 @@ class GraphEnvironment(Environment):
 
     backend = "graph"
     _kept_keys: tuple[str, ...] | None = None
+    _PARAMETERS: tuple[str, ...] = ()  # Numbers that may become variables.
 
     def __init__(self, num_envs: int = 1, max_episode_steps: int | None = None) -> None:
         self.num_envs = limits.batch_size(num_envs, "graph")
@@ -104,11 +105,23 @@ class GraphEnvironment(Environment):
         return goals.tensor_rules(reward, getattr(self, "compute_terminated", None))
 
     def clone(self, num_envs: int) -> Self:
-        other = copy.copy(self)
-        other.num_envs = limits.batch_size(num_envs, "graph")
-        return other
+        return graph_parameters.independent(self, limits.batch_size(num_envs, "graph"))
+
+    def get(self, name: str) -> Any:
+        value = graph_parameters.attribute(self, name)
+        return parameters.stacked(graph_parameters.by_row(self, value))
+
+    def set(self, name: str, value: Any) -> None:
+        graph_parameters.assign(self, name, value)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        method = graph_parameters.attribute(self, name)
+        if not callable(method):
+            raise SestetError(f"{self.name}: {name} is no method. Use get or set.")
+        return graph_parameters.by_row(self, method(*args, **kwargs))
 
     def _initial(self, seed: Seed) -> Nest:
+        graph_parameters.note_trace(self)
         state = tf.nest.map_structure(tf.convert_to_tensor, self.initial(seed))
         return self._conform(state, specs.specs_of(state), "state")
 
@@ -121,6 +134,7 @@ class GraphEnvironment(Environment):
     def _transition(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        graph_parameters.note_trace(self)
         action = self._conform(action, self.action_spec, "action")
         result = self.transition(state, action, seed)
         if not isinstance(result, tuple | list) or len(result) != 3:
@@ -150,7 +164,7 @@ class GraphEnvironment(Environment):
 
 def keeping(env: GraphEnvironment, keys: tuple[str, ...]) -> GraphEnvironment:
     """A copy of `env` that shows only those entries of its dict observation."""
-    other = env.clone(env.num_envs)
+    other = graph_parameters.sharing(env, env.num_envs)
     other.observation_spec = chosen_entries(env.name, env.observation_spec, keys)
     other._kept_keys = keys
     return other
@@ -161,7 +175,8 @@ def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
 
     Unless it has a `compute_success`, they are if they pay what the goal itself does.
     """
-    if env.backend != "graph" or (rules := env.goal_rules()) is None:
+    rules = env.goal_rules() if env.backend == "graph" else None
+    if rules is None:
         return None
 
     def succeeded(observation: Nest) -> tf.Tensor:
@@ -169,7 +184,8 @@ def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
         achieved, desired = nests.merge_time(
             (observation[goals.ACHIEVED], observation[goals.DESIRED])
         )
-        if own := getattr(env, "compute_success", None):
+        own = getattr(env, "compute_success", None)
+        if own:
             return tf.reshape(goals.judge(own, achieved, desired, tf.bool), shape)
         best = rules.outcome(tf.cast(desired, achieved.dtype), desired)[0]
         return tf.reshape(rules.outcome(achieved, desired)[0] >= best, shape)

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from sestet.envs import graph_parameters, members
 from sestet.envs.arrays import Layout
 from sestet.envs.graph import GraphEnvironment, success_test
 from sestet.utils import goals, specs
@@ -32,8 +33,8 @@ def to_gymnasium(
         raise SestetError(
             f'{env.name}: render_mode must be "rgb_array" or None, got {render_mode!r}.'
         )
-    if env not in _TRACED:
-        _TRACED[env] = _Traced(env.clone(1))
+    if env not in _TRACED or env._was_set:
+        _TRACED[env] = _Traced(graph_parameters.sharing(env, 1))
     view = _GoalView if env.goal_rules() else _View
     return view(_TRACED[env], env.max_episode_steps, render_mode)
 
@@ -80,6 +81,26 @@ class _View(gymnasium.Env):
         self._action = Layout("action", traced.env.action_spec, 1)
         self._state: Nest = None
         self._steps = 0
+        self._is_apart = False
+
+    def _reach(self, verb: str, name: str, *arguments: Any) -> Any:
+        """`members.reach`, for the task. To be changed, it becomes this view's own."""
+        task = self._traced.env
+        if verb == "lacks":
+            return None if hasattr(task, name) else dir(task)
+        if verb == "get":
+            return graph_parameters.by_row(task, getattr(task, name))[0]
+        if not (self._is_apart and isinstance(getattr(task, name), tf.Variable)):
+            task = task.clone(1)
+        before, result = graph_parameters.values(task), None
+        if verb == "set":
+            task.set(name, arguments[0])
+        else:
+            answer = task.call(name, *arguments[0], **arguments[1])[0]
+            result = answer, members.changes(before, graph_parameters.values(task))
+        if task is not self._traced.env:
+            self._traced, self._is_apart = _Traced(task), True
+        return result
 
     def reset(
         self, *, seed: int | None = None, options: Any = None

@@ -4,13 +4,14 @@ import abc
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from sestet.envs import members, parameters
 from sestet.envs.arcade import ArcadeRules
 from sestet.envs.arrays import Layout, Leaf, Leaves
 from sestet.envs.base import Environment, TimeStep
@@ -18,6 +19,7 @@ from sestet.envs.info import Discounts, InfoTotals
 from sestet.envs.observations import Observer, Reading, refusing_space
 from sestet.utils import goals, seeds, specs
 from sestet.utils.errors import SestetError
+from sestet.utils.masks import MASK_KEY
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.spaces import action_spec_from_space
@@ -50,6 +52,7 @@ class HostEnvironment(Environment):
     remake: Callable[[int], Environment] | None = None
     _discounts: Discounts | None = None
     _arcade: ArcadeRules | None = None
+    _info_has_a_mask = False
 
     def __init__(
         self,
@@ -98,6 +101,60 @@ class HostEnvironment(Environment):
     def _driven(self) -> list[Any]:
         """The objects that hold its episodes, and that another batch may hold too."""
         return [self]
+
+    def _members(self) -> Sequence[Any]:
+        """The single environments, if there are such."""
+        return ()
+
+    def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
+        """`members.reach` for every row, with its own arguments."""
+        if not self._members():
+            raise SestetError(
+                "its rows are not separate objects, so their parameters cannot be "
+                'reached. Give options to envs.load, or use the "gym" backend.'
+            )
+        pairs = zip(self._members(), arguments, strict=True)
+        return [members.reach(member, verb, name, *own) for member, own in pairs]
+
+    def reach(self, verb: str, name: str, arguments: Sequence[Any] = ()) -> list[Any]:
+        """`_ask`, once every row is known to have the attribute."""
+        none = [()] * self.num_envs
+        try:
+            lacking = next(filter(None, self._ask("lacks", str(name), none)), None)
+            if lacking is None:
+                return self._ask(verb, name, arguments or none)
+        except Exception as error:
+            raise self._named(error, f"{verb} of {name}") from error
+        raise parameters.unknown(self, name, lacking)
+
+    def get(self, name: str) -> Any:
+        return parameters.stacked(self.reach("get", name))
+
+    def set(self, name: str, value: Any) -> None:
+        present = self.reach("get", name)[0]
+        set_rows(self, name, parameters.rows_of(self, name, value, present))
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        answers = self.reach("call", name, [(args, kwargs)] * self.num_envs)
+        changed = {key for _, keys in answers for key in keys}
+        none = [()] * self.num_envs
+        for key in sorted(changed):
+            if not any(self._ask("lacks", key, none)):
+                parameters.note(self, key)
+        return [result for result, _ in answers]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and "_faults" in vars(self) and name not in dir(self):
+            try:
+                self.reach("lacks", name)
+            except SestetError:
+                pass
+            else:
+                raise SestetError(
+                    f"{self.name}: assigning {name} to the batch would not reach the "
+                    f"task. Use env.set({name!r}, ...)."
+                )
+        super().__setattr__(name, value)
 
     def note_stacks(self, size: int | None) -> None:
         """Marks the leaves of the observation that are stacks of `size` frames."""
@@ -278,7 +335,33 @@ class HostEnvironment(Environment):
             raise faults[0]
 
     def clone(self, num_envs: int) -> Environment | None:
-        return self.remake(num_envs) if self.remake else None
+        other = self.remake(num_envs) if self.remake else None
+        if isinstance(other, HostEnvironment):
+            follow(other, self)
+        return other
+
+
+def set_rows(env: HostEnvironment, name: str, rows: Sequence[Any]) -> None:
+    """Sets an attribute, even one that the task has only once a call has added it."""
+    try:
+        env._ask("set", name, [(row,) for row in rows])
+    except Exception as error:
+        raise env._named(error, f"set of {name}") from error
+    parameters.note(env, name)
+
+
+def follow(other: HostEnvironment, env: HostEnvironment) -> None:
+    """Gives a copy all that has been set on `env`."""
+    for name in env._was_set:
+        rows = parameters.in_turn(env.reach("get", name), other.num_envs)
+        set_rows(other, name, rows)
+
+
+def ignores_a_mask(env: Environment) -> bool:
+    """Whether a reset has given a mask in `info`, and the observation has none."""
+    spec = env.observation_spec
+    shown = isinstance(spec, Mapping) and MASK_KEY in spec
+    return isinstance(env, HostEnvironment) and env._info_has_a_mask and not shown
 
 
 def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[None]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sestet.utils.errors import SestetError
+from sestet.utils.masks import MASK_KEY
 
 DISCOUNT_KEY = "sestet_discount"
 LIVES_KEY = "lives"
@@ -19,9 +20,8 @@ _SUCCESS_KEY = "is_success"
 def keys_read(log_keys: Sequence[str]) -> list[str]:
     """The keys of `info` that this module reads."""
     outer = [key.partition("/")[0] for key in log_keys]
-    return list(
-        dict.fromkeys([_SUCCESS_KEY, DISCOUNT_KEY, LIVES_KEY, *log_keys, *outer])
-    )
+    known = _SUCCESS_KEY, DISCOUNT_KEY, LIVES_KEY, MASK_KEY
+    return list(dict.fromkeys([*known, *log_keys, *outer]))
 
 
 def info_row(info: Any, index: int) -> dict[str, Any]:

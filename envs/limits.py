@@ -16,7 +16,8 @@ _MOST_ENVIRONMENTS = {
 def batch_size(num_envs: Any, place: str) -> int:
     """`num_envs`, once it is checked to suit "graph", "host" or "subprocess"."""
     most, where = _MOST_ENVIRONMENTS[place]
-    if (count := positive_integer(num_envs, "num_envs")) > most:
+    count = positive_integer(num_envs, "num_envs")
+    if count > most:
         raise SestetError(f"num_envs must be at most {most:,}{where}; got {count:,}.")
     return count
 

@@ -5,14 +5,18 @@ that they start without TensorFlow.
 """
 
 import contextlib
+import copy
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 Wrapper = Callable[[Any], Any]
+
+_LARGEST_WATCHED = 1_000
 
 
 def make(factory: Callable[[], Any], wrappers: Sequence[Wrapper], name: str) -> Any:
@@ -124,3 +128,70 @@ def time_limit(env: Any) -> int | None:
     ]
     known = [int(n) for n in limits if isinstance(n, numbers.Integral) and int(n) > 0]
     return min(known, default=None)
+
+
+def reach(env: Any, verb: str, name: str, *arguments: Any) -> Any:
+    """Does something to an attribute, in the outermost layer that has it.
+
+    Args:
+        env: A member.
+        verb: "get"; "set", with a value; "call", with arguments and keywords, which
+            returns the result and the attributes that changed; or "lacks", which
+            returns all names if there is no such attribute.
+        name: The attribute's.
+        *arguments: For the verb.
+    """
+    every = list(layers(env))
+    owners = (
+        x for x in every if name in getattr(x, "__dict__", {}) or hasattr(type(x), name)
+    )
+    owner = next(owners, None)
+    if owner is None and _own(every[-1], "_reach"):  # It stands for another object.
+        return every[-1]._reach(verb, name, *arguments)
+    if verb == "lacks":
+        return [key for x in every for key in dir(x)] if owner is None else None
+    if verb == "get":
+        return getattr(owner, name)
+    if verb == "set":
+        return setattr(
+            every[-1] if owner is None else owner,
+            name,
+            snapshot({name: arguments[0]})[name],
+        )
+    held = [getattr(x, "__dict__", {}) for x in every]
+    before = list(map(snapshot, held))
+    result = getattr(owner, name)(*arguments[0], **arguments[1])
+    pairs = zip(before, held, strict=True)
+    return result, [k for old, x in pairs for k in changes(old, x) if _is_watched(x[k])]
+
+
+def _is_watched(value: Any) -> bool:
+    """Whether it is a number or text, or a small array or container of those."""
+    if isinstance(value, np.ndarray):
+        return value.size <= 100 * _LARGEST_WATCHED and value.dtype != object
+    if type(value) in (list, tuple, dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return len(value) <= _LARGEST_WATCHED and all(map(_is_watched, parts))
+    return value is None or isinstance(value, int | float | str | np.generic)
+
+
+def snapshot(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The same, with copies of the small arrays and containers."""
+    return {k: copy.deepcopy(x) if _is_watched(x) else x for k, x in attributes.items()}
+
+
+def is_same(first: Any, second: Any) -> bool:
+    if first is second or not (_is_watched(first) and _is_watched(second)):
+        return first is second
+    if pickle.dumps(first) == pickle.dumps(second):  # It is much quicker.
+        return True
+    try:
+        np.testing.assert_equal(first, second)
+    except (AssertionError, TypeError, ValueError):
+        return False
+    return True
+
+
+def changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """The attributes that are new since a `snapshot`, or have other values."""
+    return [k for k, x in now.items() if k not in before or not is_same(before[k], x)]

@@ -31,7 +31,7 @@ class _Server:
 
     def make(self, path: list[str], payload: bytes, bindings: str) -> bytes:
         sys.path[:] = path
-        make, describe, judge, self.info_keys = pickle.loads(payload)
+        make, describe, judge, self._reach, self.info_keys = pickle.loads(payload)
         if gin := sys.modules.get("gin"):  # The factory's module has imported it.
             gin.parse_config(bindings, skip_unknown=True)
         self.env = make()
@@ -50,6 +50,9 @@ class _Server:
             info = result[-1]
             return (*result[:-1], {k: info[k] for k in self.info_keys if k in info})
         return result
+
+    def reach(self, request: bytes) -> bytes:
+        return cloudpickle.dumps(self._reach(self.env, *pickle.loads(request)))
 
     def render(self) -> Any:
         return self.env.render()

@@ -45,6 +45,14 @@ class _Remote:
     stack_size: int | None
     judges_goals: bool
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and name != "process":
+            raise SestetError(
+                f"This only stands for an environment in another process, which would "
+                f"not see the change. Use env.set({name!r}, ...) on the batch."
+            )
+        super().__setattr__(name, value)
+
     def __init__(self, index: int) -> None:
         self._index = index
         self._waiting = False
@@ -138,11 +146,9 @@ class SubprocessEnvironment(SerialEnvironment):
         limits.batch_size(len(factories), "subprocess")
         keys = [*reading.info_keys, *info.keys_read(reading.log_keys)]
         makers = [functools.partial(members.make, f, wrappers, name) for f in factories]
+        helpers = members.describe, members.GoalJudge, members.reach
         try:
-            payloads = [
-                cloudpickle.dumps((m, members.describe, members.GoalJudge, keys))
-                for m in makers
-            ]
+            payloads = [cloudpickle.dumps((maker, *helpers, keys)) for maker in makers]
         except Exception as error:
             raise SestetError(
                 f"{name} cannot be sent to another process ({error}). Create what the "
@@ -168,6 +174,12 @@ class SubprocessEnvironment(SerialEnvironment):
         for remote, action in zip(self.envs, self._action.rows(actions), strict=True):
             remote.send("step", action)
         return super()._step(actions)
+
+    def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
+        requests = [cloudpickle.dumps((verb, name, *own)) for own in arguments]
+        for remote, request in zip(self.envs, requests, strict=True):
+            remote.send("reach", request)
+        return [pickle.loads(remote.receive()) for remote in self.envs]
 
     def _goal_judge(self) -> Any:
         return self.envs[0].judge if self.envs[0].judges_goals else None

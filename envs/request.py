@@ -16,6 +16,7 @@ from sestet.envs import (
     arcade,
     atari,
     graph,
+    graph_parameters,
     gymnax,
     limits,
     members,
@@ -88,6 +89,7 @@ class Request:
         env.options = {
             key: value for key, value in options.items() if _fits_json(value)
         }
+        env._makers = (self.source, *self.wrappers, *self.kwargs.values())
         env.loadable = self.by_name and _fits_json(self.options)
         if self.by_name:
             env.name = self.name
@@ -96,7 +98,7 @@ class Request:
     def _remake(self, num_envs: int) -> Environment:
         source = self.source
         if isinstance(source, GraphEnvironment):
-            source = source.clone(num_envs)
+            source = graph_parameters.sharing(source, num_envs)
         return dataclasses.replace(self, source=source, num_envs=num_envs).make()
 
     def _clonable(self, env: HostEnvironment) -> Environment:
@@ -254,7 +256,7 @@ class Request:
         if gymnax.is_gymnax(first):
             return self._placed(gymnax.GymnaxTask(first, self.count, asked), None)
         if isinstance(first, GraphEnvironment):
-            env = first.clone(self.num_envs or first.num_envs)
+            env = graph_parameters.sharing(first, self.num_envs or first.num_envs)
             if asked is not None:
                 env.max_episode_steps = limit
             return self._placed(env, None)

@@ -12,6 +12,7 @@ from sestet.envs.host import HostEnvironment
 from sestet.envs.info import Discounts
 from sestet.envs.observations import Reading, SpaceError, same_space
 from sestet.utils.errors import SestetError
+from sestet.utils.masks import MASK_KEY
 
 
 class SerialEnvironment(HostEnvironment):
@@ -57,6 +58,9 @@ class SerialEnvironment(HostEnvironment):
         first = self.envs[0]
         return members.GoalJudge(first) if members.judges_goals(first) else None
 
+    def _members(self) -> Sequence[Any]:
+        return self.envs
+
     def _driven(self) -> list[Any]:
         return [layer for env in self.envs for layer in members.layers(env)]
 
@@ -67,7 +71,10 @@ class SerialEnvironment(HostEnvironment):
         return observation
 
     def _see(self, reset_result: Any) -> Any:
-        return self.observer(*checked_reset(reset_result))
+        value, info = checked_reset(reset_result)
+        if MASK_KEY in info:
+            self._info_has_a_mask = True
+        return self.observer(value, info)
 
     def _read(self, index: int, value: Any, terminated: Any, info: Any) -> Any:
         """Takes all that is wanted from a step's `info`; returns the observation."""

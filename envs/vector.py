@@ -1,6 +1,6 @@
 """Gymnasium vector environments, in any autoreset mode."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sestet.envs.info import info_row
 from sestet.envs.observations import Reading
 from sestet.envs.serial import longest
 from sestet.utils.errors import SestetError
+from sestet.utils.masks import MASK_KEY
 
 
 def autoreset_mode(env: Any) -> vector.AutoresetMode:
@@ -71,6 +72,24 @@ class VectorEnvironment(HostEnvironment):
         inner = base.envs if isinstance(base, vector.SyncVectorEnv) else []
         return [base, *(layer for env in inner for layer in members.layers(env))]
 
+    def _members(self) -> Sequence[Any]:
+        base = self._env.unwrapped
+        return base.envs if isinstance(base, vector.SyncVectorEnv) else ()
+
+    def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
+        base = self._env.unwrapped
+        if not isinstance(base, vector.AsyncVectorEnv):
+            return super()._ask(verb, name, arguments)
+        if verb == "lacks":
+            return [None if x else [""] for x in base.call("has_wrapper_attr", name)]
+        if verb == "get":
+            return list(base.call("get_wrapper_attr", name))
+        if verb == "set":
+            base.set_attr(name, [value for (value,) in arguments])
+            return []
+        args, kwargs = arguments[0]
+        return [(result, ()) for result in base.call(name, *args, **kwargs)]
+
     def _spaces(self, env: Any) -> tuple[Space, Space]:
         """One environment's observation space and action space."""
         return env.single_observation_space, env.single_action_space
@@ -95,6 +114,7 @@ class VectorEnvironment(HostEnvironment):
         # The others take one seed and count up from it, which must stay an int32.
         seed = env_seeds if self._standard else env_seeds[0] // 2
         value, info = self._env.reset(seed=seed)
+        self._info_has_a_mask = MASK_KEY in info_row(info, 0)
         return self._see(value, info, self._observation)
 
     def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:

@@ -66,6 +66,7 @@ class ContinuousLeaf:
 
     Attributes:
         bounded: Which dimensions have two finite bounds.
+        center: The action whose code is 0.
         radius: How far the action moves when its code does by 1.
         low: The least action, in float32.
         high: The greatest.
@@ -85,20 +86,20 @@ class ContinuousLeaf:
         # An integer at either end owns as wide an interval as any other.
         margin = 0.0 if spec.dtype.is_floating else 0.5
         center = np.where(self.bounded, (a + b) / 2, np.clip(0, low, high))
-        self._center = center.astype(np.float32)
+        self.center = center.astype(np.float32)
         self.radius = np.float32((b - a) / 2 + margin * self.bounded)
         self.low, self.high = _float32_inside(low, 1), _float32_inside(high, -1)
         edge = np.float32(self.radius > 0)
-        self.lowest_code = np.where(self.bounded, -edge, self.low - self._center)
-        self.highest_code = np.where(self.bounded, edge, self.high - self._center)
+        self.lowest_code = np.where(self.bounded, -edge, self.low - self.center)
+        self.highest_code = np.where(self.bounded, edge, self.high - self.center)
         self.spans_unit_range = bool(np.all(self.bounded & (self.radius > 0)))
 
     def encode(self, action: tf.Tensor) -> tf.Tensor:
         radius = np.where(self.radius > 0, self.radius, np.float32(1))
-        return (tf.cast(action, tf.float32) - self._center) / radius
+        return (tf.cast(action, tf.float32) - self.center) / radius
 
     def decode(self, code: tf.Tensor) -> tf.Tensor:
-        action = code * self.radius + self._center
+        action = code * self.radius + self.center
         if not self.spec.dtype.is_floating:
             action = tf.round(action)
         action = tf.minimum(tf.maximum(action, self.low), self.high)

@@ -18,7 +18,7 @@ class _Gate(snt.Module):
     """A GRU's gating in place of a residual sum. At first it nearly keeps `stream`."""
 
     def __init__(self, size: int) -> None:
-        super().__init__()
+        super().__init__(name="gate")
         self.gates, self.candidate = linear(2 * size), linear(size)
 
     def __call__(self, stream: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
@@ -31,7 +31,7 @@ class _Layer(snt.Module):
     """Gated attention and a gated dense layer, each on a layer norm of the stream."""
 
     def __init__(self, size: int, heads: int, steps: int) -> None:
-        super().__init__()
+        super().__init__(name="layer")
         self._heads, self._steps = heads, steps
         self.norms, self.gates = (
             [layer_norm(), layer_norm()],

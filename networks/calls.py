@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from sestet.networks import gradient_step
 from sestet.networks.mlp import MLP
-from sestet.utils import graphs, modules, seeds
+from sestet.utils import graphs, modules, replicas, seeds
 from sestet.utils.nests import Nest
 from sestet.utils.reduction import Reducer
 
@@ -131,11 +131,12 @@ def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
     traits = _TRAITS[network] = Traits()
     results = [x for x in results if tf.is_tensor(x) and x.dtype.is_floating]
     keras_weights = set(map(id, modules.variables_in(layers)))
-    if results and (
-        read := [v for v in tape.watched_variables() if id(v) in keras_weights]
-    ):
-        slopes = tape.gradient(results, read)
-        traits.frozen = [v for v, x in zip(read, slopes, strict=True) if x is None]
+    read = [
+        v for v in tape.watched_variables() if id(replicas.whole(v)) in keras_weights
+    ]
+    if results and read:
+        pairs = zip(read, tape.gradient(results, read), strict=True)
+        traits.frozen = [replicas.whole(v) for v, slope in pairs if slope is None]
     signature = tf.nest.map_structure(tf.TensorSpec.from_tensor, list(inputs))
     eager = tf.executing_eagerly()  # Otherwise the weights may have no values yet.
     with tf.init_scope():

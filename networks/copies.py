@@ -28,7 +28,8 @@ def clone(network: Any) -> Any:
 def _clone_keras(layer: Any) -> Any:
     try:
         twin = _rebuilt(layer)
-        if weights := modules.keras_weights(layer):
+        weights = modules.keras_weights(layer)
+        if weights:
             if len(modules.keras_weights(twin)) != len(weights):
                 twin.build_from_config(layer.get_build_config())
             twin.set_weights(layer.get_weights())
@@ -61,11 +62,12 @@ def _by_attributes(layer: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def copied(value: Any) -> Any:
+        variable = modules.raw(value)
         if id(value) in copies:
             pass
         elif modules.keras_of(value):
             copies[id(value)] = _clone_keras(value)
-        elif (variable := modules.raw(value)) is not None:
+        elif variable is not None:
             copies[id(value)] = twin.add_weight(
                 shape=value.shape,
                 dtype=variable.dtype.name,
@@ -127,7 +129,7 @@ class _Borrowed(tf.Module):
     """Calls a Keras layer on other weights, since not every one can be copied."""
 
     def __init__(self, layer: Any, pairs: list[tuple[Any, tf.Variable]]) -> None:
-        super().__init__()
+        super().__init__(name="borrowed")
         self._weights = [substitute for _, substitute in pairs]
         self._original = lambda: (layer, [weight for weight, _ in pairs])
 

@@ -10,7 +10,6 @@ from sestet import ops
 from sestet.networks import calls, copies
 from sestet.networks.actions import few_choices
 from sestet.networks.mlp import Network, linear
-from sestet.networks.policy import Policy
 from sestet.networks.trunk import Trunk, action_rows
 from sestet.utils.checks import check
 from sestet.utils.loops import Metrics
@@ -193,13 +192,6 @@ class Critics(snt.Module):
         if has_atoms:
             return tf.reduce_sum(values * hot[..., None], 2)
         return tf.reduce_sum(values * hot, -1)
-
-    def greedy_value(
-        self, features: tf.Tensor, observation: Nest, policy: Policy
-    ) -> tf.Tensor:
-        """The value [N] of a policy's greedy action."""
-        sample, vector = policy.draw(policy(features, observation), 0, greedy=True)
-        return self.chosen(self.values(features, vector), sample)
 
     def td_loss(
         self, features: tf.Tensor, action: Nest, targets: tf.Tensor

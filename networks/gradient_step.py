@@ -23,7 +23,8 @@ def current() -> "GradientStep | None":
 
 @contextlib.contextmanager
 def running(seed: seeds.Seed) -> Iterator["GradientStep"]:
-    token = _CURRENT.set(step := GradientStep(seed))
+    step = GradientStep(seed)
+    token = _CURRENT.set(step)
     try:
         yield step
     finally:

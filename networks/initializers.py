@@ -40,7 +40,8 @@ class Orthogonal(snt.initializers.Orthogonal):
 
 def _seeded_generator() -> np.random.Generator:
     """That of `seeded`; outside it, one that follows TensorFlow's global seed."""
-    if (generator := _generator.get()) is not None:
+    generator = _generator.get()
+    if generator is not None:
         return generator
     with tf.init_scope():
         seed = tf.random.uniform([], maxval=2**31 - 1, dtype=tf.int64)

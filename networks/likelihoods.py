@@ -1,16 +1,18 @@
 """How likely an action is, after a sample has been squashed, clipped and rounded."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from sestet.networks.actions import ContinuousLeaf
+from sestet.networks.actions import ActionCodec, ContinuousLeaf
 from sestet.utils import distributions
+from sestet.utils.nests import Nest
 
-tfd = tfp.distributions
+tfb, tfd = tfp.bijectors, tfp.distributions
 
 _MARGIN = 1e-6  # About where a float32 tanh becomes 1.
 
@@ -75,3 +77,40 @@ def log_prob(
     outside = (action < leaf.spec.minimum) | (action > leaf.spec.maximum)
     logs = tf.where(outside, -np.inf, logs)
     return tf.reduce_sum(tf.reshape(logs, [-1, leaf.size]), 1)
+
+
+def in_action_units(leaf: ContinuousLeaf, kind: str, distribution: Any) -> Any:
+    """A distribution over samples as one over actions, before clipping or rounding."""
+    radius = np.where(leaf.radius > 0, leaf.radius, np.float32(1e-30))
+    base, rank = distributions.base_distribution(distribution), len(leaf.spec.shape)
+    if kind == "normal" and isinstance(base, tfd.Normal):
+        normal = tfd.Normal(leaf.center + radius * base.loc, radius * base.scale)
+        return tfd.Independent(normal, rank) if rank else normal
+    steps = [tfb.Shift(leaf.center), tfb.Scale(radius)]
+    if kind == "beta":
+        steps += [tfb.Shift(-1.0), tfb.Scale(2.0)]
+    elif kind == "squashed_normal":
+        bounded = leaf.bounded
+        squash = tfb.Inline(
+            lambda x: tf.where(bounded, tf.tanh(x), x),
+            lambda code: to_sample(leaf, kind, code),
+            forward_log_det_jacobian_fn=lambda x: (
+                log_tanh_slope(x) * np.float32(bounded)
+            ),
+            forward_min_event_ndims=0,
+        )
+        steps.append(squash)
+    return tfd.TransformedDistribution(distribution, tfb.Chain(steps))
+
+
+def over_choices(
+    codec: ActionCodec, likelihood: Callable[[Nest], tf.Tensor], like: tf.Tensor
+) -> Any:
+    """The categorical [N] of a function that scores actions, for the rows of `like`."""
+
+    def score(choice: tf.Tensor) -> tf.Tensor:
+        choices = tf.fill(tf.shape(like)[:1], choice)
+        return likelihood(codec.decode(codec.from_parts(None, choices)))
+
+    logs = tf.map_fn(score, tf.range(codec.num_choices), fn_output_signature=tf.float32)
+    return tfd.Categorical(tf.transpose(logs))

@@ -43,7 +43,8 @@ class Normalizer(snt.Module):
         parts = [tf.convert_to_tensor(part) for part in (inputs, *more)]
         mean, variance = map(tf.convert_to_tensor, (self.mean, self.variance))
         varies = variance > 0
-        if any(wide := [part.dtype in WIDE_DTYPES for part in parts]):
+        wide = [part.dtype in WIDE_DTYPES for part in parts]
+        if any(wide):
             # Only a mean that float32 would blur is taken off in float64. LiteRT has no
             # such arithmetic, and its converter drops the subtraction of +0.
             sizes = [part.shape[-1] for part in parts] if more else []

@@ -7,7 +7,7 @@ import sonnet as snt
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from sestet.networks import calls, heads, held_noise
+from sestet.networks import calls, heads, held_noise, likelihoods
 from sestet.networks.actions import ContinuousLeaf, DiscreteLeaf
 from sestet.networks.mlp import linear
 from sestet.networks.trunk import Trunk, action_rows
@@ -176,6 +176,20 @@ class Policy(snt.Module):
     ) -> tf.Tensor:
         """The log-probability [N] that `act` draws `action`."""
         return self.head.action_log_prob(self(features, observation), action)
+
+    def over_actions(self, features: tf.Tensor, observation: Nest) -> Nest:
+        """The distributions, with continuous leaves in the units of the action.
+
+        Those are from before any clipping or rounding. A categorical counts from 0.
+        """
+        return self._codec.pack(
+            [
+                x
+                if isinstance(leaf, DiscreteLeaf)
+                else likelihoods.in_action_units(leaf, self.head._kind(leaf), x)
+                for leaf, x in self._codec.pair(self(features, observation))
+            ]
+        )
 
     def cloning_loss(
         self, features: tf.Tensor, observation: Nest, action: Nest

@@ -85,7 +85,8 @@ def is_set(nest: Nest) -> bool:
 
 def units(nest: Nest, sets: bool = True, path: Path = ()) -> list[tuple[Path, Any]]:
     """The leaves of a nest with their paths, where each set counts as one leaf."""
-    if (sets and is_set(nest)) or (children := nests.children(nest)) is None:
+    children = nests.children(nest)
+    if (sets and is_set(nest)) or children is None:
         return [(path, nest)]
     return [
         x for key, child in children.items() for x in units(child, sets, (*path, key))

@@ -81,7 +81,8 @@ class Trunk(snt.Module):
             width = self._actions(example)[1].shape[1] // codec.num_choices
             self._rows = action_features.ActionRows(codec.num_choices, width)
         self.encoder: Any = None
-        if tf.nest.flatten(rest := self._for_encoder(spec)):
+        rest = self._for_encoder(spec)
+        if tf.nest.flatten(rest):
             self.encoder = encoders.Encoder(rest, encoder, normalize, version=version)
         self.size = self(example, self.initial_state(1))[0].shape[1]
 

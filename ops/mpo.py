@@ -252,8 +252,10 @@ def _is_top(scores: tf.Tensor, fraction: float) -> tf.Tensor:
         k = tf.maximum(
             tf.cast(fraction * tf.cast(tf.size(scores), "float64"), "int32"), 1
         )
-    elif (k := int(fraction * count)) == 0:
+    elif fraction * count < 1:
         raise SestetError(f"top_k_fraction: {fraction} of {count} samples keeps none.")
+    else:
+        k = int(fraction * count)
     top = tf.math.top_k(tf.reshape(tf.stop_gradient(scores), [-1]), k).values
     # Written so that a NaN stays in, and shows in the loss.
     return ~(scores < top[-1])

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 # These halve XLA's time to compile, which is much of the suite's. To test with XLA's
 # defaults, set XLA_FLAGS to nothing.
@@ -8,6 +9,9 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
+
+# A shell's background job ignores Ctrl-C, as its runs then would; tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

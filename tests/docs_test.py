@@ -18,6 +18,7 @@ from tests.pages import EXTENDING, PAGES, ROOT, python_blocks, quotations, run_p
 
 # Each example's arguments, and the least that the last number it prints may be.
 EXAMPLES = {
+    "connect_four": (["--steps", "200000"], 0.3),
     "keras_encoder": ([], 0.9),
     "logs_to_policy": ([], 0.53),
     "offline": ([], 100),

@@ -6,6 +6,7 @@ from sestet.data.replay import Replay, ReplaySample
 from sestet.training.bonuses.base import Bonus
 from sestet.training.bonuses.rnd import RND
 from sestet.training.deployment.exporting import export
+from sestet.training.frozen import FrozenPolicy
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.recorder import record
 from sestet.training.logged.table_bandit import table_bandit
@@ -20,6 +21,7 @@ __all__ = [
     "RND",
     "Bonus",
     "Evaluation",
+    "FrozenPolicy",
     "LoggedData",
     "Replay",
     "ReplaySample",

@@ -8,8 +8,7 @@ import math
 import numbers
 import time
 import warnings
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import gin
 import tensorflow as tf
@@ -19,7 +18,7 @@ from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.data.logged.table import Table
 from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
-from sestet.training.configuration import config
+from sestet.training.configuration import usage
 from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.distribution import workers
 from sestet.training.logged.loading import load_data
@@ -27,10 +26,11 @@ from sestet.training.logged.runners import for_data
 from sestet.training.loop import compilation
 from sestet.training.loop.base import Runner
 from sestet.training.loop.compilation import Mode
+from sestet.training.loop.doubts import Doubts
 from sestet.training.loop.pacing import Pace
 from sestet.training.loop.runners import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
-from sestet.training.reports import evaluation
+from sestet.training.reports import judges
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
@@ -38,7 +38,8 @@ from sestet.training.runs import files, restoring
 from sestet.training.runs.descriptions import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
-from sestet.utils import devices, modules, seeds
+from sestet.training.runs.tasks import TaskState
+from sestet.utils import devices, modules, replicas, seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
@@ -64,8 +65,9 @@ class Trainer:
             for never.
         checkpoint_every: Steps between checkpoints; by default, five minutes' worth.
         eval_episodes: The episodes of each evaluation.
-        eval_env: Where to evaluate; by default a copy of `env`. If no copy can be
-            made, the best policy is chosen by the return in training.
+        eval_env: Where to evaluate: an environment, or several by name, whose mean
+            chooses the best policy. By default a copy of `env`, as that is set; if no
+            copy can be made, the return in training chooses.
         eval_sample: Whether evaluations draw their actions, or take the greedy ones.
         held_out: The share of logged episodes on which losses are only reported; by
             default 0.1, or 0 with an `eval_env`.
@@ -74,9 +76,9 @@ class Trainer:
             line are logged. It ends the run by returning True.
         allow_changes: Whether a run may go on with other settings than it had, as
             long as no shape changes. `run.json` records them.
-        strategy: A `MultiWorkerMirroredStrategy` to train on. Build the agent outside
-            its scope.
-        eager: Runs everything op by op, for debugging.
+        strategy: A `MirroredStrategy`, in whose scope the agent was built; or a
+            `MultiWorkerMirroredStrategy`, outside whose scope it was.
+        eager: Runs everything op by op, as `tf.config.run_functions_eagerly` does.
         xla: False keeps to plain graphs, for networks that XLA cannot compile.
         progress: Whether to show a progress bar on standard error.
         step: The environment steps taken so far, over all workers.
@@ -92,7 +94,7 @@ class Trainer:
     eval_every: int | None = None
     checkpoint_every: int | None = None
     eval_episodes: int = 10
-    eval_env: Environment | None = None
+    eval_env: Environment | Mapping[str, Environment] | None = None
     eval_sample: bool = False
     held_out: float | None = None
     callbacks: Sequence[Callback] = ()
@@ -115,18 +117,18 @@ class Trainer:
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
         require_callbacks(self.callbacks)
         self._bonus = bonuses.as_bonus(self.bonus)
+        self._others = judges.by_name(self.eval_env)
         self._source = self._checked_source()
+        env = self._source if isinstance(self._source, Environment) else None
         # What the run records as its environment.
-        self._task = (
-            self._source if isinstance(self._source, Environment) else self.eval_env
-        )
-        if self.strategy is not None:
-            self.agent.reducer = workers.StrategyReducer(self.strategy)
+        self._task = env or next(iter(self._others.values()), None)
+        workers.adopt(self.agent, self.strategy)
         self._reducer = self.agent.reducer
         self._chief = self._reducer.index == 0
         if self.run_dir is not None:
             restoring.match_encoder(self.agent, RunDirectory(self.run_dir))
-        self._mode = Mode.EAGER if self.eager else Mode.XLA if self.xla else Mode.GRAPH
+        eager = self.eager or tf.config.functions_run_eagerly()
+        self._mode = Mode.EAGER if eager else Mode.XLA if self.xla else Mode.GRAPH
         seed = self.agent.seed if self.seed is None else self.seed
         self._experiment = describe_experiment(
             self.agent, self._task, int(seed), self.bonus
@@ -148,16 +150,23 @@ class Trainer:
                 f"{devices.requested()}, build the agent under the same tf.device.",
                 stacklevel=2,
             )
-        with devices.scope(self._device):
-            self._runner = self._make_runner(train_seed)
-        self._snapshots = self._run and Snapshots(self._run, self.agent, self._runner)
+        # In a strategy's scope, the replay and all else would be on every device.
+        self._runner = replicas.outside(lambda: self._make_runner(train_seed))
+        self._task_state, self._doubts = (
+            TaskState(self.agent, env),
+            Doubts(self.agent, env),
+        )
+        self._snapshots = self._run and Snapshots(
+            self._run, self.agent, self._runner, self._task_state
+        )
         self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
-        self._config = config.record() if self._run else ""
+        parts = self.agent, self.bonus, self._task, *self._others.values()
+        self._config = usage.record(parts) if self._run else ""
 
     def _checked_source(self) -> Environment | LoggedData:
-        env, other = self.env, self.eval_env
-        if other is not None:
+        env, others = self.env, self._others.values()
+        for other in others:
             require_fit(self.agent, other)
         if isinstance(env, LoggedData | Table | tf.data.Dataset):
             if self.bonus is not None:
@@ -166,15 +175,15 @@ class Trainer:
                     "any further reward into the data."
                 )
             if self.held_out is None:
-                self.held_out = 0.1 if other is None else 0.0
+                self.held_out = 0.0 if others else 0.1
             return load_data(env, like=self.agent)
         require_fit(self.agent, env)
-        if other is not None and other is env and other.backend != "graph":
+        if env.backend != "graph" and any(other is env for other in others):
             raise SestetError(
                 "Trainer.eval_env must not be `env` itself: evaluating would reset the "
                 "episodes of training. Load the environment a second time."
             )
-        if other is not None and other.shares_episodes_with(env):
+        if any(other.shares_episodes_with(env) for other in others):
             warnings.warn(
                 "Trainer.eval_env steps the same objects as `env`, so each evaluation "
                 "drops the episodes of training that are in flight. Make it anew.",
@@ -184,19 +193,21 @@ class Trainer:
 
     def _make_runner(self, seed: tf.Tensor) -> Runner:
         agent, source = self.agent, self._source
-        if isinstance(source, LoggedData):
-            share = self.held_out or 0.0
-            return for_data(agent, source, seed, self._mode, share, self.eval_env)
-        if self._bonus is not None:
-            self._bonus.build(agent, source.num_envs)
-        shares = not self._run or self._run.replay_shares_frames()
-        return RolloutRunner(agent, source, seed, self._mode, self._bonus, shares)
+        with devices.scope(self._device):
+            if isinstance(source, LoggedData):
+                share = self.held_out or 0.0
+                return for_data(agent, source, seed, self._mode, share, self._task)
+            if self._bonus is not None:
+                self._bonus.build(agent, source.num_envs)
+            shares = not self._run or self._run.replay_shares_frames()
+            return RolloutRunner(agent, source, seed, self._mode, self._bonus, shares)
 
     def run(self, steps: int) -> dict[str, float]:
         """Trains until the run has taken `steps` in all, rounded up to whole rollouts.
 
         A bandit on logged data stops sooner, once it has seen all the rows.
-        On Ctrl-C or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`.
+        On Ctrl-C or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`;
+        or if the program has a handler, calls that and returns.
 
         Returns:
             The last line of metrics; empty if there was nothing left to do.
@@ -259,10 +270,14 @@ class Trainer:
 
     def _describe(self) -> str:
         parts = [*self._runner.describe(), self._device]
+        if (count := replicas.copies_of(self.agent.steps)) > 1:
+            parts.append(f"learning on {count} devices")
         if self._reducer.workers > 1:
             parts.append(f"on each of {self._reducer.workers} workers")
         if self.step:
             parts.append(f"from step {self.step:,}")
+        if restored := self._task_state.restored:
+            parts.append(f"with {', '.join(restored)} as saved")
         if isinstance(self._source, LoggedData):
             parts[0] = f"{self._source.description}\n{parts[0]}"
         return ", ".join(parts)
@@ -274,8 +289,10 @@ class Trainer:
         warmup = self._runner.warmup
         line: dict[str, float] = {}
         pace, score, over = self._pace, None, self.step >= steps
-        saved_at, broken = time.monotonic(), None
+        saved_at, broken, logging = time.monotonic(), None, True
         while not over:
+            if logging and self._chief:
+                self._doubts.look_ahead(steps - self.step)
             before, began = self.step, time.monotonic()
             boundary = min(steps, *((before // p + 1) * p for p in periods))
             boundary = min(boundary, warmup) if before < warmup else boundary
@@ -333,15 +350,14 @@ class Trainer:
         """Runs iterations. While XLA compiles the first, on one core and without
         Python, another thread readies evaluation and export."""
         idle = self._runner.is_one_call and not self._pace.compiled
-        env = self.eval_env or self._task
-        if not (idle and env and env.backend == "graph"):
+        if not (idle and self._judges.are_in_graph):
             self._runner.advance(count)
             return
 
         def prepare() -> None:
             with devices.scope(self._device):
-                if evaluates and self._evaluator:
-                    self._evaluator.compile()
+                if evaluates:
+                    self._judges.compile()
             if self._snapshots:
                 self._snapshots.prepare()
 
@@ -357,31 +373,22 @@ class Trainer:
             line["steps_per_second"] = round(rate, 1)
         if evaluating and self._chief:
             line |= self._evaluate(line)
+        if self._chief:
+            self._doubts.read(line)
         if self._logs:
             self._logs.write(line, self._runner.histograms)
         return line
 
     @functools.cached_property
-    def _evaluator(self) -> evaluation.Evaluator | None:
-        env = self.eval_env
-        count = min(self.eval_episodes, 10)
-        if not env and self._task and (env := self._task.clone(count)):
-            weakref.finalize(self, env.close)
-        if not env:
-            return None
-        return evaluation.Evaluator(self.agent, env, self._mode, self.eval_sample)
+    def _judges(self) -> judges.Judges:
+        settings = self._mode, self.eval_episodes, self.eval_sample
+        others = judges.by_name(self.eval_env)
+        return judges.Judges(self.agent, self._task, others, *settings)
 
     def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
-        scores = {}
-        if self._evaluator:
-            seed = seeds.fold_seed(self._eval_seed, self.step // self._stride)
-            result = self._evaluator(self.eval_episodes, seed)
-            scores = {
-                "eval_return": result.mean_return,
-                "eval_length": result.mean_length,
-            }
-            if self._evaluator.success_rate is not None:
-                scores["eval_success_rate"] = self._evaluator.success_rate
+        scores = self._judges(
+            seeds.fold_seed(self._eval_seed, self.step // self._stride)
+        )
         score = scores.get("eval_return", line.get("episode_return"))
         if self._snapshots and score is not None:
             self._snapshots.offer_best(self.step, score)

@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from sestet.utils import replicas
+
 _READS = ("Identity", "ReadVariableOp", "ResourceGather", "VariableShape")
 _STATEFUL_DRAWS = ("Random", "TruncatedNormal", "Multinomial", "RngReadAndSkip")
 
@@ -33,6 +35,22 @@ def draws_statefully(graph: tf.Graph) -> bool:
     return any(node.op.startswith(_STATEFUL_DRAWS) for node in _nodes(graph))
 
 
+def handle_of(variable: tf.Variable) -> tf.Tensor:
+    """The tensor by which a function captures a variable."""
+    return replicas.first(variable).handle
+
+
+def handle_id(variable: tf.Variable) -> int:
+    return id(handle_of(variable))
+
+
+def variables(concrete: Any) -> list[tf.Variable]:
+    """Those that a concrete function uses, in an order that is the same in each run."""
+    places = {id(x): i for i, x in enumerate(concrete.captured_inputs)}
+    found = {places.get(handle_id(x)): replicas.whole(x) for x in concrete.variables}
+    return [found[i] for i in range(len(places)) if i in found]
+
+
 def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
     """Those of `variables` that a function's graph may change."""
     inside = {id(outer): inner for outer, inner in graph.captures}
@@ -41,8 +59,8 @@ def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
         variable
         for variable in variables
         if assigns
-        and id(variable.handle) in inside
-        and any(op.type not in _READS for op in inside[id(variable.handle)].consumers())
+        and handle_id(variable) in inside
+        and any(op.type not in _READS for op in inside[handle_id(variable)].consumers())
     ]
 
 

@@ -12,7 +12,8 @@ from sestet.utils.errors import SestetError
 
 def available_bytes() -> float:
     """Bytes that we can still take on the current device, as far as that tells."""
-    if not devices.is_cpu(device := devices.current()):
+    device = devices.current()
+    if not devices.is_cpu(device):
         return devices.free_bytes(device)
     limits = [math.inf]
     with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -32,7 +33,8 @@ def available_bytes() -> float:
 
 def require(size: float, what: str, advice: str) -> None:
     """Raises an error unless `size` bytes are available."""
-    if size > (available := available_bytes()):
+    available = available_bytes()
+    if size > available:
         raise SestetError(
             f"{what} needs {size / 2**30:,.1f} GiB, and {available / 2**30:.1f} GiB "
             f"are available. {advice}"

@@ -45,7 +45,8 @@ def parts(root: Any) -> Iterator[Any]:
     """`root` and all that it holds, once each. Keras layers are not entered."""
     seen, stack = set(), [root]
     while stack:
-        if id(part := stack.pop()) not in seen:
+        part = stack.pop()
+        if id(part) not in seen:
             seen.add(id(part))
             yield part
             stack += [x for _, x in sorted(attributes(part).items(), reverse=True)]

@@ -51,8 +51,8 @@ class Slice:
         return self.vector.numpy()[self.start : stop].reshape(self.shape)
 
     def assign(self, value: Any) -> None:
-        stop = self.start + self.shape.num_elements()
-        self.vector[self.start : stop].assign(tf.reshape(value, [-1]))
+        places = self.start + tf.range(self.shape.num_elements())
+        self.vector.scatter_update(tf.IndexedSlices(tf.reshape(value, [-1]), places))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,10 +87,9 @@ def is_optimizer(value: Any) -> bool:
 def _children(holder: Any) -> dict[str, Any]:
     if isinstance(holder, type):
         return {}
+    found = modules.attributes(holder)
     # TensorFlow has no public base class of what it can checkpoint.
-    if not (found := modules.attributes(holder)) and hasattr(
-        holder, "_trackable_children"
-    ):
+    if not found and hasattr(holder, "_trackable_children"):
         return tf.train.TrackableView.children(holder)
     return found
 
@@ -139,9 +138,18 @@ def _variables(found: list[tuple[str, Any]]) -> dict[int, tuple[str, tf.Variable
         for i, weight in enumerate(holder.weights)
     ]
     for name, holder in found + hidden:
-        if (variable := modules.raw(holder)) is not None:
+        variable = modules.raw(holder)
+        if variable is not None:
             named.setdefault(id(variable), (name, variable))
     return named
+
+
+def may_hold_variables(value: Any) -> bool:
+    """Whether it is a variable or a network, or a short container that has one."""
+    if isinstance(value, list | tuple | dict):
+        parts = modules.attributes(value).values() if len(value) <= 1024 else ()
+        return any(map(may_hold_variables, parts))
+    return modules.raw(value) is not None or modules.is_network(value)
 
 
 def weights(root: Any) -> dict[str, tf.Variable]:

@@ -27,7 +27,8 @@ def flatten_with_paths(nest: Nest) -> list[tuple[Path, Any]]:
 
 
 def _walk(nest: Nest, path: Path) -> Iterator[tuple[Path, Any]]:
-    if (parts := children(nest)) is None:
+    parts = children(nest)
+    if parts is None:
         yield path, nest
     else:
         for key, child in parts.items():

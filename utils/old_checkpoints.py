@@ -5,6 +5,11 @@ import tensorflow as tf
 _ADVICE = "this_file_is_from_Sestet_0.1.0/open_it_with_training.restore"
 
 
+class _Path(tf.train.Checkpoint):
+    def __deepcopy__(self, memo: dict[int, object]) -> "_Path":
+        return self  # In a tf.Graph, its variable could not be copied.
+
+
 def refuse(module: tf.Module, path: str, dtype: tf.DType) -> None:
     """Makes reading fail if the file has a variable at `path` below `module`.
 
@@ -15,6 +20,6 @@ def refuse(module: tf.Module, path: str, dtype: tf.DType) -> None:
     first, *others = path.split("/")
     node = tf.Variable(tf.zeros([0], dtype), trainable=False, name=_ADVICE)
     for word in reversed(others):
-        node = tf.train.Checkpoint(**{word: node})
+        node = _Path(**{word: node})
     setattr(module, first, node)
     del vars(module)[first]  # Checkpoints still track it, and nothing else finds it.

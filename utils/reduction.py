@@ -1,7 +1,10 @@
 """The one hook through which anything is combined across workers."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 
 
@@ -20,6 +23,7 @@ class Reducer:
 
     def mean(self, values: Nest) -> Nest:
         """The mean of each float leaf over the workers; a constant for gradients."""
+        require_one_replica(self)
         return values
 
     def join(self, values: tf.Tensor) -> tf.Tensor:
@@ -38,3 +42,34 @@ class Reducer:
 
         constant = tf.stop_gradient(values)
         return self.mean(placed(constant)) + placed(values - constant)
+
+
+def require_one_replica(reducer: Reducer) -> None:
+    """Raises an error where several replicas would update with nothing to join them."""
+    context = tf.distribute.get_replica_context()
+    if type(reducer) is Reducer and context and context.num_replicas_in_sync > 1:
+        raise SestetError(
+            f"This agent was built outside the scope of the "
+            f"{type(context.strategy).__name__}, so its replicas' updates would not be "
+            "combined. Build it in the scope of a MirroredStrategy, or train it by "
+            "Trainer(strategy=...) on several workers."
+        )
+
+
+def mean_by_one_message(
+    values: Nest, add_up: Callable[[tf.Tensor], tf.Tensor], workers: int
+) -> Nest:
+    """`Reducer.mean`, given a function that sums a vector over the workers."""
+    leaves = tf.nest.flatten(values)
+    if workers == 1 or not leaves:
+        return values
+    leaves = [tf.stop_gradient(leaf) for leaf in leaves]
+    dtype = max((leaf.dtype for leaf in leaves), key=lambda dtype: dtype.size)
+    flat = [tf.reshape(tf.cast(leaf, dtype), [-1]) for leaf in leaves]
+    message = add_up(tf.concat(flat, 0)) / workers
+    parts = tf.split(message, [tf.size(leaf) for leaf in leaves])
+    means = [
+        tf.cast(tf.reshape(part, tf.shape(leaf)), leaf.dtype)
+        for part, leaf in zip(parts, leaves, strict=True)
+    ]
+    return tf.nest.pack_sequence_as(values, means)

@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from sestet.utils import replicas
 from sestet.utils.errors import SestetError
 
 Seed = Any
@@ -71,7 +72,10 @@ def random_bits(seed: Seed, shape: Any) -> tf.Tensor:
     """Uniform uint32 values."""
     static = not tf.is_tensor(shape) and all(isinstance(size, int) for size in shape)
     count = math.prod(shape) if static else tf.reduce_prod(shape)
-    return _hash(seed, tf.reshape(tf.range(count), shape), 0x3C6EF372)
+    # Devices that share an update draw their parts of what one device would.
+    places, number = tf.range(count), replicas.place().number
+    places = places + number * count if number else places
+    return _hash(seed, tf.reshape(places, shape), 0x3C6EF372)
 
 
 def random_uniform(

@@ -217,6 +217,18 @@ class HIDIO(NetworkAgent):
         logs = tf.reduce_logsumexp(tf.reshape(logs, [-1, _SKILL_DRAWS]), 1)
         return logs - math.log(_SKILL_DRAWS)
 
+    def action_distribution(self, observation: Nest, state: Nest) -> Nest:
+        """The worker's, for the skill that is held, or else for the greedy one."""
+        observation, state = self.check_step(observation, state)
+        state = self._schedule(observation, state, 0, greedy=True)
+        view = worker_view(observation, {key: state[key] for key in self._extras_spec})
+        return self.worker.action_distribution(view, state["worker"])
+
+    def action_values(
+        self, observation: Nest, state: Nest, action: Nest = None
+    ) -> tf.Tensor:
+        raise SestetError("HIDIO learns the values of skills, and none of actions.")
+
     def _schedule(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool
     ) -> Nest:

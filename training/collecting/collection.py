@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from sestet.envs import graph_parameters
 from sestet.envs.base import Environment
+from sestet.envs.graph import GraphEnvironment
+from sestet.training.loop.compilation import Mode
 from sestet.utils import masks, memory, names, nests, seeds, specs, storage
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
@@ -97,6 +100,9 @@ class Collector(abc.ABC):
         steps = self._steps.assign_add(count) - count + tf.range(count, dtype=tf.int64)
         return seeds.fold_seed(self._seed, 2 * steps[:, None] + [0, 1])
 
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Raises an error if the task has a change that `collect` would miss."""
+
     @abc.abstractmethod
     def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
         """Makes the next rollout begin here."""
@@ -109,8 +115,14 @@ class Collector(abc.ABC):
 class GraphCollector(Collector):
     """Its `collect` is a loop of TensorFlow ops, for the caller to compile."""
 
-    def __init__(self, behaviour: Behaviour, env: Environment, length: int) -> None:
+    def __init__(
+        self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
+    ) -> None:
         super().__init__(behaviour, env, length)
+        self._frozen = None
+        if isinstance(env, GraphEnvironment):
+            graph_parameters.open_up(env)
+            self._frozen = None if mode is Mode.EAGER else graph_parameters.Frozen(env)
         first = (*env.reset(0), behaviour.initial_state(env.num_envs))
         self._carry = tf.nest.map_structure(storage.variable, first)
         self._dtypes = tf.nest.map_structure(
@@ -121,6 +133,10 @@ class GraphCollector(Collector):
         ):
             for path, variable in nests.flatten_with_paths(nest):
                 self.variables[nests.path_name(f"carry/{part}", path)] = variable
+
+    def require_unchanged(self) -> None:
+        if self._frozen:
+            self._frozen.check()
 
     def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
         leaves = tf.nest.flatten((env_state, observation, state))

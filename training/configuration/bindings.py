@@ -77,7 +77,31 @@ def written(text: str) -> dict[str, str]:
     return found
 
 
-def _identity(configurable: Any) -> tuple[str, str]:
+def qualified(text: str) -> str:
+    """A setting's name or a gin text of Sestet's own, safe from a program's namesakes.
+
+    Where gin knows several things by a short name, Sestet's whole name takes its place.
+    """
+
+    def whole(match: re.Match[str]) -> str:
+        try:
+            gin.get_configurable(match[2])
+        except KeyError as error:
+            if ours := re.search(r"'(sestet\.[\w.]+)'", str(error)):
+                return match[1] + ours[1]
+        except ValueError:
+            pass
+        return match[0]
+
+    return re.sub(
+        r"((?:^|@)(?:\w+/)*)([A-Z]\w*)(?=\.\w+(?: =|$)|[^\w./]|$)",
+        whole,
+        text,
+        flags=re.M,
+    )
+
+
+def identity(configurable: Any) -> tuple[str, str]:
     """The module and the name of a class or function, which gin's wrappers keep."""
     module = getattr(configurable, "__module__", None) or ""
     return module, getattr(configurable, "__qualname__", "")
@@ -136,14 +160,16 @@ class Held:
             return
         scope, selector, setting, value, _ = statement
         name = text.partition(" = ")[0]
-        scope, owner = (scope, self._owner(selector)) if setting else (name, None)
+        scope, owner = (scope, self.owner(selector)) if setting else (name, None)
         self.bindings.append(Binding(scope, owner, setting, value, name, text))
 
-    def _owner(self, selector: str) -> tuple[str, str]:
+    def owner(self, selector: str) -> tuple[str, str]:
+        """The `identity` of what a name, with or without a scope, stands for."""
+        selector = selector.rpartition("/")[2]
         first, _, rest = selector.partition(".")
         try:
             if "dynamic_registration" in self._modules and first in self._modules:
-                return _identity(pkgutil.resolve_name(f"{self._modules[first]}.{rest}"))
-            return _identity(gin.get_configurable(selector))
+                return identity(pkgutil.resolve_name(f"{self._modules[first]}.{rest}"))
+            return identity(gin.get_configurable(selector))
         except (AttributeError, ImportError, KeyError, ValueError):
             return "", selector

@@ -1,4 +1,4 @@
-"""A run's record of gin, and bindings that make no sense."""
+"""Reading and changing gin's bindings, and refusing those that make no sense."""
 
 import contextlib
 import inspect
@@ -11,26 +11,27 @@ from typing import Any
 
 import gin
 
-from sestet.training.configuration.bindings import Binding, Held, Reference, references
+from sestet.training.configuration.bindings import (
+    Binding,
+    Held,
+    Reference,
+    qualified,
+    references,
+)
 from sestet.utils.errors import SestetError
 
 
 def bound(name: str) -> Any:
     """The value that gin has for a setting or a %macro, or None."""
     try:
-        return gin.query_parameter(name)
+        return gin.query_parameter(qualified(name))
     except ValueError:
         return None
 
 
-def record() -> str:
-    """The operative settings, then any others, which another process may be using."""
-    taken, held = Held(operative=True), Held()
-    known = {(x.scope, x.owner, x.setting) for x in taken.bindings}
-    rest = [x.text for x in held.bindings if (x.scope, x.owner, x.setting) not in known]
-    imports = [line for line in held.imports if line not in taken.imports]
-    text = gin.operative_config_str()
-    return "\n".join([text, "# Other bindings", *imports, *rest, ""]) if rest else text
+def bind(name: str, value: Any) -> None:
+    """`gin.bind_parameter`, for a setting of Sestet's."""
+    gin.bind_parameter(qualified(name), value)
 
 
 @contextlib.contextmanager

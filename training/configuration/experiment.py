@@ -21,8 +21,8 @@ from sestet.data.logged.table import Table
 from sestet.envs import names
 from sestet.envs.base import Environment
 from sestet.envs.registry import GRAPH_TASKS
-from sestet.training.configuration import config, gin_files, presets
-from sestet.training.configuration.bindings import Binding, Held
+from sestet.training.configuration import config, gin_files, presets, usage
+from sestet.training.configuration.bindings import Binding, Held, qualified
 from sestet.training.logged.loading import load_data
 from sestet.training.runs import files, restoring
 from sestet.training.runs.run_directory import RunDirectory
@@ -161,19 +161,19 @@ def configure(
         run = RunDirectory(run_dir)
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
-        gin_files.parse_file(run.config_path)
+        gin_files.parse_file(run.config_path, is_ours=True)
         # These are for one start, or one machine.
-        gin.bind_parameter("Trainer.eager", False)
-        gin.bind_parameter("Trainer.allow_changes", False)
-        gin.bind_parameter("Run.device", None)
+        config.bind("Trainer.eager", False)
+        config.bind("Trainer.allow_changes", False)
+        config.bind("Run.device", None)
         for name in ("seed", "num_envs", "backend"):
             if saved[name] is not None:
-                gin.bind_parameter(f"Run.{name}", saved[name])
+                config.bind(f"Run.{name}", saved[name])
     seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
     gin_files.parse_all(paths, gin_params)
     for name, value in (overrides or {}).items():
         if value is not None:
-            gin.bind_parameter(name, value)
+            config.bind(name, value)
     config.require_sense(agent_class, seed_before)
     given = [x for x in Held().bindings if x not in before]
     if _takes_a_preset(run_dir) and (preset := _named_preset(agent, env_name)):
@@ -251,7 +251,7 @@ def make_trainer(
     tf.random.set_seed(settings.seed)
     _seed_python(settings.seed)
     device = devices.find(settings.device) if settings.device is not None else None
-    with contextlib.ExitStack() as stack, devices.scope(device):
+    with contextlib.ExitStack() as stack, devices.scope(device), usage.building():
         source: Any
         more: dict[str, Any]
         env, more = None, {}
@@ -285,7 +285,7 @@ def make_trainer(
 def closing(trainer: Trainer) -> contextlib.AbstractContextManager:
     """Closes the environment that `make_trainer` has loaded."""
     env = trainer.env if isinstance(trainer.env, Environment) else trainer.eval_env
-    return env or contextlib.nullcontext()
+    return env if isinstance(env, Environment) else contextlib.nullcontext()
 
 
 def load_environment(
@@ -312,7 +312,8 @@ def load_environment(
         name, options = saved["environment"], saved["environment_options"] | options
         if ":" in name:  # The user's own code, which gin may have configured.
             names.import_all_of(name)
-            gin.parse_config(run.config_path.read_text("utf-8"), skip_unknown=True)
+            text = qualified(run.config_path.read_text("utf-8"))
+            gin.parse_config(text, skip_unknown=True)
     backend = "auto"
     if name in GRAPH_TASKS and name in gymnasium.registry:
         backend = "gym"

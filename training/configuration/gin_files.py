@@ -55,12 +55,18 @@ def parse(text: str, source: str) -> None:
         gin.parse_config(text)
 
 
-def parse_file(path: pathlib.Path) -> None:
-    """Applies a user's file. An `include` is sought beside it, then as gin seeks it."""
+def parse_file(path: pathlib.Path, is_ours: bool = False) -> None:
+    """Applies a file. An `include` is sought beside it, then as gin seeks it.
+
+    In one that `is_ours`, a name that has since become ambiguous means Sestet's.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         originals: dict[str, pathlib.Path] = {}
         found = path.exists()
         name = _stage(path, pathlib.Path(scratch), originals) if found else str(path)
+        if found and is_ours:
+            copy = pathlib.Path(name)
+            copy.write_text(bindings.qualified(copy.read_text("locale")), "locale")
         with _explained(str(path), originals):
             gin.parse_config_file(name)
 

@@ -72,7 +72,7 @@ def for_kind(agent: str, env: Environment) -> pathlib.Path | None:
 
 def _is_bound(name: str) -> bool:
     try:
-        gin.query_parameter(name)
+        gin.query_parameter(bindings.qualified(name))
     except ValueError:
         return False
     return True
@@ -88,7 +88,7 @@ def apply(preset: pathlib.Path) -> None:
             if of_a_kind and value.startswith("@") and "/" in value:
                 replaced.add(value[1:].partition("/")[0])
         elif name.partition("/")[0] not in replaced:
-            gin.parse_config(line)
+            gin.parse_config(bindings.qualified(line))
 
 
 def fit_schedules(steps: float) -> None:

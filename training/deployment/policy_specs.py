@@ -140,7 +140,7 @@ def require_fit(policy: Any, env: Environment) -> None:
     """Raises an error unless `env` is what an agent or a loaded export is for."""
     if not isinstance(env, Environment):
         raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
-    if isinstance(policy, Agent):
+    if hasattr(policy, "observation_spec"):  # An agent, or a frozen copy of one.
         prefix = f"{env.name} does not fit the agent: "
         specs.assert_same_specs(
             policy.observation_spec, env.observation_spec, prefix + "observation"

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from sestet.agents.base import Agent
+from sestet.utils import replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer
+from sestet.utils.reduction import Reducer, mean_by_one_message
 
 _ABOUT_THE_CLUSTER = re.compile("collective|coordination|heartbeat|grpc", re.I)
 
@@ -28,11 +30,6 @@ class StrategyReducer(Reducer):
     """
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
-        if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
-            raise SestetError(
-                "strategy must be a tf.distribute.MultiWorkerMirroredStrategy, got "
-                f"{strategy!r}."
-            )
         if len(strategy.extended.worker_devices) > 1:
             raise SestetError(
                 "Each worker trains on one device, and this one sees "
@@ -56,21 +53,30 @@ class StrategyReducer(Reducer):
         return self._traced[spec](message)
 
     def mean(self, values: Nest) -> Nest:
-        leaves = tf.nest.flatten(values)
-        if self.workers == 1 or not leaves:
-            return values
-        leaves = [tf.stop_gradient(leaf) for leaf in leaves]
-        dtype = max((leaf.dtype for leaf in leaves), key=lambda dtype: dtype.size)
-        flat = [tf.reshape(tf.cast(leaf, dtype), [-1]) for leaf in leaves]
         # In a graph, each place needs an all-reduce of its own: two may run at once.
         add_up = self._traced_sum if tf.executing_eagerly() else self._sum
-        message = add_up(tf.concat(flat, 0)) / self.workers
-        parts = tf.split(message, [tf.size(leaf) for leaf in leaves])
-        means = [
-            tf.cast(tf.reshape(part, tf.shape(leaf)), leaf.dtype)
-            for part, leaf in zip(parts, leaves, strict=True)
-        ]
-        return tf.nest.pack_sequence_as(values, means)
+        return mean_by_one_message(values, add_up, self.workers)
+
+
+def adopt(agent: Agent, strategy: Any) -> None:
+    """Has an agent train under a trainer's `strategy`, or says why it cannot."""
+    own = agent.steps.distribute_strategy if replicas.is_mirror(agent.steps) else None
+    if own is not None and not replicas.is_mirrored(own):
+        with own.scope():
+            replicas.require_served_scope()
+    if strategy is None or strategy is own:
+        return
+    if own is not None or replicas.is_mirrored(strategy):
+        raise SestetError(
+            "Trainer.strategy is not the strategy in whose scope the agent was built. "
+            "For a MirroredStrategy, build the agent under `with strategy.scope():`."
+        )
+    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        agent.reducer = StrategyReducer(strategy)
+    elif not isinstance(strategy, tf.distribute.OneDeviceStrategy) and (
+        strategy is not replicas.outside(tf.distribute.get_strategy)
+    ):
+        raise replicas.refusal(strategy)
 
 
 def _replica() -> tf.Tensor:

@@ -85,9 +85,7 @@ def record(
     with devices.scope(device), destinations.publishing(path) as fresh:
         known = Specs(env.observation_spec, env.action_spec)
         recordings.write(fresh, wanted(), known, env.name)
-    return evaluation.Evaluation(
-        float(np.mean(returns)), float(np.mean(lengths)), len(returns)
-    )
+    return evaluation.of_episodes(returns, lengths)
 
 
 def _cut(rows: Rows) -> Rows:
@@ -120,7 +118,7 @@ def _play(
     behaviour = _behaviour(policy, env, sample)
     collector: collection.Collector
     if env.backend == "graph":
-        collector = collection.GraphCollector(behaviour, env, _CHUNK)
+        collector = collection.GraphCollector(behaviour, env, _CHUNK, Mode.GRAPH)
         collect = flat_function(collector.collect, [], Mode.GRAPH)
     else:
         collector = HostCollector(behaviour, env, _CHUNK, Mode.GRAPH)

@@ -15,8 +15,14 @@ from sestet.envs.base import Environment
 from sestet.training.logged import feeds, loading
 from sestet.training.loop import learning
 from sestet.training.loop.base import Runner
-from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
-from sestet.utils import loops, nests, seeds, specs
+from sestet.training.loop.compilation import (
+    Mode,
+    all_reduces,
+    flat_function,
+    loop_mode,
+    without_xla,
+)
+from sestet.utils import loops, nests, replicas, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.lifting import lifted
 from sestet.utils.loops import Metrics
@@ -50,7 +56,7 @@ def for_data(
     if why:
         raise SestetError(f"{name} cannot learn from logged transitions: {why}.")
     loading.require_trainable(data)
-    mode = without_xla(mode) if agent.reducer.workers > 1 else loop_mode(mode, agent)
+    mode = without_xla(mode) if all_reduces(agent) else loop_mode(mode, agent)
     if request.replay is None:
         return _OnePass(agent, data, seed, mode)
     return _Replayed(agent, data, seed, mode, held_out, env)
@@ -175,7 +181,8 @@ class _OnePass(_FromData):
     ) -> None:
         super().__init__(agent, data, seed)
         size = int(np.clip(data.rows // 256, *_ROWS_AN_UPDATE))
-        self._size = size = min(size, math.ceil(data.rows / self.stride))
+        size = min(size, math.ceil(data.rows / self.stride))
+        self._size = size = size + -size % replicas.copies_of(agent.steps)
         self.last_step = math.ceil(data.rows / size / self.stride) * self.stride
         spec = transition_spec(agent.observation_spec, agent.action_spec, ())
         spec = specs.tensor_specs((spec, tf.TensorSpec([])), size)

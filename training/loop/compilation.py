@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.utils import devices, graphs, lifting, seeds, specs
+from sestet.utils import devices, graphs, lifting, replicas, seeds, specs
 from sestet.utils.errors import SestetError
 
 
@@ -48,6 +48,11 @@ def without_xla(mode: Mode) -> Mode:
     return Mode.GRAPH if mode is Mode.XLA else mode
 
 
+def all_reduces(agent: Agent) -> bool:
+    """Whether its update is shared by workers or devices, which XLA cannot compile."""
+    return agent.reducer.workers > 1 or replicas.is_mirror(agent.steps)
+
+
 def loop_mode(mode: Mode, agent: Agent) -> Mode:
     """How to run a loop over `agent`, where `mode` is wanted.
 
@@ -82,11 +87,18 @@ def flat_function(
 
     The result takes arrays too, and runs on the present device from any thread. With
     XLA on a CPU it is called as a single op, which skips the binding of arguments that
-    is most of the cost of a small `tf.function`.
+    is most of the cost of a small `tf.function`. It heeds TensorFlow's eager switch.
     """
-    device = devices.current()
-    with lifting.numbers_as_inputs():
-        call = _traced(function, input_specs, mode, devices.is_cpu(device))
+    device, traced = devices.current(), None
+    if mode is not Mode.EAGER and not tf.config.functions_run_eagerly():
+        with lifting.numbers_as_inputs():
+            traced = _traced(function, input_specs, mode, devices.is_cpu(device))
+
+    def call(*inputs: Any) -> Sequence[tf.Tensor]:
+        if traced is None or tf.config.functions_run_eagerly():
+            return function(*map(tf.convert_to_tensor, inputs))
+        return traced(*inputs)
+
     if len(devices.available()) == 1:
         return call
 
@@ -103,8 +115,6 @@ def _traced(
     mode: Mode,
     on_cpu: bool,
 ) -> Callable[..., Sequence[tf.Tensor]]:
-    if mode is Mode.EAGER:
-        return lambda *inputs: function(*map(tf.convert_to_tensor, inputs))
     inner = tf.function(function, jit_compile=mode is Mode.XLA, autograph=False)
     if mode is Mode.GRAPH or not on_cpu:
         return inner.get_concrete_function(*input_specs)

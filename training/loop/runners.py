@@ -15,10 +15,16 @@ from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
 from sestet.training.collecting.host_collection import HostCollector
 from sestet.training.loop.base import Runner
-from sestet.training.loop.compilation import Mode, flat_function, loop_mode, without_xla
+from sestet.training.loop.compilation import (
+    Mode,
+    all_reduces,
+    flat_function,
+    loop_mode,
+    without_xla,
+)
 from sestet.training.loop.learning import Learning, idle_rollouts
 from sestet.training.reports.infos import InfoSums
-from sestet.utils import loops, seeds
+from sestet.utils import loops, replicas, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.loops import Metrics
 
@@ -51,13 +57,13 @@ class RolloutRunner(Runner):
         self._pending: concurrent.futures.Future | None = None
 
         graph_mode = loop_mode(mode, agent)
-        learn_mode = without_xla(mode) if agent.reducer.workers > 1 else graph_mode
+        learn_mode = without_xla(mode) if all_reduces(agent) else graph_mode
         behaviour = Behaviour(
             agent.initial_state, agent.reset_state, agent.act, request.extras_spec
         )
         self._learning = Learning(agent, env, learn_seed, bonus, share_frames)
         self._collector: Collector = (
-            GraphCollector(behaviour, env, request.rollout_length)
+            GraphCollector(behaviour, env, request.rollout_length, mode)
             if in_graph
             else HostCollector(behaviour, env, request.rollout_length, mode)
         )
@@ -78,7 +84,9 @@ class RolloutRunner(Runner):
         update: Callable[..., UpdateResult] = agent.update
         if in_graph:
             self._collect = flat_function(self._collector.collect, [], graph_mode)
-        elif request.halves and mode is not Mode.EAGER:
+        elif request.halves and not (
+            mode is Mode.EAGER or replicas.is_mirror(agent.steps)
+        ):
             publish, update = request.halves
             self._publish = tf.function(
                 publish, autograph=False
@@ -125,6 +133,7 @@ class RolloutRunner(Runner):
         self._env.take_info_totals()  # They are of an earlier user.
 
     def advance(self, count: int) -> None:
+        self._collector.require_unchanged()
         if self._claim.is_lost:  # An evaluation has reset the environments.
             self._start_episodes(restored=True)
         if self._fused:

@@ -5,8 +5,8 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import tensorflow as tf
@@ -30,12 +30,62 @@ _CHUNK = 50
 _MOST_STEPS_WITHOUT_A_LIMIT = 30_000
 
 
-class Evaluation(NamedTuple):
-    """The mean undiscounted return and length of so many episodes."""
-
+class _Means(NamedTuple):
     mean_return: float
     mean_length: float
     episodes: int
+
+
+class Evaluation(_Means):
+    """The mean undiscounted return and length of so many episodes, as a tuple.
+
+    Attributes:
+        returns: Each episode's, in the order in which they ended.
+        lengths: Likewise.
+    """
+
+    returns: tuple[float, ...] = ()
+    lengths: tuple[int, ...] = ()
+
+    @property
+    def standard_error(self) -> float | None:
+        """That of `mean_return`; None for a single episode."""
+        if len(self.returns) < 2:
+            return None
+        return float(np.std(self.returns, ddof=1) / np.sqrt(len(self.returns)))
+
+
+def of_episodes(returns: Sequence[Any], lengths: Sequence[Any]) -> Evaluation:
+    result = Evaluation(float(np.mean(returns)), float(np.mean(lengths)), len(returns))
+    result.returns, result.lengths = (
+        tuple(map(float, returns)),
+        tuple(map(int, lengths)),
+    )
+    return result
+
+
+class _Episodes:
+    """The returns and lengths of episodes, from rollouts that go on from each other."""
+
+    def __init__(self, count: int) -> None:
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
+        self._sums, self.ages = np.zeros(count), np.zeros(count, int)
+
+    def add(self, rewards: np.ndarray, ends: np.ndarray) -> None:
+        first = np.zeros_like(self.ages)
+        for row, column in np.argwhere(ends):
+            self._sums[column] += rewards[first[column] : row + 1, column].sum()
+            self.ages[column] += row + 1 - first[column]
+            first[column] = row + 1
+            self.end(column)
+        self._sums += (rewards * (np.arange(len(rewards))[:, None] >= first)).sum(0)
+        self.ages += len(rewards) - first
+
+    def end(self, column: Any) -> None:
+        self.returns.append(self._sums[column])
+        self.lengths.append(self.ages[column])
+        self._sums[column] = self.ages[column] = 0
 
 
 def most_steps(env: Environment) -> int:
@@ -91,7 +141,7 @@ class Evaluator:
         behaviour = behaviour_of(policy, sample)
         self._collector: collection.Collector
         if env.backend == "graph":
-            self._collector = collection.GraphCollector(behaviour, env, _CHUNK)
+            self._collector = collection.GraphCollector(behaviour, env, _CHUNK, mode)
             self._collect = flat_function(
                 self._collector.collect, [], loop_mode(mode, policy)
             )
@@ -116,8 +166,9 @@ class Evaluator:
         # Each environment has a share, or those with short episodes would count more.
         count = self._env.num_envs
         left = (episodes + np.arange(count)[::-1]) // count
-        total, steps, ages = 0.0, 0, np.zeros(count, int)
+        played = _Episodes(count)
         verdicts, most = np.zeros(2), most_steps(self._env)
+        self._collector.require_unchanged()
         self._claim.take()
         self._collector.start(seed)
         self._env.take_info_totals()  # They are of an earlier user.
@@ -130,10 +181,9 @@ class Evaluator:
             )
             faults |= specs.out_of_bounds(self._env.action_spec, batch.action, "action")
             raise_first(faults, f"{self._env.name}: ")
-            rewards = np.asarray(batch.reward, np.float64)
             ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
-            total, steps = total + rewards[counted].sum(), steps + int(counted.sum())
+            played.add(np.asarray(batch.reward, np.float64), ends & counted)
             if succeeded := graph.success_test(self._env):
                 won = np.asarray(succeeded(batch.next_observation))[ends & counted]
                 verdicts += won.sum(), won.size
@@ -141,34 +191,52 @@ class Evaluator:
             share = (ends & counted).sum(1) / np.maximum(ends.sum(1), 1)
             verdicts += share @ np.array(self._verdicts)
             left = np.maximum(left - ends.sum(0), 0)
-            ages = np.where(ends.any(0), ends[::-1].argmax(0), ages + _CHUNK)
-            if np.any(endless := (ages >= most) & (left > 0)):
+            if np.any(endless := (played.ages >= most) & (left > 0)):
                 warnings.warn(
                     f"{self._env.name}: an episode was cut off at {most} "
                     "steps for evaluation. Give the environment a time limit.",
                     stacklevel=2,
                 )
-                episodes -= int((left[endless] - 1).sum())
+                for column in np.flatnonzero(endless):
+                    played.end(column)
                 left[endless] = 0
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
-        return Evaluation(float(total / episodes), steps / episodes, episodes)
+        return of_episodes(played.returns, played.lengths)
 
 
+@overload
 def evaluate(
     policy: Any,
     env: Environment,
     episodes: int = 10,
     seed: int = 0,
     sample: bool = False,
-) -> Evaluation:
-    """Scores an agent, a loaded export, or a run directory.
+) -> Evaluation: ...
+@overload
+def evaluate(
+    policy: Any,
+    env: Mapping[str, Environment],
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+) -> dict[str, Evaluation]: ...
+def evaluate(
+    policy: Any,
+    env: Environment | Mapping[str, Environment],
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+) -> Any:
+    """The `Evaluation` of an agent, a frozen copy, a loaded export or a run directory.
 
     It takes the greedy actions, or with `sample` draws them. It resets `env`, and
-    changes nothing in the policy.
+    changes nothing in the policy. Environments by name give evaluations by name.
     """
     check("flag", "sample", sample)
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
+    if isinstance(env, Mapping):
+        return {k: evaluate(policy, x, episodes, seed, sample) for k, x in env.items()}
     # Without XLA any network runs, and an export's assertions stay in force.
     with devices.scope(policy.steps.device if isinstance(policy, Agent) else None):
         return Evaluator(policy, env, Mode.GRAPH, sample)(episodes, seed)

@@ -1,6 +1,8 @@
 """Giving an agent what a run has learned: all of it, or weights for a new run."""
 
+import contextlib
 import pathlib
+from collections.abc import Iterator
 from typing import Any
 
 from sestet import blocks, networks
@@ -36,12 +38,18 @@ def _require_specs(agent: Agent, run: RunDirectory, *kinds: str) -> None:
 
 
 def load(prefix: pathlib.Path, root: Any) -> None:
-    """`variable_files.load`, with advice."""
-    try:
+    with advising(prefix.parent):
         variable_files.load(prefix, root)
+
+
+@contextlib.contextmanager
+def advising(folder: pathlib.Path) -> Iterator[None]:
+    """Says what to do if a checkpoint's variables are not those that were wanted."""
+    try:
+        yield
     except variable_files.MismatchError as error:
         raise SestetError(
-            f"{prefix.parent} holds another experiment: {error}. Choose another run "
+            f"{folder} holds another experiment: {error}. Choose another run "
             "directory, or use the same networks and optimiser."
         ) from None
 

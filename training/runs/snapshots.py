@@ -1,4 +1,4 @@
-"""What a checkpoint holds: the agent, the runner, and the last and best policies."""
+"""What a checkpoint holds: the agent, the runner, the task, and two policies."""
 
 import functools
 import json
@@ -14,6 +14,7 @@ from sestet.training.distribution import workers
 from sestet.training.loop.base import Runner
 from sestet.training.runs import files, restoring, variable_files
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
+from sestet.training.runs.tasks import TaskState
 from sestet.utils import names
 from sestet.utils.errors import SestetError
 
@@ -21,7 +22,10 @@ from sestet.utils.errors import SestetError
 class Snapshots:
     """Saves and restores one worker's part of a run."""
 
-    def __init__(self, run: RunDirectory, agent: Agent, runner: Runner) -> None:
+    def __init__(
+        self, run: RunDirectory, agent: Agent, runner: Runner, task: TaskState
+    ) -> None:
+        self._task = task
         self._run, self._checkpoints = run, run.checkpoints
         self._agent, self._runner = agent, runner
         self._parts = {"agent": agent, "runner": runner.state}
@@ -58,6 +62,7 @@ class Snapshots:
         with self._checkpoints.create(step) as folder:
             for name, part in self._parts.items():
                 variable_files.save(folder / name, part)
+            self._task.save(folder)
             if self._agent.reducer.index == 0:
                 self._policy.save(folder / LAST_POLICY)
                 self._save_best(folder, step)
@@ -125,6 +130,8 @@ class Snapshots:
             folder = self._checkpoints.path(step)
             for name, part in self._parts.items():
                 restoring.load(folder / name, part)
+            with restoring.advising(folder):
+                self._task.restore(folder)
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])

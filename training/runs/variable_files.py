@@ -101,6 +101,16 @@ def load(prefix: pathlib.Path, root: Any) -> None:
             status.expect_partial().assert_existing_objects_matched()
 
 
+def load_any(prefix: pathlib.Path, variables: Mapping[str, Any]) -> list[str]:
+    """Assigns those that the file has, and names the ones that have changed."""
+    with _reading(prefix) as path:
+        has = tf.train.load_checkpoint(path).has_tensor
+    wanted = {name: x for name, x in variables.items() if has(name)}
+    before = {name: x.numpy() for name, x in wanted.items()}
+    _assign(prefix, wanted, lambda _: False, whole=True)
+    return [k for k, x in wanted.items() if not np.array_equal(before[k], x.numpy())]
+
+
 def load_weights(
     prefix: pathlib.Path,
     root: Any,

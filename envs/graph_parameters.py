@@ -1,0 +1,268 @@
+"""The variables of an in-graph task, and the attributes that a trace freezes."""
+
+import contextlib
+import copy
+import gc
+import inspect
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs import members, parameters
+from sestet.envs.base import Environment
+from sestet.utils import graphs, names, specs, storage
+from sestet.utils.errors import SestetError
+
+_TRACES: weakref.WeakKeyDictionary[Environment, weakref.WeakSet[tf.Graph]] = (
+    weakref.WeakKeyDictionary()
+)
+_MOST_TRIALS = 16
+
+
+def _attributes(env: Any) -> dict[str, Any]:
+    """Its own and those of its classes, with no property called."""
+    found: dict[str, Any] = {}
+    for holder in (*reversed(type(env).__mro__), env):
+        found |= vars(holder)
+    return found
+
+
+def _variables(env: Any) -> dict[str, tf.Variable]:
+    return {k: x for k, x in _attributes(env).items() if isinstance(x, tf.Variable)}
+
+
+def _has_rows(env: Any, value: Any) -> bool:
+    return tuple(np.shape(value)[:1]) == (env.num_envs,)
+
+
+def _variable(value: Any) -> tf.Variable:
+    with tf.init_scope():
+        return tf.Variable(value, trainable=False)
+
+
+def open_up(env: Any) -> None:
+    """Makes variables of a built-in task's parameters, before it is traced.
+
+    Until then they are numbers, so that the task needs no initialiser in a session.
+    """
+    for name in getattr(env, "_PARAMETERS", ()):
+        value = getattr(env, name)
+        if not isinstance(value, tf.Variable):
+            setattr(env, name, _variable(np.full(env.num_envs, value, np.float32)))
+
+
+@tf.autograph.experimental.do_not_convert
+def note_trace(env: Any) -> None:
+    """To be called where the task's own code runs."""
+    if tf.inside_function() and env.__hash__:
+        graph = tf.compat.v1.get_default_graph()
+        while graph.outer_graph.building_function:
+            graph = graph.outer_graph
+        _TRACES.setdefault(env, weakref.WeakSet()).add(graph)
+
+
+def _is_traced(env: Any) -> bool:
+    if env.__hash__ and _TRACES.get(env):
+        gc.collect()  # A graph that is no longer used goes only then.
+        return bool(_TRACES[env])
+    return False
+
+
+def attribute(env: Any, name: str) -> Any:
+    if not isinstance(name, str) or not hasattr(env, name):
+        raise parameters.unknown(env, name, dir(env))
+    return getattr(env, name)
+
+
+def values(env: Any) -> dict[str, Any]:
+    """A snapshot of its attributes, with the values of those that are variables."""
+    variables = {name: x.numpy() for name, x in _variables(env).items()}
+    return members.snapshot(vars(env)) | variables
+
+
+def by_row(env: Any, value: Any) -> list[Any]:
+    """Each row's part of a tensor that has rows; or else all of it, for each."""
+    if not tf.is_tensor(value):
+        return [value] * env.num_envs
+    value = value.numpy()
+    return list(value) if _has_rows(env, value) else [value] * env.num_envs
+
+
+def assign(env: Any, name: str, value: Any) -> None:
+    """`Environment.set`."""
+    present = attribute(env, name)
+    is_plain = not isinstance(present, tf.Variable)
+    has_setter = isinstance(inspect.getattr_static(env, name, None), property)
+    if is_plain and not has_setter and _is_traced(env):
+        advice = "Make it a tf.Variable"
+        if name in env._PARAMETERS:
+            advice = "Set it once before the trace, which makes it a variable"
+        raise SestetError(
+            f"{env.name}: {name} is a plain attribute, which a traced function has "
+            f"frozen. {advice}."
+        )
+    if name in env._PARAMETERS:
+        open_up(env)
+        present, is_plain = getattr(env, name), False
+    rows = parameters.rows_of(env, name, value, by_row(env, present)[0])
+    each = not is_plain and _has_rows(env, present)
+    if not each and not all(members.is_same(row, rows[0]) for row in rows):
+        raise SestetError(
+            f"{env.name}: all rows share {name}. For each to have its own, make it a "
+            "tf.Variable whose first axis is num_envs."
+        )
+    if is_plain:
+        setattr(env, name, rows[0])
+    else:
+        present.assign(_fitted(env, name, rows if each else rows[0], present))
+    parameters.note(env, name)
+
+
+def _fitted(env: Any, name: str, value: Any, variable: tf.Variable) -> np.ndarray:
+    with contextlib.suppress(TypeError, ValueError):
+        given = np.asarray(value)
+        cast = given.astype(variable.dtype.as_numpy_dtype)
+        exact = variable.dtype.is_floating or np.array_equal(cast, given)
+        fits = variable.shape.is_compatible_with(cast.shape)
+        if (
+            exact
+            and fits
+            and (given.dtype.kind in "biuf" or variable.dtype == tf.string)
+        ):
+            return cast
+    raise SestetError(
+        f"{env.name}: {name} is {variable.dtype.name} of shape {variable.shape}; got "
+        f"{value!r:.100}."
+    )
+
+
+def _trace(env: Any) -> Any:
+    """A reset and a step of a shallow copy, as a concrete function."""
+    other = copy.copy(env)
+
+    def run(seed: tf.Tensor, action: Any) -> Any:
+        return other.step(other.reset(seed)[0], action, seed)
+
+    return tf.function(run, autograph=False).get_concrete_function(
+        tf.TensorSpec([2], tf.int32), specs.tensor_specs(env.action_spec, env.num_envs)
+    )
+
+
+def resized(env: Any, num_envs: int) -> Any:
+    """A shallow copy, with its own variables where those have an entry for each row."""
+    sized = {k: x for k, x in _variables(env).items() if _has_rows(env, x)}
+    known = [name for name in sized if name in env._PARAMETERS]
+
+    def copy_with(chosen: Sequence[str]) -> Any:
+        other = copy.copy(env)
+        other.num_envs = num_envs
+        for name in (*known, *chosen):
+            setattr(other, name, _variable(_cycled(sized[name], num_envs)))
+        return other
+
+    # A vector may have the batch's size by chance. A trace shows which ones must grow.
+    doubtful = [name for name in sized if name not in known]
+    if doubtful and num_envs != env.num_envs:
+        choices = itertools.chain(
+            [(), doubtful],
+            *(itertools.combinations(doubtful, n) for n in range(1, len(doubtful))),
+        )
+        for chosen in itertools.islice(choices, _MOST_TRIALS):
+            with contextlib.suppress(ValueError, TypeError):
+                other = copy_with(chosen)
+                _trace(other)
+                return other
+    return copy_with(())
+
+
+def _cycled(variable: tf.Variable, count: int) -> tf.Tensor:
+    with tf.init_scope():
+        value = storage.first_value(variable)
+        return tf.gather(value, np.arange(count) % variable.shape[0])
+
+
+def independent(env: Any, num_envs: int) -> Any:
+    """`resized`, with no variable attribute in common."""
+    other, own = resized(env, num_envs), _variables(env)
+    for name, variable in _variables(other).items():
+        if variable is own[name]:
+            setattr(other, name, storage.copy_of(variable))
+    return other
+
+
+def sharing(env: Any, num_envs: int) -> Any:
+    """`env.clone`, but with the same variables wherever their shapes allow."""
+    other = env.clone(num_envs)
+    for name, variable in _variables(env).items():
+        if getattr(getattr(other, name, None), "shape", None) == variable.shape:
+            setattr(other, name, variable)
+    return other
+
+
+def follow(other: Any, env: Any) -> None:
+    """Brings the variables of a `sharing` copy up to date."""
+    own = _variables(env)
+    for name, variable in _variables(other).items():
+        if name in own and variable is not own[name]:
+            variable.assign(_cycled(own[name], other.num_envs))
+
+
+def all_variables(env: Any) -> dict[str, Any]:
+    """By name, those that it holds at any depth, and any others that it reads."""
+
+    def held(task: Any) -> dict[str, Any]:
+        return {
+            name: held(x) if isinstance(x, Environment) and x is not env else x
+            for name, x in _attributes(task).items()
+            if isinstance(x, Environment) or names.may_hold_variables(x)
+        }
+
+    found = names.everything(held(env))
+    if not type(env).__module__.startswith("sestet."):
+        known = set(map(id, found.values()))
+        others = [x for x in graphs.variables(_trace(env)) if id(x) not in known]
+        found |= {f"read{names.OF}{i}": x for i, x in enumerate(others)}
+    return found
+
+
+def is_untouched(env: Any, name: str) -> bool:
+    """Whether `name` is a built-in parameter that has its default."""
+    return (
+        name in env._PARAMETERS
+        and name not in env._was_set
+        and bool(np.all(getattr(env, name) == np.float32(getattr(type(env), name))))
+    )
+
+
+class Frozen:
+    """An in-graph task as it was traced, to notice a change that would be ignored."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._remember()
+
+    def _remember(self) -> None:
+        self._then = copy.copy(self._env)
+        vars(self._then).update(members.snapshot(vars(self._env)))
+
+    def check(self) -> None:
+        """Raises an error if a trace made now would differ."""
+        env = self._env
+        changed = members.changes(vars(self._then), vars(env))
+        changed = [name for name in changed if name not in ("_was_set", "options")]
+        if not changed:
+            return
+        then, now = _trace(self._then), _trace(env)
+        if graphs.digest(then.graph) != graphs.digest(now.graph) or not all(
+            a is b or (a.dtype != tf.resource and np.array_equal(a, b))
+            for a, b in zip(then.captured_inputs, now.captured_inputs, strict=True)
+        ):
+            raise SestetError(
+                f"{env.name}: {', '.join(changed)} has changed, but a trace has "
+                "frozen it. Make it a tf.Variable, and change it with env.set."
+            )
+        self._remember()

@@ -1,0 +1,54 @@
+"""Values of a task's parameters, for all rows or for each, on any backend."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.base import Environment
+from sestet.utils.errors import SestetError, suggest
+
+
+def unknown(env: Environment, name: Any, known: Iterable[str]) -> SestetError:
+    hint = suggest(str(name), [x for x in known if not x.startswith("__")])
+    return SestetError(f"{env.name} has no attribute {name!r}.{hint}")
+
+
+def _rank(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + max(map(_rank, value), default=0)
+    return value.ndim if isinstance(value, np.ndarray) else 0
+
+
+def rows_of(env: Environment, name: str, value: Any, present: Any) -> list[Any]:
+    """Each row's part of a value, given one row's `present` one."""
+    value = value.numpy() if tf.is_tensor(value) else value
+    if _rank(value) == _rank(present) + 1:
+        if len(value) == env.num_envs:
+            return list(value)
+        if present is not None:
+            raise SestetError(
+                f"{env.name}: {name} takes one value, or one for each of the "
+                f"{env.num_envs} rows; got {len(value)}."
+            )
+    return [value] * env.num_envs
+
+
+def stacked(rows: Sequence[Any]) -> Any:
+    """An array if the rows are numbers of one shape; otherwise a list."""
+    try:
+        array = np.array(rows)
+    except (TypeError, ValueError):
+        return list(rows)
+    return array if array.dtype.kind in "biuf" else list(rows)
+
+
+def in_turn(rows: Sequence[Any], count: int) -> list[Any]:
+    """Values for a batch of another size."""
+    return [rows[i % len(rows)] for i in range(count)]
+
+
+def note(env: Environment, *names: str) -> None:
+    """Marks parameters as changed, so that copies and checkpoints take them."""
+    env._was_set = tuple(dict.fromkeys([*env._was_set, *names]))

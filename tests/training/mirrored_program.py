@@ -1,0 +1,187 @@
+"""Trains under a `MirroredStrategy` on two logical CPUs. Its test starts it."""
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+from absl.testing import parameterized
+
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(
+    cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+import keras  # noqa: E402
+
+from sestet import agents, envs, training, utils  # noqa: E402
+from sestet.training.configuration import experiment  # noqa: E402
+from sestet.utils import names, nests  # noqa: E402
+from tests.agents import support  # noqa: E402
+from tests.training import fakes  # noqa: E402
+
+STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+# CrossQ normalises by each device's own rows. The others draw several random numbers
+# for each row, which then come in another order.
+INEXACT = ("CQL", "CrossQ", "HIDIO", "MPO", "NeuralLinear", "SARSA")
+
+
+def values(agent, device=0):
+    def on_device(x):
+        x = x.vector if isinstance(x, names.Slice) else x
+        copies = STRATEGY.experimental_local_results(x)
+        return copies[min(device, len(copies) - 1)].numpy()
+
+    return {name: on_device(x) for name, x in names.everything(agent).items()}
+
+
+def batch_for(agent):
+    request = agent.data_request
+    batch = support.batch_for(agent, request.window_length if request.replay else 4)
+    # The second half's rewards are higher, so its own statistics would mislead.
+    return batch._replace(reward=batch.reward + np.repeat(np.float32([0, 2]), 3))
+
+
+def by_the_user(agent, batch):
+    def half(context):
+        first = 3 * context.replica_id_in_sync_group
+        return nests.index(batch, np.s_[:, first : first + 3])
+
+    halves = STRATEGY.experimental_distribute_values_from_function(half)
+    return STRATEGY.run(agent.update, (halves, agent.initial_state(3), 0))
+
+
+class MirroredTest(parameterized.TestCase, fakes.TestCase):
+    def assert_one_update_agrees(self, make, run=None, exact=True):
+        alone = make()
+        with STRATEGY.scope():
+            agent = make()
+        for name, variable in names.weights(agent).items():
+            variable.assign(names.weights(alone)[name])
+        batch, before = batch_for(alone), values(agent)
+        alone.update(batch, alone.initial_state(6), 0)
+        run = run or tf.function(by_the_user, autograph=False)
+        run(agent, batch)
+        self.assertSameBits(values(agent, 0), values(agent, 1))
+        self.assertEqual(agent.global_step, alone.global_step)
+        weights = [k for k, x in names.weights(agent).items() if x.trainable]
+        self.assertTrue(any(np.any(values(agent)[k] != before[k]) for k in weights))
+        if exact:  # Adam's moments show the gradient's size.
+            self.assertAllClose(values(alone), values(agent), rtol=1e-4, atol=2e-5)
+
+    @parameterized.named_parameters(experiment.built_in_agents().items())
+    def test_an_update_equals_that_on_the_joined_batch(self, agent_class):
+        settings = {"epochs": 2} if agent_class in (agents.PPO, agents.PQN) else {}
+        self.assert_one_update_agrees(
+            lambda: support.make(agent_class, **settings),
+            exact=agent_class.__name__ not in INEXACT,
+        )
+
+    def test_so_does_an_eager_one_and_one_that_splits_the_batch_itself(self):
+        for run in by_the_user, lambda agent, batch: agent.update(batch, {}, 0):
+            self.assert_one_update_agrees(lambda: support.make(agents.PPO), run)
+
+    @parameterized.parameters(
+        lambda: {"optimizer": snt.optimizers.SGD(0.1)},
+        lambda: {"optimizer": keras.optimizers.RMSprop},
+        lambda: {"actor": keras.layers.Dense(4, "tanh"), "recurrent": True},
+    )
+    def test_and_one_with_parts_of_the_users(self, parts):
+        self.assert_one_update_agrees(lambda: support.make(agents.PPO, **parts()))
+
+    def test_batch_norm_dropout_and_embeddings_stay_the_same_on_both(self):
+        layers = keras.layers
+        with STRATEGY.scope():
+            critic = keras.Sequential(
+                [layers.Dense(4), layers.BatchNormalization(), layers.Dropout(0.5)]
+            )
+            label = utils.Spec([], tf.int32, 0, 2000, categorical=True)
+            agent = support.make(agents.DQN, None, label, critic=critic, n_step=1)
+        seen = tf.constant([[1, 2, 3, 3, 4, 5]])
+        batch = support.batch_for(agent, 1, observation=seen, next_observation=seen)
+        before = values(agent)
+        tf.function(by_the_user, autograph=False)(agent, batch)
+        after = values(agent)
+        self.assertSameBits(after, values(agent, 1))
+        moved = [k for k in names.weights(agent) if np.any(before[k] != after[k])]
+        self.assertTrue(any("moving_mean" in name for name in moved), moved)
+        (table,) = (k for k in moved if after[k].shape[:1] == (2001,))
+        rows = np.any(before[table] != after[table], 1)
+        self.assertAllEqual(np.flatnonzero(rows), [1, 2, 3, 4, 5])
+
+    @parameterized.parameters(
+        (agents.DQN, fakes.Walk, 2), (agents.IMPALA, fakes.Counter, 4)
+    )
+    def test_a_run_is_that_on_one_device_and_resumes_there(self, kind, task, rows):
+        def trainer(folder, **settings):
+            env = envs.load(task, rows)
+            own = {"hidden_sizes": (8,)}
+            if kind is agents.DQN:
+                own["replay"] = agents.ReplaySettings(batch_size=8, warmup_steps=32)
+            agent = kind(env.observation_spec, env.action_spec, **own)
+            settings |= {"eval_every": 64, "eval_episodes": 2, "progress": False}
+            return training.Trainer(agent, env, self.folder / folder, **settings)
+
+        alone = trainer("alone", eager=kind is agents.IMPALA)
+        with STRATEGY.scope():
+            both = trainer("both", strategy=STRATEGY)
+            line = both.run(128)
+        self.assertAllClose(line["loss"], alone.run(128)["loss"], rtol=1e-3)
+        self.assertAllClose(values(alone.agent), values(both.agent, 1), atol=1e-4)
+        observation = envs.load(task).reset(0)[1]
+        for policy in (
+            training.load_policy(self.folder / "both"),
+            training.FrozenPolicy(both.agent),
+        ):
+            self.assertEqual(
+                policy.act(observation), alone.agent.serve(observation, {}, 0)[0]
+            )
+        training.restore(both.agent, self.folder / "alone")
+        self.assertSameBits(values(alone.agent), values(both.agent, 1))
+        self.assertEqual(trainer("both").run(192)["step"], 192)
+
+    def test_logged_data_is_learned_from(self):
+        env = envs.load(fakes.Walk, 2)
+        specs = env.observation_spec, env.action_spec
+        training.record(fakes.Scripted(*specs), env, self.folder / "logs", steps=75)
+        data = training.load_data(self.folder / "logs")
+        for kind in agents.LinUCB, agents.BC:
+            alone = kind(*specs, hidden_sizes=(4,))
+            with STRATEGY.scope():
+                agent = kind(*specs, hidden_sizes=(4,))
+            for each in alone, agent:
+                training.Trainer(each, data, progress=False, xla=False).run(3)
+            self.assertAllClose(
+                *(support.arrays(x.trainable_variables) for x in (alone, agent)),
+                atol=1e-4,
+            )
+
+    def test_what_cannot_be_served_is_refused(self):
+        outside, network = support.make(agents.DQN), snt.Linear(2)
+        network(tf.zeros([1, 2]))
+        with STRATEGY.scope():
+            inside = support.make(agents.DQN)
+            with self.assertRaisesRegex(utils.SestetError, "was built outside it"):
+                support.make(agents.DQN, critic=network)
+        batch, before = batch_for(outside), values(outside)
+        with self.assertRaisesRegex(utils.SestetError, "outside the scope of the Mirr"):
+            by_the_user(outside, batch)
+        self.assertSameBits(before, values(outside))
+        with self.assertRaisesRegex(utils.SestetError, "not the other way round"):
+            STRATEGY.run(lambda: tf.function(inside.update)(batch, {}, 0))
+        with self.assertRaisesRegex(utils.SestetError, "A batch of 5 .* multiple of 2"):
+            inside.update(nests.index(batch, np.s_[:, :5]), {}, 0)
+        env = envs.load(fakes.Walk)
+        with self.assertRaisesRegex(utils.SestetError, "with strategy.scope"):
+            fakes.trainer(fakes.Scripted, env, strategy=STRATEGY)
+        for other in (
+            tf.distribute.experimental.CentralStorageStrategy(),
+            snt.distribute.Replicator(["CPU:0", "CPU:1"]),
+        ):
+            name = f"cannot train under a {type(other).__name__}"
+            with other.scope(), self.assertRaisesRegex(utils.SestetError, name):
+                support.make(agents.DQN)
+            with self.assertRaisesRegex(utils.SestetError, name):
+                fakes.trainer(fakes.Scripted, env, strategy=other)
+
+
+if __name__ == "__main__":
+    tf.test.main()

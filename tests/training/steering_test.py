@@ -1,0 +1,179 @@
+"""Changing a task during a run, several evaluations, and warnings."""
+
+import json
+import warnings
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import agents, envs, training, utils
+from tests.envs import tunable, tunable_host
+from tests.training import fakes
+
+TASKS = {
+    "graph": lambda: envs.load(tunable.InGraph, 2),
+    "serial": lambda: envs.load(tunable_host.make, 2),
+    "subprocess": lambda: envs.load(tunable_host.make, 2, subprocess=True),
+}
+
+
+def at(step, change):
+    def callback(line, trainer):
+        if line["step"] == step:
+            change(trainer.env)
+
+    return callback
+
+
+class CurriculumTest(parameterized.TestCase, fakes.TestCase):
+    def lines(self, env, steps, *callbacks, **settings):
+        """Each line is of 20 steps, and has whole episodes."""
+        settings |= {"log_every": 20, "callbacks": callbacks}
+        with env:
+            fakes.trainer(fakes.Scripted, env, self.folder, **settings).run(steps)
+        return training.read_metrics(self.folder)
+
+    @parameterized.named_parameters(TASKS.items())
+    def test_what_was_set_holds_in_evaluation_and_after_a_resume(self, load):
+        settings = {"eval_every": 20, "eval_episodes": 2, "xla": True}
+        changes = (
+            at(20, lambda env: env.set("goal", np.float32([1, 1, 1]))),
+            at(40, lambda env: env.call("raise_level", 6.0)),
+        )
+        self.lines(load(), 40, *changes, **settings)
+        lines = self.lines(load(), 60, **settings)
+        for metric in "episode_return", "eval_return":
+            self.assertEqual([line[metric] for line in lines], [2, 8, 20], metric)
+
+    def test_every_variable_of_a_task_in_the_graph_is_saved(self):
+        def load():
+            outside = tf.Variable(0.0)
+
+            class Nested(tunable.InGraph):
+                def transition(self, state, action, seed):
+                    state, reward, ended = super().transition(state, action, seed)
+                    return state, reward + outside + self.parts["a"][0], ended
+
+            env = Nested(2)
+            env.parts, env.all = {"a": [tf.Variable(0.0)]}, lambda: outside
+            return env
+
+        def change(env):
+            env.level.assign([5.0, 5.0])
+            env.parts["a"][0].assign(10.0)
+            env.all().assign(100.0)
+
+        self.lines(load(), 20, at(20, change))
+        self.assertEqual(self.lines(load(), 40)[-1]["episode_return"], 230)
+
+    def test_a_classic_task_keeps_what_was_set_and_takes_what_was_not(self):
+        self.lines(
+            envs.load("CartPole-v1", 2), 20, at(20, lambda x: x.set("length", [1, 2]))
+        )
+        env = envs.load("CartPole-v1", 2)
+        env.set("gravity", 3)
+        self.lines(env, 40)
+        self.assertAllEqual([env.get("length"), env.get("gravity")], [[1, 2], [3, 3]])
+
+    def test_a_plain_attribute_that_the_trace_has_read_may_not_change(self):
+        harmless = at(20, lambda env: setattr(env, "note", "unread"))
+        frozen = at(40, lambda env: setattr(env, "plain", 1.0))
+        with self.assertRaisesRegex(utils.SestetError, "plain has changed.*env.set"):
+            self.lines(TASKS["graph"](), 60, harmless, frozen)
+        self.assertLen(training.read_metrics(self.folder), 2)
+        lines = self.lines(TASKS["graph"](), 60, frozen, eager=True)
+        self.assertEqual(lines[-1]["episode_return"], 4)
+
+    def test_a_value_that_cannot_be_saved_is_named(self):
+        change = at(20, lambda env: env.set("note", object()))
+        with self.assertWarnsRegex(UserWarning, "note is not in the checkpoint"):
+            self.lines(TASKS["serial"](), 20, change)
+
+    def test_each_named_environment_is_logged(self):
+        others = {"easy": TASKS["graph"](), "hard": TASKS["serial"]()}
+        others["hard"].set("level", 4)
+        (line,) = self.lines(TASKS["graph"](), 20, eval_env=others, eval_every=20)
+        found = [line[f"eval_return{x}"] for x in ("/easy", "/hard", "")]
+        self.assertEqual(found, [2, 8, 5])
+        self.assertEqual(training.evaluate(self.folder, others)["hard"].mean_return, 8)
+        with self.assertRaisesRegex(utils.SestetError, "one or more by name"):
+            fakes.trainer(fakes.Scripted, TASKS["graph"](), eval_env={})
+
+
+class EpisodesTest(fakes.TestCase):
+    def test_each_episode_and_the_standard_error(self):
+        lengths = iter([3, 70, 120])
+        env = envs.load(lambda: fakes.Counter(next(lengths)), 3)
+        agent = fakes.Scripted(env.observation_spec, env.action_spec)
+        result = training.evaluate(agent, env, 6)
+        self.assertEqual(result.lengths, (3, 3, 70, 120, 70, 120))
+        self.assertEqual(result.returns, result.lengths)
+        self.assertAllClose(
+            result.standard_error, np.std(result.lengths, ddof=1) / 6**0.5
+        )
+        self.assertEqual(tuple(result), (386 / 6, 386 / 6, 6))
+        self.assertIsNone(training.evaluate(agent, env, 1).standard_error)
+
+    def test_the_command_gives_them(self):
+        fakes.trainer(fakes.Scripted, envs.load("CartPole-v1"), self.folder).run(5)
+        found = json.loads(
+            fakes.sestet("eval", self.folder, "--json", "--episodes=4").out
+        )
+        self.assertLen(found["returns"], 4)
+        self.assertEqual(found["returns"], found["lengths"])
+        self.assertAllClose(
+            found["standard_error"], np.std(found["returns"], ddof=1) / 2
+        )
+
+
+class WarningsTest(parameterized.TestCase, fakes.TestCase):
+    def warnings_of(self, agent, env, *totals):
+        settings = {"progress": False, "xla": False, "eval_every": 0}
+        trainer = training.Trainer(agent, env, log_every=32, **settings)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for steps in totals:
+                trainer.run(steps)
+        return [str(x.message) for x in caught if x.category is UserWarning]
+
+    @parameterized.parameters(
+        (0.0, [128], 1),
+        (agents.LinearSchedule(1e-3, 0, 128), [128], 0),
+        (agents.LinearSchedule(1e-3, 0, 128), [128, 256, 384], 1),
+        (agents.LinearSchedule(0, 1e-3, 128), [128], 0),
+    )
+    def test_a_rate_of_zero(self, rate, totals, count):
+        env = TASKS["graph"]()
+        agent = agents.A2C(
+            env.observation_spec, env.action_spec, learning_rate=rate, hidden_sizes=()
+        )
+        found = self.warnings_of(agent, env, *totals)
+        self.assertLen(found, count)
+        self.assertTrue(all("Change A2C.learning_rate" in x for x in found))
+
+    @parameterized.parameters((1.5, 1), (30, 0))
+    def test_returns_outside_the_support(self, most, count):
+        env = envs.load(fakes.Counter, 2)  # It pays up to 1 in each of 5 steps.
+        agent = agents.C51(
+            env.observation_spec,
+            env.action_spec,
+            hidden_sizes=(4,),
+            replay=agents.ReplaySettings(batch_size=16, warmup_steps=32),
+            min_value=-most,
+            max_value=most,
+        )
+        found = self.warnings_of(agent, env, 160)
+        self.assertLen(found, count)
+        self.assertTrue(all("C51.max_value" in x for x in found))
+
+    @parameterized.parameters(
+        ({}, 1), ({"subprocess": True}, 1), ({"info_keys": ["action_mask"]}, 0)
+    )
+    def test_a_mask_that_nothing_reads(self, options, count):
+        info = {"action_mask": np.ones(2, np.int8)}
+        with envs.load(tunable_host.make, info=info, **options) as env:
+            agent = fakes.Scripted(env.observation_spec, env.action_spec)
+            found = self.warnings_of(agent, env, 100)
+        self.assertLen(found, count)
+        self.assertTrue(all('info_keys=["action_mask"]' in x for x in found))

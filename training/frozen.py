@@ -1,0 +1,263 @@
+"""Copies of an agent's policy that stay as they are while it learns."""
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
+from sestet.training.loop.compilation import Mode, flat_function
+from sestet.utils import devices, graphs, names, nests, seeds, specs, storage
+from sestet.utils.checks import check
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+
+_SEED = tf.TensorSpec([2], tf.int32)
+_STEPS_PREPARED = 256
+
+_traces: weakref.WeakKeyDictionary[Agent, dict[str, Any]] = weakref.WeakKeyDictionary()
+_copies: weakref.WeakKeyDictionary[Agent, list[Any]] = weakref.WeakKeyDictionary()
+_changes = 0
+
+
+def copies_of(agent: Agent) -> dict[str, "FrozenPolicy"]:
+    """Those that are in use, each by its place among all that were made."""
+    found = {str(i): copy() for i, copy in enumerate(_copies.get(agent, ()))}
+    return {place: copy for place, copy in found.items() if copy is not None}
+
+
+def note_change() -> None:
+    """Has players fetch their weights again."""
+    global _changes
+    _changes += 1
+
+
+def _concrete(function: Callable[..., Any], *signature: Nest) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*signature)
+
+
+def _trace(agent: Agent, state_spec: Nest) -> dict[str, Any]:
+    observation, state = specs.tensor_specs((agent.observation_spec, state_spec), None)
+    done = tf.TensorSpec([None], tf.bool)
+    return {
+        "step": _concrete(lambda o, s: agent.serve(o, s, 0, True), observation, state),
+        "sample": _concrete(
+            lambda o, s, seed: agent.serve(o, s, seed, False), observation, state, _SEED
+        ),
+        "reset": _concrete(lambda s, ended: agent.reset_state(s, ended), state, done),
+    }
+
+
+class FrozenPolicy(tf.Module):
+    """An agent's policy as it is now, with its own copy of all that acting reads.
+
+    It acts as an export does, in any graph, so an in-graph environment can call it. The
+    agent's trainer checkpoints it.
+    """
+
+    _CHECKPOINT_NAMES = {"_copies": ""}  # noqa: RUF012
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        if not isinstance(agent, Agent):
+            raise SestetError(f"Expected an agents.Agent, got {agent!r}.")
+        state_spec = specs.specs_of(agent.initial_state(1))
+        with devices.scope(devices.short_name(agent.steps.device)):
+            if agent not in _traces:
+                _traces[agent] = _trace(agent, state_spec)
+            used = {
+                id(v): v for x in _traces[agent].values() for v in graphs.variables(x)
+            }
+            known = {id(v): name for name, v in names.weights(agent).items()}
+            sources = {
+                known.get(key, f"other/{i}"): v
+                for i, (key, v) in enumerate(used.items())
+            }
+            self._copies = {name: storage.copy_of(v) for name, v in sources.items()}
+        # In a namespace, tf.Module does not take these for parts of the copy.
+        self._others = types.SimpleNamespace(
+            agent=agent, state_spec=state_spec, sources=sources, hosts={}
+        )
+        _copies.setdefault(agent, []).append(weakref.ref(self))
+
+    @property
+    def observation_spec(self) -> Nest:
+        return self._others.agent.observation_spec
+
+    @property
+    def action_spec(self) -> Nest:
+        return self._others.agent.action_spec
+
+    def refresh(self) -> None:
+        """Takes the agent's present weights and statistics."""
+        for name, source in self._others.sources.items():
+            self._copies[name].assign(source)
+        note_change()
+
+    def _call(self, concrete: Any, *inputs: Nest) -> list[tf.Tensor]:
+        """Calls a function of the agent's variables on the copies."""
+        own = {graphs.handle_id(v): k for k, v in self._others.sources.items()}
+        captured = [
+            self._copies[own[id(x)]] if id(x) in own else x
+            for x in concrete.captured_inputs
+        ]
+        handles = [
+            graphs.handle_of(x) if isinstance(x, tf.Variable) else x for x in captured
+        ]
+        if not concrete.outputs:
+            return []
+        return tf.raw_ops.StatefulPartitionedCall(
+            args=[*tf.nest.flatten(inputs), *handles],
+            Tout=[x.dtype for x in concrete.outputs],
+            f=concrete,
+        )
+
+    def _rows(self, name: str, *inputs: Nest) -> Any:
+        concrete = _traces[self._others.agent][name]
+        size = tf.nest.flatten(inputs)[0].shape[0]
+        outputs = [
+            tf.ensure_shape(x, [size, *like.shape[1:]])
+            for x, like in zip(
+                self._call(concrete, *inputs), concrete.outputs, strict=True
+            )
+        ]
+        return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs)
+
+    def _checked(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+        state_spec = self._others.state_spec
+        return (
+            specs.conform(observation, self.observation_spec, 1, "observation"),
+            specs.conform(state, state_spec, 1, "state") if state_spec else state_spec,
+        )
+
+    def initial_state(self, batch_size: Any) -> Nest:
+        state = specs.zeros(self._others.state_spec, batch_size)
+        return self.reset_state(state, tf.ones([batch_size], tf.bool))
+
+    def reset_state(self, state: Nest, done: tf.Tensor) -> Nest:
+        """`state`, with the initial state in the rows where `done` [B] is true."""
+        return self._rows("reset", state, tf.cast(done, tf.bool))
+
+    def step(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+        """The greedy action [B] and the next state."""
+        return self._rows("step", *self._checked(observation, state))
+
+    def sample(self, observation: Nest, state: Nest, seed: Seed) -> tuple[Nest, Nest]:
+        """A drawn action [B] and the next state."""
+        inputs = self._checked(observation, state)
+        return self._rows("sample", *inputs, seeds.make_seed(seed))
+
+    def act(self, observation: Nest, seed: Seed = None) -> Nest:
+        """Without memory: the greedy action [B], or with a `seed` a drawn one."""
+        if tf.nest.flatten(self._others.state_spec):
+            raise SestetError("This policy has a state. Use step or sample.")
+        if seed is None:
+            return self.step(observation, {})[0]
+        return self.sample(observation, {}, seed)[0]
+
+    def player(self, sample: bool = False, seed: int = 0) -> "Player":
+        """For a host environment: a function from one observation to one action.
+
+        It runs in NumPy where the trainer's own step does, and follows `refresh`. It
+        keeps the policy's state, which its method `reset` clears for a new episode.
+        """
+        check("flag", "sample", sample)
+        check("whole", "seed", seed)
+        if sample not in self._others.hosts:
+            self._others.hosts[sample] = _on_the_host(self, sample)
+        return Player(self, self._others.hosts[sample], seed)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # Gymnasium copies the arguments of an environment.
+
+    def __reduce__(self) -> NoReturn:
+        raise SestetError("a FrozenPolicy plays only in the process of its agent")
+
+
+def _on_the_host(policy: FrozenPolicy, sample: bool) -> Callable[[np.ndarray], Step]:
+    """From a seed to a function of one row's leaves, for `_STEPS_PREPARED` calls."""
+    agent = policy._others.agent
+    spec = specs.tensor_specs((agent.observation_spec, policy._others.state_spec), 1)
+    leaves = tf.nest.flatten(spec)
+
+    def serve(seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        observation, state = tf.nest.pack_sequence_as(spec, inputs)
+        return tf.nest.flatten(agent.serve(observation, state, seed, not sample))
+
+    try:
+        graph = NumpyGraph(serve, leaves)
+    except UntranslatableError:
+        step = functools.partial(policy._call, _concrete(serve, _SEED, *leaves))
+        return functools.partial(
+            _in_tensorflow, flat_function(step, [_SEED, *leaves], Mode.GRAPH)
+        )
+    steps = np.arange(_STEPS_PREPARED)
+    concrete = _concrete(
+        lambda seed: graph.prepare(seeds.fold_seed(seed, steps)), _SEED
+    )
+    prepare = flat_function(
+        lambda seed: policy._call(concrete, seed), [_SEED], Mode.XLA
+    )
+    return lambda seed: graph.stepper(prepare(seed))
+
+
+def _in_tensorflow(call: Callable[..., Sequence[tf.Tensor]], seed: np.ndarray) -> Step:
+    own = iter(seeds.fold_seed(seed, np.arange(_STEPS_PREPARED)).numpy())
+    return lambda x: [y.numpy() for y in call(*map(tf.constant, (next(own), *x)))]
+
+
+class Player:
+    """A frozen policy in one episode at a time; see `FrozenPolicy.player`."""
+
+    def __init__(
+        self, policy: FrozenPolicy, stepper: Callable[[np.ndarray], Step], seed: int
+    ) -> None:
+        self._policy, self._stepper = policy, stepper
+        self._random = np.random.default_rng(seed)
+        self._leaves = [
+            (path, spec.dtype.as_numpy_dtype, tuple(spec.shape))
+            for path, spec in nests.flatten_with_paths(policy.observation_spec)
+        ]
+        self._actions = len(tf.nest.flatten(policy.action_spec))
+        self._is_nested = tf.nest.is_nested(policy.action_spec)
+        self._left, self._changes = 0, -1
+        self._state: Sequence[np.ndarray] | None = None
+
+    def reset(self) -> None:
+        """Begins an episode."""
+        self._state = None
+
+    def _prepare(self) -> None:
+        if self._changes != _changes:
+            first = tf.nest.flatten(self._policy.initial_state(1))
+            self._first = [leaf.numpy() for leaf in first]
+        self._step = self._stepper(self._random.integers(2**31, size=2, dtype=np.int32))
+        self._left, self._changes = _STEPS_PREPARED, _changes
+
+    def __call__(self, observation: Nest) -> Nest:
+        if not self._left or self._changes != _changes:
+            self._prepare()
+        inputs = []
+        for path, dtype, shape in self._leaves:
+            inputs.append(np.asarray(nests.at_path(observation, path), dtype)[None])
+            if inputs[-1].shape[1:] != shape:
+                raise SestetError(
+                    f"{nests.path_name('observation', path)}: expected one, of shape "
+                    f"{shape}; got {inputs[-1].shape[1:]}."
+                )
+        self._left -= 1
+        outputs = self._step([*inputs, *(self._state or self._first)])
+        self._state = outputs[self._actions :]
+        if not self._is_nested:
+            return outputs[0][0]
+        actions = [leaf[0] for leaf in outputs[: self._actions]]
+        return tf.nest.pack_sequence_as(self._policy.action_spec, actions)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Player":
+        return Player(self._policy, self._stepper, int(self._random.integers(2**63)))

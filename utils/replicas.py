@@ -1,0 +1,115 @@
+"""Where code runs under a `tf.distribute.MirroredStrategy`, and on which variables."""
+
+import concurrent.futures
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import sonnet as snt
+import tensorflow as tf
+
+from sestet.utils.errors import SestetError
+
+_Result = TypeVar("_Result")
+
+
+class Place(NamedTuple):
+    """One of the devices that share an update."""
+
+    number: int = 0
+    total: int = 1
+
+
+_ALONE = Place()
+_PLACE = contextvars.ContextVar("sestet_replica", default=_ALONE)
+
+
+def place() -> Place:
+    """That of the update that is running or being traced in this thread."""
+    return _PLACE.get()
+
+
+@contextlib.contextmanager
+def updating() -> Iterator[None]:
+    """Around one replica's update, inside `strategy.run`."""
+    context = tf.distribute.get_replica_context()
+    number = int(tf.get_static_value(context.replica_id_in_sync_group))
+    token = _PLACE.set(Place(number, context.num_replicas_in_sync))
+    try:
+        yield
+    finally:
+        _PLACE.reset(token)
+
+
+def is_mirrored(strategy: Any) -> bool:
+    # Sonnet's subclass makes variables that cannot be updated row by row.
+    return isinstance(strategy, tf.distribute.MirroredStrategy) and not isinstance(
+        strategy, snt.distribute.Replicator
+    )
+
+
+def refusal(strategy: Any) -> SestetError:
+    return SestetError(
+        f"Sestet cannot train under a {type(strategy).__name__}. It serves "
+        "tf.distribute's MirroredStrategy, MultiWorkerMirroredStrategy and "
+        "OneDeviceStrategy."
+    )
+
+
+def require_served_scope() -> None:
+    """Raises an error in a strategy's scope where an agent cannot be built."""
+    strategy = tf.distribute.get_strategy()
+    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        raise SestetError(
+            "Build the agent outside the scope of a MultiWorkerMirroredStrategy, and "
+            "give the strategy to Trainer."
+        )
+    single = isinstance(strategy, tf.distribute.OneDeviceStrategy)
+    if tf.distribute.has_strategy() and not (single or is_mirrored(strategy)):
+        raise refusal(strategy)
+
+
+def is_mirror(variable: Any) -> bool:
+    return isinstance(variable, tf.distribute.DistributedValues)
+
+
+def first(variable: Any) -> Any:
+    """A mirrored variable's copy on the first device; any other as it is."""
+    if not is_mirror(variable):
+        return variable
+    return variable.distribute_strategy.experimental_local_results(variable)[0]
+
+
+def copies_of(variable: Any) -> int:
+    is_shared = is_mirror(variable)
+    return variable.distribute_strategy.num_replicas_in_sync if is_shared else 1
+
+
+def whole(variable: Any) -> Any:
+    """In a strategy's scope, the mirrored variable that this may be one copy of."""
+    return tf.distribute.get_strategy().extended.value_container(variable)
+
+
+def scope_of(variable: Any) -> contextlib.AbstractContextManager[Any]:
+    """The scope in which more variables like this one are made."""
+    if is_mirror(variable):
+        return variable.distribute_strategy.scope()
+    return contextlib.nullcontext()
+
+
+def outside(function: Callable[[], _Result]) -> _Result:
+    """Calls a function in the present graph, but under no strategy.
+
+    TensorFlow has no way to leave a scope but another thread.
+    """
+    if not tf.distribute.has_strategy():
+        return function()
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+
+    def run() -> _Result:
+        with graph.as_default() if graph else contextlib.nullcontext():
+            return function()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, run).result()
