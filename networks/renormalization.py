@@ -8,7 +8,7 @@ import gin
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks.mlp import linear
+from sestet.networks.mlp import Activation, linear
 from sestet.utils.checks import check
 
 _EPSILON = 1e-3
@@ -52,12 +52,13 @@ class BatchRenorm(snt.Module):
 
 @gin.configurable(module="sestet.networks")
 class BatchRenormMLP(snt.Module):
-    """ReLU layers, with batch renormalisation before the first and after each.
+    """Hidden layers, with batch renormalisation before the first and after each.
 
     Args:
         hidden_sizes: The layers' widths.
         momentum: The share of the running statistics that a batch leaves.
         warmup: For so many batches, it is plain batch norm.
+        activation: Comes before each layer's renormalisation.
         name: The module's name.
     """
 
@@ -68,17 +69,19 @@ class BatchRenormMLP(snt.Module):
         hidden_sizes: Sequence[int] = (256, 256),
         momentum: float = 0.99,
         warmup: int = 100_000,
+        activation: Activation = tf.nn.relu,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
         check("sizes", "BatchRenormMLP.hidden_sizes", hidden_sizes)
         check("fraction", "BatchRenormMLP.momentum", momentum)
         check("whole", "BatchRenormMLP.warmup", warmup)
+        self._activation = activation
         self._layers = [linear(size, math.sqrt(2.0)) for size in hidden_sizes]
         self._norms = [BatchRenorm(momentum, warmup) for _ in (0, *hidden_sizes)]
 
     def __call__(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         hidden = self._norms[0](inputs, training)
         for layer, norm in zip(self._layers, self._norms[1:], strict=True):
-            hidden = norm(tf.nn.relu(layer(hidden)), training)
+            hidden = norm(self._activation(layer(hidden)), training)
         return hidden

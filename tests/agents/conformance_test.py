@@ -133,7 +133,9 @@ class CrossQTest(Listed, testing.AgentTestCase):
     @property
     def settings(self):
         # Plain batch norm is too noisy for exact levels, so the warm-up is short.
-        critic = networks.BatchRenormMLP((48, 48), warmup=100)
+        # It also magnifies rounding, so that a ReLU may be on in one mode and off in
+        # the other. An ELU has no such kink.
+        critic = networks.BatchRenormMLP((48, 48), warmup=100, activation=tf.nn.elu)
         return without(SACTest.settings, "target_rate") | {"critic": critic}
 
 
