@@ -207,7 +207,8 @@ class SharedFramesTest(parameterized.TestCase, fakes.TestCase):
             training.train_from_dataset(
                 agent, tf.data.Dataset.from_tensor_slices(rows), 1
             )
-        self.assertEqual(set(sizes), {64})
+        # The first rows come again, so that the last ones can start a window.
+        self.assertEqual(set(sizes), {64 + agent.data_request.window_length - 1})
 
     def test_the_check_of_memory_counts_the_shared_frames(self):
         with mock.patch.object(memory, "available_bytes", lambda: 2e6):

@@ -50,7 +50,8 @@ class Feed:
         self._agent, self._store = agent, store
         self._held_out, self._seed = held_out, seed
         self._window = window = agent.data_request.window_length
-        capacity = min(settings.capacity, store.rows + window - 1)
+        fits = store.rows <= settings.capacity
+        capacity = store.rows + window - 1 if fits else settings.capacity
         self.replay = Replay(
             transition_spec(agent.observation_spec, agent.action_spec, ()),
             1,
@@ -64,7 +65,7 @@ class Feed:
         self._pieces_a_round = max(capacity // self._piece // 8, 1)
         self._first_pieces = capacity // self._piece
         self.period = None
-        if capacity < store.rows + window - 1:
+        if not fits:
             rows = self._pieces_a_round * self._piece
             self.period = max(rows // settings.batch_size, 1)
 
