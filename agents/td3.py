@@ -120,9 +120,8 @@ class TD3(NetworkAgent):
             if self.cloning_weight:
                 losses /= self.reducer.mean(tf.reduce_mean(tf.abs(values))) + 1e-6
                 logged = self.codec.vector(self.codec.encode(steps.action))
-                losses += self.cloning_weight * tf.reduce_mean(
-                    (vector - logged) ** 2, 1
-                )
+                distances = tf.reduce_mean((vector - logged) ** 2, 1)
+                losses += self.cloning_weight * distances
             return steps.mean(losses + self.policy.saturation(policy)), {}
 
         metrics, errors = self.critic_learner.minimize(critic_loss, critic_seed)

@@ -172,7 +172,7 @@ def resized(env: Any, num_envs: int) -> Any:
             *(itertools.combinations(doubtful, n) for n in range(1, len(doubtful))),
         )
         for chosen in itertools.islice(choices, _MOST_TRIALS):
-            with contextlib.suppress(ValueError, TypeError):
+            with contextlib.suppress(Exception):
                 other = copy_with(chosen)
                 _trace(other)
                 return other
@@ -222,7 +222,9 @@ def all_variables(env: Any) -> dict[str, Any]:
         }
 
     found = names.everything(held(env))
-    if not type(env).__module__.startswith("sestet."):
+    if type(env).__module__.startswith("sestet."):
+        return found
+    with contextlib.suppress(Exception):  # It may run only eagerly.
         known = set(map(id, found.values()))
         others = [x for x in graphs.variables(_trace(env)) if id(x) not in known]
         found |= {f"read{names.OF}{i}": x for i, x in enumerate(others)}

@@ -75,7 +75,8 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
 
     def test_links_lead_to_files(self):
         for page in PAGES:
-            for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+            for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
                 self.assertTrue(
                     (page.parent / target).exists(), f"{page.name}: {target}"
                 )

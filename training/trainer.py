@@ -38,7 +38,6 @@ from sestet.training.runs import files, restoring
 from sestet.training.runs.descriptions import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
-from sestet.training.runs.tasks import TaskState
 from sestet.utils import devices, modules, replicas, seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
@@ -152,12 +151,9 @@ class Trainer:
             )
         # In a strategy's scope, the replay and all else would be on every device.
         self._runner = replicas.outside(lambda: self._make_runner(train_seed))
-        self._task_state, self._doubts = (
-            TaskState(self.agent, env),
-            Doubts(self.agent, env),
-        )
+        self._doubts = Doubts(self.agent, env)
         self._snapshots = self._run and Snapshots(
-            self._run, self.agent, self._runner, self._task_state
+            self._run, self.agent, self._runner, env
         )
         self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
@@ -276,7 +272,7 @@ class Trainer:
             parts.append(f"on each of {self._reducer.workers} workers")
         if self.step:
             parts.append(f"from step {self.step:,}")
-        if restored := self._task_state.restored:
+        if restored := self._snapshots and self._snapshots.task.restored:
             parts.append(f"with {', '.join(restored)} as saved")
         if isinstance(self._source, LoggedData):
             parts[0] = f"{self._source.description}\n{parts[0]}"

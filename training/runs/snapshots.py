@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
+from sestet.envs.base import Environment
 from sestet.training.deployment.saved_policy import SavedPolicy
 from sestet.training.distribution import workers
 from sestet.training.loop.base import Runner
@@ -23,9 +24,9 @@ class Snapshots:
     """Saves and restores one worker's part of a run."""
 
     def __init__(
-        self, run: RunDirectory, agent: Agent, runner: Runner, task: TaskState
+        self, run: RunDirectory, agent: Agent, runner: Runner, env: Environment | None
     ) -> None:
-        self._task = task
+        self.task = TaskState(agent, env)
         self._run, self._checkpoints = run, run.checkpoints
         self._agent, self._runner = agent, runner
         self._parts = {"agent": agent, "runner": runner.state}
@@ -62,7 +63,7 @@ class Snapshots:
         with self._checkpoints.create(step) as folder:
             for name, part in self._parts.items():
                 variable_files.save(folder / name, part)
-            self._task.save(folder)
+            self.task.save(folder)
             if self._agent.reducer.index == 0:
                 self._policy.save(folder / LAST_POLICY)
                 self._save_best(folder, step)
@@ -131,7 +132,7 @@ class Snapshots:
             for name, part in self._parts.items():
                 restoring.load(folder / name, part)
             with restoring.advising(folder):
-                self._task.restore(folder)
+                self.task.restore(folder)
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])

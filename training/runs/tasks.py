@@ -50,14 +50,12 @@ class TaskState:
 
     def __init__(self, agent: Agent, env: Environment | None) -> None:
         self._agent, self._env = agent, env
-        self._own: dict[str, Any] | None = None
+        in_graph = isinstance(env, GraphEnvironment)
+        self._own = graph_parameters.all_variables(env) if in_graph else {}
         self._unsaved: set[str] = set()
         self.restored: list[str] = []
 
     def _variables(self) -> dict[str, Any]:
-        if self._own is None:
-            in_graph = isinstance(self._env, GraphEnvironment)
-            self._own = graph_parameters.all_variables(self._env) if in_graph else {}
         known = set(map(id, self._own.values()))
         copies = names.everything({"frozen": frozen.copies_of(self._agent)})
         return self._own | {k: x for k, x in copies.items() if id(x) not in known}
