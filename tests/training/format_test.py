@@ -68,8 +68,12 @@ class FormatTest(fakes.TestCase):
                     action = int(policy.act(observation[None])[0])
                     observation, _, *ends, _ = env.step(action)
                     steps, done = steps + 1, any(ends)
+        found = json.loads(outcome.out)
+        self.assertEqual(sum(found.pop("returns")), steps)
+        self.assertEqual(sum(found.pop("lengths")), steps)
+        self.assertGreater(found.pop("standard_error"), 0)
         self.assertEqual(
-            json.loads(outcome.out),
+            found,
             {"mean_return": steps / 20, "mean_length": steps / 20, "episodes": 20},
         )
 
