@@ -55,8 +55,8 @@ def _write(rows: int, folder: str) -> None:
     with duckdb.connect(config={"memory_limit": "300MB"}) as db:
         db.execute("SET enable_progress_bar = false")
         db.sql(
-            f"SELECT {numbers}, 1 + range % 10 AS action, (random() < x0)::INT AS "
-            f"reward, 0.1::DOUBLE AS propensity FROM range({rows})"
+            "SELECT *, (random() < x0)::INT AS reward, 0.1::DOUBLE AS propensity FROM "
+            f"(SELECT {numbers}, 1 + range % 10 AS action FROM range({rows}))"
         ).write_parquet(f"{folder}/logs.parquet")
         db.read_parquet(f"{folder}/logs.parquet").select(
             f"concat(action, ':', -reward, ':', propensity, ' |', {features})"

@@ -4,7 +4,7 @@ import functools
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import tensorflow as tf
@@ -61,7 +61,7 @@ class FrozenPolicy(tf.Module):
     agent's trainer checkpoints it.
     """
 
-    _CHECKPOINT_NAMES = {"_copies": ""}  # noqa: RUF012
+    _CHECKPOINT_NAMES: ClassVar = {"_copies": ""}
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()

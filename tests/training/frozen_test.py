@@ -99,7 +99,7 @@ class FrozenTest(parameterized.TestCase, fakes.TestCase):
 
     @parameterized.parameters("graph", "host")
     def test_an_opponent_is_refreshed_and_checkpointed(self, place):
-        def run(steps, *callbacks):
+        def run(steps):
             if place == "graph":
                 env = Rival(1)
                 agent = fakes.Scripted(env.observation_spec, env.action_spec, (0, 1, 0))
