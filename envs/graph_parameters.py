@@ -36,7 +36,8 @@ def _variables(env: Any) -> dict[str, tf.Variable]:
 
 
 def _has_rows(env: Any, value: Any) -> bool:
-    return tuple(np.shape(value)[:1]) == (env.num_envs,)
+    shape = tf.TensorShape(np.shape(value))
+    return bool(shape.rank) and shape[0] == env.num_envs
 
 
 def _variable(value: Any) -> tf.Variable:

@@ -1,6 +1,7 @@
 """Copies of an agent's policy that stay as they are while it learns."""
 
 import functools
+import itertools
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -82,7 +83,11 @@ class FrozenPolicy(tf.Module):
             self._copies = {name: storage.copy_of(v) for name, v in sources.items()}
         # In a namespace, tf.Module does not take these for parts of the copy.
         self._others = types.SimpleNamespace(
-            agent=agent, state_spec=state_spec, sources=sources, hosts={}
+            agent=agent,
+            state_spec=state_spec,
+            sources=sources,
+            hosts={},
+            seeds=itertools.count(),
         )
         _copies.setdefault(agent, []).append(weakref.ref(self))
 
@@ -96,7 +101,13 @@ class FrozenPolicy(tf.Module):
 
     def refresh(self) -> None:
         """Takes the agent's present weights and statistics."""
-        for name, source in self._others.sources.items():
+        present, sources = names.weights(self._others.agent), self._others.sources
+        if any(present.get(name, x) is not x for name, x in sources.items()):
+            raise SestetError(
+                "The agent's networks have been built anew, as for an older run. "
+                "Restore the agent before you copy it."
+            )
+        for name, source in sources.items():
             self._copies[name].assign(source)
         note_change()
 
@@ -161,14 +172,16 @@ class FrozenPolicy(tf.Module):
             return self.step(observation, {})[0]
         return self.sample(observation, {}, seed)[0]
 
-    def player(self, sample: bool = False, seed: int = 0) -> "Player":
+    def player(self, sample: bool = False, seed: int | None = None) -> "Player":
         """For a host environment: a function from one observation to one action.
 
         It runs in NumPy where the trainer's own step does, and follows `refresh`. It
         keeps the policy's state, which its method `reset` clears for a new episode.
+        With no `seed`, each player of a copy gets the next from 0.
         """
         check("flag", "sample", sample)
-        check("whole", "seed", seed)
+        check("whole", "seed", seed, optional=True)
+        seed = next(self._others.seeds) if seed is None else seed
         if sample not in self._others.hosts:
             self._others.hosts[sample] = _on_the_host(self, sample)
         return Player(self, self._others.hosts[sample], seed)

@@ -92,6 +92,8 @@ class FrozenTest(parameterized.TestCase, fakes.TestCase):
         self.assertAllClose(
             np.bincount(draws, minlength=3) / 3000, expected[0], atol=0.03
         )
+        other = frozen.player(sample=True)
+        self.assertNotEqual([other(OBSERVATIONS[0]) for _ in range(200)], draws[:200])
         with self.assertRaisesRegex(
             utils.SestetError, r"expected one, of shape \(2,\)"
         ):
@@ -127,6 +129,13 @@ class FrozenTest(parameterized.TestCase, fakes.TestCase):
         lines = training.read_metrics(self.folder)
         self.assertEqual([x["eval_return"] for x in lines], [0, length, length])
         self.assertGreater(length, 4)
+
+    def test_it_does_not_follow_weights_that_the_agent_has_dropped(self):
+        agent = fakes.Scripted(support.VECTOR, support.CHOICE)
+        frozen = training.FrozenPolicy(agent)
+        agent.updates = tf.Variable(0, dtype=tf.int64)
+        with self.assertRaisesRegex(utils.SestetError, "built anew"):
+            frozen.refresh()
 
     def test_it_is_not_sent_to_another_process(self):
         spaces = fakes.Counter.observation_space, fakes.Counter.action_space
