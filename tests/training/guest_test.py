@@ -86,7 +86,8 @@ class GinTest(fakes.TestCase):
             sys.path.append(".")
             words = "train", "a2c", "CartPole-v1", "--steps=1", "--run_dir=run"
             quick = "--gin_param=sestet.training.trainer.Trainer.eval_every=0"
-            assert fakes.sestet(*words, quick).status == 0
+            short = "--gin_param=load.max_episode_steps=50"
+            assert fakes.sestet(*words, quick, short).status == 0
             import host
             assert fakes.sestet(*words, "--steps=300").status == 0
             print(fakes.sestet(*words, "--gin_param=Trainer.size=1").err)

@@ -87,14 +87,14 @@ def qualified(text: str) -> str:
         try:
             gin.get_configurable(match[2])
         except KeyError as error:
-            if ours := re.search(r"'(sestet\.[\w.]+)'", str(error)):
+            if ours := re.search(r"'(sestet\.[\w.]+|envs\.load)'", str(error)):
                 return match[1] + ours[1]
         except ValueError:
             pass
         return match[0]
 
     return re.sub(
-        r"((?:^|@)(?:\w+/)*)([A-Z]\w*)(?=\.\w+(?: =|$)|[^\w./]|$)",
+        r"((?:^|@)(?:\w+/)*)([A-Z]\w*|load)(?=\.\w+(?: =|$)|[^\w./]|$)",
         whole,
         text,
         flags=re.M,
