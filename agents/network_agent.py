@@ -113,6 +113,7 @@ class NetworkAgent(Agent):
                     "The agent is built in the scope of a MirroredStrategy, but a "
                     "network of yours was built outside it. Build both there."
                 )
+        if tf.distribute.has_strategy():  # It places all variables.
             return devices.short_name(self.steps.device)
         variables = modules.variables_in(given)
         if foreign.is_instance(self.optimizer) and hasattr(

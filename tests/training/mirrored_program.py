@@ -154,6 +154,15 @@ class MirroredTest(parameterized.TestCase, fakes.TestCase):
                 atol=1e-4,
             )
 
+    def test_one_device_is_served_too(self):
+        strategy, env = tf.distribute.OneDeviceStrategy("CPU:1"), envs.load(fakes.Walk)
+        with strategy.scope():
+            trainer = fakes.trainer(agents.A2C, env, strategy=strategy)
+        trainer.run(16)
+        self.assertEqual(
+            (trainer.agent.device, trainer.agent.global_step), ("CPU:1", 16)
+        )
+
     def test_what_cannot_be_served_is_refused(self):
         outside, network = support.make(agents.DQN), snt.Linear(2)
         network(tf.zeros([1, 2]))
