@@ -346,6 +346,8 @@ class Trainer:
         """Runs iterations. While XLA compiles the first, on one core and without
         Python, another thread readies evaluation and export."""
         idle = self._runner.is_one_call and not self._pace.compiled
+        # Two threads in one Sonnet module would mix up its name scopes.
+        idle &= not tf.config.functions_run_eagerly()
         if not (idle and self._judges.are_in_graph):
             self._runner.advance(count)
             return

@@ -17,7 +17,8 @@ def built(inputs, *arguments, **keywords):
 
 
 def weights(head, part):
-    return [v for v in head.trainable_variables if f"/{part}_" in v.name]
+    own = f"{head.name}/{part}_"  # Any outer name scope comes before this.
+    return [v for v in head.trainable_variables if own in v.name]
 
 
 class PolicyBaselineHeadTest(tf.test.TestCase):

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import textwrap
+import threading
 from unittest import mock
 
 import gin
@@ -142,11 +143,12 @@ class ModesTest(parameterized.TestCase, fakes.TestCase):
     @parameterized.parameters(True, False)
     def test_the_eager_switch_is_heeded(self, early):
         self.addCleanup(tf.config.run_functions_eagerly, False)
-        modes = []
+        modes, threads = [], set()
 
         class Watched(agents.PPO):
             def loss(self, *arguments):
                 modes.append(tf.executing_eagerly())
+                threads.update(threading.enumerate())
                 return super().loss(*arguments)
 
         tf.config.run_functions_eagerly(early)
@@ -159,8 +161,11 @@ class ModesTest(parameterized.TestCase, fakes.TestCase):
         )
         tf.config.run_functions_eagerly(True)
         modes.clear()
+        before = set(threading.enumerate())
         self.assertIn("eval_return", trainer.run(8))
         self.assertEqual(modes, [True, True])
+        helpers = [x for x in threads - before if "ThreadPoolExecutor" in x.name]
+        self.assertEmpty(helpers)
         self.assertTrue(tf.config.functions_run_eagerly())
         self.assertEqual(training.evaluate(self.folder, env, 1).episodes, 1)
 
