@@ -86,7 +86,7 @@ class CQL(NetworkAgent):
         self, features: tf.Tensor, observation: Nest, action: Nest
     ) -> tf.Tensor:
         if self.codec.continuous:
-            return self.policy.log_prob(features, observation, action)
+            return super().likelihood(features, observation, action)
         values = self._values(features, observation)
         epsilon = blocks.scheduled(self.epsilon, self.steps)
         return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)

@@ -319,7 +319,7 @@ class NetworkAgent(Agent):
         if type(self).q_values is NetworkAgent.q_values:
             raise SestetError(f"{type(self).__name__} learns no value.")
         action = self.choose(features, observation, 0, greedy=True)[0]
-        return self._values_of(action, features, chosen=True)
+        return self._value_of(action, features)
 
     def action_values(
         self, observation: Nest, state: Nest, action: Nest = None
@@ -333,17 +333,15 @@ class NetworkAgent(Agent):
         features = self.trunk(observation, state)[0]
         if action is not None:
             action = specs.conform(action, self.action_spec, 1, "action")
-            return self._values_of(action, features, chosen=True)
+            return self._value_of(action, features)
         action = self.choose(features, observation, 0, greedy=True)[0]
-        values = self._values_of(action, features, chosen=False)
+        values = self.q_values(features, self.codec.vector(self.codec.encode(action)))
         return tf.where(self.codec.allowed_choices(observation), values, -math.inf)
 
-    def _values_of(self, action: Nest, features: tf.Tensor, chosen: bool) -> tf.Tensor:
+    def _value_of(self, action: Nest, features: tf.Tensor) -> tf.Tensor:
         code = self.codec.encode(action)
         values = self.q_values(features, self.codec.vector(code))
-        if chosen:
-            return tf.gather(values, self.codec.choice(code), batch_dims=1)
-        return values
+        return tf.gather(values, self.codec.choice(code), batch_dims=1)
 
     def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
         """Each choice's value [N, J] in the reward's units, given a continuous part."""

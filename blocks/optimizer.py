@@ -12,7 +12,7 @@ import tensorflow as tf
 from sestet.blocks import adam, foreign
 from sestet.blocks.schedules import Schedule, scheduled
 from sestet.networks import calls, gradient_step
-from sestet.utils import checks, modules, names, replicas
+from sestet.utils import checks, modules, names, reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.seeds import Seed
 
@@ -260,20 +260,13 @@ class Optimizer(tf.Module):
             else:
                 group.rule.apply(parts, rate, count, applied)
             if isinstance(group.rule, foreign.Foreign) and replicas.place().total > 1:
-                self._copy_from_the_first_device(list(group.weights))
+                reduction.copy_from_chief(self._others.agent.reducer, group.weights)
             for dual in group.weights if group.dual else ():
                 dual.assign(tf.clip_by_value(dual, *Multiplier.LOG_LIMITS))
         for layer in self._others.layers:
             for weight in layer.trainable_weights:
                 if weight.constraint is not None:
                     weight.assign(weight.constraint(weight))
-
-    def _copy_from_the_first_device(self, weights: list[tf.Variable]) -> None:
-        reducer = self._others.agent.reducer
-        share = reducer.workers if reducer.index == 0 else 0
-        values = reducer.mean([weight * share for weight in weights])
-        for weight, value in zip(weights, values, strict=True):
-            weight.assign(value)
 
     def _count_skip(self, skip: tf.Tensor, applied: tf.Tensor) -> tf.Tensor:
         skips = tf.cast(skip, tf.int64)

@@ -38,7 +38,7 @@ from sestet.training.runs import files, restoring
 from sestet.training.runs.descriptions import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
-from sestet.utils import devices, modules, replicas, seeds
+from sestet.utils import devices, modules, reduction, replicas, seeds
 from sestet.utils.checks import require
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
@@ -254,7 +254,7 @@ class Trainer:
                 self._snapshots.restore(latest)
             if not latest:
                 shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
-                workers.copy_from_chief(self._reducer, shared)
+                reduction.copy_from_chief(self._reducer, shared)
             self._runner.start(restored=latest > 0)
             self.step, self._started = latest, True
         if self._run and self._chief:

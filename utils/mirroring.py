@@ -107,8 +107,7 @@ def _spread(
 
     @tf.autograph.experimental.do_not_convert
     def one() -> None:
-        with replicas.updating():
-            number = replicas.place().number
+        number = replicas.of_this_replica().number
 
         def part(axis: int, nest: Nest) -> Nest:
             return tf.nest.map_structure(

@@ -1,6 +1,6 @@
 """The one hook through which anything is combined across workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -73,3 +73,16 @@ def mean_by_one_message(
         for part, leaf in zip(parts, leaves, strict=True)
     ]
     return tf.nest.pack_sequence_as(values, means)
+
+
+def copy_from_chief(reducer: Reducer, variables: Sequence[tf.Variable]) -> None:
+    """Gives every worker, or every device of an update, the first one's weights."""
+    if reducer.workers == 1:
+        return
+    variables = [variable for variable in variables if variable.dtype.is_floating]
+    share = reducer.workers if reducer.index == 0 else 0
+    values = reducer.mean(
+        [tf.cast(variable, tf.float64) * share for variable in variables]
+    )
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(tf.cast(value, variable.dtype))

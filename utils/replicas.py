@@ -30,12 +30,17 @@ def place() -> Place:
     return _PLACE.get()
 
 
-@contextlib.contextmanager
-def updating() -> Iterator[None]:
-    """Around one replica's update, inside `strategy.run`."""
+def of_this_replica() -> Place:
+    """Inside `strategy.run`, whether or not an update has begun."""
     context = tf.distribute.get_replica_context()
     number = int(tf.get_static_value(context.replica_id_in_sync_group))
-    token = _PLACE.set(Place(number, context.num_replicas_in_sync))
+    return Place(number, context.num_replicas_in_sync)
+
+
+@contextlib.contextmanager
+def updating() -> Iterator[None]:
+    """Around one replica's update."""
+    token = _PLACE.set(of_this_replica())
     try:
         yield
     finally:

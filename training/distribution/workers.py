@@ -129,16 +129,3 @@ def require_agreement(reducer: Reducer, settings: dict[str, Any]) -> None:
         f"The workers differ in their {culprit}. Give them all the same command and "
         "the same gin files."
     )
-
-
-def copy_from_chief(reducer: Reducer, variables: Sequence[tf.Variable]) -> None:
-    """Gives every worker the chief's weights, such as those of unseeded networks."""
-    if reducer.workers == 1:
-        return
-    variables = [variable for variable in variables if variable.dtype.is_floating]
-    share = reducer.workers if reducer.index == 0 else 0
-    values = reducer.mean(
-        [tf.cast(variable, tf.float64) * share for variable in variables]
-    )
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(tf.cast(value, variable.dtype))
