@@ -9,7 +9,13 @@ from absl.flags import FlagValues
 
 from sestet import envs, experiments, training
 from sestet.cli import given, noise, printing
-from sestet.training.configuration import config, experiment, gin_files, presets
+from sestet.training.configuration import (
+    config,
+    experiment,
+    gin_files,
+    presets,
+    threads,
+)
 from sestet.training.distribution import cluster
 from sestet.training.reports import plotting, recording, summary
 from sestet.training.runs.run_directory import RunDirectory
@@ -51,7 +57,7 @@ def train(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     )
     taken = [preset] if preset else []
     trainer, steps = experiment.make_trainer(
-        agent, env, run_dir, strategy, taken.append
+        agent, env, run_dir, strategy, taken.append, threads.choose
     )
     chief = trainer.agent.reducer.index == 0
     if chief:

@@ -40,6 +40,7 @@ def launch(words: Sequence[str], count: int) -> int:
             worker.kill() if signal.SIGINT in received else worker.terminate()
         received.append(number)
 
+    share = {"TF_NUM_INTRAOP_THREADS": str(max((os.cpu_count() or 1) // count, 1))}
     with contextlib.ExitStack() as stack:
         for number in _STOPS:
             stack.callback(signal.signal, number, signal.signal(number, forward))
@@ -47,7 +48,7 @@ def launch(words: Sequence[str], count: int) -> int:
             worker = subprocess.Popen(
                 # -P: files in the current folder must not shadow installed modules.
                 [sys.executable, "-P", "-m", "sestet.cli", *words],
-                env=os.environ | {"TF_CONFIG": config, _LAUNCHED: "1"},
+                env=share | os.environ | {"TF_CONFIG": config, _LAUNCHED: "1"},
                 stdin=subprocess.PIPE,
             )
             workers.append(stack.enter_context(worker))

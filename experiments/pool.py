@@ -35,6 +35,10 @@ _MOST_GROWTH, _JOBS_TO_SETTLE = 1.25, 3
 _forks = False
 
 
+class NeedsNewProcessError(Exception):
+    """Raised by a job that an earlier one has spoilt the process for."""
+
+
 @contextlib.contextmanager
 def forking(allowed: bool) -> Iterator[None]:
     """For a caller that has run no op: pools start as its forks, with no imports."""
@@ -68,6 +72,8 @@ def serve(connection: Any, index: int, parent: int) -> None:
         with warnings.catch_warnings(record=True) as caught:
             try:
                 result = function(*arguments, *[ask] * asks)
+            except NeedsNewProcessError as error:
+                result = error
             except SestetError as error:
                 failure = str(error).split("\n  In call to")[0]
             except Exception:
@@ -168,13 +174,16 @@ class Pool:
         """
         index = self._idle.get()
         try:
-            with self._lock:
-                if self.is_closed:
-                    raise SestetError("It was stopped.")
-                if index not in self._processes:
-                    self._processes[index] = _Process(index, fork=False)
-            job = function, arguments, answer is not None
-            return self._exchange(self._processes[index], job, answer)
+            while True:
+                with self._lock:
+                    if self.is_closed:
+                        raise SestetError("It was stopped.")
+                    if index not in self._processes:
+                        self._processes[index] = _Process(index, fork=False)
+                job = function, arguments, answer is not None
+                result = self._exchange(self._processes[index], job, answer)
+                if not isinstance(result, NeedsNewProcessError):
+                    return result
         finally:
             self._idle.put(index)
 
@@ -196,7 +205,8 @@ class Pool:
                 self._said.add(text)
                 warnings.warn(text, stacklevel=2)
         process.peaks.append(peak)
-        if peak > _MOST_GROWTH * process.peaks[:_JOBS_TO_SETTLE][-1]:
+        has_grown = peak > _MOST_GROWTH * process.peaks[:_JOBS_TO_SETTLE][-1]
+        if has_grown or isinstance(result, NeedsNewProcessError):
             process.terminate()
             self._retire(process)
         if failure:

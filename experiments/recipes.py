@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 import gin
 
 from sestet.agents.base import Agent
-from sestet.training.configuration import config, experiment
+from sestet.experiments.pool import NeedsNewProcessError
+from sestet.training.configuration import config, experiment, threads
 from sestet.training.loop import compilation
 from sestet.training.reports.logs import read_metrics
 from sestet.training.runs import files
@@ -75,9 +76,9 @@ class Recipe:
             dict(self.overrides),
         )
 
-    def build(self, run_dir: pathlib.Path | None) -> tuple[Trainer, int]:
+    def build(self, run_dir: pathlib.Path | None, **more: Any) -> tuple[Trainer, int]:
         given = self.configure(run_dir).given
-        made = experiment.make_trainer(self.agent, self.env, run_dir)
+        made = experiment.make_trainer(self.agent, self.env, run_dir, **more)
         config.warn_if_unused(given)
         return made
 
@@ -131,9 +132,15 @@ def train(
     report: Callable[[dict[str, float]], bool] | None = None,
 ) -> list[dict[str, Any]]:
     """One of the runs of a pool's process, and its metrics. `report` is a callback."""
+
+    def choose_threads(*run: Any) -> None:
+        # Sums may depend on the threads, and only a trial need not equal a single run.
+        if not threads.choose(*run) and report is None:
+            raise NeedsNewProcessError
+
     gin.clear_config()
     compilation.share_with_the_last_run()
-    trainer, steps = recipe.build(run_dir)
+    trainer, steps = recipe.build(run_dir, before_building=choose_threads)
     trainer.progress = False
     trainer.callbacks = [*trainer.callbacks, *filter(None, [report])]
     with experiment.closing(trainer):

@@ -240,11 +240,13 @@ def make_trainer(
     run_dir: pathlib.Path | None,
     strategy: tf.distribute.Strategy | None = None,
     note_preset: Callable[[str], Any] = str,
+    before_building: Callable[[type, Environment], Any] | None = None,
 ) -> tuple[Trainer, int]:
     """The trainer that gin describes, and its steps. See `closing`.
 
     Only now is the kind of task known, so this applies any preset for that, and calls
-    `note_preset` with its name.
+    `note_preset` with its name. `before_building` gets the agent's class and the
+    environment to train on, before Sestet has run any op.
     """
     agent_class, settings = find_agent(agent_name), _settings()
     # For the user's own networks; Keras's initialisers take seeds from Python's.
@@ -263,6 +265,8 @@ def make_trainer(
         elif env_name:
             source = _load(agent_class, env_name, run_dir, note_preset)
             stack.enter_context(source)
+            if before_building:
+                before_building(agent_class, source)
         else:
             raise SestetError("Give an environment to train on, or logged data.")
         with config.plain_errors():
