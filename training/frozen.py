@@ -113,21 +113,9 @@ class FrozenPolicy(tf.Module):
 
     def _call(self, concrete: Any, *inputs: Nest) -> list[tf.Tensor]:
         """Calls a function of the agent's variables on the copies."""
-        own = {graphs.handle_id(v): k for k, v in self._others.sources.items()}
-        captured = [
-            self._copies[own[id(x)]] if id(x) in own else x
-            for x in concrete.captured_inputs
-        ]
-        handles = [
-            graphs.handle_of(x) if isinstance(x, tf.Variable) else x for x in captured
-        ]
-        if not concrete.outputs:
-            return []
-        return tf.raw_ops.StatefulPartitionedCall(
-            args=[*tf.nest.flatten(inputs), *handles],
-            Tout=[x.dtype for x in concrete.outputs],
-            f=concrete,
-        )
+        sources = self._others.sources.items()
+        own = {graphs.handle_id(v): self._copies[name] for name, v in sources}
+        return graphs.call_on(own, concrete, tf.nest.flatten(inputs))
 
     def _rows(self, name: str, *inputs: Nest) -> Any:
         concrete = _traces[self._others.agent][name]

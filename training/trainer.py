@@ -77,6 +77,8 @@ class Trainer:
             long as no shape changes. `run.json` records them.
         strategy: A `MirroredStrategy`, in whose scope the agent was built; or a
             `MultiWorkerMirroredStrategy`, outside whose scope it was.
+        overlap: Whether a host environment goes on stepping while the agent learns. It
+            then acts with the weights from before that update.
         eager: Runs everything op by op, as `tf.config.run_functions_eagerly` does.
         xla: False keeps to plain graphs, for networks that XLA cannot compile.
         progress: Whether to show a progress bar on standard error.
@@ -99,6 +101,7 @@ class Trainer:
     callbacks: Sequence[Callback] = ()
     allow_changes: bool = False
     strategy: tf.distribute.Strategy | None = None
+    overlap: bool = False
     eager: bool = False
     xla: bool = True
     progress: bool = True
@@ -109,9 +112,8 @@ class Trainer:
         require(self, "whole", "seed", "eval_every", optional=True)
         require(self, "count", "eval_episodes")
         require(self, "fraction", "held_out", optional=True)
-        require(
-            self, "flag", "eager", "xla", "progress", "eval_sample", "allow_changes"
-        )
+        require(self, "flag", "eager", "xla", "overlap")
+        require(self, "flag", "progress", "eval_sample", "allow_changes")
         if not isinstance(self.agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
         require_callbacks(self.callbacks)
@@ -196,7 +198,9 @@ class Trainer:
             if self._bonus is not None:
                 self._bonus.build(agent, source.num_envs)
             shares = not self._run or self._run.replay_shares_frames()
-            return RolloutRunner(agent, source, seed, self._mode, self._bonus, shares)
+            return RolloutRunner(
+                agent, source, seed, self._mode, self._bonus, shares, self.overlap
+            )
 
     def run(self, steps: int) -> dict[str, float]:
         """Trains until the run has taken `steps` in all, rounded up to whole rollouts.

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -49,6 +49,21 @@ def variables(concrete: Any) -> list[tf.Variable]:
     places = {id(x): i for i, x in enumerate(concrete.captured_inputs)}
     found = {places.get(handle_id(x)): replicas.whole(x) for x in concrete.variables}
     return [found[i] for i in range(len(places)) if i in found]
+
+
+def call_on(
+    stand_ins: Mapping[int, tf.Variable], concrete: Any, inputs: Sequence[Any]
+) -> list[tf.Tensor]:
+    """Calls a concrete function with other variables for some, by their `handle_id`."""
+    if not concrete.outputs:
+        return []
+    captured = [
+        handle_of(stand_ins[id(x)]) if id(x) in stand_ins else x
+        for x in concrete.captured_inputs
+    ]
+    return tf.raw_ops.StatefulPartitionedCall(
+        args=[*inputs, *captured], Tout=[x.dtype for x in concrete.outputs], f=concrete
+    )
 
 
 def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:

@@ -1,13 +1,14 @@
 """Stepping a policy through environments that run in Python."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from sestet.envs.base import Environment
 from sestet.training.collecting.collection import Behaviour, Collector
+from sestet.training.collecting.lag import Flat, Lag
 from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
 from sestet.training.loop.compilation import Mode, flat_function
 from sestet.utils import devices, specs
@@ -27,9 +28,15 @@ class HostCollector(Collector):
     """
 
     def __init__(
-        self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
+        self,
+        behaviour: Behaviour,
+        env: Environment,
+        length: int,
+        mode: Mode,
+        lag: Lag | None = None,
     ) -> None:
         super().__init__(behaviour, env, length)
+        self._lag = lag
         self.step_host: Step = self._env.step_host
         done = tf.TensorSpec([], tf.bool)
         self._input_spec = env.observation_spec, done, self._state_spec
@@ -42,15 +49,20 @@ class HostCollector(Collector):
             with contextlib.suppress(UntranslatableError):
                 self.numpy_graph = NumpyGraph(self._act, self._leaves)
         if graph := self.numpy_graph:
-            self._call = flat_function(
+            self._call = self._trace(
                 lambda: graph.prepare(self._seeds(length)[:, 0]), [], mode
             )
         else:
             self._call = self._trace_step(mode)
 
-    def _trace_step(self, mode: Mode) -> Callable[..., Sequence[tf.Tensor]]:
+    def _trace(self, function: Flat, inputs: list[tf.TensorSpec], mode: Mode) -> Flat:
+        if self._lag:
+            function = self._lag.on_copies(function, inputs)
+        return flat_function(function, inputs, mode)
+
+    def _trace_step(self, mode: Mode) -> Flat:
         self._mode = mode
-        return flat_function(
+        return self._trace(
             lambda *inputs: self._act(self._seeds(1)[0, 0], *inputs), self._leaves, mode
         )
 

@@ -17,10 +17,8 @@ from sestet.training.loop import learning
 from sestet.training.loop.base import Runner
 from sestet.training.loop.compilation import (
     Mode,
-    all_reduces,
     flat_function,
-    loop_mode,
-    without_xla,
+    learning_mode,
 )
 from sestet.utils import loops, nests, replicas, seeds, specs
 from sestet.utils.errors import SestetError
@@ -56,7 +54,7 @@ def for_data(
     if why:
         raise SestetError(f"{name} cannot learn from logged transitions: {why}.")
     loading.require_trainable(data)
-    mode = without_xla(mode) if all_reduces(agent) else loop_mode(mode, agent)
+    mode = learning_mode(mode, agent)
     if request.replay is None:
         return _OnePass(agent, data, seed, mode)
     return _Replayed(agent, data, seed, mode, held_out, env)

@@ -44,13 +44,11 @@ def share_with_the_last_run() -> None:
     _shared.earlier, _shared.present = _shared.present or _shared.earlier, {}
 
 
-def without_xla(mode: Mode) -> Mode:
-    return Mode.GRAPH if mode is Mode.XLA else mode
-
-
-def all_reduces(agent: Agent) -> bool:
-    """Whether its update is shared by workers or devices, which XLA cannot compile."""
-    return agent.reducer.workers > 1 or replicas.is_mirror(agent.steps)
+def learning_mode(mode: Mode, agent: Agent) -> Mode:
+    """How to run a loop of the agent's updates. XLA cannot compile an all-reduce."""
+    if agent.reducer.workers > 1 or replicas.is_mirror(agent.steps):
+        return Mode.GRAPH if mode is Mode.XLA else mode
+    return loop_mode(mode, agent)
 
 
 def loop_mode(mode: Mode, agent: Agent) -> Mode:

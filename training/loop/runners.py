@@ -14,13 +14,13 @@ from sestet.training.bonuses.base import Bonus
 from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
 from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.collecting.lag import Lag
 from sestet.training.loop.base import Runner
 from sestet.training.loop.compilation import (
     Mode,
-    all_reduces,
     flat_function,
+    learning_mode,
     loop_mode,
-    without_xla,
 )
 from sestet.training.loop.learning import Learning, idle_rollouts
 from sestet.training.reports.infos import InfoSums
@@ -34,7 +34,8 @@ class RolloutRunner(Runner):
 
     With an in-graph environment, any number of iterations is one XLA call. XLA is
     left out where it cannot serve: around an all-reduce, and for loops over
-    convolutions. On the host, an update in two halves runs beside collection.
+    convolutions. On the host, learning runs beside collection if the update comes in
+    two halves, or with `overlap`.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class RolloutRunner(Runner):
         mode: Mode,
         bonus: Bonus | None = None,
         share_frames: bool = True,
+        overlap: bool = False,
     ) -> None:
         request, in_graph = agent.data_request, env.backend == "graph"
         super().__init__(
@@ -56,16 +58,20 @@ class RolloutRunner(Runner):
         self._collect_seed, learn_seed = seeds.split_seed(seed)
         self._pending: concurrent.futures.Future | None = None
 
-        graph_mode = loop_mode(mode, agent)
-        learn_mode = without_xla(mode) if all_reduces(agent) else graph_mode
+        learn_mode = learning_mode(mode, agent)
         behaviour = Behaviour(
             agent.initial_state, agent.reset_state, agent.act, request.extras_spec
         )
         self._learning = Learning(agent, env, learn_seed, bonus, share_frames)
+        # A replay that does not compile calls the environment, which is then busy.
+        beside = self._learning.compiles and not (
+            in_graph or mode is Mode.EAGER or replicas.is_mirror(agent.steps)
+        )
+        self._lag = Lag(agent) if beside and overlap and not request.halves else None
         self._collector: Collector = (
             GraphCollector(behaviour, env, request.rollout_length, mode)
             if in_graph
-            else HostCollector(behaviour, env, request.rollout_length, mode)
+            else HostCollector(behaviour, env, request.rollout_length, mode, self._lag)
         )
         self.state = {
             "collector": self._collector.variables,
@@ -83,14 +89,17 @@ class RolloutRunner(Runner):
         self._collect = self._collector.collect
         update: Callable[..., UpdateResult] = agent.update
         if in_graph:
-            self._collect = flat_function(self._collector.collect, [], graph_mode)
-        elif request.halves and not (
-            mode is Mode.EAGER or replicas.is_mirror(agent.steps)
-        ):
+            self._collect = flat_function(
+                self._collector.collect, [], loop_mode(mode, agent)
+            )
+        elif self._lag:
+            self._publish = flat_function(self._lag.catch_up, [], mode)
+        elif beside and request.halves:
             publish, update = request.halves
             self._publish = tf.function(
                 publish, autograph=False
             ).get_concrete_function()
+        if self._publish:
             self._thread = concurrent.futures.ThreadPoolExecutor(1)
 
         if learn_mode is Mode.XLA and not self._learning.compiles:
@@ -119,6 +128,8 @@ class RolloutRunner(Runner):
     def start(self, restored: bool) -> None:
         self._infos.clear()
         self._start_episodes(restored)
+        if self._lag:
+            self._lag.catch_up()
 
     def _start_episodes(self, restored: bool) -> None:
         """Resets the environments, unless a checkpoint has restored them too."""
