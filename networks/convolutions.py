@@ -43,6 +43,32 @@ class ConvNet(snt.Module):
         return tf.nn.relu(self._output(flatten(images)))
 
 
+class _Neighbourhoods(snt.Module):
+    """A padded 3 x 3 convolution with no bias, as one matrix product.
+
+    So XLA can compile a loop that trains it, in which convolutions are slow on a CPU.
+    """
+
+    def __init__(self, filters: int) -> None:
+        super().__init__(name="conv2_d")
+        self._filters = filters
+
+    @snt.once
+    def _initialize(self, images: tf.Tensor) -> None:
+        shape = 3, 3, images.shape[3], self._filters
+        self.w = tf.Variable(Orthogonal()(shape, images.dtype), name="w")
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        self._initialize(images)
+        _, height, width, channels = images.shape
+        padded = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        rows = tf.concat([padded[:, :, j : j + width] for j in range(3)], -1)
+        patches = tf.concat([rows[:, i : i + height] for i in range(3)], -1)
+        weights = tf.reshape(self.w, [9 * channels, self._filters])
+        outputs = tf.reshape(patches, [-1, 9 * channels]) @ weights
+        return tf.reshape(outputs, [-1, height, width, self._filters])
+
+
 class GridNet(snt.Module):
     """One 3 x 3 convolution and a dense layer, each with a layer norm.
 
@@ -52,7 +78,7 @@ class GridNet(snt.Module):
 
     def __init__(self, channels: int = 16, size: int = 128) -> None:
         super().__init__()
-        self.convolution = snt.Conv2D(channels, 3, with_bias=False, w_init=Orthogonal())
+        self.convolution = _Neighbourhoods(channels)
         self.norms = [layer_norm(slice(1, None), 1e-8), layer_norm()]
         self.output = linear(size, _GAIN)
 
