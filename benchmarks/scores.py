@@ -128,6 +128,11 @@ ROWS = [
     Row("ppo", _HIDDEN, None, 3, "feedforward", _MEMORY),
     Row("ppo", "CartPole-v1", 475, 3, "penalty", _PENALTY),
     Row("impala", "CartPole-v1", 475, 3, "lagging", _LAG),
+    Row("ppo", "HalfCheetah-v5", 5000),
+    Row("ppo", "Walker2d-v5", 3400),
+    Row("crossq", "HalfCheetah-v5", 9500, count=1),
+    Row("crossq", "BipedalWalker-v3", 300, count=1),
+    Row("pqn", "gymnax:Breakout-MinAtar", 25, count=1),
     Row(
         "ppo", "ALE/Pong-v5", None, 1, bindings=("Run.steps = 1_400_000",), episodes=20
     ),
@@ -154,7 +159,8 @@ def measure(row: Row, jobs: int | None) -> list[dict[str, Any]]:
         gin_params=[*row.bindings, "Trainer.eval_every = 0"],
     )
     assert not any(x.error for x in members), members
-    task = row.env.removeprefix(_UNNAMED), "auto" if row.env == _HIDDEN else "gym"
+    name = row.env.removeprefix(_UNNAMED)
+    task = name, "auto" if ":" in name else "gym"
     with pool.Pool(jobs, len(members)) as processes:
         arguments = scoring.score, *task, row.episodes, row.metric
         return list(processes.map(lambda x: processes.call(*arguments, x), members))

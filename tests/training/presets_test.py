@@ -41,7 +41,9 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
             found = experiment.configure(name, env.name, None, (), ["Run.data='a.csv'"])
             self.assertEqual(found.preset, path.name)
         else:
-            task = "ALE/Pong-v5" if task == "atari" else task
+            task = {"atari": "ALE/Pong-v5", "minatar": "gymnax:Breakout-MinAtar"}.get(
+                task, task
+            )
             self.assertEqual(experiment.configure(name, task, None).preset, path.name)
             # Gymnasium-Robotics needs an older MuJoCo than the other extras have.
             env = envs.load(OF_A_KIND["goals"] if "Fetch" in task else task)
