@@ -24,7 +24,7 @@ def machine() -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in packages}
     return {
         "cpu": cpu,
-        "cores": os.cpu_count(),
+        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else None,
         "python": platform.python_version(),
     } | versions
 

@@ -39,8 +39,11 @@ CASES: dict[str, dict[str, Any]] = {
 
 def measure(case: dict[str, Any]) -> dict[str, float]:
     """The rate over the run's second half, and the process's peak memory."""
+    import tensorflow as tf
+
     from sestet import agents, envs, training
 
+    tf.config.threading.set_intra_op_parallelism_threads(1)  # As the command does.
     env = envs.load("CartPole-v1", case["num_envs"])
     settings: dict[str, Any] = {"epochs": 4, "minibatch_size": 32 * env.num_envs}
     if case["agent"] == "DQN":

@@ -1,4 +1,4 @@
-"""What an all-reduce costs, and whether two workers reach the usual scores.
+"""What an all-reduce costs, and how fast and how well two workers train.
 
     python -m benchmarks.workers [--quick]
 
@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import os
+import pathlib
 import statistics
 import subprocess
 import sys
@@ -20,11 +21,12 @@ from typing import Any
 from benchmarks import records
 from sestet.cli import launcher, noise
 
+_SESTET = (sys.executable, "-P", "-m", "sestet.cli")
 SIZES = (100, 10_000, 100_000, 1_000_000, 4_000_000)
 TASKS = (("ppo", "CartPole-v1", 100_000, 490), ("sac", "Pendulum-v1", 20_000, -170))
 
-# The network that the estimate assumes between machines: 10 Gbit/s, 0.1 ms one way.
-BYTES_A_SECOND, LATENCY = 1.25e9, 1e-4
+# PPO on in-graph CartPole: each worker's environments, and the rows of its minibatches.
+LOADS = ((8, 256), (512, 32_768))
 
 
 def time_all_reduces(repeats: int) -> dict[int, float]:
@@ -80,25 +82,33 @@ def fit(seconds: dict[int, float]) -> tuple[float, float]:
     return seconds[small] / 2, per_byte
 
 
-def estimate(machines: int, size: int, per_hop: float, per_byte: float) -> float:
-    """The seconds of a ring all-reduce of `size` floats, over the assumed network."""
-    chunk = 4 * size / machines
-    hop = per_hop + LATENCY + chunk * (per_byte + 1 / BYTES_A_SECOND)
-    return 2 * (machines - 1) * hop
+def rate(workers: int, num_envs: int, minibatch_size: int) -> float:
+    """The median steps a second, with one core for each worker."""
+    stride = 128 * num_envs * workers
+    period = stride * max(128 // num_envs, 1)
+    settings = f"PPO.minibatch_size={minibatch_size}", "Trainer.eval_every=0"
+    with tempfile.TemporaryDirectory() as run_dir:
+        command = ["taskset", "-c", f"0-{workers - 1}", *_SESTET, "train", "ppo"]
+        command += ["CartPole-v1", f"--workers={workers}", f"--num_envs={num_envs}"]
+        command += [f"--steps={6 * period}", f"--run_dir={run_dir}"]
+        for setting in (*settings, f"Trainer.log_every={period}"):
+            command.append(f"--gin_param={setting}")
+        records.output("env", "TF_NUM_INTRAOP_THREADS=1", *command)
+        lines = pathlib.Path(run_dir, "metrics.jsonl").read_text().splitlines()
+    return statistics.median(json.loads(x)["steps_per_second"] for x in lines[1:])
 
 
 def train(agent: str, env: str, steps: int, episodes: int) -> dict[str, Any]:
     """Trains with two workers and scores the run, both by the command."""
-    sestet = [sys.executable, "-P", "-m", "sestet.cli"]
     with tempfile.TemporaryDirectory() as run_dir:
         flags = [f"--steps={steps}", "--workers=2", f"--run_dir={run_dir}"]
         began = time.perf_counter()
         subprocess.run(
-            [*sestet, "train", agent, env, *flags], check=True, stdout=sys.stderr
+            [*_SESTET, "train", agent, env, *flags], check=True, stdout=sys.stderr
         )
         seconds = time.perf_counter() - began
         score = subprocess.check_output(
-            [*sestet, "eval", run_dir, "--json", f"--episodes={episodes}"]
+            [*_SESTET, "eval", run_dir, "--json", f"--episodes={episodes}"]
         )
     return json.loads(score) | {"steps": steps, "seconds": round(seconds, 1)}
 
@@ -118,11 +128,15 @@ def main() -> None:
     costs = {"seconds_by_floats": seconds, "per_hop": per_hop, "per_byte": per_byte}
     store("workers", "all_reduce", costs)
     print(f"h = {1e3 * per_hop:.2f} ms, c = {1e9 * per_byte:.2f} ns\n")
+    rows = [[f"{size:,}", f"{1e3 * x:.1f} ms"] for size, x in seconds.items()]
+    print(records.table(["Floats", "Two workers"], rows), end="\n\n", flush=True)
+
     rows = []
-    for size, measured in seconds.items():
-        times = [measured, *(estimate(n, size, per_hop, per_byte) for n in (8, 64))]
-        rows.append([f"{size:,}", *(f"{1e3 * x:.1f} ms" for x in times)])
-    header = ["Floats", "2 workers, measured", "8, estimate", "64, estimate"]
+    for load in LOADS[:1] if options.quick else LOADS:
+        one, two = rate(1, *load), rate(2, *load)
+        store("workers", f"rates/{load[0]}", [one, two])
+        rows.append([*load, f"{one:,.0f}", f"{two:,.0f} ({two / one:.2f}x)"])
+    header = ["Environments", "Minibatch", "One worker", "Two workers"]
     print(records.table(header, rows), end="\n\n", flush=True)
 
     rows = []
@@ -131,10 +145,8 @@ def main() -> None:
         result = train(agent, env, steps, episodes)
         store("workers", f"{agent}/{env}", result | {"target": target})
         score = f"{result['mean_return']:.1f}"
-        rows.append(
-            [agent.upper(), env, f"{steps:,}", score, target, result["seconds"]]
-        )
-    header = ["Agent", "Environment", "Steps", "Return", "Target", "Seconds"]
+        rows.append([agent.upper(), env, f"{steps:,}", score, result["seconds"]])
+    header = ["Agent", "Environment", "Steps", "Return", "Seconds"]
     print(records.table(header, rows))
 
 

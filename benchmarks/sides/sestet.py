@@ -1,15 +1,18 @@
-"""Times Sestet's trainer, with its logs on, on the workload that is named."""
+"""Times Sestet's trainer, with its logs on, as a user's script would run it.
 
+Its arguments name a workload and a way.
+"""
+
+import dataclasses
 import sys
 import tempfile
 import time
 from typing import Any
 
-from benchmarks import workloads
-from sestet.cli import startup
+import tensorflow as tf
 
-with startup.importing_tensorflow():  # As the command line does.
-    from sestet import agents, envs, training
+from benchmarks import workloads
+from sestet import agents, envs, training
 
 
 def make_agent(work: workloads.Workload, env: envs.Environment) -> agents.Agent:
@@ -37,11 +40,18 @@ def make_agent(work: workloads.Workload, env: envs.Environment) -> agents.Agent:
     )
 
 
-def main(name: str) -> None:
-    work = workloads.WORKLOADS[name]
+def main(name: str, way_name: str) -> None:
+    work, way = workloads.WORKLOADS[name], workloads.WAYS[way_name]
+    work = dataclasses.replace(
+        work,
+        rollout_length=way.group * work.rollout_length,
+        passes=way.group * work.passes,
+    )
+    if work.hidden_sizes == (64, 64):  # As the docs advise for small networks.
+        tf.config.threading.set_intra_op_parallelism_threads(1)
     window, clock = work.window["sestet"], {}
     with (
-        envs.load(work.env, work.num_envs, work.backend) as env,
+        envs.load(work.env, work.num_envs, way.backend) as env,
         tempfile.TemporaryDirectory() as folder,
     ):
         began = time.perf_counter()
@@ -49,8 +59,9 @@ def main(name: str) -> None:
             make_agent(work, env),
             env,
             folder,
-            log_every=work.window["sb3"],
+            log_every=min(window, 10_240),
             eval_every=0,
+            overlap=way.overlap,
             progress=False,
             callbacks=[lambda line: clock.update({line["step"]: time.perf_counter()})],
         ).run((workloads.WINDOWS + 1) * window)
@@ -60,4 +71,4 @@ def main(name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
