@@ -97,8 +97,14 @@ def eval(run_dir: str, flags: FlagValues) -> None:
 
 def export(run_dir: str, out: str, flags: FlagValues) -> None:
     with noise.held_back(SestetError):
-        training.export(run_dir, out, flags.format, flags.best)
-    print(f"Wrote {out}.")
+        options = given.values(flags, "format", "best", "versioned", "quantize")
+        written = training.export(run_dir, out, **options)
+    print(f"Wrote {written['path'] if flags.versioned else out}.")
+    if changes := written.get("quantized"):
+        print(
+            f"Quantising changes {changes['differing']:.2%} of the actions, over "
+            f"{changes['observations']:,} observations from {changes['on']}."
+        )
 
 
 def plot(*run_dirs: str, flags: FlagValues) -> None:

@@ -18,5 +18,6 @@ def for_the_run(flags: FlagValues) -> dict[str, Any]:
 
 def for_the_trainer(flags: FlagValues) -> dict[str, Any]:
     """Those that were given, by gin name."""
-    found = values(flags, "checkpoint_every", "eager", "allow_changes")
+    names = "checkpoint_every", "eager", "allow_changes", "publish_to"
+    found = values(flags, *(name for name in names if name in flags))
     return {f"Trainer.{name}": x for name, x in found.items() if x}

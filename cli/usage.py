@@ -62,6 +62,8 @@ def _train(values: flags.FlagValues) -> None:
     run_dir = "Resumed if it exists; runs/AGENT-ENV-SEED by default."
     _run(values, "The seed of everything", run_dir)
     _count(values, "workers", "Local data-parallel workers.")
+    text = "A folder that gains a numbered SavedModel at each checkpoint."
+    flags.DEFINE_string("publish_to", None, text, values)
 
 
 def _many(values: flags.FlagValues, command: str) -> None:
@@ -111,8 +113,12 @@ def _eval(values: flags.FlagValues) -> None:
 
 def _export(values: flags.FlagValues) -> None:
     _best(values)
-    text = "By default, litert if OUT ends in .tflite."
-    flags.DEFINE_enum("format", None, ["savedmodel", "litert"], text, values)
+    text = "By default litert if OUT ends in .tflite, and onnx if in .onnx."
+    flags.DEFINE_enum("format", None, ["savedmodel", "litert", "onnx"], text, values)
+    text = "Add the next numbered version to the folder OUT, for TensorFlow Serving."
+    flags.DEFINE_bool("versioned", False, text, values)
+    text = "Shrink LiteRT's weights, and say how often the actions then differ."
+    flags.DEFINE_enum("quantize", None, ["int8", "float16"], text, values)
 
 
 def _plot(values: flags.FlagValues) -> None:

@@ -20,6 +20,7 @@ from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
 from sestet.training.configuration import usage
 from sestet.training.deployment.policy_specs import require_fit
+from sestet.training.deployment.versions import Publisher
 from sestet.training.distribution import workers
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.runners import for_data
@@ -75,6 +76,9 @@ class Trainer:
             line are logged. It ends the run by returning True.
         allow_changes: Whether a run may go on with other settings than it had, as
             long as no shape changes. `run.json` records them.
+        publish_to: A folder that gains a numbered SavedModel at each checkpoint, as
+            TensorFlow Serving expects.
+        publish_best: Whether that is the best policy, and only when it has changed.
         strategy: A `MirroredStrategy`, in whose scope the agent was built; or a
             `MultiWorkerMirroredStrategy`, outside whose scope it was.
         overlap: Whether a host environment goes on stepping while the agent learns. It
@@ -100,6 +104,8 @@ class Trainer:
     held_out: float | None = None
     callbacks: Sequence[Callback] = ()
     allow_changes: bool = False
+    publish_to: files.PathLike | None = None
+    publish_best: bool = False
     strategy: tf.distribute.Strategy | None = None
     overlap: bool = False
     eager: bool = False
@@ -112,7 +118,7 @@ class Trainer:
         require(self, "whole", "seed", "eval_every", optional=True)
         require(self, "count", "eval_episodes")
         require(self, "fraction", "held_out", optional=True)
-        require(self, "flag", "eager", "xla", "overlap")
+        require(self, "flag", "eager", "xla", "overlap", "publish_best")
         require(self, "flag", "progress", "eval_sample", "allow_changes")
         if not isinstance(self.agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
@@ -157,6 +163,11 @@ class Trainer:
         self._snapshots = self._run and Snapshots(
             self._run, self.agent, self._runner, env
         )
+        self._publisher = None
+        if self.publish_to is not None and self._chief:
+            self._publisher = Publisher(
+                self.agent, self._run, self.publish_to, self.publish_best
+            )
         self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
         parts = self.agent, self.bonus, self._task, *self._others.values()
@@ -402,3 +413,5 @@ class Trainer:
             self._logs.sync()
         if self._snapshots:
             self._snapshots.save(self.step)
+        if self._publisher:
+            self._publisher.offer(self._snapshots and self._snapshots.best_step)

@@ -22,7 +22,7 @@ CONSTANT = "constant"
 """The one column of a table with no features, so that a batch has a size."""
 
 
-def _keys(values: tf.Tensor) -> tf.Tensor:
+def search_keys(values: tf.Tensor) -> tf.Tensor:
     """Numbers to search by. A hash needs no table that a loader must initialise."""
     if values.dtype == tf.string:
         return tf.strings.to_hash_bucket_fast(tf.strings.strip(values), 2**63 - 1)
@@ -62,8 +62,8 @@ class Column:
         if not self.labels:
             return tf.fill(tf.shape(raw), -1)
         with tf.init_scope():
-            keys = _keys(tf.constant(self.labels, self.dtype)).numpy()
-        order, wanted = np.argsort(keys).astype(np.int32), _keys(raw)
+            keys = search_keys(tf.constant(self.labels, self.dtype)).numpy()
+        order, wanted = np.argsort(keys).astype(np.int32), search_keys(raw)
         places = tf.minimum(tf.searchsorted(keys[order], wanted), len(keys) - 1)
         found = tf.equal(tf.gather(keys[order], places), wanted)
         return tf.where(found, tf.gather(order, places), -1)

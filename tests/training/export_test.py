@@ -1,8 +1,11 @@
-"""Exports give the agent's own actions, in TensorFlow alone and in LiteRT."""
+"""Exports give the agent's own actions, in TensorFlow alone, LiteRT and ONNX."""
 
+import functools
+import json
 import pickle
 
 import numpy as np
+import onnxruntime
 import sonnet as snt
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
@@ -10,8 +13,8 @@ from gymnasium import spaces
 
 from sestet import agents, training, utils
 from sestet.training.configuration import experiment
-from sestet.training.deployment import litert
-from sestet.training.deployment.saved_policy import flat_names
+from sestet.training.deployment import litert, onnx_graph
+from sestet.training.deployment.saved_policy import named
 from sestet.utils import SestetError
 from tests.training import fakes
 
@@ -113,16 +116,12 @@ def observations(space, size, generator):
     return batch
 
 
-def named(root, nest):
-    return dict(zip(flat_names(root, nest), tf.nest.flatten(nest), strict=True))
-
-
 class ExportTest(fakes.TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         generator = np.random.default_rng(0)
-        cls.agents, cls.inputs, cls.expected = {}, {}, {}
+        cls.agents, cls.inputs, cls.expected, cls.descriptions = {}, {}, {}, {}
         for name, agent_class in experiment.built_in_agents().items():
             observation_space, action_space, settings = CASES[name]
             agent = cls.agents[name] = agent_class(
@@ -134,7 +133,7 @@ class ExportTest(fakes.TestCase):
                     noise = generator.normal(0, 0.2, variable.shape)
                     is_variance = "variance" in variable.name
                     variable.assign_add(np.abs(noise) if is_variance else noise)
-            training.export(agent, cls.shared / name)
+            cls.descriptions[name] = training.export(agent, cls.shared / name)
             for size in BATCH_SIZES:
                 steps = [
                     observations(observation_space, size, generator) for _ in "abc"
@@ -144,6 +143,11 @@ class ExportTest(fakes.TestCase):
                     action, _, state = agent.act(observation, state, 0, greedy=True)
                     actions.append(action)
                 cls.inputs[name, size], cls.expected[name, size] = steps, actions
+
+    @classmethod
+    @functools.cache
+    def loaded(cls, name):
+        return tf.saved_model.load(str(cls.shared / name))
 
     def assertSameActions(self, expected, got, case):
         tf.nest.assert_same_structure(expected, got)
@@ -185,7 +189,7 @@ class ExportTest(fakes.TestCase):
     def test_litert_gives_the_same_actions(self):
         for name in self.agents:
             path = self.folder / f"{name}.tflite"
-            path.write_bytes(litert.convert(self.shared / name))
+            path.write_bytes(litert.convert(self.loaded(name)))
             # This interpreter has the built-in ops and no others.
             interpreter = Interpreter(str(path))
             runners = {
@@ -193,6 +197,33 @@ class ExportTest(fakes.TestCase):
                 for key in interpreter.get_signature_list()
             }
             self.assertServes(name, lambda key, r=runners, **inputs: r[key](**inputs))
+
+    def test_onnx_gives_the_same_actions(self):
+        for name, description in self.descriptions.items():
+            model = onnx_graph.convert(self.loaded(name), description)
+            session = onnxruntime.InferenceSession(model)
+            own = json.loads(session.get_modelmeta().custom_metadata_map["sestet"])
+            for tensors, leaves in (
+                (session.get_inputs(), own["inputs"]),
+                (session.get_outputs(), own["outputs"]),
+            ):
+                self.assertEqual(
+                    {x.name: x.shape for x in tensors},
+                    {key: ["batch", *x["shape"]] for key, x in leaves.items()},
+                )
+
+            def call(key, own=own, session=session, **inputs):
+                if key == "initial_state":
+                    size = int(inputs["batch_size"])
+                    return {
+                        k: np.full([size, *x["shape"]], x["initial"], x["dtype"])
+                        for k, x in own["inputs"].items()
+                        if "initial" in x
+                    }
+                names = list(own["outputs"])
+                return dict(zip(names, session.run(names, inputs), strict=True))
+
+            self.assertServes(name, call)
 
     def test_litert_refuses_a_timestamp(self):
         agent = agents.PPO(utils.Spec([1], tf.float64), CHOICE, hidden_sizes=(8,))
@@ -245,7 +276,11 @@ class ExportTest(fakes.TestCase):
     def test_only_an_earlier_export_is_replaced(self):
         agent, notes = fakes.Scripted(box(1), CHOICE), self.folder / "notes.txt"
         notes.write_text("Not a model.")
-        for path, format in ((self.folder, "savedmodel"), (notes, "litert")):
+        for path, format in (
+            (self.folder, "savedmodel"),
+            (notes, "litert"),
+            (notes, "onnx"),
+        ):
             with self.assertRaisesRegex(
                 SestetError, "exists and is not such an export"
             ):
@@ -256,11 +291,12 @@ class ExportTest(fakes.TestCase):
         policy = tf.saved_model.load(str(self.folder / "policy"))
         self.assertAllEqual(policy.act([[0.0]]), [2])
 
-    def test_litert_names_an_op_that_it_lacks(self):
+    def test_a_format_names_an_op_that_it_lacks(self):
         encoder = snt.Sequential([tf.math.bessel_i0e])
         agent = agents.DQN(box(2), CHOICE, encoder=encoder, hidden_sizes=(2,))
-        with self.assertRaisesRegex(SestetError, "no built-in op for BesselI0e"):
-            training.export(agent, self.folder / "policy.tflite", "litert")
+        for format in ("litert", "onnx"):
+            with self.assertRaisesRegex(SestetError, "no (built-in )?op for BesselI0e"):
+                training.export(agent, self.folder / "policy", format)
         self.assertEmpty(list(self.folder.iterdir()))
 
     def test_the_suffix_chooses_litert(self):

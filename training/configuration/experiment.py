@@ -165,6 +165,7 @@ def configure(
         # These are for one start, or one machine.
         config.bind("Trainer.eager", False)
         config.bind("Trainer.allow_changes", False)
+        config.bind("Trainer.publish_to", None)
         config.bind("Run.device", None)
         for name in ("seed", "num_envs", "backend"):
             if saved[name] is not None:

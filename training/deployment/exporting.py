@@ -1,17 +1,31 @@
 """Writing a policy out for deployment."""
 
+import contextlib
 import os
+import pathlib
+import warnings
+from typing import Any
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training.deployment import litert
-from sestet.training.deployment.saved_policy import SavedPolicy
+from sestet.envs.base import Environment
+from sestet.training.configuration import experiment
+from sestet.training.deployment import (
+    agreement,
+    descriptions,
+    litert,
+    onnx_graph,
+    versions,
+)
+from sestet.training.deployment.descriptions import Description
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.utils.checks import check
 from sestet.utils.errors import SestetError, suggest
 
-FORMATS = ("savedmodel", "litert")
+FORMATS = ("savedmodel", "litert", "onnx")
+_SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 _SAVED_MODEL_PARTS = {"assets", "fingerprint.pb", "saved_model.pb", "variables"}
 
 
@@ -20,53 +34,119 @@ def export(
     path: files.PathLike,
     format: str | None = None,
     best: bool = False,
-) -> None:
+    *,
+    versioned: bool = False,
+    quantize: str | None = None,
+    env: Environment | None = None,
+) -> dict[str, Any]:
     """Writes a policy that runs without Sestet.
 
     Args:
         source: An agent, or a run directory.
-        path: A folder for a SavedModel, or a file for LiteRT, as a path or a URL
-            that `tf.io.gfile` takes. An earlier export there is replaced; anything
-            else is refused.
-        format: "savedmodel" or "litert"; by default, "litert" for a `.tflite` path.
+        path: A folder for a SavedModel, or else a file, as a path or a URL that
+            `tf.io.gfile` takes. An earlier export there is replaced; anything else is
+            refused.
+        format: "savedmodel", "litert" or "onnx". By default, a path that ends in
+            `.tflite` or `.onnx` chooses one of the last two.
         best: Whether to take a run's best policy, not its last.
+        versioned: Whether `path` is a folder of numbered SavedModels, to add one to.
+        quantize: "int8" or "float16", for LiteRT's weights.
+        env: Where to count the actions that quantising changes; it is reset. By default
+            the run's own environment, or failing that, random observations.
+
+    Returns:
+        The description that the export carries, and the `path` that was written.
     """
     if not isinstance(source, Agent | str | os.PathLike):
         raise SestetError(f"Expected an agent or a run directory, got {source!r}.")
     target = destinations.resolve(path)
     if format is None:
-        format = "litert" if os.fspath(path).endswith(".tflite") else "savedmodel"
-    if format not in FORMATS:
-        hint = suggest(str(format), FORMATS)
-        raise SestetError(f"Unknown format {format!r}.{hint} Choose from {FORMATS}.")
+        suffix = os.path.splitext(path)[1].lower()
+        format = _SUFFIXES.get(suffix, "savedmodel")
+    _require_sense(format, versioned, quantize)
     if isinstance(source, Agent) and best:
         raise SestetError("best=True needs a run directory; an agent has one policy.")
-    origin = (
-        None if isinstance(source, Agent) else RunDirectory(source).policy_path(best)
-    )
+    if not isinstance(source, Agent):
+        RunDirectory(source).policy_path(best)  # Before any folder is made.
+    if versioned:
+        return versions.publish(source, path, best)
     with destinations.publishing(path) as fresh:
         _require_replaceable(target, format)
         saved = fresh if format == "savedmodel" else fresh.with_name("saved")
-        if origin:
-            destinations.copy(origin, str(saved))
-        elif isinstance(source, Agent):
-            SavedPolicy(source).save(saved)
+        policy, description = descriptions.save(source, best, saved)
+        if format == "onnx":
+            _write_onnx(policy, description, fresh)
         if format == "litert":
-            fresh.write_bytes(litert.convert(saved))
+            model = litert.convert(policy, quantize)
+            if quantize:
+                with _environment(source, env) as played:
+                    changes = agreement.measure(
+                        policy, description, litert.runner(model), played
+                    )
+                description["quantized"] = {"to": quantize} | changes
+            fresh.write_bytes(litert.described(model, description))
+    return description | {"path": target}
+
+
+def _require_sense(format: str, versioned: bool, quantize: str | None) -> None:
+    check("flag", "versioned", versioned)
+    if format not in FORMATS:
+        hint = suggest(str(format), FORMATS)
+        raise SestetError(f"Unknown format {format!r}.{hint} Choose from {FORMATS}.")
+    if quantize not in (None, *litert.QUANTIZATIONS):
+        raise SestetError(
+            f"quantize must be one of {litert.QUANTIZATIONS}, got {quantize!r}."
+        )
+    if quantize and format != "litert":
+        raise SestetError("Only LiteRT is quantised. Export to a .tflite file.")
+    if versioned and format != "savedmodel":
+        raise SestetError("Only SavedModels have numbered versions. Name a folder.")
+
+
+def _environment(
+    source: Agent | files.PathLike, env: Environment | None
+) -> contextlib.AbstractContextManager[Environment | None]:
+    is_run = env is None and not isinstance(source, Agent)
+    if is_run and RunDirectory(source).read()["environment_is_loadable"]:
+        return experiment.load_environment(source, None, 8)
+    return contextlib.nullcontext(env)
+
+
+def _write_onnx(policy: Any, description: Description, path: pathlib.Path) -> None:
+    model = onnx_graph.convert(policy, description)
+    trial = agreement.measure(policy, description, onnx_graph.runner(model), count=100)
+    if trial["differing"] > 0.05:
+        warnings.warn(
+            f"On {trial['differing']:.0%} of random observations, ONNX Runtime acts "
+            "otherwise than TensorFlow. Compare the two on real ones.",
+            stacklevel=3,
+        )
+    path.write_bytes(model)
 
 
 def _require_replaceable(target: str, format: str) -> None:
     if not tf.io.gfile.exists(target):
         return
     is_folder = tf.io.gfile.isdir(target)
-    if format == "litert" and not is_folder:
+    if format != "savedmodel" and not is_folder:
         with tf.io.gfile.GFile(target, "rb") as file:
-            if file.read(8)[4:] in (b"TFL3", b""):
-                return
+            start = file.read(16)
+        # Each format's mark is at byte 4; ONNX's is the name of what wrote it.
+        mark = b"TFL3" if format == "litert" else b"tf2onnx"
+        if not start or start[4:].startswith(mark):
+            return
     if format == "savedmodel" and is_folder:
         names = {name.strip("/").split("/")[0] for name in tf.io.gfile.listdir(target)}
-        if not names or ("saved_model.pb" in names and names <= _SAVED_MODEL_PARTS):
+        others = names - _SAVED_MODEL_PARTS
+        if descriptions.FOLDER in others and _holds_only_ours(target):
+            others.remove(descriptions.FOLDER)
+        if not names or ("saved_model.pb" in names and not others):
             return
     raise SestetError(
         f"{target} exists and is not such an export. Choose another path."
     )
+
+
+def _holds_only_ours(target: str) -> bool:
+    """Users may keep files beside the description, as for Serving's warm-up."""
+    return tf.io.gfile.listdir(f"{target}/{descriptions.FOLDER}") == [descriptions.FILE]

@@ -22,7 +22,7 @@ def flat_names(root: str, nest: Nest) -> list[str]:
     return inputs.signature_names(nests.path_name(root, path) for path, _ in paths)
 
 
-def _named(root: str, nest: Nest) -> dict[str, Any]:
+def named(root: str, nest: Nest) -> dict[str, Any]:
     return dict(zip(flat_names(root, nest), tf.nest.flatten(nest), strict=True))
 
 
@@ -144,7 +144,7 @@ class SavedPolicy:
         """
         module, state = self._module, self._state if self._stateful else ()
         seen = functions["step"].input_signature[0]
-        wanted = _named("observation", seen) | _named("state", state)
+        wanted = named("observation", seen) | named("state", state)
 
         def unpack(leaves: Sequence[tf.Tensor]) -> tuple[Nest, Nest]:
             assert_none(inputs.shape_faults(dict(zip(wanted, leaves, strict=True))))
@@ -153,27 +153,27 @@ class SavedPolicy:
         def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
             observation, before = unpack(leaves)
             if not self._stateful:
-                return _named("action", functions["act"](observation))
+                return named("action", functions["act"](observation))
             action, after = functions["step"](observation, before)
-            return _named("action", action) | _named("next_state", after)
+            return named("action", action) | named("next_state", after)
 
         def sample(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
             observation, before = unpack(leaves[:-1])
             if not self._stateful:
                 before = functions["initial_state"](tf.shape(leaves[0])[0])
             action, after = functions["sample"](observation, before, leaves[-1])
-            outputs = _named("action", action)
+            outputs = named("action", action)
             outputs["log_prob"] = functions["log_prob"](observation, before, action)
-            return outputs | _named("next_state", after if self._stateful else ())
+            return outputs | named("next_state", after if self._stateful else ())
 
-        named = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in wanted.items()]
-        signatures = {"serving_default": _function(serve, *named)}
+        flat = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in wanted.items()]
+        signatures = {"serving_default": _function(serve, *flat)}
         if scores:
             seed = tf.TensorSpec(None, tf.int32, "seed")
-            signatures["sample"] = _function(sample, *named, seed)
+            signatures["sample"] = _function(sample, *flat, seed)
         if self._stateful:
             signatures["initial_state"] = _function(
-                lambda batch_size: _named("state", module.initial_state(batch_size)),
+                lambda batch_size: named("state", module.initial_state(batch_size)),
                 tf.TensorSpec([], tf.int32, "batch_size"),
             )
         return signatures

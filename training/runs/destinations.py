@@ -14,10 +14,14 @@ from sestet.utils.errors import SestetError
 
 
 def copy(source: pathlib.Path, target: str) -> None:
-    """Copies a file or a folder to a path or a URL, without its permissions."""
+    """Copies a file or a folder to a path or a URL, without its permissions.
+
+    Empty folders are left out, as object stores have none.
+    """
     if source.is_dir():
-        tf.io.gfile.makedirs(target)
-        for child in source.iterdir():
+        # Where a folder cannot appear at once, what marks it as a model comes last.
+        for child in sorted(source.iterdir(), key=lambda x: x.name == "saved_model.pb"):
+            tf.io.gfile.makedirs(target)
             copy(child, f"{target}/{child.name}")
     else:
         with source.open("rb") as reader, tf.io.gfile.GFile(target, "wb") as writer:
@@ -25,8 +29,8 @@ def copy(source: pathlib.Path, target: str) -> None:
             shutil.copyfileobj(reader, writer)
 
 
-def _require_outside_checkpoints(target: pathlib.Path) -> None:
-    for folder in (target, *target.parents):
+def require_outside_checkpoints(target: str) -> None:
+    for folder in (pathlib.Path(target), *pathlib.Path(target).parents):
         run = folder.parent
         run = run.parents[1] if run.parent.name == "workers" else run
         if folder.name == "checkpoints" and (run / "run.json").is_file():
@@ -53,7 +57,7 @@ def publishing(destination: files.PathLike) -> Iterator[pathlib.Path]:
     with files.writing(destination):
         beside = None
         if not files.url(target):
-            _require_outside_checkpoints(pathlib.Path(target))
+            require_outside_checkpoints(target)
             beside = os.path.dirname(target)
             os.makedirs(beside, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=beside, prefix=".sestet") as scratch:

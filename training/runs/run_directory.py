@@ -36,6 +36,13 @@ _MAY_CHANGE = re.compile(
 _EARLY_FILES = {".lock", "workers", "config.gin"}
 
 
+def version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # As under Bazel.
+        return "unknown"
+
+
 class RunDirectory:
     """The files of one run, as one worker sees them.
 
@@ -133,11 +140,7 @@ class RunDirectory:
         if self.exists():
             return
         versions = {"python": platform.python_version()}
-        for package in _PACKAGES:
-            try:
-                versions[package] = importlib.metadata.version(package)
-            except importlib.metadata.PackageNotFoundError:
-                versions[package] = "unknown"
+        versions |= {package: version_of(package) for package in _PACKAGES}
         record = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
@@ -213,11 +216,15 @@ class RunDirectory:
         return path
 
 
+def load_saved(folder: pathlib.Path) -> Any:
+    with files.plain_path(folder) as plain:
+        return tf.saved_model.load(str(plain))
+
+
 def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     """The last or the best policy of a run, as `tf.saved_model.load` gives it."""
     run = RunDirectory(run_dir)
-    with files.plain_path(run.policy_path(best)) as folder:
-        policy = tf.saved_model.load(str(folder))
+    policy = load_saved(run.policy_path(best))
     policy_specs.attach(policy, run.specs())  # A policy of release 0.1.0 has none.
     # A function holds its variables weakly, which would break `load_policy(...).act()`.
     for function in vars(policy).values():

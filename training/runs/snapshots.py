@@ -45,6 +45,11 @@ class Snapshots:
         others = [x for x in self._policy.variables if id(x) not in known]
         return named | {f"policy{names.OF}{i}": x for i, x in enumerate(others)}
 
+    @property
+    def best_step(self) -> int | None:
+        """That of the best policy so far."""
+        return self._best["step"] if self._best else None
+
     def prepare(self) -> None:
         """Traces the policy now, to spare the first save or evaluation the wait."""
         _ = self._policy

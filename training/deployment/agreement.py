@@ -1,0 +1,102 @@
+"""How often a converted policy acts otherwise than the SavedModel that it came from."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.base import Environment
+from sestet.training.collecting.claims import Claim
+from sestet.training.deployment import policy_specs
+from sestet.training.deployment.descriptions import Description
+from sestet.training.deployment.saved_policy import named
+from sestet.utils import masks, seeds
+
+_OBSERVATIONS = 2_000
+_TOLERANCE = 0.01  # Of a continuous action's range.
+
+_Batch = dict[str, Any]
+
+
+def _bounds(leaf: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """With NaN where there is none."""
+    return np.array(leaf.get("minimum"), float), np.array(leaf.get("maximum"), float)
+
+
+def _draw(leaf: dict[str, Any], count: int, random: np.random.Generator) -> np.ndarray:
+    """Values that fit the description of an input."""
+    shape, dtype = (count, *leaf["shape"]), tf.as_dtype(leaf["dtype"])
+    if leaf.get("labels"):
+        values = random.choice(leaf["labels"], shape)
+    elif "initial" in leaf:
+        values = np.broadcast_to(leaf["initial"], shape)
+    elif leaf["path"].lower().split("/")[1:2] == [masks.MASK_KEY]:
+        values = np.ones(shape)
+    elif dtype == tf.string:
+        values = np.full(shape, "")
+    else:
+        low, high = _bounds(leaf)
+        values = random.normal(leaf.get("centre", 0), leaf.get("scale", 1), shape)
+        is_narrow = high - low < 1e6
+        within = low + random.random(shape) * (high - low + (not dtype.is_floating))
+        values = np.where(is_narrow, within, np.fmin(np.fmax(values, low), high))
+        if not dtype.is_floating:
+            values = np.floor(values if np.all(is_narrow) else np.fmax(values, 0))
+    return np.array(values, dtype.as_numpy_dtype, order="C")
+
+
+def _drawn(description: Description, count: int) -> Iterator[_Batch]:
+    random, leaves = np.random.default_rng(0), description["inputs"]
+    for _ in range(0, count, 50):
+        yield {name: _draw(leaf, 50, random) for name, leaf in leaves.items()}
+
+
+def _played(policy: Any, env: Environment, count: int) -> Iterator[_Batch]:
+    """The observations and states that the policy meets in its own episodes."""
+    Claim(env).take()
+    (world, observation), state = env.reset(0), policy.initial_state(env.num_envs)
+    for number in range(-(-count // env.num_envs)):
+        yield named("observation", observation) | named("state", state)
+        action, state = policy.step(observation, state)
+        world, step = env.step(world, action, seeds.fold_seed(1, number))
+        done = step.terminated | step.truncated
+        observation, state = step.observation, policy.reset_state(state, done)
+
+
+def _differs(expected: Any, got: Any, leaf: dict[str, Any]) -> np.ndarray:
+    """For each row of one leaf of the action."""
+    dtype = tf.as_dtype(leaf["dtype"])
+    if dtype.is_floating and "labels" not in leaf:
+        low, high = _bounds(leaf)
+        allowed = _TOLERANCE * np.nan_to_num(high - low, nan=1.0)
+        unequal = ~(np.abs(np.asarray(expected) - got) <= allowed)
+    else:
+        unequal = np.asarray(expected != tf.constant(got, dtype))
+    return unequal.reshape(len(unequal), -1).any(1)
+
+
+def measure(
+    policy: Any,
+    description: Description,
+    converted: Callable[..., _Batch],
+    env: Environment | None = None,
+    count: int = _OBSERVATIONS,
+) -> dict[str, Any]:
+    """Gives both the same inputs: from episodes of `env`, or drawn at random."""
+    if env is not None:
+        policy_specs.require_fit(policy, env)
+    if env is None or policy_specs.schema_in(policy):
+        batches, source = _drawn(description, count), "random values"
+    else:
+        batches, source = _played(policy, env, count), f"episodes of {env.name}"
+    actions = {k: x for k, x in description["outputs"].items() if "path" in x}
+    rows: list[bool] = []
+    for batch in batches:
+        batch = {name: np.asarray(batch[name]) for name in description["inputs"]}
+        tensors = tf.nest.map_structure(tf.constant, batch)
+        expected = policy.signatures["serving_default"](**tensors)
+        got = converted(**batch)
+        leaves = [_differs(expected[k], got[k], x) for k, x in actions.items()]
+        rows.extend(np.any(leaves, 0))
+    return {"differing": float(np.mean(rows)), "observations": len(rows), "on": source}

@@ -1,0 +1,82 @@
+"""Numbered versions of a policy in one folder, as TensorFlow Serving watches it."""
+
+import errno
+import os
+import pathlib
+import tempfile
+import warnings
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.training.deployment import descriptions
+from sestet.training.runs import destinations, files
+from sestet.training.runs.run_directory import RunDirectory
+from sestet.utils.errors import SestetError
+
+
+def next_number(path: files.PathLike) -> int:
+    """One more than any in the folder, which it makes if there is none."""
+    folder = destinations.resolve(path)
+    with files.writing(path):
+        destinations.require_outside_checkpoints(folder)
+        tf.io.gfile.makedirs(folder)
+        names = [name.strip("/").split("/")[0] for name in tf.io.gfile.listdir(folder)]
+    if "saved_model.pb" in names:
+        raise SestetError(
+            f"{path} is one SavedModel, not a folder of versions. Choose another path."
+        )
+    return 1 + max((int(name) for name in names if name.isdecimal()), default=0)
+
+
+def publish(
+    source: Agent | files.PathLike, path: files.PathLike, best: bool = False
+) -> descriptions.Description:
+    """Adds a SavedModel as the newest version, and replaces none."""
+    folder, _ = destinations.resolve(path), next_number(path)
+    beside = None if files.url(folder) else folder
+    with (
+        files.writing(path),
+        tempfile.TemporaryDirectory(dir=beside, prefix=".sestet") as scratch,
+    ):
+        fresh = pathlib.Path(scratch, "new")
+        description = descriptions.save(source, best, fresh)[1]
+        files.sync(fresh)
+        while True:
+            target = f"{folder}/{next_number(path)}"
+            try:
+                if beside:
+                    os.rename(fresh, target)
+                else:
+                    destinations.copy(fresh, target)
+                return description | {"path": target}
+            except OSError as error:  # Another process may have taken the number.
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+
+
+class Publisher:
+    """Publishes a trainer's policy after its checkpoints."""
+
+    def __init__(
+        self, agent: Agent, run: RunDirectory | None, path: files.PathLike, best: bool
+    ) -> None:
+        if best and not run:
+            raise SestetError("Trainer.publish_best needs a run_dir to keep it in.")
+        folder = pathlib.Path(destinations.resolve(path))
+        if run and folder.is_relative_to(destinations.resolve(run.path)):
+            raise SestetError(f"Publish to a folder outside the run, not to {path}.")
+        next_number(path)  # So that a bad path costs no training.
+        self._source = run.path if run else agent
+        self._path, self._best = path, best
+        self._published: int | None = None
+
+    def offer(self, best_step: int | None) -> None:
+        """A version that cannot be written is a warning, and training goes on."""
+        if self._best and best_step == self._published:
+            return
+        try:
+            publish(self._source, self._path, self._best)
+            self._published = best_step
+        except SestetError as error:
+            warnings.warn(f"No version was published. {error}", stacklevel=2)
