@@ -54,7 +54,7 @@ class A2C(NetworkAgent):
     def policy_head(self) -> networks.Policy:
         return self.heads.policy
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
 
     def update(

@@ -71,7 +71,7 @@ class IQL(NetworkAgent):
     def policy_head(self) -> networks.Policy:
         return self.policy
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.rewards.undo(self._state_value(features))
 
     def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:

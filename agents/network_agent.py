@@ -312,9 +312,9 @@ class NetworkAgent(Agent):
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The critic's estimate [B] of the discounted return, in the reward's units."""
         observation, state = self.check_step(observation, state, acting=False)
-        return self.estimate(self.trunk(observation, state)[0], observation)
+        return self.state_values(self.trunk(observation, state)[0], observation)
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         """`value`, given the trunk's features; by default, the greedy action's."""
         if type(self).q_values is NetworkAgent.q_values:
             raise SestetError(f"{type(self).__name__} learns no value.")

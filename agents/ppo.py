@@ -72,7 +72,7 @@ class PPO(NetworkAgent):
     def policy_head(self) -> networks.Policy:
         return self.heads.policy
 
-    def estimate(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
+    def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.heads.value(features)
 
     def update(

@@ -104,12 +104,10 @@ class Environment(abc.ABC):
         """Calls a method of the task, and returns each row's result."""
         raise SestetError(f"{self.name} has no methods to call.")
 
-    def shares_episodes_with(self, other: "Environment") -> bool:
-        """Whether resetting or stepping `other` disturbs the episodes of this one."""
+    def _shares_episodes_with(self, other: "Environment") -> bool:
         return other is self and self.backend != "graph"
 
-    def goal_rules(self) -> GoalRules | None:
-        """How `Hindsight` judges other goals; None without a `compute_reward`."""
+    def _goal_rules(self) -> GoalRules | None:
         return None
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
@@ -129,3 +127,13 @@ class Environment(abc.ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def share_episodes(env: Environment, other: Environment) -> bool:
+    """Whether resetting or stepping one disturbs the episodes of the other."""
+    return env._shares_episodes_with(other)
+
+
+def goal_rules(env: Environment) -> GoalRules | None:
+    """How `Hindsight` judges other goals; None without a `compute_reward`."""
+    return env._goal_rules()

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs import graph_parameters, limits, parameters
-from sestet.envs.base import Environment, TimeStep
+from sestet.envs.base import Environment, TimeStep, goal_rules
 from sestet.envs.observations import chosen_entries
 from sestet.utils import goals, nests, seeds, specs
 from sestet.utils.errors import SestetError
@@ -97,7 +97,7 @@ class GraphEnvironment(Environment):
             reward, terminated, truncated, next_observation, self._observe(task)
         )
 
-    def goal_rules(self) -> goals.GoalRules | None:
+    def _goal_rules(self) -> goals.GoalRules | None:
         reward: Any = getattr(self, "compute_reward", None)
         fits = goals.takes(reward, 2) or goals.takes(reward, 3)
         if not (fits and goals.has_goals(self.observation_spec)):
@@ -175,7 +175,7 @@ def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
 
     Unless it has a `compute_success`, they are if they pay what the goal itself does.
     """
-    rules = env.goal_rules() if env.backend == "graph" else None
+    rules = goal_rules(env) if env.backend == "graph" else None
     if rules is None:
         return None
 

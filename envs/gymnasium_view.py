@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from sestet.envs import graph_parameters, members
 from sestet.envs.arrays import Layout
+from sestet.envs.base import goal_rules
 from sestet.envs.graph import GraphEnvironment, success_test
 from sestet.utils import goals, specs
 from sestet.utils.errors import SestetError
@@ -35,7 +36,7 @@ def to_gymnasium(
         )
     if env not in _TRACED or env._was_set:
         _TRACED[env] = _Traced(graph_parameters.sharing(env, 1))
-    view = _GoalView if env.goal_rules() else _View
+    view = _GoalView if goal_rules(env) else _View
     return view(_TRACED[env], env.max_episode_steps, render_mode)
 
 
@@ -163,7 +164,9 @@ class _GoalView(_View):
             tf.cast(np.reshape(x, [-1, *spec.shape]), spec.dtype)
             for x, spec in zip(both, specs, strict=True)
         ]
-        return env.goal_rules().outcome(*rows)[index].numpy().reshape(outer)[()]
+        rules = goal_rules(env)
+        assert rules  # Or it would not have this kind of view.
+        return rules.outcome(*rows)[index].numpy().reshape(outer)[()]
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
         return self._outcome(0, achieved_goal, desired_goal)

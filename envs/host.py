@@ -175,7 +175,7 @@ class HostEnvironment(Environment):
     def _judge(self) -> Any:
         return self._goal_judge() if goals.has_goals(self.observation_spec) else None
 
-    def goal_rules(self) -> goals.GoalRules | None:
+    def _goal_rules(self) -> goals.GoalRules | None:
         def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             count = both[0].shape[0]
             leaves = [
@@ -201,7 +201,7 @@ class HostEnvironment(Environment):
             raise self._named(error, call) from error
         return results
 
-    def shares_episodes_with(self, other: Environment) -> bool:
+    def _shares_episodes_with(self, other: Environment) -> bool:
         return isinstance(other, HostEnvironment) and not set(
             map(id, self._driven())
         ).isdisjoint(map(id, other._driven()))

@@ -16,7 +16,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.data.logged.table import Table
-from sestet.envs.base import Environment
+from sestet.envs.base import Environment, share_episodes
 from sestet.training.bonuses import base as bonuses
 from sestet.training.configuration import usage
 from sestet.training.deployment.policy_specs import require_fit
@@ -192,7 +192,7 @@ class Trainer:
                 "Trainer.eval_env must not be `env` itself: evaluating would reset the "
                 "episodes of training. Load the environment a second time."
             )
-        if any(other.shares_episodes_with(env) for other in others):
+        if any(share_episodes(other, env) for other in others):
             warnings.warn(
                 "Trainer.eval_env steps the same objects as `env`, so each evaluation "
                 "drops the episodes of training that are in flight. Make it anew.",
@@ -414,4 +414,6 @@ class Trainer:
         if self._snapshots:
             self._snapshots.save(self.step)
         if self._publisher:
-            self._publisher.offer(self._snapshots and self._snapshots.best_step)
+            self._publisher.offer(
+                self._snapshots.best_step if self._snapshots else None
+            )

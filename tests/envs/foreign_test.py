@@ -12,6 +12,7 @@ from dm_env import specs
 
 from sestet import agents, envs, training, utils
 from sestet.envs import host
+from sestet.envs.base import share_episodes
 from tests.envs import fakes
 
 Step = collections.namedtuple("Step", "step_type reward discount observation")
@@ -102,7 +103,7 @@ class ForeignTest(tf.test.TestCase, parameterized.TestCase):
     @parameterized.parameters(PyCounter, OldCounter)
     def test_one_object_is_known_behind_its_adapters(self, cls):
         one = cls()
-        self.assertTrue(envs.load(one).shares_episodes_with(envs.load(one)))
+        self.assertTrue(share_episodes(envs.load(one), envs.load(one)))
         with self.assertRaisesRegex(utils.SestetError, "same environment twice"):
             envs.load(lambda: one, 2)
 

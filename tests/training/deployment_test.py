@@ -11,10 +11,10 @@ from unittest import mock
 import keras
 import numpy as np
 import onnxruntime
-import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
+from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2
 
 from sestet import agents, envs, training
 from sestet.training.deployment import descriptions, versions
@@ -255,9 +255,6 @@ class VersionsTest(fakes.TestCase):
             self.train()
 
     def test_the_commands_and_servings_own_protos(self):
-        pytest.importorskip("tensorflow_serving")  # It needs a recent TensorFlow.
-        from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2
-
         run, models = shutil.copytree(RUN, self.folder / "run"), self.folder / "models"
         words = "train", "dqn", "CartPole-v1", "--run_dir", run, "--steps"
         fakes.sestet(*words, STEPS + 8, "--publish_to", models)

@@ -2,7 +2,7 @@
 
 import weakref
 
-from sestet.envs.base import Environment
+from sestet.envs.base import Environment, share_episodes
 
 _holders: weakref.WeakKeyDictionary[Environment, object] = weakref.WeakKeyDictionary()
 
@@ -17,7 +17,7 @@ class Claim:
         """To be called on resetting the environment."""
         if self._env.backend != "graph":
             for other in list(_holders):
-                if other.shares_episodes_with(self._env):
+                if share_episodes(other, self._env):
                     del _holders[other]
             _holders[self._env] = self._token
 

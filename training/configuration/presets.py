@@ -6,7 +6,7 @@ import pathlib
 import gin
 import tensorflow as tf
 
-from sestet.envs.base import Environment
+from sestet.envs.base import Environment, goal_rules
 from sestet.networks import preprocessing
 from sestet.networks.actions import ActionCodec
 from sestet.training.configuration import bindings
@@ -44,7 +44,7 @@ def for_logs(agent: str) -> pathlib.Path | None:
 
 def _judges_goals(env: Environment) -> bool:
     """Whether `Hindsight` can serve; it cannot if a reward needs the step's `info`."""
-    if (rules := env.goal_rules()) is None:
+    if (rules := goal_rules(env)) is None:
         return False
     zeros = specs.zeros(env.observation_spec, 1)
     try:

@@ -52,6 +52,8 @@ def guarded(policy: Any) -> Any:
         name = min(outputs, key=lambda name: outputs[name].dtype not in _GATHERED)
         dtype = outputs[name].dtype
         through = tf.cast(outputs[name], dtype if dtype in _GATHERED else tf.float32)
-        return outputs | {name: tf.cast(tf.gather(through[None], index), dtype)}
+        size = tf.shape(through)[0]
+        rows = tf.range(size) + index * size
+        return outputs | {name: tf.cast(tf.gather(through, rows), dtype)}
 
     return tf.function(serve, input_signature=list(wanted.values()), autograph=False)

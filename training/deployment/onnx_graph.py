@@ -43,7 +43,9 @@ def _lookup_handlers(policy: Any) -> dict[str, Any]:
         """The count of the sorted keys [B, K] that are less than each value [B, N]."""
 
         def with_axis(kind: str, tensor: str, axis: int, **attributes: int) -> str:
-            axes = graph.make_const(f"{node.name}/{kind}{axis}", np.int64([axis]))
+            axes = graph.make_const(
+                f"{node.name}/{kind}{axis}", np.full(1, axis, np.int64)
+            )
             return graph.make_node(kind, [tensor, *axes.output], attributes).output[0]
 
         keys = with_axis("Unsqueeze", node.input[0], 1)

@@ -21,7 +21,6 @@ LAST_POLICY, BEST_POLICY = "policy", "best_policy"
 
 _PACKAGES = (
     "sestet",
-    "tensorflow",
     "tensorflow-probability",
     "dm-sonnet",
     "gin-config",
@@ -141,6 +140,7 @@ class RunDirectory:
             return
         versions = {"python": platform.python_version()}
         versions |= {package: version_of(package) for package in _PACKAGES}
+        versions["tensorflow"] = tf.__version__  # It may be tensorflow-cpu.
         record = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
