@@ -5,6 +5,8 @@ import io
 import pathlib
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -84,6 +86,21 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
     def test_the_readme_lists_every_page(self):
         for page in PAGES[1:]:
             self.assertIn(f"(docs/{page.name})", PAGES[0].read_text())
+
+    def test_the_site_does_not_build_with_a_broken_link(self):
+        shutil.copytree(ROOT / "docs", "docs")
+        shutil.copytree(ROOT / "agents", "agents", ignore=lambda *_: ["py.typed"])
+        shutil.copy(ROOT / "mkdocs.yml", ".")
+        links = "[a](runs.md#nowhere) [b](../agents/absent.py) [c](../agents/td3.py)"
+        pathlib.Path("README.md").write_text("# Sestet")
+        pathlib.Path("docs/tutorial.md").write_text(links)
+        build = [sys.executable, "-m", "mkdocs", "build"]
+        done = subprocess.run(build, capture_output=True, text=True)
+        self.assertNotEqual(done.returncode, 0)
+        faults = re.findall(
+            r"WARNING.*'tutorial.md' contains a link '(.*?)'", done.stderr
+        )
+        self.assertCountEqual(faults, ["runs.md#nowhere", "source/agents/absent.py.md"])
 
     def test_every_example_is_run(self):
         self.assertCountEqual(
