@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tempfile
 
 # These halve XLA's time to compile, which is much of the suite's. To test with XLA's
 # defaults, set XLA_FLAGS to nothing.
@@ -9,6 +10,10 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
+
+# Commands keep what they compile here, and not in the home folder.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 
 # A shell's background job ignores Ctrl-C, as its runs then would; tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, networks, testing, training, utils
-from sestet.networks import initializers
+from sestet.networks import convolutions, initializers
 from sestet.testing.rollouts import collect
 from sestet.utils import nests
 from tests.agents import support, tasks
@@ -47,6 +47,14 @@ class GinTest(support.TestCase):
     def test_an_encoder_with_nothing_to_encode_says_what_it_needs(self):
         with self.assertRaisesRegex(utils.SestetError, "GridEncoder needs.*an image"):
             make(agents.A2C, encoder=networks.GridEncoder())
+
+
+class GridTest(tf.test.TestCase):
+    def test_its_matrix_product_is_a_convolution(self):
+        layer = convolutions.GridNet(5).convolution
+        images = np.float32(np.random.default_rng(1).normal(size=(2, 4, 7, 3)))
+        got = layer(tf.constant(images))
+        self.assertAllClose(got, tf.nn.conv2d(images, layer.w, 1, "SAME"), atol=1e-5)
 
 
 class TorsoTest(tf.test.TestCase):

@@ -1,0 +1,88 @@
+"""The cache of compiled code and the choice of threads change no result."""
+
+import os
+from unittest import mock
+
+import gin
+import tensorflow as tf
+
+from sestet import agents, envs
+from sestet.cli import compile_cache
+from sestet.training.configuration import threads
+from tests.training import fakes
+
+
+class CacheTest(fakes.TestCase):
+    def train(self, name, *bindings):
+        words = "-m", "sestet.cli", "train", "a2c", "CartPole-v1", "--steps=256"
+        flags = fakes.params("Trainer.eval_every=0", "A2C.hidden_sizes=(4,)", *bindings)
+        run, cache = self.folder / name, str(self.folder / 'my "cache"')
+        with fakes.Process(
+            *words, *flags, f"--run_dir={run}", XDG_CACHE_HOME=cache
+        ) as p:
+            self.assertEqual(p.wait(fakes.PATIENCE), 0, p.output)
+        tensors = fakes.saved_tensors(fakes.checkpoints(run)[-1], ["agent"])
+        return {key: x.tobytes() for key, x in tensors.items()}
+
+    def entries(self):
+        return {x: x.stat().st_mtime_ns for x in self.folder.glob("*/sestet/*.pb")}
+
+    def test_an_entry_serves_only_its_own_program(self):
+        first, entries = self.train("first"), self.entries()
+        self.assertNotEmpty(entries)
+        self.assertEqual(self.train("second"), first)
+        self.assertEqual(self.entries(), entries)
+        self.assertNotEqual(self.train("other", "A2C.normalize_rewards=False"), first)
+        self.assertGreater(len(self.entries()), len(entries))
+        for path in entries:
+            path.write_bytes(path.read_bytes()[:1000])
+        self.assertEqual(self.train("damaged"), first)
+
+    def flags(self, **variables):
+        variables = {"XDG_CACHE_HOME": str(self.folder), "TF_XLA_FLAGS": ""} | variables
+        with mock.patch.dict(os.environ, variables):
+            compile_cache.turn_on()
+            return os.environ["TF_XLA_FLAGS"]
+
+    def test_other_options_of_xla_have_other_entries(self):
+        self.assertEqual(self.flags(), self.flags())
+        self.assertNotEqual(self.flags(), self.flags(XLA_FLAGS="--another"))
+
+    def test_it_is_off_if_the_user_has_chosen_or_the_folder_is_unusable(self):
+        own = "--tf_xla_persistent_cache_directory="
+        self.assertEqual(self.flags(TF_XLA_FLAGS=own), own)
+        (self.folder / "sestet").write_text("A file.")
+        self.assertEqual(self.flags(), "")
+
+    def test_the_entries_that_were_used_last_are_kept(self):
+        (self.folder / "sestet").mkdir()
+        for i in range(105):
+            (path := self.folder / "sestet" / f"{i}.pb").touch()
+            os.utime(path, (i, 0))
+        self.flags()
+        kept = [int(x.stem) for x in self.folder.glob("sestet/*")]
+        self.assertCountEqual(kept, range(5, 105))
+
+
+class ThreadsTest(fakes.TestCase):
+    def test_which_runs_are_light(self):
+        self.addCleanup(gin.clear_config)
+        env = envs.load("Pendulum-v1", 8)
+        for agent, binding, expected in (
+            (agents.PPO, "", True),
+            (agents.PPO, "PPO.hidden_sizes = (512,)", False),
+            (agents.PPO, "PPO.encoder = @MLP()", False),
+            (agents.SAC, "", False),
+            (agents.SAC, "SAC.hidden_sizes = (64, 64)", True),
+            (agents.CrossQ, "CrossQ.hidden_sizes = (64, 64)", False),
+            (fakes.Scripted, "", False),
+        ):
+            gin.clear_config()
+            gin.parse_config(binding)
+            self.assertEqual(threads.is_light(agent, env), expected, (agent, binding))
+
+    def test_a_process_that_has_run_an_op_is_left_as_it_is(self):
+        env = envs.load("Pendulum-v1")
+        env.reset(0)
+        self.assertTrue(threads.choose(agents.PPO, env))
+        self.assertEqual(tf.config.threading.get_intra_op_parallelism_threads(), 0)
