@@ -1,4 +1,4 @@
-"""Writes the runs in 0.1.0/, and the numbers that they give, with release 0.1.0.
+"""Writes the runs of a release, and the numbers that they give, with that release.
 
     python -m tests.releases.make_runs [CASE]...
 
@@ -6,6 +6,7 @@ Run it where that release is the installed Sestet. It writes only the cases that
 no folder yet: what is there is kept for good.
 """
 
+import importlib.metadata
 import pathlib
 import shutil
 import sys
@@ -24,14 +25,14 @@ _TRAINER = {"xla": False, "eval_every": 32, "eval_episodes": 2}
 def write_observations(name, case):
     """Four steps of 16 environments, under the actions of an untrained agent."""
     with uses.load_env(case, 16) as env:
-        agent = uses.build(case, env, uses.FOLDER / name / "run", 0)
+        agent = uses.build(case, env, uses.folder_of(name) / "run", 0)
         (world, observation), state, rows = env.reset(0), agent.initial_state(16), []
         for i in range(4):
             act_seed, env_seed = utils.split_seed(i)
             action, _, state = agent.act(observation, state, act_seed)
             world, step = env.step(world, action, env_seed)
             rows.append(observation := step.observation)
-    np.savez(uses.FOLDER / name / "observations", **uses.named("observation", rows))
+    np.savez(uses.folder_of(name) / "observations", **uses.named("observation", rows))
     return uses.stored_observations(name, case)
 
 
@@ -41,7 +42,7 @@ def untrained(case):
 
 
 def write_run(name, case):
-    run_dir = uses.FOLDER / name / "run"
+    run_dir = uses.folder_of(name) / "run"
     if case.bindings:
         settings = _TRAINER | {"log_every": uses.LOG_EVERY}
         uses.train_command(
@@ -58,24 +59,29 @@ def write_run(name, case):
         uses.train(case, untrained(case), run_dir, case.steps, eager=False, **_TRAINER)
     (run_dir / ".lock").unlink()
     observations = write_observations(name, case)
-    for use in uses.USES:
+    for use in (uses.exported, uses.resumed) if "/" in name else uses.USES:
         with tempfile.TemporaryDirectory() as scratch:
             copy = shutil.copytree(run_dir, pathlib.Path(scratch, "run"))
             outputs = use(case, copy, observations)
-        np.savez_compressed(uses.FOLDER / name / use.__name__, **outputs)
+        np.savez_compressed(uses.folder_of(name) / use.__name__, **outputs)
 
 
 def write_plain_checkpoint(name, case):
-    agent, path = untrained(case), uses.FOLDER / name / "agent"
+    agent, path = untrained(case), uses.folder_of(name) / "agent"
     uses.train(case, agent, None, case.steps)
     tf.train.Checkpoint(agent=agent).write(str(path))
     outputs = uses.plain_checkpoint(case, path, write_observations(name, case))
-    np.savez_compressed(uses.FOLDER / name / "plain_checkpoint", **outputs)
+    np.savez_compressed(uses.folder_of(name) / "plain_checkpoint", **outputs)
 
 
 if __name__ == "__main__":
-    for name, case in (cases.CASES | {"plain": cases.PLAIN}).items():
-        if name in (sys.argv[1:] or [name]) and not (uses.FOLDER / name).exists():
+    release = importlib.metadata.version("sestet")
+    listed = cases.CASES | {"plain": cases.PLAIN}
+    if release != "0.1.0":
+        module = f"tests.releases.cases_{release.replace('.', '_')}"
+        listed = importlib.import_module(module).CASES
+    for name, case in listed.items():
+        if name in (sys.argv[1:] or [name]) and not uses.folder_of(name).exists():
             write = write_plain_checkpoint if case is cases.PLAIN else write_run
             write(name, case)
             print(f"Wrote {name}.", flush=True)

@@ -1,4 +1,4 @@
-"""A program written against release 0.1.0 finds its names, parameters and flags."""
+"""A program written against a release finds its names, parameters and flags."""
 
 import ast
 import re
@@ -66,8 +66,10 @@ def breaks(released, present):
 
 class NamesTest(tf.test.TestCase):
     def test_every_name_parameter_default_and_flag_is_kept(self):
-        released = (FOLDER / "public_api.txt").read_text().splitlines()
-        self.assertEmpty(breaks(released, public_api()))
+        present = public_api()
+        for folder in (FOLDER, FOLDER.with_name("0.2.0")):
+            released = (folder / "public_api.txt").read_text().splitlines()
+            self.assertEmpty(breaks(released, present), folder.name)
 
     def test_every_full_gin_name_resolves(self):
         for name in (FOLDER / "gin_names.txt").read_text().split():

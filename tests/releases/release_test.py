@@ -1,4 +1,4 @@
-"""What release 0.1.0 saved opens, and gives the numbers that the release got of it."""
+"""What each release saved opens, and gives the numbers that the release got of it."""
 
 import json
 import shutil
@@ -8,21 +8,25 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from sestet.training.configuration import experiment
 from sestet.training.runs import files
-from tests.releases import cases, uses
+from tests.releases import cases, cases_0_2_0, uses
 from tests.training import fakes
 
 # For rounding alone. The release's own graph and eager results differ by up to 2e-6
 # once it has trained on, and metrics are logged to six digits.
 OPENED, TRAINED_ON = 1e-5, 5e-5
 
+ALL = cases.CASES | cases_0_2_0.CASES
+
 each_case = parameterized.named_parameters((name, name) for name in cases.CASES)
+of_all_releases = parameterized.named_parameters((x.replace("/", "_"), x) for x in ALL)
 
 
 class ReleaseTest(fakes.TestCase, parameterized.TestCase):
     def assertGives(self, name, use, tolerance):
-        case = cases.CASES.get(name, cases.PLAIN)
-        saved = shutil.copytree(uses.FOLDER / name, self.folder / name)
+        case = ALL.get(name, cases.PLAIN)
+        saved = shutil.copytree(uses.folder_of(name), self.folder / name)
         path = saved / ("agent" if case is cases.PLAIN else "run")
         got = use(case, path, uses.stored_observations(name, case))
         expected = uses.stored(name, use.__name__)
@@ -38,7 +42,7 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
     def test_restore(self, name):
         self.assertGives(name, uses.restored, OPENED)
 
-    @each_case
+    @of_all_releases
     def test_export(self, name):
         self.assertGives(name, uses.exported, OPENED)
 
@@ -46,9 +50,17 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
     def test_eval(self, name):
         self.assertGives(name, uses.evaluated, OPENED)
 
-    @each_case
+    @of_all_releases
     def test_resume(self, name):
         self.assertGives(name, uses.resumed, TRAINED_ON)
+
+    def test_every_agent_has_a_run_of_format_2(self):
+        folders = uses.FOLDER.with_name("0.2.0").glob("*/run")
+        records = [json.loads((x / "run.json").read_text()) for x in folders]
+        self.assertCountEqual(
+            [(x["experiment"]["agent"], x["format_version"]) for x in records],
+            [(name, 2) for name in experiment.built_in_agents()],
+        )
 
     def test_a_plain_checkpoint_is_read_and_trains_on(self):
         self.assertGives("plain", uses.plain_checkpoint, TRAINED_ON)
@@ -90,7 +102,8 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
         )
 
     def test_no_file_names_a_folder_of_the_machine_that_made_it(self):
-        for path, data in fakes.contents(uses.FOLDER).items():
+        later = fakes.contents(uses.FOLDER.with_name("0.2.0"))
+        for path, data in (fakes.contents(uses.FOLDER) | later).items():
             self.assertNotEqual(path.name, ".lock")
             self.assertNotRegex(
                 data, rb"site-packages|/tmp/|releases/|\w{4}\.py\b", path

@@ -18,6 +18,11 @@ FOLDER = pathlib.Path(__file__).with_name("0.1.0")
 SEED, NUM_ENVS, LOG_EVERY = 3, 4, 8
 
 
+def folder_of(name):
+    """A case's name begins with its release and a slash, unless that is the first."""
+    return (FOLDER.parent if "/" in name else FOLDER) / name
+
+
 def command(*words):
     outcome = fakes.sestet(*words)
     assert outcome.status == 0, outcome
@@ -78,7 +83,8 @@ def agent_outputs(agent, observations):
     values = []
 
     def greedy(observation, state, seed):
-        values.append(agent.value(observation, state))
+        if type(agent).__name__ != "BC":  # It learns none.
+            values.append(agent.value(observation, state))
         return agent.act(observation, state, seed, greedy=True)
 
     start = _start(agent, observations)
@@ -157,7 +163,7 @@ def plain_checkpoint(case, path, observations):
 
 def stored(name, part):
     """The arrays that the release stored for a case, from one of these functions."""
-    with np.load(FOLDER / name / f"{part}.npz") as arrays:
+    with np.load(folder_of(name) / f"{part}.npz") as arrays:
         return dict(arrays)
 
 
