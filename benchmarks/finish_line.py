@@ -39,8 +39,8 @@ class Race(NamedTuple):
 RACES = {
     "cartpole": Race("CartPole-v1", 490, 4096, 120, "ppo"),
     "pendulum": Race("Pendulum-v1", -180, 500, 240, "sac", ("sb3", "sbx", "rltools")),
-    "lunar": Race("LunarLander-v3", 200, 16_384, 300, "ppo"),
-    "hopper": Race("Hopper-v5", 2500, 16_384, 600, "ppo", seeds=3),
+    "lunar": Race("LunarLander-v3", 200, 16_384, 200, "ppo"),
+    "hopper": Race("Hopper-v5", 2500, 16_384, 400, "ppo", seeds=3),
 }
 
 

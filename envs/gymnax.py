@@ -120,7 +120,19 @@ def _lowered(function: Callable[..., Any]) -> Callable[..., Any]:
         with_gradient=False,
         native_serialization_platforms=("cpu", "cuda"),
     )
-    return tf.function(converted, autograph=False, jit_compile=True)
+
+    def call(*inputs: Nest) -> Nest:
+        try:
+            return converted(*inputs)
+        except NotImplementedError as error:
+            if "XlaCallModule" not in str(error):
+                raise
+            raise SestetError(
+                f"TensorFlow {tf.__version__} is too old to run what this JAX writes. "
+                "Upgrade TensorFlow."
+            ) from error
+
+    return tf.function(call, autograph=False, jit_compile=True)
 
 
 def _replace(params: Any, **fields: Any) -> Any:

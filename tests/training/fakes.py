@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,10 @@ from sestet.utils import seeds
 
 ROOT = pathlib.Path(__file__).parents[2]
 PATIENCE = 600  # Seconds, for a loaded machine; nothing waits that long if it works.
+
+# Older releases write some lines from C++ whatever their log level is.
+IS_OLD = tuple(map(int, tf.__version__.split(".")[:2])) < (2, 22)
+_UNSTOPPABLE = r"(?m)^(WARNING: All log messages before absl|[IWE]0000 ).*\n"
 
 
 class Walk(envs.GraphEnvironment):
@@ -174,7 +179,8 @@ class Process(subprocess.Popen):
 
     @property
     def output(self):
-        return os.pread(self._log.fileno(), 2**20, 0).decode()
+        text = os.pread(self._log.fileno(), 2**20, 0).decode()
+        return re.sub(_UNSTOPPABLE, "", text) if IS_OLD else text
 
     def wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE
