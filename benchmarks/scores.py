@@ -26,6 +26,7 @@ with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
     from sestet.training.reports import plotting
 
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
+_HARD = ("HalfCheetah", "Walker", "MinAtar")
 _UNSEEN = range(1000, 1005)
 
 
@@ -175,19 +176,17 @@ def summary() -> str:
             mean, low, high = intervals.bootstrap(lambda x: np.mean(x, -1), scores)
             agent = experiment.find_agent(row.agent).__name__
             unit = "%" * (row.metric == "success")
-            missed = row.target is not None and mean < row.target
             rows.append(
                 [
                     f"{agent} {row.variant}".strip(),
                     _TITLES.get(row.env, row.env.removeprefix(_UNNAMED)),
                     f"{runs[0]['steps']:,}",
-                    f"**{mean:.1f}{unit}**" + " (missed)" * missed,
+                    f"**{mean:.1f}{unit}**",
                     f"{low:.3g} to {high:.3g}" if len(scores) >= 5 else "-",
-                    f"{row.target}{unit}" if row.target else "-",
                     ", ".join(f"{x:.0f}" if abs(x) > 2 else f"{x:g}" for x in scores),
                 ]
             )
-    header = "Agent", "Environment", "Steps", "Score", "Interval", "Target", "By seed"
+    header = "Agent", "Environment", "Steps", "Score", "Interval", "By seed"
     return records.table(list(header), rows)
 
 
@@ -196,6 +195,7 @@ def draw() -> None:
     shown = [row for row in ROWS if not row.variant or row.env == _HIDDEN]
     for name, rows in {
         "scores": [row for row in shown if row.seeds == _UNSEEN],
+        "hard": [row for row in shown if any(x in row.env for x in _HARD)],
         "hopper": [row for row in shown if "Hopper" in row.env],
         "pong": [row for row in shown if "Pong" in row.env],
     }.items():
@@ -213,6 +213,8 @@ def main() -> None:
             if any(fnmatch.fnmatch(row.name, x) for x in arguments.patterns):
                 runs = measure(row, arguments.jobs)
                 print(row.name, [run["score"] for run in runs], flush=True)
+                if row.target and np.mean([x["score"] for x in runs]) < row.target:
+                    print(f"That is below {row.target}.")
                 records.store("scores", row.name, runs)
     draw()
     print(summary())

@@ -23,7 +23,7 @@ from sestet.cli import launcher, noise
 
 _SESTET = (sys.executable, "-P", "-m", "sestet.cli")
 SIZES = (100, 10_000, 100_000, 1_000_000, 4_000_000)
-TASKS = (("ppo", "CartPole-v1", 100_000, 490), ("sac", "Pendulum-v1", 20_000, -170))
+TASKS = (("ppo", "CartPole-v1", 100_000), ("sac", "Pendulum-v1", 20_000))
 
 # PPO on in-graph CartPole: each worker's environments, and the rows of its minibatches.
 LOADS = ((8, 256), (512, 32_768))
@@ -140,10 +140,10 @@ def main() -> None:
     print(records.table(header, rows), end="\n\n", flush=True)
 
     rows = []
-    for agent, env, steps, target in TASKS:
+    for agent, env, steps in TASKS:
         steps, episodes = (steps // 15, 5) if options.quick else (steps, 100)
         result = train(agent, env, steps, episodes)
-        store("workers", f"{agent}/{env}", result | {"target": target})
+        store("workers", f"{agent}/{env}", result)
         score = f"{result['mean_return']:.1f}"
         rows.append([agent.upper(), env, f"{steps:,}", score, result["seconds"]])
     header = ["Agent", "Environment", "Steps", "Return", "Seconds"]

@@ -92,9 +92,14 @@ class IMPALATest(Listed, testing.AgentTestCase):
 
 class VMPOTest(Listed, testing.AgentTestCase):
     agent_class = agents.VMPO
-    # With no entropy bonus, the policy can settle before it has learned to recall.
-    settings = ON_POLICY | {"epochs": 1, "minibatch_size": None, "entropy_cost": 0.1}
-    learning_rate, steps = 5e-3, 200_000
+    # With no entropy bonus, the policy can settle before it has learned to recall. With
+    # one to the end, its levels stay vague.
+    settings = ON_POLICY | {
+        "epochs": 1,
+        "minibatch_size": None,
+        "entropy_cost": agents.LinearSchedule(0.1, 0, 160_000),
+    }
+    learning_rate, steps, num_envs = 5e-3, 320_000, 32
 
 
 class DQNTest(Listed, testing.AgentTestCase):
