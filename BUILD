@@ -223,12 +223,14 @@ py_test(
     data = glob(
         [
             "docs/**",
+            "examples/clients/*",
             "tests/**",
         ],
         exclude = ["**/*.py"],
     ) + [
         "BUILD",
         "README.md",
+        "mkdocs.yml",
         "pyproject.toml",
         "setup.py",
     ],
@@ -252,8 +254,12 @@ py_test(
         "@pypi//matplotlib",
         "@pypi//minari",
         "@pypi//minigrid",
+        "@pypi//mkdocs",
+        "@pypi//mkdocstrings_python",
         "@pypi//mlflow_skinny",
         "@pypi//mujoco",
+        "@pypi//onnx",
+        "@pypi//onnxruntime",
         "@pypi//opencv_python_headless",
         "@pypi//optuna",
         "@pypi//psycopg",
@@ -263,6 +269,8 @@ py_test(
         "@pypi//setuptools",
         "@pypi//shimmy",
         "@pypi//tensorboard",
+        "@pypi//tensorflow_serving_api",
+        "@pypi//tf2onnx",
         "@pypi//tf_keras",
     ],
 )

@@ -5,7 +5,15 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from sestet.cli import interrupts, launcher, noise, startup, streams, usage
+from sestet.cli import (
+    compile_cache,
+    interrupts,
+    launcher,
+    noise,
+    startup,
+    streams,
+    usage,
+)
 
 _FUNCTIONS = {"check-env": "check_env", "list": "list_agents"}
 
@@ -25,12 +33,28 @@ def _run(name: str, words: Sequence[str]) -> int:
     try:
         with interrupts.second_one_exits(), pool.forking(is_first):
             command = (vars(commands) | vars(many_runs))[_FUNCTIONS.get(name, name)]
-            return command(*arguments, flags=flags) or 0
+            status = command(*arguments, flags=flags) or 0
     except SestetError as error:
         # gin appends the calls that an error has passed through.
         message = str(error).split("\n  In call to")[0]
         sys.stderr.write(f"sestet: {message}\n")
-        return 1
+        status = 1
+    except Exception:
+        if is_first and _has_mended_the_cache():
+            return 1
+        raise
+    if status and is_first:
+        _has_mended_the_cache()
+    return status
+
+
+def _has_mended_the_cache() -> bool:
+    if found := compile_cache.drop_damaged():
+        sys.stderr.write(
+            "sestet: The cache of compiled code had a damaged file, which is now "
+            "removed. Run the same command again.\n"
+        )
+    return found
 
 
 @streams.outliving_readers()

@@ -39,7 +39,7 @@ class UsageTest(fakes.TestCase):
             "train ppo CartPole-v1 --stpes 5": "stpes.*steps",
             "train ppo CartPole-v1 --steps 1.5": "whole number",
             "train ppo CartPole-v1 --workers 0": "1 or more",
-            "export a b --format onnx": "savedmodel.litert",
+            "export a b --format torch": "savedmodel.litert.onnx",
             "plot": "Usage: sestet plot DIR",
         }.items():
             self.assertRefused(fakes.sestet(*line.split()), pattern, status=2)

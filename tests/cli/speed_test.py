@@ -13,14 +13,16 @@ from tests.training import fakes
 
 
 class CacheTest(fakes.TestCase):
-    def train(self, name, *bindings):
+    def train(self, name, *bindings, status=0):
         words = "-m", "sestet.cli", "train", "a2c", "CartPole-v1", "--steps=256"
         flags = fakes.params("Trainer.eval_every=0", "A2C.hidden_sizes=(4,)", *bindings)
         run, cache = self.folder / name, str(self.folder / 'my "cache"')
         with fakes.Process(
             *words, *flags, f"--run_dir={run}", XDG_CACHE_HOME=cache
         ) as p:
-            self.assertEqual(p.wait(fakes.PATIENCE), 0, p.output)
+            self.assertEqual(p.wait(fakes.PATIENCE), status, p.output)
+            if status:
+                return p.output
         tensors = fakes.saved_tensors(fakes.checkpoints(run)[-1], ["agent"])
         return {key: x.tobytes() for key, x in tensors.items()}
 
@@ -33,9 +35,11 @@ class CacheTest(fakes.TestCase):
         self.assertEqual(self.train("second"), first)
         self.assertEqual(self.entries(), entries)
         self.assertNotEqual(self.train("other", "A2C.normalize_rewards=False"), first)
-        self.assertGreater(len(self.entries()), len(entries))
+        self.assertGreater(len(others := self.entries()), len(entries))
         for path in entries:
             path.write_bytes(path.read_bytes()[:1000])
+        self.assertIn("damaged file", self.train("damaged", status=1))
+        self.assertLen(self.entries(), len(others) - len(entries))
         self.assertEqual(self.train("damaged"), first)
 
     def flags(self, **variables):
@@ -71,7 +75,7 @@ class ThreadsTest(fakes.TestCase):
         for agent, binding, expected in (
             (agents.PPO, "", True),
             (agents.PPO, "PPO.hidden_sizes = (512,)", False),
-            (agents.PPO, "PPO.encoder = @MLP()", False),
+            (agents.PPO, "PPO.encoder = @LayerNormMLP()", False),
             (agents.SAC, "", False),
             (agents.SAC, "SAC.hidden_sizes = (64, 64)", True),
             (agents.CrossQ, "CrossQ.hidden_sizes = (64, 64)", False),
