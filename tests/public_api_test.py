@@ -36,7 +36,8 @@ def signature(function):
     """The parameters and their defaults, without annotations or addresses."""
     words = []
     for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is parameter.KEYWORD_ONLY and "*" not in words:
+        has_star = any(word.startswith("*") for word in words)
+        if parameter.kind is parameter.KEYWORD_ONLY and not has_star:
             words.append("*")
         default = parameter.default
         bare = str(
