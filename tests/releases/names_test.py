@@ -46,7 +46,7 @@ def takes_the_same_calls(old, new):
 
 def takes_the_same_words(old, new):
     """Arguments may have become optional, and flags may have been added."""
-    arguments = re.findall(r"[A-Z]\S*", old)
+    arguments = re.findall(r"[A-Z][^\s\]]*", old)
     now = re.findall(r"[A-Z][^\s\]]*", new)[: len(arguments)]
     return now == arguments and set(re.findall(r"--\w+", old)) <= set(new.split())
 
