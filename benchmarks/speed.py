@@ -39,7 +39,8 @@ def summary() -> str:
         sides = results.get(name, {})
         for way in filter(sides.get, WAYS):
             rate, rounds = sides[way]["rate"], sides[way]["rounds"]
-            own = f"{rate:,.0f} ({min(rounds):,.0f} to {max(rounds):,.0f})"
+            spread = f" ({min(rounds):,.0f} to {max(rounds):,.0f})"
+            own = f"{rate:,.0f}" + spread * (len(rounds) > 1)
             others = [
                 f"{sides[x]['rate']:,.0f} ({rate / sides[x]['rate']:.3g}x)"
                 if x in sides
