@@ -6,6 +6,7 @@ that decides the machine code goes into the name of the entry.
 
 import contextlib
 import hashlib
+import importlib.metadata
 import importlib.util
 import os
 import pathlib
@@ -41,7 +42,12 @@ def turn_on() -> None:
     if _FLAG in flags:
         return
     folder = _folder()
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, importlib.metadata.PackageNotFoundError):
+        # Older releases print errors at each hit. TensorFlow's package has several
+        # names, and tf-keras has its version.
+        release = importlib.metadata.version("tf-keras").split(".")[:2]
+        if tuple(map(int, release)) < (2, 22):
+            return
         prefix = _circumstances()
         folder.mkdir(0o700, parents=True, exist_ok=True)
         for entry in sorted(folder.glob("*.pb"), key=os.path.getatime)[:-_MOST_ENTRIES]:

@@ -1,6 +1,7 @@
 """The cache of compiled code and the choice of threads change no result."""
 
 import os
+import unittest
 from unittest import mock
 
 import gin
@@ -12,6 +13,7 @@ from sestet.training.configuration import threads
 from tests.training import fakes
 
 
+@unittest.skipIf(fakes.IS_OLD, "It is off with this TensorFlow.")
 class CacheTest(fakes.TestCase):
     def train(self, name, *bindings, status=0):
         words = "-m", "sestet.cli", "train", "a2c", "CartPole-v1", "--steps=256"
