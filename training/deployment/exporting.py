@@ -136,7 +136,7 @@ def _require_replaceable(target: str, format: str) -> None:
         if not start or start[4:].startswith(mark):
             return
     if format == "savedmodel" and is_folder:
-        names = {name.strip("/").split("/")[0] for name in tf.io.gfile.listdir(target)}
+        names = destinations.names_in(target)
         others = names - _SAVED_MODEL_PARTS
         if descriptions.FOLDER in others and _holds_only_ours(target):
             others.remove(descriptions.FOLDER)

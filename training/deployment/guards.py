@@ -42,7 +42,7 @@ def guarded(policy: Any) -> Any:
     """
     signature = policy.signatures["serving_default"]
     wanted = dict(sorted(signature.structured_input_signature[1].items()))
-    known = {} if policy_specs.schema_in(policy) else policy_specs.carried_by(policy)
+    known = policy_specs.carried_by(policy)
 
     def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
         batch = dict(zip(wanted, leaves, strict=True))

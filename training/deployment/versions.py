@@ -21,7 +21,7 @@ def next_number(path: files.PathLike) -> int:
     with files.writing(path):
         destinations.require_outside_checkpoints(folder)
         tf.io.gfile.makedirs(folder)
-        names = [name.strip("/").split("/")[0] for name in tf.io.gfile.listdir(folder)]
+        names = destinations.names_in(folder)
     if "saved_model.pb" in names:
         raise SestetError(
             f"{path} is one SavedModel, not a folder of versions. Choose another path."
@@ -33,7 +33,8 @@ def publish(
     source: Agent | files.PathLike, path: files.PathLike, best: bool = False
 ) -> descriptions.Description:
     """Adds a SavedModel as the newest version, and replaces none."""
-    folder, _ = destinations.resolve(path), next_number(path)
+    next_number(path)  # This makes the folder, or refuses it.
+    folder = destinations.resolve(path)
     beside = None if files.url(folder) else folder
     with (
         files.writing(path),

@@ -29,6 +29,11 @@ def copy(source: pathlib.Path, target: str) -> None:
             shutil.copyfileobj(reader, writer)
 
 
+def names_in(folder: str) -> set[str]:
+    """Its own entries. Some stores list those of its subfolders too."""
+    return {name.strip("/").split("/")[0] for name in tf.io.gfile.listdir(folder)}
+
+
 def require_outside_checkpoints(target: str) -> None:
     for folder in (pathlib.Path(target), *pathlib.Path(target).parents):
         run = folder.parent
