@@ -58,7 +58,7 @@ class HostCollector(Collector):
     def _trace(self, function: Flat, inputs: list[tf.TensorSpec], mode: Mode) -> Flat:
         if self._lag:
             function = self._lag.on_copies(function, inputs)
-        return flat_function(function, inputs, mode)
+        return flat_function(function, inputs, mode, from_host=True)
 
     def _trace_step(self, mode: Mode) -> Flat:
         self._mode = mode

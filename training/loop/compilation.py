@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
+from sestet.training.loop.inbox import Inbox
 from sestet.utils import devices, graphs, lifting, replicas, seeds, specs
 from sestet.utils.errors import SestetError
 
@@ -80,17 +81,25 @@ def flat_function(
     function: Callable[..., Sequence[tf.Tensor]],
     input_specs: Sequence[tf.TensorSpec],
     mode: Mode,
+    from_host: bool = False,
 ) -> Callable[..., Sequence[tf.Tensor]]:
     """Traces a function from tensors to a list of tensors, once and for all.
 
     The result takes arrays too, and runs on the present device from any thread. With
     XLA on a CPU it is called as a single op, which skips the binding of arguments that
     is most of the cost of a small `tf.function`. It heeds TensorFlow's eager switch.
+
+    `from_host` promises arrays, and one call at a time. Small ones then cross quicker.
     """
     device, traced = devices.current(), None
     if mode is not Mode.EAGER and not tf.config.functions_run_eagerly():
         with lifting.numbers_as_inputs():
-            traced = _traced(function, input_specs, mode, devices.is_cpu(device))
+            if mode is Mode.XLA and devices.is_cpu(device):
+                traced = _single_op(function, input_specs, from_host)
+            else:
+                traced = tf.function(
+                    function, jit_compile=mode is Mode.XLA, autograph=False
+                ).get_concrete_function(*input_specs)
 
     def call(*inputs: Any) -> Sequence[tf.Tensor]:
         if traced is None or tf.config.functions_run_eagerly():
@@ -107,24 +116,24 @@ def flat_function(
     return placed
 
 
-def _traced(
+def _single_op(
     function: Callable[..., Sequence[tf.Tensor]],
     input_specs: Sequence[tf.TensorSpec],
-    mode: Mode,
-    on_cpu: bool,
+    from_host: bool,
 ) -> Callable[..., Sequence[tf.Tensor]]:
-    inner = tf.function(function, jit_compile=mode is Mode.XLA, autograph=False)
-    if mode is Mode.GRAPH or not on_cpu:
-        return inner.get_concrete_function(*input_specs)
-    outer = tf.function(lambda *inputs: inner(*inputs), autograph=False)
-    concrete = outer.get_concrete_function(*input_specs)
+    inbox = Inbox(input_specs, shares=from_host)
+    inner = tf.function(
+        lambda *inputs: function(*inbox.take(inputs)), jit_compile=True, autograph=False
+    )
+    outer = tf.function(lambda *inputs: inner(*inbox.detached(inputs)), autograph=False)
+    concrete = outer.get_concrete_function(*inbox.specs)
     captured, dtypes = concrete.captured_inputs, [x.dtype for x in concrete.outputs]
     if _shared is not None:
         concrete = _shared.twin_of(concrete)
 
     def call(*inputs: Any) -> Sequence[tf.Tensor]:
         return tf.raw_ops.StatefulPartitionedCall(
-            args=[*inputs, *captured],
+            args=inbox.put(inputs) + captured,
             Tout=dtypes,
             f=concrete,
             executor_type="SINGLE_THREADED_EXECUTOR",

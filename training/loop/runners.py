@@ -111,7 +111,9 @@ class RolloutRunner(Runner):
             batch, states = self._collector.pack(leaves)
             return self._flatten(self._learning.learn(batch, states, update))
 
-        self._learn = flat_function(learn, self._collector.leaf_specs, learn_mode)
+        self._learn = flat_function(
+            learn, self._collector.leaf_specs, learn_mode, from_host=not in_graph
+        )
 
     def describe(self) -> list[str]:
         agent, env = type(self._agent).__name__, self._env
