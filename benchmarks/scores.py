@@ -134,9 +134,7 @@ ROWS = [
     Row("crossq", "HalfCheetah-v5", 9500, count=1),
     Row("crossq", "BipedalWalker-v3", 300, count=1),
     Row("pqn", "gymnax:Breakout-MinAtar", 25, count=1),
-    Row(
-        "ppo", "ALE/Pong-v5", None, 1, bindings=("Run.steps = 1_400_000",), episodes=20
-    ),
+    Row("pqn", "ALE/Pong-v5", 18, count=1),
 ]
 
 

@@ -16,7 +16,12 @@ from sestet.networks.critics import (
 from sestet.networks.encoders import Encoder
 from sestet.networks.heads import DistributionHead
 from sestet.networks.mlp import MLP, LayerNormMLP, ResidualMLP, linear
-from sestet.networks.nest_encoders import GridEncoder, ResidualConvEncoder, SetEncoder
+from sestet.networks.nest_encoders import (
+    ConvEncoder,
+    GridEncoder,
+    ResidualConvEncoder,
+    SetEncoder,
+)
 from sestet.networks.normalizers import Normalizer
 from sestet.networks.policy import Policy
 from sestet.networks.policy_baseline import PolicyBaselineHead, PolicyOutputs
@@ -30,6 +35,7 @@ __all__ = [
     "ActionCodec",
     "BatchRenormMLP",
     "CategoricalQHead",
+    "ConvEncoder",
     "Critics",
     "DistributionHead",
     "Encoder",

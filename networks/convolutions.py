@@ -10,22 +10,47 @@ import tensorflow as tf
 from sestet.networks.initializers import Orthogonal
 from sestet.networks.mlp import layer_norm, linear
 from sestet.networks.preprocessing import flatten
+from sestet.utils.errors import SestetError
 
 _GAIN = math.sqrt(2.0)
 
+Layers = Sequence[tuple[int, int, int]]
+"""The filters, the kernel's side and the stride of each convolution."""
+
+
+def _field_of_view(layers: Layers) -> int:
+    """The side of the square of pixels that one output sees."""
+    side = 1
+    for _, kernel, stride in reversed(layers):
+        side = (side - 1) * stride + kernel
+    return side
+
 
 class ConvNet(snt.Module):
-    """The Atari network of Mnih et al. (2015); a smaller one under 36 pixels a side."""
+    """Convolutions and a dense layer.
+
+    By default the Atari network of Mnih et al. (2015), or a smaller one under 36
+    pixels a side.
+    """
 
     _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers", "_output": "output"}
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(name=name)
+    def __init__(self, shape: tuple[Layers, int] | None = None) -> None:
+        super().__init__()
+        self._shape = shape
 
     @snt.once
     def _initialize(self, images: tf.Tensor) -> None:
         side = min(images.shape[1:3])
-        if side >= 36:
+        if self._shape:
+            (layers, size), padding = self._shape, "VALID"
+            if side < (least := _field_of_view(layers)):
+                raise SestetError(
+                    f"These convolutions need images of at least {least} pixels a "
+                    f"side; got {images.shape[1]} x {images.shape[2]}. Give "
+                    "ConvEncoder.layers smaller kernels or strides."
+                )
+        elif side >= 36:
             layers, padding, size = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "VALID", 512
         else:
             stride = 2 if side > 10 else 1

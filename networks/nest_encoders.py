@@ -84,6 +84,51 @@ class NestEncoder(snt.Module):
 
 
 @gin.configurable(module="sestet.networks")
+class ConvEncoder(NestEncoder):
+    """For screens: unpadded convolutions and a dense layer, on standardised images.
+
+    The default is the Atari network at half its width.
+
+    Args:
+        layers: The filters, the kernel's side and the stride of each convolution.
+        size: The width of the dense layer.
+        standardize: Whether each image is brought to mean 0 and variance 1, which
+            makes small things stand out from a plain background.
+        name: The module's name.
+    """
+
+    _NEEDS = "image"
+
+    def __init__(
+        self,
+        layers: convolutions.Layers = ((16, 8, 4), (32, 4, 2), (32, 3, 1)),
+        size: int = 256,
+        standardize: bool = True,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        is_list = isinstance(layers, tuple | list)
+        if not is_list or not all(
+            isinstance(x, tuple | list) and len(x) == 3 for x in layers
+        ):
+            raise SestetError(
+                "ConvEncoder.layers must be a sequence of (filters, kernel, stride), "
+                f"such as ((16, 8, 4), (32, 4, 2)); got {layers!r}."
+            )
+        for layer in layers:
+            check("sizes", "Each of ConvEncoder.layers", layer)
+        check("size", "ConvEncoder.size", size)
+        check("flag", "ConvEncoder.standardize", standardize)
+        self._shape, self._standardize = (layers, size), standardize
+
+    def _for_image(self) -> Any:
+        network = convolutions.ConvNet(self._shape)
+        if not self._standardize:
+            return network
+        return snt.Sequential([tf.image.per_image_standardization, network])
+
+
+@gin.configurable(module="sestet.networks")
 class GridEncoder(NestEncoder):
     """For boards and small images: a convolution and a dense layer, normalised."""
 

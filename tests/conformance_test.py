@@ -265,6 +265,7 @@ NETWORKS = {
         OFFERS_SPEC, utils.Spec([], "int32", 0, 4, categorical=True), OFFERS
     ),
     "GTrXL": (two_steps, FEATURES),
+    "ConvEncoder": module(lambda: networks.ConvEncoder([(2, 3, 2)], 4), IMAGES),
     "GridEncoder": module(lambda: networks.GridEncoder(2, 4), IMAGES),
     "BatchRenormMLP": module(lambda: networks.BatchRenormMLP([5, 4]), FEATURES),
     "LayerNormMLP": module(lambda: networks.LayerNormMLP([5, 4]), FEATURES),

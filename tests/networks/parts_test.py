@@ -16,6 +16,7 @@ from tests.agents.support import arrays, batch_for, make, moved, update
 
 SET = {"items": utils.Spec([4, 2]), "item_mask": utils.Spec([4], tf.bool)}
 BOARD = utils.Spec([7, 7, 3], tf.uint8)
+SCREEN = utils.Spec([36, 40, 2], tf.uint8)
 RANDOM = np.random.default_rng(0)
 ITEMS = {
     "items": RANDOM.normal(size=(2, 6, 4, 2)).astype(np.float32),
@@ -23,12 +24,14 @@ ITEMS = {
 }
 BOARDS = RANDOM.integers(0, 9, (2, 6, 7, 7, 3), np.uint8)
 VECTORS = RANDOM.normal(size=(2, 6, 2)).astype(np.float32)
+SCREENS = RANDOM.integers(0, 256, (2, 6, 36, 40, 2), np.uint8)
 
 
 class GinTest(support.TestCase):
     @parameterized.parameters(
         ("critic", "LayerNormMLP", "hidden_sizes = (5, 9)", support.VECTOR, VECTORS),
         ("actor", "ResidualMLP", "size = 9", support.VECTOR, VECTORS),
+        ("encoder", "ConvEncoder", "size = 9", SCREEN, SCREENS),
         ("encoder", "GridEncoder", "size = 9", BOARD, BOARDS),
         ("encoder", "ResidualConvEncoder", "size = 9", BOARD, BOARDS),
         ("encoder", "SetEncoder", "size = 9", SET, ITEMS),
@@ -55,6 +58,38 @@ class GridTest(tf.test.TestCase):
         images = np.float32(np.random.default_rng(1).normal(size=(2, 4, 7, 3)))
         got = layer(tf.constant(images))
         self.assertAllClose(got, tf.nn.conv2d(images, layer.w, 1, "SAME"), atol=1e-5)
+
+
+class ConvEncoderTest(support.TestCase):
+    IMAGES = tf.constant(SCREENS[0] / 255, tf.float32)
+
+    def test_it_has_the_layers_that_it_is_given(self):
+        encoder = networks.ConvEncoder([(3, 4, 2), (5, 3, 3)], 7)
+        self.assertEqual(encoder(self.IMAGES).shape, (6, 7))
+        shapes = [v.shape for v in encoder.trainable_variables if v.shape.rank > 1]
+        self.assertCountEqual(shapes, [[4, 4, 2, 3], [3, 3, 3, 5], [5 * 6 * 5, 7]])
+
+    @parameterized.parameters(True, False)
+    def test_standardising_hides_brightness_and_contrast(self, standardize):
+        with initializers.seeded(0):
+            encoder = networks.ConvEncoder(standardize=standardize)
+            change = encoder(self.IMAGES) - encoder(0.3 + self.IMAGES / 2)
+        self.assertEqual(np.abs(change).max() < 1e-3, standardize)
+
+    def test_a_blank_screen_has_finite_features(self):
+        features = networks.ConvEncoder()(tf.ones_like(self.IMAGES))
+        self.assertAllClose(features, np.zeros([6, 256]))
+
+    def test_it_says_how_large_an_image_must_be(self):
+        with self.assertRaisesRegex(utils.SestetError, "36 pixels a side; got 35 x 40"):
+            networks.ConvEncoder()(self.IMAGES[:, 1:])
+
+    @parameterized.parameters(
+        *({"layers": x} for x in (16, (16, 8, 4), [(16, 8)], [(16, 8, 0)], ["abc"]))
+    )
+    def test_it_refuses_other_forms_of_layers(self, layers):
+        with self.assertRaisesRegex(utils.SestetError, "ConvEncoder.layers must be"):
+            networks.ConvEncoder(layers)
 
 
 class TorsoTest(tf.test.TestCase):

@@ -41,9 +41,11 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
             found = experiment.configure(name, env.name, None, (), ["Run.data='a.csv'"])
             self.assertEqual(found.preset, path.name)
         else:
-            task = {"atari": "ALE/Pong-v5", "minatar": "gymnax:Breakout-MinAtar"}.get(
-                task, task
-            )
+            task = {
+                "atari": "ALE/Pong-v5",
+                "minatar": "gymnax:Breakout-MinAtar",
+                "Pong-v5": "ALE/Pong-v5",
+            }.get(task, task)
             self.assertEqual(experiment.configure(name, task, None).preset, path.name)
             # Gymnasium-Robotics needs an older MuJoCo than the other extras have.
             env = envs.load(OF_A_KIND["goals"] if "Fetch" in task else task)

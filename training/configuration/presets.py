@@ -27,7 +27,7 @@ def _find(agent: str, task: str) -> pathlib.Path | None:
 def for_environment(agent: str, env: str) -> pathlib.Path | None:
     """The preset that names an agent and an environment's id, if there is one."""
     if env.startswith("ALE/") or "NoFrameskip-" in env:
-        return _find(agent, "atari")
+        return _find(agent, env.removeprefix("ALE/")) or _find(agent, "atari")
     return _find(agent, "minatar" if env.endswith("-MinAtar") else env)
 
 
