@@ -29,6 +29,7 @@ PEERS = {
 }
 TITLES = {
     "sestet": "Sestet",
+    "cached": "Sestet, second run",
     "sb3": "SB3",
     "sbx": "SBX",
     "rejax": "rejax",

@@ -2,7 +2,8 @@
 
     python -m benchmarks.scaling
 
-Each case trains on in-graph CartPole in a fresh process, with logs on.
+Each case trains on in-graph CartPole in a fresh process, with logs on. The cases run in
+turn, and the median of three rounds counts.
 """
 
 import json
@@ -79,17 +80,22 @@ def summary() -> str:
     """The stored results, as the docs show them."""
     results = records.load("scaling")
     rows = [
-        [name, f"{r['rate']:,}", f"{r['peak_mib']:,}"]
+        [name, "{1:,} ({0:,} to {2:,})".format(*r["rounds"]), f"{r['peak_mib']:,}"]
         for name in CASES
         if (r := results.get(name))
     ]
-    return records.table(["Case", "Steps a second", "Peak memory, MiB"], rows)
+    return records.table(["Case", "Steps a second (range)", "Peak memory, MiB"], rows)
 
 
 def main() -> None:
+    command = sys.executable, "-m", "benchmarks.scaling"
+    rounds = [
+        {name: json.loads(records.output(*command, name)) for name in CASES}
+        for _ in range(3)
+    ]
     for name in CASES:
-        output = records.output(sys.executable, "-m", "benchmarks.scaling", name)
-        records.store("scaling", name, json.loads(output))
+        runs = sorted((x[name] for x in rounds), key=lambda run: run["rate"])
+        records.store("scaling", name, runs[1] | {"rounds": [x["rate"] for x in runs]})
     print(summary())
 
 

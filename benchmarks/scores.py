@@ -28,6 +28,7 @@ with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
 _HARD = ("HalfCheetah", "Walker", "MinAtar")
 _UNSEEN = range(1000, 1005)
+_EPISODES = 100
 
 
 class Row(NamedTuple):
@@ -39,7 +40,6 @@ class Row(NamedTuple):
     count: int = 3
     variant: str = ""
     bindings: tuple[str, ...] = ()
-    episodes: int = 100
     metric: str = "return"
 
     @property
@@ -161,7 +161,7 @@ def measure(row: Row, jobs: int | None) -> list[dict[str, Any]]:
     name = row.env.removeprefix(_UNNAMED)
     task = name, "auto" if ":" in name else "gym"
     with pool.Pool(jobs, len(members)) as processes:
-        arguments = scoring.score, *task, row.episodes, row.metric
+        arguments = scoring.score, *task, _EPISODES, row.metric
         return list(processes.map(lambda x: processes.call(*arguments, x), members))
 
 

@@ -133,8 +133,10 @@ def main() -> None:
 
     rows = []
     for load in LOADS[:1] if options.quick else LOADS:
-        one, two = rate(1, *load), rate(2, *load)
-        store("workers", f"rates/{load[0]}", [one, two])
+        count = 1 if options.quick else 3
+        rounds = [(rate(1, *load), rate(2, *load)) for _ in range(count)]
+        store("workers", f"rates/{load[0]}", rounds)
+        one, two = map(statistics.median, zip(*rounds, strict=True))
         rows.append([*load, f"{one:,.0f}", f"{two:,.0f} ({two / one:.2f}x)"])
     header = ["Environments", "Minibatch", "One worker", "Two workers"]
     print(records.table(header, rows), end="\n\n", flush=True)

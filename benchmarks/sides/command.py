@@ -1,7 +1,6 @@
-"""`sestet train` in a race: with its preset and logs, and no cache of compiled code."""
+"""`sestet train` in a race, with its preset and logs."""
 
 import functools
-import os
 import sys
 import tempfile
 from typing import Any
@@ -10,7 +9,6 @@ from sestet.cli import main, startup
 
 
 def race(folder: str) -> None:
-    os.environ["XDG_CACHE_HOME"] = folder
     with startup.importing_tensorflow():
         import gin
         import tensorflow as tf
