@@ -30,14 +30,16 @@ class ConvNet(snt.Module):
     """Convolutions and a dense layer.
 
     By default the Atari network of Mnih et al. (2015), or a smaller one under 36
-    pixels a side.
+    pixels a side. A `shape` is other convolutions, and the dense layer's width.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers", "_output": "output"}
 
-    def __init__(self, shape: tuple[Layers, int] | None = None) -> None:
+    def __init__(
+        self, shape: tuple[Layers, int] | None = None, standardize: bool = False
+    ) -> None:
         super().__init__()
-        self._shape = shape
+        self._shape, self._standardize = shape, standardize
 
     @snt.once
     def _initialize(self, images: tf.Tensor) -> None:
@@ -63,6 +65,8 @@ class ConvNet(snt.Module):
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         self._initialize(images)
+        if self._standardize:
+            images = tf.image.per_image_standardization(images)
         for layer in self._layers:
             images = tf.nn.relu(layer(images))
         return tf.nn.relu(self._output(flatten(images)))

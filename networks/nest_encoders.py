@@ -122,10 +122,7 @@ class ConvEncoder(NestEncoder):
         self._shape, self._standardize = (layers, size), standardize
 
     def _for_image(self) -> Any:
-        network = convolutions.ConvNet(self._shape)
-        if not self._standardize:
-            return network
-        return snt.Sequential([tf.image.per_image_standardization, network])
+        return convolutions.ConvNet(self._shape, self._standardize)
 
 
 @gin.configurable(module="sestet.networks")
