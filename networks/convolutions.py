@@ -46,7 +46,8 @@ class ConvNet(snt.Module):
         side = min(images.shape[1:3])
         if self._shape:
             (layers, size), padding = self._shape, "VALID"
-            if side < (least := _field_of_view(layers)):
+            least = _field_of_view(layers)
+            if side < least:
                 raise SestetError(
                     f"These convolutions need images of at least {least} pixels a "
                     f"side; got {images.shape[1]} x {images.shape[2]}. Give "

@@ -94,7 +94,7 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         traced = []
 
         def note(*arguments):
-            traced.append(compilation._traced(*arguments, on_cpu=False))
+            traced.append(compilation._traced(*arguments))
 
         with mock.patch.object(runners, "flat_function", note):
             runner = runners.RolloutRunner(agent, env, 0, compilation.Mode.XLA)

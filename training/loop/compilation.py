@@ -97,9 +97,7 @@ def flat_function(
             if mode is Mode.XLA and devices.is_cpu(device):
                 traced = _single_op(function, input_specs, from_host)
             else:
-                traced = tf.function(
-                    function, jit_compile=mode is Mode.XLA, autograph=False
-                ).get_concrete_function(*input_specs)
+                traced = _traced(function, input_specs, mode)
 
     def call(*inputs: Any) -> Sequence[tf.Tensor]:
         if traced is None or tf.config.functions_run_eagerly():
@@ -114,6 +112,15 @@ def flat_function(
             return call(*inputs)
 
     return placed
+
+
+def _traced(
+    function: Callable[..., Sequence[tf.Tensor]],
+    input_specs: Sequence[tf.TensorSpec],
+    mode: Mode,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    traced = tf.function(function, jit_compile=mode is Mode.XLA, autograph=False)
+    return traced.get_concrete_function(*input_specs)
 
 
 def _single_op(
