@@ -11,12 +11,15 @@ import gin
 import tensorflow as tf
 
 from sestet.blocks import Optimizer
-from sestet.utils import mirroring, modules, nests, replicas, settings, specs
-from sestet.utils.loops import Metrics
+from sestet.utils import nests, settings
+from sestet.utils.distribute import mirroring, replicas
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer
 from sestet.utils.seeds import Seed
+from sestet.utils.spaces import as_specs
+from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 
 @gin.configurable
@@ -148,8 +151,8 @@ class Agent(tf.Module, abc.ABC):
 
     def __init__(self, observation_spec: Nest, action_spec: Nest) -> None:
         super().__init__()
-        self.observation_spec = specs.as_specs(observation_spec, "observation_spec")
-        self.action_spec = specs.as_specs(action_spec, "action_spec")
+        self.observation_spec = as_specs(observation_spec, "observation_spec")
+        self.action_spec = as_specs(action_spec, "action_spec")
         self.steps = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="steps")
         self.reducer = Reducer()
         strategy = tf.distribute.get_strategy()

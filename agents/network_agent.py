@@ -13,26 +13,26 @@ import tensorflow as tf
 
 from sestet import blocks, networks
 from sestet.agents.base import Agent, DataRequest, constructor_settings
-from sestet.blocks import foreign
-from sestet.networks import calls, held_noise, initializers, likelihoods
+from sestet.blocks import optimizer_adapters
 from sestet.networks import trunk as trunks
+from sestet.networks.heads import gsde, likelihoods
+from sestet.networks.interop import calls
+from sestet.networks.layers import initializers
 from sestet.utils import (
-    devices,
     masks,
-    modules,
     nests,
-    observations,
+    observation_checks,
     old_checkpoints,
-    reduction,
-    replicas,
     settings,
     specs,
     transition,
 )
+from sestet.utils.distribute import devices, reduction, replicas
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 _HEAVY = 1024  # The width of a layer, or the numbers in an image, that suit a GPU.
 
@@ -116,7 +116,7 @@ class NetworkAgent(Agent):
         if tf.distribute.has_strategy():  # It places all variables.
             return devices.short_name(self.steps.device)
         variables = modules.variables_in(given)
-        if foreign.is_instance(self.optimizer) and hasattr(
+        if optimizer_adapters.is_instance(self.optimizer) and hasattr(
             self.optimizer, "iterations"
         ):
             variables.append(modules.raw(self.optimizer.iterations))
@@ -176,7 +176,7 @@ class NetworkAgent(Agent):
         optimizers = tuple(
             x for x in modules.parts(self) if isinstance(x, blocks.Optimizer)
         )
-        self._found.noisy_head = held_noise.head_in(self)
+        self._found.noisy_head = gsde.head_in(self)
         convolves = trunks.convolves(self) or calls.traits_of(self).convolves
         self._request = functools.partial(
             DataRequest, optimizers=optimizers, convolves=convolves
@@ -208,7 +208,9 @@ class NetworkAgent(Agent):
 
     def make_optimizer(self, *trained: Any, momentum: float = 0.9) -> blocks.Optimizer:
         """An optimiser with this agent's settings; by default, of all built so far."""
-        if callable(self.learning_rate) and foreign.is_instance(self.optimizer):
+        if callable(self.learning_rate) and optimizer_adapters.is_instance(
+            self.optimizer
+        ):
             warnings.warn(
                 f"{type(self).__name__}.learning_rate is a schedule, but an optimiser "
                 "instance keeps its own rate. Give the optimiser's class instead.",
@@ -368,7 +370,9 @@ class NetworkAgent(Agent):
                 state, specs.tensor_specs(self._state_spec, size), 0, "state"
             )
         if tf.executing_eagerly():
-            raise_first(observations.value_faults(observation, self.observation_spec))
+            raise_first(
+                observation_checks.value_faults(observation, self.observation_spec)
+            )
             if acting:
                 raise_first(masks.empty_masks(observation, self.action_spec))
         return observation, state
@@ -417,7 +421,9 @@ class NetworkAgent(Agent):
 
 def _has_network(setting: Any) -> bool:
     parts = modules.parts(setting)
-    return any(modules.is_network(x) and not foreign.is_instance(x) for x in parts)
+    return any(
+        modules.is_network(x) and not optimizer_adapters.is_instance(x) for x in parts
+    )
 
 
 def fall_back_to_version_1(agent: Agent) -> None:

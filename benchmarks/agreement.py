@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import peers
 from sestet.experiments import intervals
-from sestet.experiments.estimates import estimators
+from sestet.experiments.off_policy_evaluation import estimators
 from tests.experiments import cases
 
 

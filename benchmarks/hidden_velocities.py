@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from sestet import utils
-from sestet.envs.classic import CartPole
+from sestet.envs.tasks.classic_control import CartPole
 
 
 class HiddenVelocities(CartPole):

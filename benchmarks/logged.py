@@ -16,7 +16,7 @@ import gin
 from benchmarks import peers, records
 from sestet import envs, training
 from sestet.data.logged.logged_data import contents_of
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 
 _STAGES = 10
 

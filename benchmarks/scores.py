@@ -21,8 +21,8 @@ from sestet.cli import startup
 with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
     from benchmarks import scoring
     from sestet import experiments
-    from sestet.experiments import intervals, pool
-    from sestet.training.configuration import experiment
+    from sestet.experiments import intervals, process_pool
+    from sestet.training import experiment
     from sestet.training.reports import plotting
 
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
@@ -140,7 +140,7 @@ ROWS = [
 
 def measure(row: Row, jobs: int | None) -> list[dict[str, Any]]:
     """A sweep over the row's seeds, and then the score of each export."""
-    with pool.Pool(1, 1) as processes:
+    with process_pool.Pool(1, 1) as processes:
         preset = processes.call(scoring.preset_text, row.agent, row.env)
     settings, record = "\n".join([preset, *row.bindings]), row.folder / "settings.gin"
     if not record.exists() or record.read_text() != settings:
@@ -160,7 +160,7 @@ def measure(row: Row, jobs: int | None) -> list[dict[str, Any]]:
     assert not any(x.error for x in members), members
     name = row.env.removeprefix(_UNNAMED)
     task = name, "auto" if ":" in name else "gym"
-    with pool.Pool(jobs, len(members)) as processes:
+    with process_pool.Pool(jobs, len(members)) as processes:
         arguments = scoring.score, *task, _EPISODES, row.metric
         return list(processes.map(lambda x: processes.call(*arguments, x), members))
 
@@ -206,7 +206,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
-    with pool.forking(_IS_FIRST):
+    with process_pool.forking(_IS_FIRST):
         for row in ROWS:
             if any(fnmatch.fnmatch(row.name, x) for x in arguments.patterns):
                 runs = measure(row, arguments.jobs)

@@ -4,9 +4,9 @@ import statistics
 from typing import Any
 
 from sestet import envs, experiments, training
+from sestet.training.compiling.compilation import Mode
 from sestet.training.configuration import bindings, presets
-from sestet.training.loop.compilation import Mode
-from sestet.training.reports import evaluation
+from sestet.training.evaluation import scoring
 
 
 def preset_text(agent: str, name: str) -> str:
@@ -22,7 +22,7 @@ def score(
     """Evaluates a run's export as `sestet eval` does."""
     policy = training.load_policy(member.run_dir)
     with envs.load(name, 20, backend) as env:
-        evaluator = evaluation.Evaluator(policy, env, Mode.GRAPH)
+        evaluator = scoring.Evaluator(policy, env, Mode.GRAPH)
         value = evaluator(episodes, member.seed).mean_return
     if metric == "success":
         value = 100 * evaluator.success_rate

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import records
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 
 NAME = "sparse_navigation"
 TASK = "SparseNavigation-v0"

@@ -19,7 +19,7 @@ import time
 from typing import Any
 
 from benchmarks import records
-from sestet.cli import launcher, noise
+from sestet.cli import launcher, log_filter
 
 _SESTET = (sys.executable, "-P", "-m", "sestet.cli")
 SIZES = (100, 10_000, 100_000, 1_000_000, 4_000_000)
@@ -31,12 +31,12 @@ LOADS = ((8, 256), (512, 32_768))
 
 def time_all_reduces(repeats: int) -> dict[int, float]:
     """In a worker: the median seconds for each size, in a graph loop as in training."""
-    noise.quieten()
-    with noise.held_back():
+    log_filter.quieten()
+    with log_filter.held_back():
         import tensorflow as tf
 
         from sestet.training.distribution import cluster, workers
-    noise.quieten_loggers()
+    log_filter.quieten_loggers()
 
     reducer = workers.StrategyReducer(cluster.join())
 

@@ -6,7 +6,7 @@ from sestet.blocks.exploration import (
     epsilon_greedy_log_prob,
     noisy_log_prob,
 )
-from sestet.blocks.memory import Memory
+from sestet.blocks.history import Memory
 from sestet.blocks.minibatches import run_epochs
 from sestet.blocks.optimizer import Optimizer
 from sestet.blocks.posterior import LinearPosterior

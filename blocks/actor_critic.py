@@ -9,15 +9,16 @@ import tensorflow as tf
 
 from sestet import networks, ops, utils
 from sestet.blocks.schedules import scheduled
-from sestet.networks import calls, heads, held_noise
 from sestet.networks import trunk as trunks
-from sestet.networks.normalizers import ReturnScale
+from sestet.networks.heads import distribution_heads, gsde
+from sestet.networks.interop import calls
+from sestet.networks.layers.normalizers import ReturnScale
 from sestet.networks.trunk import State, Trunk
 from sestet.utils import nests, specs
 from sestet.utils.errors import SestetError
-from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition, follows_on
 
 
@@ -79,7 +80,7 @@ class _JointPolicy(networks.Policy):
         self, features: tf.Tensor, observation: Nest = None, training: bool = False
     ) -> Nest:
         logits = self._torso((features, None), seed=0).policy
-        return heads.categorical_policy(self._codec, logits, observation)
+        return distribution_heads.categorical_policy(self._codec, logits, observation)
 
 
 class ActorCritic(snt.Module):
@@ -112,11 +113,11 @@ class ActorCritic(snt.Module):
         super().__init__()
         trunk, example = agent.trunk, tf.zeros([1, agent.trunk.size])
         self._rows, self._return_scale = trunks.action_rows(trunk), ReturnScale()
-        holds_noise = agent.distribution == held_noise.NAME
+        holds_noise = agent.distribution == gsde.NAME
         if holds_noise and (noise_period is None or agent.head is not None):
             raise SestetError(
                 f"{type(agent).__name__} cannot have the distribution "
-                f"{held_noise.NAME!r}. PPO and A2C can, for continuous actions."
+                f"{gsde.NAME!r}. PPO and A2C can, for continuous actions."
             )
         if agent.head is None:
             actor, critic = (
@@ -182,9 +183,9 @@ class ActorCritic(snt.Module):
         if self._agent.normalize_rewards:
             self._return_scale.update(batch, self._agent.discount, self._agent.reducer)
             batch = batch._replace(reward=batch.reward / self._return_scale())
-        if isinstance(self.policy.head, held_noise.HeldNoiseHead):
+        if isinstance(self.policy.head, gsde.HeldNoiseHead):
             # Learning needs none of it, and may shuffle rows if no other state is left.
-            state = {key: x for key, x in state.items() if key != held_noise.KEY}
+            state = {key: x for key, x in state.items() if key != gsde.KEY}
         return Rollout(batch, state, tf.zeros_like(batch.reward) + weights)
 
     def evaluate(self, rollout: Rollout, training: bool = False) -> Outputs:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from sestet.utils import names, nests
-from sestet.utils.reduction import Reducer
+from sestet.utils import nests
+from sestet.utils.distribute.reduction import Reducer
+from sestet.utils.variables import checkpoint_names
 
 
 class Rows(NamedTuple):
@@ -124,16 +125,18 @@ class Adam(tf.Module):
         self._means = [tf.Variable(zero, trainable=False) for zero in zeros]
         self._squares = [tf.Variable(zero, trainable=False) for zero in zeros]
 
-    def slots(self, name_of: names.NameOf) -> dict[str, Any]:
+    def slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         """The moments, each by the name of its weight."""
         found: dict[str, Any] = {}
         for kind, packed in (("mean", self._means), ("square", self._squares)):
             parts, start = dict(zip(self._packing.large, packed, strict=False)), 0
             for i, size in self._packing.small.items():
-                parts[i] = names.Slice(packed[-1], start, self._variables[i].shape)
+                parts[i] = checkpoint_names.Slice(
+                    packed[-1], start, self._variables[i].shape
+                )
                 start += size
             found |= {
-                kind + names.OF + name_of(self._variables[i]): x
+                kind + checkpoint_names.OF + name_of(self._variables[i]): x
                 for i, x in parts.items()
             }
         return found

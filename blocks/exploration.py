@@ -4,8 +4,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from sestet import ops
-from sestet.networks import likelihoods
 from sestet.networks.actions import MASKED, ActionCodec
+from sestet.networks.heads import likelihoods
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 

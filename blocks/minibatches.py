@@ -7,8 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.blocks.actor_critic import Rollout
-from sestet.utils import loops, nests, replicas, seeds
-from sestet.utils.loops import Metrics
+from sestet.utils import nests, seeds
+from sestet.utils.distribute import replicas
+from sestet.utils.tracing import loops
+from sestet.utils.tracing.loops import Metrics
 
 
 def _divide_up(a: Any, b: Any) -> Any:

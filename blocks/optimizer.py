@@ -9,12 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.blocks import adam, foreign
+from sestet.blocks import adam, optimizer_adapters
 from sestet.blocks.schedules import Schedule, scheduled
-from sestet.networks import calls, gradient_step
-from sestet.utils import checks, modules, names, reduction, replicas
+from sestet.networks.interop import calls, gradient_step
+from sestet.utils import checks
+from sestet.utils.distribute import reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.seeds import Seed
+from sestet.utils.variables import checkpoint_names, modules
 
 _STEPS_TO_DOUBLE_THE_LOSS_SCALE = 2000
 
@@ -57,7 +59,7 @@ class _Group(tf.Module):
         if dual or optimizer is None:
             self.rule = adam.Adam(weights, 1e-8 if dual else 1e-6, momentum)
         else:
-            self.rule = foreign.Foreign(weights, optimizer)
+            self.rule = optimizer_adapters.Foreign(weights, optimizer)
 
 
 class Optimizer(tf.Module):
@@ -94,7 +96,7 @@ class Optimizer(tf.Module):
         if not 0 <= momentum < 1:
             raise SestetError(f"momentum must be from 0 to below 1; got {momentum!r}.")
         self.rate, self._max_norm, self._momentum = rate, max_norm, momentum
-        self._keeps_its_rate = foreign.is_instance(optimizer)
+        self._keeps_its_rate = optimizer_adapters.is_instance(optimizer)
         pairs = [x if isinstance(x, tuple) else (x, None) for x in trained]
         everything, traits = [x for x, _ in pairs], calls.traits_of(trained)
         # In a namespace, tf.Module does not take these for parts of the optimiser.
@@ -146,7 +148,7 @@ class Optimizer(tf.Module):
     def _main(self) -> Any:
         return self._groups[0].rule
 
-    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, Any]:
+    def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         slots = {
             name: getattr(self, name)
             for name in ("count", "skipped", "skipped_in_a_row")
@@ -259,7 +261,10 @@ class Optimizer(tf.Module):
                 group.rule.apply(parts, rate, count, enabled)
             else:
                 group.rule.apply(parts, rate, count, applied)
-            if isinstance(group.rule, foreign.Foreign) and replicas.place().total > 1:
+            if (
+                isinstance(group.rule, optimizer_adapters.Foreign)
+                and replicas.place().total > 1
+            ):
                 reduction.copy_from_chief(self._others.agent.reducer, group.weights)
             for dual in group.weights if group.dual else ():
                 dual.assign(tf.clip_by_value(dual, *Multiplier.LOG_LIMITS))

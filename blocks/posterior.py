@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from sestet.networks.actions import MASKED
 from sestet.utils import memory, nests, seeds
-from sestet.utils.loops import Metrics
-from sestet.utils.reduction import Reducer
+from sestet.utils.distribute.reduction import Reducer
+from sestet.utils.tracing.loops import Metrics
 
 Features = tuple[tf.Tensor, tf.Tensor | None]
 """A context [N, C], and each action's own features [N, A, F] if it has any."""

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from sestet.networks.normalizers import ReturnScale
-from sestet.utils.reduction import Reducer
+from sestet.networks.layers.normalizers import ReturnScale
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.transition import Transition
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from sestet.utils import settings
 from sestet.utils.errors import SestetError
-from sestet.utils.lifting import lifted
+from sestet.utils.tracing.runtime_constants import lifted
 
 Schedule = float | Callable[[tf.Tensor], tf.Tensor]
 """A number, or a function of the agent's count of environment steps."""

@@ -5,9 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from sestet import ops
-from sestet.networks import calls, copies
-from sestet.networks.preprocessing import Preprocessor
-from sestet.utils import modules, names, storage
+from sestet.networks.encoders.preprocessing import Preprocessor
+from sestet.networks.interop import calls, cloning
+from sestet.utils.variables import checkpoint_names, modules, storage
 
 
 class Target(tf.Module):
@@ -49,13 +49,13 @@ class Target(tf.Module):
             id(v): x for v, x in zip(self._sources, self._copies, strict=True)
         }
         substitutes |= {id(module): module for module in shared}
-        for name, network in copies.on_weights(networks, substitutes).items():
+        for name, network in cloning.on_weights(networks, substitutes).items():
             setattr(self, name, network)
 
-    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, Any]:
+    def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         pairs = zip(self._sources, self._copies, strict=True)
         return {"updates": self.updates} | {
-            f"copy{names.OF}{name_of(v)}": x for v, x in pairs
+            f"copy{checkpoint_names.OF}{name_of(v)}": x for v, x in pairs
         }
 
     def follow(self, rate: Any, period: int = 1, enabled: Any = True) -> None:

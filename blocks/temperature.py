@@ -10,12 +10,12 @@ import tensorflow as tf
 from sestet.blocks.optimizer import Multiplier
 from sestet.blocks.priors import UniformPrior
 from sestet.networks.actions import ActionCodec
-from sestet.networks.critics import Critics
-from sestet.networks.policy import Policy
+from sestet.networks.heads.critics import Critics
+from sestet.networks.heads.policy import Policy
 from sestet.utils.checks import require
-from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.tracing.loops import Metrics
 
 
 @gin.configurable(module="sestet.agents.temperatures")  # Its released gin name.

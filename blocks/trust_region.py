@@ -12,8 +12,8 @@ from sestet.blocks.optimizer import Multiplier
 from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
 from sestet.utils import distributions
 from sestet.utils.checks import require
-from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
+from sestet.utils.tracing.loops import Metrics
 
 tfd = tfp.distributions
 

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from sestet import ops
-from sestet.networks import calls
 from sestet.networks import trunk as trunks
+from sestet.networks.interop import calls
 from sestet.networks.trunk import State, Trunk
 from sestet.utils import nests, settings
 from sestet.utils.errors import SestetError

@@ -8,18 +8,13 @@ import tensorflow as tf
 from absl.flags import FlagValues
 
 from sestet import envs, experiments, training
-from sestet.cli import given, noise, printing
-from sestet.training.configuration import (
-    config,
-    experiment,
-    gin_files,
-    presets,
-    threads,
-)
+from sestet.cli import flag_values, log_filter, printing
+from sestet.training import experiment, video
+from sestet.training.configuration import config, gin_files, presets, threads
 from sestet.training.distribution import cluster
-from sestet.training.reports import plotting, recording, summary
+from sestet.training.reports import plotting, summary
 from sestet.training.runs.run_directory import RunDirectory
-from sestet.utils import devices
+from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
 
 
@@ -49,8 +44,8 @@ def train(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     default = experiment.default_run_dir(agent, env, flags.seed, flags.data)
     run_dir = RunDirectory(flags.run_dir or default).path
     overrides = {
-        **{f"Run.{name}": x for name, x in given.for_the_run(flags).items()},
-        **given.for_the_trainer(flags),
+        **{f"Run.{name}": x for name, x in flag_values.for_the_run(flags).items()},
+        **flag_values.for_the_trainer(flags),
     }
     preset, bindings = experiment.configure(
         agent, env, run_dir, flags.gin_file, flags.gin_param, overrides
@@ -96,8 +91,8 @@ def eval(run_dir: str, flags: FlagValues) -> None:
 
 
 def export(run_dir: str, out: str, flags: FlagValues) -> None:
-    with noise.held_back(SestetError):
-        options = given.values(flags, "format", "best", "versioned", "quantize")
+    with log_filter.held_back(SestetError):
+        options = flag_values.values(flags, "format", "best", "versioned", "quantize")
         written = training.export(run_dir, out, **options)
     print(f"Wrote {written['path'] if flags.versioned else out}.")
     if changes := written.get("quantized"):
@@ -113,7 +108,7 @@ def plot(*run_dirs: str, flags: FlagValues) -> None:
 
 
 def play(run_dir: str, flags: FlagValues) -> None:
-    score = recording.record(
+    score = video.record(
         run_dir, flags.out, flags.env, flags.best, flags.seed, flags.sample
     )
     print(
@@ -124,7 +119,7 @@ def play(run_dir: str, flags: FlagValues) -> None:
 
 def record(run_dir: str, out: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
-    options = given.values(flags, "episodes", "steps", "sample", "seed")
+    options = flag_values.values(flags, "episodes", "steps", "sample", "seed")
     count = min(flags.episodes or 10, 10)
     with experiment.load_environment(run_dir, flags.env, count) as env:
         score = training.record(policy, env, out, **options)
@@ -136,7 +131,7 @@ def record(run_dir: str, out: str, flags: FlagValues) -> None:
 
 def estimate(run_dir: str, flags: FlagValues) -> None:
     gin_files.parse_all(flags.gin_file, flags.gin_param)
-    options = given.values(flags, "sample", "best", "discount", "seed")
+    options = flag_values.values(flags, "sample", "best", "discount", "seed")
     with config.plain_errors():
         table = training.Table(flags.data)
     found = experiments.estimate(run_dir, table, **options)

@@ -9,7 +9,7 @@ from sestet.cli import (
     compile_cache,
     interrupts,
     launcher,
-    noise,
+    log_filter,
     startup,
     streams,
     usage,
@@ -23,15 +23,15 @@ def _run(name: str, words: Sequence[str]) -> int:
     if name == "train" and (flags.workers or 1) > 1 and not os.environ.get("TF_CONFIG"):
         return launcher.launch([name, *words], flags.workers)
     launcher.follow_launcher()
-    noise.quieten()
+    log_filter.quieten()
     sys.path.append(os.getcwd())  # For "module:name" environments and agents.
-    with noise.held_back(), startup.importing_tensorflow() as is_first:
+    with log_filter.held_back(), startup.importing_tensorflow() as is_first:
         from sestet.cli import commands, many_runs
-        from sestet.experiments import pool
+        from sestet.experiments import process_pool
         from sestet.utils.errors import SestetError
-    noise.quieten_loggers()
+    log_filter.quieten_loggers()
     try:
-        with interrupts.second_one_exits(), pool.forking(is_first):
+        with interrupts.second_one_exits(), process_pool.forking(is_first):
             command = (vars(commands) | vars(many_runs))[_FUNCTIONS.get(name, name)]
             status = command(*arguments, flags=flags) or 0
     except SestetError as error:

@@ -7,9 +7,10 @@ from typing import Any
 from absl.flags import FlagValues
 
 from sestet import experiments
-from sestet.cli import given, printing
+from sestet.cli import flag_values, printing
 from sestet.experiments import comparison, recipes
-from sestet.training.configuration import experiment, gin_files
+from sestet.training import experiment
+from sestet.training.configuration import gin_files
 from sestet.training.reports.logs import read_metrics
 from sestet.utils.errors import SestetError
 
@@ -18,12 +19,12 @@ def _shared(
     command: str, agent: str, env: str | None, flags: FlagValues
 ) -> dict[str, Any]:
     usual = experiment.default_run_dir(agent, env, command, flags.data)
-    for_the_trainer = recipes.as_bindings(given.for_the_trainer(flags))
-    return given.for_the_run(flags) | {
+    for_the_trainer = recipes.as_bindings(flag_values.for_the_trainer(flags))
+    return flag_values.for_the_run(flags) | {
         "run_dir": flags.run_dir or usual,
         "gin_files": flags.gin_file,
         "gin_params": [*flags.gin_param, *for_the_trainer],
-        **given.values(flags, "seeds", "jobs"),
+        **flag_values.values(flags, "seeds", "jobs"),
     }
 
 
@@ -50,7 +51,7 @@ def sweep(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
 
 
 def tune(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
-    own = given.values(flags, "trials", "space", "storage", "metric", "eval_data")
+    own = flag_values.values(flags, "trials", "space", "storage", "metric", "eval_data")
     best = experiments.tune(agent, env, **own, **_shared("tune", agent, env, flags))
     print("\n".join(recipes.as_bindings(best.settings)))
     value, low, high = best.score

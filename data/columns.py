@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.data import frames
-from sestet.utils import memory, nests, storage
+from sestet.data import frame_ring
+from sestet.utils import memory, nests
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
+from sestet.utils.variables import storage
 
 
 class Columns(tf.Module):
@@ -52,10 +53,12 @@ class Columns(tf.Module):
         self._pairs = tuple(
             (i, j)
             for i, j in zip(first, then, strict=False)
-            if once and leaves[i] == leaves[j] and frames.is_worth_sharing(leaves[i])
+            if once
+            and leaves[i] == leaves[j]
+            and frame_ring.is_worth_sharing(leaves[i])
         )
         layouts = [
-            frames.FrameLayout(leaves[i], rows, width, window_length)
+            frame_ring.FrameLayout(leaves[i], rows, width, window_length)
             for i, _ in self._pairs
         ]
         for i, j in self._pairs:
@@ -69,7 +72,7 @@ class Columns(tf.Module):
             storage.variable(tf.zeros([size, *s.shape], dtype))
             for s, dtype in zip(leaves, stored, strict=True)
         ]
-        self._rings = [frames.FrameRing(layout) for layout in layouts]
+        self._rings = [frame_ring.FrameRing(layout) for layout in layouts]
         self._oldest = storage.variable(tf.zeros([], tf.int64)) if layouts else None
 
     @property

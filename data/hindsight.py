@@ -6,11 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Hindsight
-from sestet.utils import goals, nests, seeds, storage
+from sestet.utils import goals, nests, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.goals import ACHIEVED, DESIRED
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
+from sestet.utils.variables import storage
 
 
 def _rules(settings: Hindsight, observation_spec: Nest, env: Any) -> goals.GoalRules:

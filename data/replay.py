@@ -10,10 +10,11 @@ from sestet.blocks import scheduled
 from sestet.data.columns import Columns
 from sestet.data.hindsight import Relabeller
 from sestet.data.priorities import PriorityTree
-from sestet.utils import goals, memory, names, nests, seeds, specs
+from sestet.utils import goals, memory, nests, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
+from sestet.utils.variables import checkpoint_names
 
 
 class ReplaySample(NamedTuple):
@@ -82,7 +83,7 @@ class Replay(tf.Module):
         self._store = self._make_columns(once)
         self._columns = self._store.columns
 
-    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, Any]:
+    def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         levels = self._tree.levels if self._tree else ()
         hindsight = self._relabeller.slots() if self._relabeller else {}
         return (

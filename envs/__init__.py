@@ -1,10 +1,10 @@
 """Batched environments: in the graph, or on the host behind the same interface."""
 
 from sestet.envs.base import Environment, TimeStep
-from sestet.envs.check import check
+from sestet.envs.checks.report import check
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
-from sestet.envs.loading import load
+from sestet.envs.loading.loader import load
 
 __all__ = [
     "Environment",

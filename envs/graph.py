@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from sestet.envs import graph_parameters, limits, parameters
 from sestet.envs.base import Environment, TimeStep, goal_rules
-from sestet.envs.observations import chosen_entries
+from sestet.envs.host.observations import chosen_entries
 from sestet.utils import goals, nests, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest

@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.envs import members, parameters
+from sestet.envs import parameters
 from sestet.envs.base import Environment
-from sestet.utils import graphs, names, specs, storage
+from sestet.envs.host import members
+from sestet.utils import specs
 from sestet.utils.errors import SestetError
+from sestet.utils.tracing import graphs
+from sestet.utils.variables import checkpoint_names, storage
 
 _TRACES: weakref.WeakKeyDictionary[Environment, weakref.WeakSet[tf.Graph]] = (
     weakref.WeakKeyDictionary()
@@ -219,16 +222,16 @@ def all_variables(env: Any) -> dict[str, Any]:
         return {
             name: held(x) if isinstance(x, Environment) and x is not env else x
             for name, x in _attributes(task).items()
-            if isinstance(x, Environment) or names.may_hold_variables(x)
+            if isinstance(x, Environment) or checkpoint_names.may_hold_variables(x)
         }
 
-    found = names.everything(held(env))
+    found = checkpoint_names.everything(held(env))
     if type(env).__module__.startswith("sestet."):
         return found
     with contextlib.suppress(Exception):  # It may run only eagerly.
         known = set(map(id, found.values()))
         others = [x for x in graphs.variables(_trace(env)) if id(x) not in known]
-        found |= {f"read{names.OF}{i}": x for i, x in enumerate(others)}
+        found |= {f"read{checkpoint_names.OF}{i}": x for i, x in enumerate(others)}
     return found
 
 

@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from sestet.envs import graph_parameters, members
-from sestet.envs.arrays import Layout
+from sestet.envs import graph_parameters
 from sestet.envs.base import goal_rules
 from sestet.envs.graph import GraphEnvironment, success_test
+from sestet.envs.host import members
+from sestet.envs.host.arrays import Layout
 from sestet.utils import goals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import gin
 
 from sestet.agents.base import Agent
-from sestet.experiments.pool import NeedsNewProcessError
-from sestet.training.configuration import config, experiment, threads
-from sestet.training.loop import compilation
+from sestet.experiments.process_pool import NeedsNewProcessError
+from sestet.training import experiment
+from sestet.training.compiling import compilation
+from sestet.training.configuration import config, threads
 from sestet.training.reports.logs import read_metrics
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sestet.experiments import comparison, recipes
-from sestet.experiments.pool import Pool
+from sestet.experiments.process_pool import Pool
 from sestet.experiments.recipes import Recipe
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files

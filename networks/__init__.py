@@ -1,31 +1,31 @@
 """Sonnet modules: encoders, cores, heads, critics and normalisers."""
 
-from sestet.networks import session_support
 from sestet.networks.actions import ActionCodec
-from sestet.networks.attention import GTrXL
-from sestet.networks.calls import call
-from sestet.networks.copies import clone
-from sestet.networks.cores import GRU, LSTM, unroll
-from sestet.networks.critics import (
+from sestet.networks.encoders.nest_encoders import (
+    ConvEncoder,
+    GridEncoder,
+    ResidualConvEncoder,
+    SetEncoder,
+)
+from sestet.networks.encoders.observation_encoder import Encoder
+from sestet.networks.heads.critics import (
     CategoricalQHead,
     Critics,
     QHead,
     ReplicatedCritic,
     ValueHead,
 )
-from sestet.networks.encoders import Encoder
-from sestet.networks.heads import DistributionHead
-from sestet.networks.mlp import MLP, LayerNormMLP, ResidualMLP, linear
-from sestet.networks.nest_encoders import (
-    ConvEncoder,
-    GridEncoder,
-    ResidualConvEncoder,
-    SetEncoder,
-)
-from sestet.networks.normalizers import Normalizer
-from sestet.networks.policy import Policy
-from sestet.networks.policy_baseline import PolicyBaselineHead, PolicyOutputs
-from sestet.networks.renormalization import BatchRenormMLP
+from sestet.networks.heads.distribution_heads import DistributionHead
+from sestet.networks.heads.policy import Policy
+from sestet.networks.heads.policy_baseline import PolicyBaselineHead, PolicyOutputs
+from sestet.networks.interop import sessions
+from sestet.networks.interop.calls import call
+from sestet.networks.interop.cloning import clone
+from sestet.networks.layers.mlp import MLP, LayerNormMLP, ResidualMLP, linear
+from sestet.networks.layers.normalizers import Normalizer
+from sestet.networks.layers.renormalization import BatchRenormMLP
+from sestet.networks.recurrent.attention import GTrXL
+from sestet.networks.recurrent.cores import GRU, LSTM, unroll
 from sestet.networks.trunk import Trunk
 
 __all__ = [
@@ -59,4 +59,4 @@ __all__ = [
     "unroll",
 ]
 
-session_support.allow_modules_in_graphs()
+sessions.allow_modules_in_graphs()

@@ -8,11 +8,16 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet.networks.actions import ActionCodec
-from sestet.networks.nest_encoders import Pool
-from sestet.networks.preprocessing import ITEM_MASK, ITEMS, ItemPreprocessor, flatten
+from sestet.networks.encoders.nest_encoders import Pool
+from sestet.networks.encoders.preprocessing import (
+    ITEM_MASK,
+    ITEMS,
+    ItemPreprocessor,
+    flatten,
+)
 from sestet.utils import masks, nests
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer
 from sestet.utils.specs import Spec
 
 KEY = "action_features"

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.utils import masks, nests, specs
+from sestet.utils import masks, nests
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest, Path
+from sestet.utils.spaces import as_specs
 from sestet.utils.specs import Spec
 
 MASKED = -1e9
@@ -132,7 +133,7 @@ class ActionCodec:
     """
 
     def __init__(self, action_spec: Nest) -> None:
-        self.spec = action_spec = specs.as_specs(action_spec, "action_spec")
+        self.spec = action_spec = as_specs(action_spec, "action_spec")
         self.leaves: list[Any] = []
         for path, spec in nests.flatten_with_paths(action_spec):
             counts = masks.choice_counts(spec)

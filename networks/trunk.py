@@ -5,14 +5,19 @@ from typing import Any, ClassVar
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks import action_features, calls, cores, encoders, preprocessing
+from sestet.networks import action_features
 from sestet.networks.actions import ActionCodec
-from sestet.networks.nest_encoders import NestEncoder
-from sestet.utils import masks, modules, nests, specs
+from sestet.networks.encoders import observation_encoder, preprocessing
+from sestet.networks.encoders.nest_encoders import NestEncoder
+from sestet.networks.interop import calls
+from sestet.networks.recurrent import cores
+from sestet.utils import masks, nests, specs
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer
+from sestet.utils.spaces import as_specs
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 State = dict[str, Nest]
 
@@ -62,7 +67,7 @@ class Trunk(snt.Module):
                 "normalize_observations nor recurrent. NeuralLinear can normalise."
             )
         self._fixed = fixed
-        spec = specs.as_specs(observation_spec, "observation_spec")
+        spec = as_specs(observation_spec, "observation_spec")
         masks.check_mask_spec(spec, codec.spec)
         self._conform = lambda x, rank: specs.conform(x, spec, rank, "observation")
         self._outer_rank = lambda x: specs.get_outer_rank(x, spec, "observation")
@@ -83,7 +88,9 @@ class Trunk(snt.Module):
         self.encoder: Any = None
         rest = self._for_encoder(spec)
         if tf.nest.flatten(rest):
-            self.encoder = encoders.Encoder(rest, encoder, normalize, version=version)
+            self.encoder = observation_encoder.Encoder(
+                rest, encoder, normalize, version=version
+            )
         self.size = self(example, self.initial_state(1))[0].shape[1]
 
     def initial_state(self, batch_size: Any) -> State:
@@ -223,7 +230,7 @@ def oldest_version(observation_spec: Nest) -> int:
     """1, unless the observation has something that needs version 2."""
     if action_features.is_in(observation_spec):
         return 2
-    return encoders.oldest_version(observation_spec)
+    return observation_encoder.oldest_version(observation_spec)
 
 
 def convolves(root: Any) -> bool:
@@ -235,6 +242,9 @@ def differs_from_version_1(root: Any) -> bool:
     """Whether the encoders in `root` use anything that version 1 lacks."""
     return any(
         isinstance(part, preprocessing.Embedding | preprocessing.ItemPreprocessor)
-        or (isinstance(part, encoders.Encoder) and encoders.has_grid(part))
+        or (
+            isinstance(part, observation_encoder.Encoder)
+            and observation_encoder.has_grid(part)
+        )
         for part in modules.parts(root)
     )

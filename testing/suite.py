@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.utils import devices, nests
+from sestet.utils import nests
+from sestet.utils.distribute import devices
 from sestet.utils.nests import Nest
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from sestet.networks import initializers
+from sestet.networks.layers import initializers
 from tests.ops.cases import BATCH
 
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from sestet.cli import usage
 from sestet.ops.distributions import DiscreteDistribution
-from sestet.training.configuration.experiment import Run
+from sestet.training.experiment import Run
 
 LIST = pathlib.Path(__file__).with_name("public_api.txt")
 PROPERTY = property | functools.cached_property

@@ -12,12 +12,15 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
-from sestet.training.loop.compilation import Mode, flat_function
-from sestet.utils import devices, graphs, names, nests, seeds, specs, storage
+from sestet.training.compiling.compilation import Mode, flat_function
+from sestet.utils import nests, seeds, specs
 from sestet.utils.checks import check
+from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.tracing import graphs
+from sestet.utils.variables import checkpoint_names, storage
 
 _SEED = tf.TensorSpec([2], tf.int32)
 _STEPS_PREPARED = 256
@@ -75,7 +78,7 @@ class FrozenPolicy(tf.Module):
             used = {
                 id(v): v for x in _traces[agent].values() for v in graphs.variables(x)
             }
-            known = {id(v): name for name, v in names.weights(agent).items()}
+            known = {id(v): name for name, v in checkpoint_names.weights(agent).items()}
             sources = {
                 known.get(key, f"other/{i}"): v
                 for i, (key, v) in enumerate(used.items())
@@ -101,7 +104,10 @@ class FrozenPolicy(tf.Module):
 
     def refresh(self) -> None:
         """Takes the agent's present weights and statistics."""
-        present, sources = names.weights(self._others.agent), self._others.sources
+        present, sources = (
+            checkpoint_names.weights(self._others.agent),
+            self._others.sources,
+        )
         if any(present.get(name, x) is not x for name, x in sources.items()):
             raise SestetError(
                 "The agent's networks have been built anew, as for an older run. "

@@ -18,31 +18,33 @@ from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.data.logged.table import Table
 from sestet.envs.base import Environment, share_episodes
 from sestet.training.bonuses import base as bonuses
+from sestet.training.compiling import compilation
+from sestet.training.compiling.compilation import Mode
 from sestet.training.configuration import usage
-from sestet.training.deployment.policy_specs import require_fit
 from sestet.training.deployment.versions import Publisher
 from sestet.training.distribution import workers
+from sestet.training.evaluation import periodic
 from sestet.training.logged.loading import load_data
-from sestet.training.logged.runners import for_data
-from sestet.training.loop import compilation
+from sestet.training.logged.offline_runners import for_data
 from sestet.training.loop.base import Runner
-from sestet.training.loop.compilation import Mode
-from sestet.training.loop.doubts import Doubts
+from sestet.training.loop.diagnostics import Doubts
 from sestet.training.loop.pacing import Pace
-from sestet.training.loop.runners import RolloutRunner
+from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
-from sestet.training.reports import judges
+from sestet.training.policies.policy_specs import require_fit
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files, restoring
-from sestet.training.runs.descriptions import describe_experiment
+from sestet.training.runs.experiment_record import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
-from sestet.utils import devices, modules, reduction, replicas, seeds
+from sestet.utils import seeds
 from sestet.utils.checks import require
+from sestet.utils.distribute import devices, reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
@@ -124,7 +126,7 @@ class Trainer:
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
         require_callbacks(self.callbacks)
         self._bonus = bonuses.as_bonus(self.bonus)
-        self._others = judges.by_name(self.eval_env)
+        self._others = periodic.by_name(self.eval_env)
         self._source = self._checked_source()
         env = self._source if isinstance(self._source, Environment) else None
         # What the run records as its environment.
@@ -393,10 +395,10 @@ class Trainer:
         return line
 
     @functools.cached_property
-    def _judges(self) -> judges.Judges:
+    def _judges(self) -> periodic.Judges:
         settings = self._mode, self.eval_episodes, self.eval_sample
-        others = judges.by_name(self.eval_env)
-        return judges.Judges(self.agent, self._task, others, *settings)
+        others = periodic.by_name(self.eval_env)
+        return periodic.Judges(self.agent, self._task, others, *settings)
 
     def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
         scores = self._judges(

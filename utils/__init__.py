@@ -1,6 +1,7 @@
 """Specs, nests, nested distributions, seeds and the `Transition` type."""
 
 from sestet.utils import nests, settings
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.distribution_specs import (
     DistributionSpec,
     distribution_parameters,
@@ -14,9 +15,7 @@ from sestet.utils.distributions import (
     nested_sample,
 )
 from sestet.utils.errors import SestetError
-from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer
 from sestet.utils.seeds import (
     Seed,
     fold_seed,
@@ -27,6 +26,7 @@ from sestet.utils.seeds import (
 )
 from sestet.utils.spaces import space_from_spec, spec_from_space
 from sestet.utils.specs import Spec, conform, get_outer_rank, zeros
+from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition
 
 __all__ = [

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.utils.errors import SestetError
-from sestet.utils.modules import is_network
+from sestet.utils.variables.modules import is_network
 
 _LARGEST_FLOAT = 3.4e38
 

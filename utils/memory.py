@@ -6,7 +6,7 @@ import os
 import pathlib
 import re
 
-from sestet.utils import devices
+from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
 
 

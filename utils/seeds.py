@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.utils import replicas
+from sestet.utils.distribute import replicas
 from sestet.utils.errors import SestetError
 
 Seed = Any

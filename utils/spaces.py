@@ -1,5 +1,7 @@
 """Conversion between Gymnasium's spaces and nests of specs."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
@@ -114,3 +116,20 @@ def space_from_spec(spec: Nest) -> spaces.Space:
     if dtype == np.int8 and np.all(low == 0) and np.all(high == 1):
         return spaces.MultiBinary(spec.shape[0] if len(spec.shape) == 1 else spec.shape)
     return spaces.MultiDiscrete(counts, dtype=dtype, start=low.copy())
+
+
+def as_specs(description: Any, name: str) -> Nest:
+    """`Spec`s from a Gymnasium space, or from a nest of `Spec`s or `TensorSpec`s."""
+    if isinstance(description, spaces.Space):
+        return spec_from_space(description)
+
+    def convert(leaf: Any) -> Spec:
+        if isinstance(leaf, tf.TensorSpec):
+            return Spec(leaf.shape, leaf.dtype)
+        if not isinstance(leaf, Spec):
+            raise SestetError(
+                f"{name} must be a nest of utils.Spec, but holds {leaf!r}."
+            )
+        return leaf
+
+    return tf.nest.map_structure(convert, description)

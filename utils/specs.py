@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from gymnasium import spaces
 
 from sestet.utils import nests
 from sestet.utils.errors import SestetError
@@ -237,22 +236,3 @@ def assert_same_specs(expected: Nest, got: Nest, name: str) -> None:
         if wanted != came:
             where = nests.path_name(name, path)
             raise SestetError(f"{where}: expected {wanted}, got {came}.")
-
-
-def as_specs(description: Any, name: str) -> Nest:
-    """`Spec`s from a Gymnasium space, or from a nest of `Spec`s or `TensorSpec`s."""
-    if isinstance(description, spaces.Space):
-        from sestet.utils.spaces import spec_from_space  # It imports this module.
-
-        return spec_from_space(description)
-
-    def convert(leaf: Any) -> Spec:
-        if isinstance(leaf, tf.TensorSpec):
-            return Spec(leaf.shape, leaf.dtype)
-        if not isinstance(leaf, Spec):
-            raise SestetError(
-                f"{name} must be a nest of utils.Spec, but holds {leaf!r}."
-            )
-        return leaf
-
-    return tf.nest.map_structure(convert, description)

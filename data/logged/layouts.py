@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from sestet.data.logged import column_inference
 from sestet.data.logged import roles as role_finder
 from sestet.data.logged import schema as schemas
-from sestet.data.logged import surveys
-from sestet.data.logged.frame import Frame
 from sestet.data.logged.logged_data import Specs
 from sestet.data.logged.roles import Roles
 from sestet.data.logged.schema import Column, Schema
 from sestet.data.logged.table import Table
+from sestet.data.logged.table_files import Frame
 from sestet.utils import nests, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -64,13 +64,15 @@ def _through(function: Callable[..., Any], column: Column, array: Any) -> Any:
 
 def _chosen(
     frame: Frame, table: Table, roles: Roles
-) -> tuple[list[surveys.Survey], list[surveys.Survey], list[str]]:
+) -> tuple[list[column_inference.Survey], list[column_inference.Survey], list[str]]:
     """Surveys of the features and of the action, and notes of what is left out."""
     names = role_finder.candidates(frame, table, roles)
-    found = surveys.survey(frame, [*names, *roles.action])
+    found = column_inference.survey(frame, [*names, *roles.action])
     kept, reasons = [], []
     for x in found[: len(names)]:
-        if table.observation is None and (why := surveys.why_left_out(frame, x)):
+        if table.observation is None and (
+            why := column_inference.why_left_out(frame, x)
+        ):
             reasons.append(f"{x.name!r} ({why})")
         else:
             kept.append(x)
@@ -94,12 +96,12 @@ def _grouped(pairs: Sequence[tuple[str, str]]) -> list[str]:
 def inferred(frame: Frame, table: Table, roles: Roles) -> Layout:
     """The layout that a table's own values suggest."""
     seen, done, notes = _chosen(frame, table, roles)
-    features = [surveys.feature(frame, x, table) for x in seen]
+    features = [column_inference.feature(frame, x, table) for x in seen]
     described = [x for x in features if x.name.lower() in schemas.RESERVED]
     choices = described[0].shape[0] if described else None
     schema = Schema(
         features or [Column(schemas.CONSTANT, "float32")],
-        surveys.action(frame, done, table, choices),
+        column_inference.action(frame, done, table, choices),
         roles._asdict() | {"decimal": table.decimal},
     )
     layout = by_schema(schema, roles)
@@ -123,13 +125,14 @@ def by_schema(schema: Schema, roles: Roles) -> Layout:
             return np.asarray(_through(whole.find, whole, arrays[0]))
         return np.stack(list(map(_numpy, actions, arrays)), 1).reshape(-1, *whole.shape)
 
-    notes = [f"{', '.join(roles.action)}: the action, {surveys.describe(whole, True)}"]
-    notes += _grouped([(x.name, surveys.describe(x)) for x in schema.features])
+    described = column_inference.describe(whole, True)
+    notes = [f"{', '.join(roles.action)}: the action, {described}"]
+    notes += _grouped([(x.name, column_inference.describe(x)) for x in schema.features])
     return Layout(schema.specs(), schema.features, actions, observe, act, notes)
 
 
 def _fit(
-    frame: Frame, found: Sequence[surveys.Survey], spec: Nest, root: str
+    frame: Frame, found: Sequence[column_inference.Survey], spec: Nest, root: str
 ) -> tuple[list[Column], Callable[[Sequence[Any]], Nest], list[str]]:
     """A single leaf takes all the columns; one of several, those named after it."""
     leaves, groups, notes = nests.flatten_with_paths(spec), [], []

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sestet.data.logged.frame import Frame
 from sestet.data.logged.table import Table
+from sestet.data.logged.table_files import Frame
 from sestet.utils.errors import SestetError
 
 _LOOKS_LIKE = {

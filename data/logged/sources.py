@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.data.logged import datasets, frame, recordings, tables
+from sestet.data.logged import datasets, recordings, table_files, table_reader
 from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.data.logged.table import Table
 from sestet.utils.errors import SestetError
@@ -41,15 +41,15 @@ def read(source: Any, known: Specs | None, needs_reward: bool = True) -> LoggedD
     if all(path.name == recordings.INDEX for path in paths):
         return recordings.read(name, [path.parent for path in paths], known)
     for path in paths:
-        if frame.format_of(path) is None:
+        if table_files.format_of(path) is None:
             raise SestetError(
                 f"{path} is not a table: its name must end in one of "
-                f"{', '.join(frame.FORMATS)}, with or without .gz. For TFRecords, give "
-                "a tf.data.Dataset from Python."
+                f"{', '.join(table_files.FORMATS)}, with or without .gz. For "
+                "TFRecords, give a tf.data.Dataset from Python."
             )
-        if frame.format_of(path) != frame.format_of(paths[0]):
+        if table_files.format_of(path) != table_files.format_of(paths[0]):
             raise SestetError(f"{paths[0]} and {path} are not of one format.")
-    return tables.read(name, paths, table or Table(source), known, needs_reward)
+    return table_reader.read(name, paths, table or Table(source), known, needs_reward)
 
 
 def _expand(text: str) -> list[pathlib.Path]:
@@ -65,7 +65,7 @@ def _expand(text: str) -> list[pathlib.Path]:
             x
             for x in sorted(path.rglob("*"))
             if x.is_file()
-            and frame.format_of(x)
+            and table_files.format_of(x)
             and not any(p[0] in "._" for p in x.relative_to(path).parts)
         ]
     if not found:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import filelock
 
 from sestet.experiments import comparison, intervals, recipes, sweeping
-from sestet.experiments.estimates.estimation import estimate
 from sestet.experiments.intervals import Interval
-from sestet.experiments.pool import Pool
+from sestet.experiments.off_policy_evaluation.estimation import estimate
+from sestet.experiments.process_pool import Pool
 from sestet.experiments.recipes import Recipe
-from sestet.experiments.tuning import spaces
+from sestet.experiments.tuning import search_spaces
 from sestet.experiments.tuning.studies import Study
 from sestet.training.configuration import gin_files as gin_texts
 from sestet.training.reports.logs import read_metrics
@@ -94,11 +94,13 @@ def tune(
         metric = _ESTIMATE if eval_data else "eval_return" if env else "held_out_loss"
     folder = sweeping.folder_for_runs(run_dir)
     with Pool(jobs, max(trials, comparison.FEWEST_SEEDS)) as pool:
-        usual = pool.call(spaces.left_open, recipe)  # It also checks the settings.
+        usual = pool.call(
+            search_spaces.left_open, recipe
+        )  # It also checks the settings.
         search = _Search(
             pool,
             recipe,
-            spaces.checked(usual if space is None else space),
+            search_spaces.checked(usual if space is None else space),
             range(first, first + seeds),
             metric,
             eval_data and str(eval_data),
@@ -126,7 +128,7 @@ def _estimated(run_dir: pathlib.Path, data: str) -> float:
 class _Search:
     pool: Pool
     recipe: Recipe
-    space: spaces.Space
+    space: search_spaces.Space
     seeds: range
     metric: str
     eval_data: Any
@@ -169,7 +171,7 @@ class _Search:
         """Trials in turn, for as long as any are wanted. Returns the failures."""
         failures = []
         for trial, folder in study.trials():
-            values = spaces.draw(self.space, trial)
+            values = search_spaces.draw(self.space, trial)
             trial.set_user_attr("bindings", recipes.as_bindings(values))
             try:
                 outcome = self._try(trial, values, folder)

@@ -5,7 +5,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, blocks, networks
-from sestet.utils import names
+from sestet.utils.variables import checkpoint_names
 from tests.agents import support
 from tests.agents.support import arrays, batch_for, make, moved, update
 
@@ -69,7 +69,7 @@ class CrossQTest(support.TestCase):
     def test_adams_first_beta_is_a_half(self):
         agent = make(agents.CrossQ, support.LEVELS)
         update(agent, batch_for(agent))
-        slots = names.everything(agent)
+        slots = checkpoint_names.everything(agent)
         mean, square = (
             slots[f"critic_learner/{x}/of/critics/0/linear/b"].numpy()
             for x in ("mean", "square")

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_keras
 from absl.testing import parameterized
 
-from sestet.utils import modules
+from sestet.utils.variables import modules
 
 PACKAGES = {"keras": keras, "tf_keras": tf_keras}
 each_package = parameterized.named_parameters(PACKAGES.items())

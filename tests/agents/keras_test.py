@@ -9,7 +9,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, blocks, networks, testing, training, utils
-from sestet.utils import modules
+from sestet.utils.variables import modules
 from tests.agents import keras_support as models
 from tests.agents import support, workers_test
 from tests.agents.keras_support import each_package, weights

@@ -5,7 +5,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, utils
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from tests.agents import support
 
 LEVEL = utils.Spec((), tf.float32, 2, 6)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, networks, utils
-from sestet.utils import modules
+from sestet.utils.variables import modules
 from tests.agents import keras_support, support, workers_test
 from tests.agents.support import arrays, batch_for, each, make, moved, update
 

@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from sestet import training
 from sestet.cli import usage
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from tests.training import fakes
 from tests.training.make_format_1 import RUN
 

@@ -9,7 +9,7 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import envs, utils
-from sestet.envs import classic
+from sestet.envs.tasks import classic_control
 from tests.envs import fakes
 
 
@@ -25,28 +25,28 @@ class OldReset(fakes.Counter):
         return super().reset(seed=seed)[0]
 
 
-class Branching(classic.Pendulum):
+class Branching(classic_control.Pendulum):
     def observe(self, state):
         return super().observe(state if state[0, 0] > 0 else -state)
 
 
-class CallsPython(classic.Pendulum):
+class CallsPython(classic_control.Pendulum):
     def observe(self, state):
         copy = tf.numpy_function(np.copy, [state], tf.float32)
         return super().observe(tf.ensure_shape(copy, state.shape))
 
 
-class Unbatched(classic.Pendulum):
+class Unbatched(classic_control.Pendulum):
     def initial(self, seed):
         return tf.zeros([1, 2])
 
 
-class NotFinite(classic.CartPole):
+class NotFinite(classic_control.CartPole):
     def observe(self, state):
         return tf.sqrt(state - 9)
 
 
-class Frozen(classic.Pendulum):
+class Frozen(classic_control.Pendulum):
     draw = staticmethod(np.random.poisson)
 
     def observe(self, state):
@@ -57,7 +57,7 @@ class FrozenOwn(Frozen):
     draw = np.random.default_rng(0).poisson
 
 
-class Poisson(classic.Pendulum):
+class Poisson(classic_control.Pendulum):
     def draw(self, seed):
         return tf.random.stateless_poisson([self.num_envs, 2], seed, 3.0, tf.float32)
 
@@ -70,7 +70,7 @@ class AdvisedPoisson(Poisson):
         return tfp.distributions.Poisson(3.0).sample([self.num_envs, 2], seed=seed)
 
 
-class LacksModule(classic.Pendulum):
+class LacksModule(classic_control.Pendulum):
     def observe(self, state):
         importlib.import_module("no_such_physics")
 

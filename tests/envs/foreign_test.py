@@ -11,8 +11,8 @@ from absl.testing import parameterized
 from dm_env import specs
 
 from sestet import agents, envs, training, utils
-from sestet.envs import host
 from sestet.envs.base import share_episodes
+from sestet.envs.host import environment
 from tests.envs import fakes
 
 Step = collections.namedtuple("Step", "step_type reward discount observation")
@@ -138,7 +138,7 @@ class DiscountTest(tf.test.TestCase):
 
     def test_learning_terminates_at_the_rate_and_episodes_stay_true(self):
         env = envs.load(Discounted, 1000)
-        with host.sampled_discounts(env):
+        with environment.sampled_discounts(env):
             _, terminated, truncated, _, shown = self.play(env)
             totals = env.take_info_totals()
             self.assertAllEqual(self.play(env)[1], terminated)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import envs, utils
-from sestet.envs import classic
+from sestet.envs.tasks import classic_control
 from tests.envs import fakes
 
 
@@ -25,7 +25,7 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
         ("FrozenLake-v1", {"is_slippery": False}, "gym"),
         ("tests.envs.fakes:SestetCounter-v0", {"length": 2}, "gym"),
         ("tests.envs.fakes:Counter", {"length": 2}, "gym"),
-        ("sestet.envs.classic:Pendulum", {}, "graph"),
+        ("sestet.envs.tasks.classic_control:Pendulum", {}, "graph"),
     )
     def test_a_name_and_options_load_it_again(self, name, kwargs, backend):
         env = envs.load(name, 2, **kwargs)
@@ -41,11 +41,11 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
         self.assertEqual(
             (env.loadable, env.options), (False, {"length": 2, "truncate": True})
         )
-        for source in (fakes.Counter, fakes.Counter(), classic.CartPole):
+        for source in (fakes.Counter, fakes.Counter(), classic_control.CartPole):
             self.assertFalse(envs.load(source).loadable)
 
     def test_a_ready_environment_keeps_its_size(self):
-        ready = classic.CartPole(5)
+        ready = classic_control.CartPole(5)
         self.assertIs(envs.load(ready), ready)
         self.assertEqual(envs.load(ready, backend="gym").clone(2).num_envs, 2)
         self.assertEqual(envs.load(lambda: ready, 3).num_envs, 3)
@@ -81,7 +81,11 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
         ("CartPole-v1", {"backend": "graph", "g": 1}, "keyword argument 'g'"),
         ("CartPole-v1", {"num_envs": 0}, "num_envs must be a positive integer"),
         (fakes.Counter(), {"num_envs": 2}, "already made with num_envs=1, not 2"),
-        (classic.CartPole(4), {"num_envs": 1}, "already made with num_envs=4, not 1"),
+        (
+            classic_control.CartPole(4),
+            {"num_envs": 1},
+            "already made with num_envs=4, not 1",
+        ),
         (fakes.Counter(), {"length": 2}, "length cannot apply"),
         (fakes.Counter(), {"subprocess": True}, "cannot move to a subprocess"),
         (lambda env=fakes.Counter(): env, {"num_envs": 2}, "same environment twice"),  # noqa: B008
@@ -93,7 +97,11 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
         ("Taxi", {"num_envs": 10**6}, "at most 65,536 on the host"),
         ("ALE/Pong-v5", {"num_envs": 10**6}, "at most 65,536"),
         ("CartPole-v1", {"num_envs": 10**6, "backend": "envpool"}, "at most 65,536"),
-        (classic.CartPole, {"num_envs": 10**6, "backend": "gym"}, "at most 65,536"),
+        (
+            classic_control.CartPole,
+            {"num_envs": 10**6, "backend": "gym"},
+            "at most 65,536",
+        ),
         ("Taxi", {"num_envs": 2000, "subprocess": True}, "at most 1,024"),
         ("Taxi", {"max_episode_steps": 0}, "max_episode_steps must be a positive"),
         ("Taxi-v3", {"backend": "envpool", "max_episode_steps": -2}, "a positive"),

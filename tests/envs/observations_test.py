@@ -12,7 +12,7 @@ from absl.testing import parameterized
 from gymnasium import spaces, vector
 
 from sestet import envs, utils
-from sestet.envs import classic
+from sestet.envs.tasks import classic_control
 from tests.envs import fakes
 
 MINIGRID = "minigrid:MiniGrid-Empty-5x5-v0"
@@ -56,7 +56,7 @@ class WrapperTest(tf.test.TestCase):
         self.assertEqual(env.envs[0].length, 7)
 
 
-class Both(classic.CartPole):
+class Both(classic_control.CartPole):
     observation_spec = {"x": utils.Spec([]), "rest": utils.Spec([3])}  # noqa: RUF012
 
     def observe(self, state):

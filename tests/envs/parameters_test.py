@@ -6,7 +6,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import envs, utils
-from sestet.envs.registry import GRAPH_TASKS
+from sestet.envs.tasks.registry import GRAPH_TASKS
 from tests.envs import tunable, tunable_host
 
 BACKENDS = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sestet.experiments.estimates import estimators
+from sestet.experiments.off_policy_evaluation import estimators
 
 TRUE_VALUE = 0.55
 

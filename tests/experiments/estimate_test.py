@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, experiments, training, utils
-from sestet.experiments.estimates import estimation, estimators
+from sestet.experiments.off_policy_evaluation import estimation, estimators
 from tests.data import support
 from tests.data.support import OFFERS, customers, payoffs, shop
 from tests.experiments import cases

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from sestet import agents, experiments, training
 from sestet.experiments import recipes
-from sestet.training.loop import compilation
+from sestet.training.compiling import compilation
 from tests.experiments import toys
 from tests.training import fakes
 

@@ -12,8 +12,8 @@ import optuna
 
 from sestet import experiments, training, utils
 from sestet.experiments import recipes
-from sestet.experiments.tuning import spaces, studies
-from sestet.training.configuration import experiment
+from sestet.experiments.tuning import search_spaces, studies
+from sestet.training import experiment
 from tests.data import support
 from tests.experiments import toys
 from tests.training import fakes
@@ -142,20 +142,24 @@ class TuneTest(fakes.TestCase, support.TestCase):
     def test_each_agent_has_a_space_of_its_own_settings(self):
         for name, agent_class in experiment.built_in_agents().items():
             self.assertContainsSubset(
-                spaces._BY_AGENT[name], inspect.signature(agent_class).parameters
+                search_spaces._BY_AGENT[name], inspect.signature(agent_class).parameters
             )
             gin.clear_config()
-            space = spaces.checked(spaces.built_in(agent_class))
+            space = search_spaces.checked(search_spaces.built_in(agent_class))
             gin.parse_config(
-                recipes.as_bindings(spaces.draw(space, optuna.create_study().ask()))
+                recipes.as_bindings(
+                    search_spaces.draw(space, optuna.create_study().ask())
+                )
             )
 
     def test_what_the_user_binds_is_not_searched(self):
         params = "PPO.learning_rate=1e-3", "PPO.epochs=2"
-        left = spaces.left_open(recipes.Recipe.of("ppo", "CartPole-v1", (), params, {}))
+        left = search_spaces.left_open(
+            recipes.Recipe.of("ppo", "CartPole-v1", (), params, {})
+        )
         self.assertIn("PPO.discount", left)
         self.assertEmpty([x for x in left if "learning_rate" in x or "epochs" in x])
         with self.assertRaisesRegex(
             utils.SestetError, "a list of choices for PPO.epochs"
         ):
-            spaces.checked({"PPO.epochs": {"low": 0, "high": 4, "log": True}})
+            search_spaces.checked({"PPO.epochs": {"low": 0, "high": 4, "log": True}})

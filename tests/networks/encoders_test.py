@@ -5,7 +5,7 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import networks, utils
-from sestet.networks.preprocessing import Preprocessor
+from sestet.networks.encoders.preprocessing import Preprocessor
 
 
 class NormalizerTest(tf.test.TestCase):

@@ -5,8 +5,8 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import networks, utils
-from sestet.networks import initializers
 from sestet.networks.actions import ActionCodec
+from sestet.networks.layers import initializers
 
 tfd = tfp.distributions
 KINDS = ("normal", "squashed_normal", "beta")

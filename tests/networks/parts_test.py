@@ -8,7 +8,8 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, networks, testing, training, utils
-from sestet.networks import convolutions, initializers
+from sestet.networks.encoders import convolutions
+from sestet.networks.layers import initializers
 from sestet.testing.rollouts import collect
 from sestet.utils import nests
 from tests.agents import support, tasks

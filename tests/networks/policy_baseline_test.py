@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import networks, ops
-from sestet.networks import initializers
+from sestet.networks.layers import initializers
 from sestet.utils import SestetError
 from tests.ops.cases import Draws
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from sestet.training.runs import files
 from tests.releases import cases, cases_0_2_0, uses
 from tests.training import fakes

@@ -17,7 +17,8 @@ from gymnasium import spaces
 from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2
 
 from sestet import agents, envs, training
-from sestet.training.deployment import descriptions, versions
+from sestet.training.deployment import metadata as descriptions
+from sestet.training.deployment import versions
 from sestet.utils import SestetError
 from tests.training import fakes
 from tests.training.make_format_1 import RUN, STEPS

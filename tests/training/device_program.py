@@ -12,7 +12,7 @@ tf.config.set_logical_device_configuration(
 )
 
 from sestet import agents, envs, networks, training, utils  # noqa: E402
-from sestet.utils import devices  # noqa: E402
+from sestet.utils.distribute import devices  # noqa: E402
 from tests.training import fakes  # noqa: E402
 
 SPECS = fakes.Walk.observation_spec, fakes.Walk.action_spec

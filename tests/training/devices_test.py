@@ -9,10 +9,11 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import agents, envs, testing, training, utils
-from sestet.training.configuration import experiment
+from sestet.training import experiment
+from sestet.training.compiling import compilation
 from sestet.training.distribution import cluster
-from sestet.training.loop import compilation, runners
-from sestet.utils import devices
+from sestet.training.loop import rollout_runner
+from sestet.utils.distribute import devices
 from tests.training import fakes
 
 
@@ -96,8 +97,8 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         def note(*arguments):
             traced.append(compilation._traced(*arguments))
 
-        with mock.patch.object(runners, "flat_function", note):
-            runner = runners.RolloutRunner(agent, env, 0, compilation.Mode.XLA)
+        with mock.patch.object(rollout_runner, "flat_function", note):
+            runner = rollout_runner.RolloutRunner(agent, env, 0, compilation.Mode.XLA)
         (function,) = traced
         self.assertTrue(function.function_def.attr["_XlaMustCompile"].b)
         used = [agent.steps, *runner.state["collector"].values()]

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 from sestet import agents, envs, training, utils
-from sestet.training.deployment import policy_specs
+from sestet.training.policies import policy_specs
 from sestet.utils import SestetError
 from tests.training import fakes
 from tests.training.make_format_1 import RUN

@@ -12,9 +12,9 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 from sestet import agents, training, utils
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from sestet.training.deployment import litert, onnx_graph
-from sestet.training.deployment.saved_policy import named
+from sestet.training.policies.saved_policy import named
 from sestet.utils import SestetError
 from tests.training import fakes
 

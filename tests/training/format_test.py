@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from sestet import training
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from tests.training import fakes
 from tests.training.make_format_1 import RUN, STEPS
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from tests.agents import support
 from tests.training import fakes
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from sestet import agents, envs, training
 from sestet.training.collecting.collection import Behaviour
 from sestet.training.collecting.host_collection import HostCollector
-from sestet.training.loop.compilation import Mode
+from sestet.training.compiling.compilation import Mode
 
 DISCRETE = spaces.Dict(a=spaces.MultiDiscrete([3, 2]), b=spaces.Discrete(3, start=-1))
 REAL = spaces.Box(np.array([-1, 0.0]), np.array([3, np.inf]), dtype=np.float64)

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from sestet.training.loop.compilation import Mode, flat_function
-from sestet.training.loop.inbox import Inbox
+from sestet.training.compiling.compilation import Mode, flat_function
+from sestet.training.compiling.inbox import Inbox
 
 DTYPES = bool, np.uint8, np.int16, np.int32, np.int64, np.float32, np.float64
 SHAPES = (), (1,), (3, 0), (2, 1, 3), (130, 130)

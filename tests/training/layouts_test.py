@@ -11,7 +11,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from sestet import agents
-from sestet.training.configuration import experiment
+from sestet.training import experiment
 from sestet.training.runs import variable_files
 from tests.agents import support
 

@@ -13,8 +13,9 @@ tf.config.set_logical_device_configuration(
 import keras  # noqa: E402
 
 from sestet import agents, envs, training, utils  # noqa: E402
-from sestet.training.configuration import experiment  # noqa: E402
-from sestet.utils import names, nests  # noqa: E402
+from sestet.training import experiment  # noqa: E402
+from sestet.utils import nests  # noqa: E402
+from sestet.utils.variables import checkpoint_names  # noqa: E402
 from tests.agents import support  # noqa: E402
 from tests.training import fakes  # noqa: E402
 
@@ -26,11 +27,13 @@ INEXACT = ("CQL", "CrossQ", "HIDIO", "MPO", "NeuralLinear", "SARSA")
 
 def values(agent, device=0):
     def on_device(x):
-        x = x.vector if isinstance(x, names.Slice) else x
+        x = x.vector if isinstance(x, checkpoint_names.Slice) else x
         copies = STRATEGY.experimental_local_results(x)
         return copies[min(device, len(copies) - 1)].numpy()
 
-    return {name: on_device(x) for name, x in names.everything(agent).items()}
+    return {
+        name: on_device(x) for name, x in checkpoint_names.everything(agent).items()
+    }
 
 
 def batch_for(agent):
@@ -54,15 +57,15 @@ class MirroredTest(parameterized.TestCase, fakes.TestCase):
         alone = make()
         with STRATEGY.scope():
             agent = make()
-        for name, variable in names.weights(agent).items():
-            variable.assign(names.weights(alone)[name])
+        for name, variable in checkpoint_names.weights(agent).items():
+            variable.assign(checkpoint_names.weights(alone)[name])
         batch, before = batch_for(alone), values(agent)
         alone.update(batch, alone.initial_state(6), 0)
         run = run or tf.function(by_the_user, autograph=False)
         run(agent, batch)
         self.assertSameBits(values(agent, 0), values(agent, 1))
         self.assertEqual(agent.global_step, alone.global_step)
-        weights = [k for k, x in names.weights(agent).items() if x.trainable]
+        weights = [k for k, x in checkpoint_names.weights(agent).items() if x.trainable]
         self.assertTrue(any(np.any(values(agent)[k] != before[k]) for k in weights))
         if exact:  # Adam's moments show the gradient's size.
             self.assertAllClose(values(alone), values(agent), rtol=1e-4, atol=2e-5)
@@ -101,7 +104,9 @@ class MirroredTest(parameterized.TestCase, fakes.TestCase):
         tf.function(by_the_user, autograph=False)(agent, batch)
         after = values(agent)
         self.assertSameBits(after, values(agent, 1))
-        moved = [k for k in names.weights(agent) if np.any(before[k] != after[k])]
+        moved = [
+            k for k in checkpoint_names.weights(agent) if np.any(before[k] != after[k])
+        ]
         self.assertTrue(any("moving_mean" in name for name in moved), moved)
         (table,) = (k for k in moved if after[k].shape[:1] == (2001,))
         rows = np.any(before[table] != after[table], 1)

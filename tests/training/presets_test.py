@@ -7,7 +7,8 @@ from absl.testing import parameterized
 
 from benchmarks import scores
 from sestet import envs
-from sestet.training.configuration import experiment, presets
+from sestet.training import experiment
+from sestet.training.configuration import presets
 from sestet.training.runs.run_directory import RunDirectory
 from tests.training import fakes
 

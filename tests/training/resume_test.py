@@ -8,7 +8,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, envs, training
-from sestet.training.runs.descriptions import describe_experiment
+from sestet.training.runs.experiment_record import describe_experiment
 from sestet.utils import SestetError
 from tests.training import fakes
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
-from sestet.data import frames
+from sestet.data import frame_ring
 from sestet.data import replay as replays
 from sestet.training.runs import variable_files
 from sestet.utils import memory, nests
@@ -156,7 +156,7 @@ class SharedFramesTest(parameterized.TestCase, fakes.TestCase):
         saved, loaded = (make_replay(STACK, 2, 2, capacity=60) for _ in "ab")
         saved.add(nests.index(rows, np.s_[:25]))
         with (
-            mock.patch.object(frames, "_BYTES_IN_A_PIECE", 1000),
+            mock.patch.object(frame_ring, "_BYTES_IN_A_PIECE", 1000),
             mock.patch.object(variable_files, "_LARGE", 100),
         ):
             variable_files.save(path, saved)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 
 from sestet import agents, envs, training, utils
-from sestet.training.loop.compilation import Mode, loop_mode
+from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.loop.pacing import Pace
 from sestet.utils import SestetError
 from tests.training import fakes

@@ -8,7 +8,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, envs, networks, training, utils
-from sestet.utils import names
+from sestet.utils.variables import checkpoint_names
 from tests.training import fakes
 
 WALK = "tests.training.fakes:Walk"
@@ -56,7 +56,9 @@ class WarmStartTest(fakes.TestCase):
         self.assertAllEqual(values(agent), values(self.agent))
         self.assertEqual(agent.steps, 0)
         (optimizer,) = agent.data_request.optimizers
-        moments = arrays(names.everything(agent), "/mean" + names.OF)
+        moments = arrays(
+            checkpoint_names.everything(agent), "/mean" + checkpoint_names.OF
+        )
         self.assertEqual({bool(x.any()) for x in moments.values()}, {False})
         self.assertEqual(optimizer.count, 0)
         inputs = tf.ones([1, agent.trunk.size])
@@ -75,7 +77,10 @@ class WarmStartTest(fakes.TestCase):
             agents.A2C, encoder=encoder(), hidden_sizes=(3,), seed=1
         )
         trainer = fakes.trainer(make, envs.load(fakes.Walk, 4))
-        own, theirs = names.weights(trainer.agent), names.weights(self.agent)
+        own, theirs = (
+            checkpoint_names.weights(trainer.agent),
+            checkpoint_names.weights(self.agent),
+        )
         heads = {k: x for k, x in arrays(own).items() if "encoder" not in k}
         training.warm_start(
             trainer.agent, self.shared, encoder_only=True, freeze_normalizer=True
@@ -90,12 +95,12 @@ class WarmStartTest(fakes.TestCase):
 
     def test_a_mismatch_names_the_layer_and_changes_nothing(self):
         agent = dqn(width=5)
-        before = arrays(names.weights(agent))
+        before = arrays(checkpoint_names.weights(agent))
         with self.assertRaisesRegex(
             utils.SestetError, r"its \S+/w has the shape \[4, 8\], not \[5, 8\]"
         ):
             training.warm_start(agent, self.shared)
-        self.assertSameBits(before, arrays(names.weights(agent)))
+        self.assertSameBits(before, arrays(checkpoint_names.weights(agent)))
 
     def test_the_command_line_starts_from_a_run_once(self):
         def train(run_dir, *words):
@@ -106,7 +111,7 @@ class WarmStartTest(fakes.TestCase):
         def weights(run_dir):
             agent = agents.A2C(*SPECS, hidden_sizes=(4,))
             training.restore(agent, run_dir)
-            return arrays(names.weights(agent), "/w")
+            return arrays(checkpoint_names.weights(agent), "/w")
 
         first, second = self.folder / "first", self.folder / "second"
         self.assertRefused(train(first, "--best"), "--best needs --start_from")

@@ -8,8 +8,8 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError
-from sestet.utils.loops import Metrics
 from sestet.utils.seeds import Seed
+from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition
 
 

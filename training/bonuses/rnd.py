@@ -11,14 +11,15 @@ import tensorflow as tf
 
 from sestet import blocks, networks, ops
 from sestet.agents.base import Agent
-from sestet.networks import initializers, preprocessing
-from sestet.networks.convolutions import ConvNet
+from sestet.networks.encoders import preprocessing
+from sestet.networks.encoders.convolutions import ConvNet
+from sestet.networks.layers import initializers
 from sestet.training.bonuses.base import Bonus
 from sestet.utils import goals, masks, nests, settings, specs
-from sestet.utils.loops import Metrics
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer
 from sestet.utils.seeds import Seed
+from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition
 
 _CLIP = 5.0

@@ -10,10 +10,11 @@ import tensorflow as tf
 from sestet.envs import graph_parameters
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
-from sestet.training.loop.compilation import Mode
-from sestet.utils import masks, memory, names, nests, seeds, specs, storage
+from sestet.training.compiling.compilation import Mode
+from sestet.utils import masks, memory, nests, seeds, specs
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
+from sestet.utils.variables import checkpoint_names, storage
 
 
 class Behaviour(NamedTuple):
@@ -49,7 +50,9 @@ def find_faults(
 class _Variables(dict[str, tf.Variable]):
     """Variables by name, which a checkpoint takes in their order."""
 
-    def _checkpoint_slots(self, name_of: names.NameOf) -> dict[str, tf.Variable]:
+    def _checkpoint_slots(
+        self, name_of: checkpoint_names.NameOf
+    ) -> dict[str, tf.Variable]:
         return dict(self)
 
 

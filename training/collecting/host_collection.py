@@ -10,8 +10,9 @@ from sestet.envs.base import Environment
 from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.collecting.lag import Flat, Lag
 from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
-from sestet.training.loop.compilation import Mode, flat_function
-from sestet.utils import devices, specs
+from sestet.training.compiling.compilation import Mode, flat_function
+from sestet.utils import specs
+from sestet.utils.distribute import devices
 from sestet.utils.nests import Nest
 
 # Under this, fetching the weights for NumPy costs more than it saves.

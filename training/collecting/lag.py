@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.utils import graphs, storage
+from sestet.utils.tracing import graphs
+from sestet.utils.variables import storage
 
 Flat = Callable[..., Sequence[tf.Tensor]]
 

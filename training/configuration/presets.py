@@ -7,11 +7,12 @@ import gin
 import tensorflow as tf
 
 from sestet.envs.base import Environment, goal_rules
-from sestet.networks import preprocessing
 from sestet.networks.actions import ActionCodec
+from sestet.networks.encoders import preprocessing
 from sestet.training.configuration import bindings
 from sestet.utils import goals, specs
 from sestet.utils.errors import SestetError
+from sestet.utils.spaces import as_specs
 
 FOLDER = pathlib.Path(str(importlib.resources.files("sestet.training"))) / "presets"
 KINDS = ("goals", "pixels", "continuous", "discrete")
@@ -58,9 +59,7 @@ def _is_a(kind: str, env: Environment) -> bool:
     if kind == "goals":
         return _judges_goals(env)
     if kind == "pixels":
-        leaves = tf.nest.flatten(
-            specs.as_specs(env.observation_spec, "observation_spec")
-        )
+        leaves = tf.nest.flatten(as_specs(env.observation_spec, "observation_spec"))
         return max(map(preprocessing.image_side, leaves)) > _LARGEST_GRID
     return bool(ActionCodec(env.action_spec).continuous) == (kind == "continuous")
 

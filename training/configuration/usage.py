@@ -12,12 +12,13 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from sestet.envs import members, names
 from sestet.envs.base import Environment
-from sestet.envs.host import HostEnvironment
+from sestet.envs.host import members
+from sestet.envs.host.environment import HostEnvironment
+from sestet.envs.loading import lookup
 from sestet.training.configuration import bindings
 from sestet.training.configuration.bindings import Binding, Held
-from sestet.utils import modules
+from sestet.utils.variables import modules
 
 # These call no configurable of a user's by name.
 _LIBRARIES = {
@@ -71,7 +72,7 @@ def _leads_to(value: Any) -> list[Any]:
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, EnvSpec):
         with contextlib.suppress(ImportError):
-            return [names.with_entry_point(value).entry_point]
+            return [lookup.with_entry_point(value).entry_point]
         return []
     if isinstance(value, types.MethodType | classmethod | staticmethod):
         return [value.__func__]

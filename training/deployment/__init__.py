@@ -1,1 +1,1 @@
-"""Policies that run without Sestet."""
+"""Exporting, converting and publishing saved policies."""

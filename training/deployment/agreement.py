@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.training.collecting.claims import Claim
-from sestet.training.deployment import policy_specs
-from sestet.training.deployment.descriptions import Description
-from sestet.training.deployment.saved_policy import named
+from sestet.training.collecting.ownership import Claim
+from sestet.training.deployment.metadata import Description
+from sestet.training.policies import policy_specs
+from sestet.training.policies.saved_policy import named
 from sestet.utils import masks, seeds
 
 _OBSERVATIONS = 2_000

@@ -10,15 +10,9 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
-from sestet.training.configuration import experiment
-from sestet.training.deployment import (
-    agreement,
-    descriptions,
-    litert,
-    onnx_graph,
-    versions,
-)
-from sestet.training.deployment.descriptions import Description
+from sestet.training import experiment
+from sestet.training.deployment import agreement, litert, metadata, onnx_graph, versions
+from sestet.training.deployment.metadata import Description
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.checks import check
@@ -73,7 +67,7 @@ def export(
     with destinations.publishing(path) as fresh:
         _require_replaceable(target, format)
         saved = fresh if format == "savedmodel" else fresh.with_name("saved")
-        policy, description = descriptions.save(source, best, saved)
+        policy, description = metadata.save(source, best, saved)
         if format == "onnx":
             _write_onnx(policy, description, fresh)
         if format == "litert":
@@ -138,8 +132,8 @@ def _require_replaceable(target: str, format: str) -> None:
     if format == "savedmodel" and is_folder:
         names = destinations.names_in(target)
         others = names - _SAVED_MODEL_PARTS
-        if descriptions.FOLDER in others and _holds_only_ours(target):
-            others.remove(descriptions.FOLDER)
+        if metadata.FOLDER in others and _holds_only_ours(target):
+            others.remove(metadata.FOLDER)
         if not names or ("saved_model.pb" in names and not others):
             return
     raise SestetError(
@@ -149,4 +143,4 @@ def _require_replaceable(target: str, format: str) -> None:
 
 def _holds_only_ours(target: str) -> bool:
     """Users may keep files beside the description, as for Serving's warm-up."""
-    return tf.io.gfile.listdir(f"{target}/{descriptions.FOLDER}") == [descriptions.FILE]
+    return tf.io.gfile.listdir(f"{target}/{metadata.FOLDER}") == [metadata.FILE]

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.training.deployment import inputs, policy_specs
-from sestet.utils import masks, observations
+from sestet.training.policies import inputs, policy_specs
+from sestet.utils import masks, observation_checks
 from sestet.utils.specs import Spec
 
 _GATHERED = (
@@ -31,7 +31,7 @@ def _value_faults(
             spec = Spec(spec.shape, tf.int64, spec.minimum, spec.maximum, True)
         else:
             continue
-        faults += observations.value_faults(leaf, spec).values()
+        faults += observation_checks.value_faults(leaf, spec).values()
     return faults
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.training.deployment import descriptions, guards, policy_specs
+from sestet.training.deployment import guards, metadata
+from sestet.training.policies import policy_specs
 from sestet.training.runs import files
 from sestet.utils.errors import SestetError, import_extra
 
@@ -64,10 +65,10 @@ def runner(model: bytes) -> Callable[..., dict[str, Any]]:
     return interpreter.get_signature_runner("serving_default")
 
 
-def described(model: bytes, description: descriptions.Description) -> bytes:
+def described(model: bytes, description: metadata.Description) -> bytes:
     """The model with a zip archive at its end, which is how LiteRT attaches files."""
     both = io.BytesIO(model)
     with zipfile.ZipFile(both, "a") as archive:
-        entry = zipfile.ZipInfo(descriptions.FILE)  # With no date, so that it repeats.
-        archive.writestr(entry, descriptions.to_json(description))
+        entry = zipfile.ZipInfo(metadata.FILE)  # With no date, so that it repeats.
+        archive.writestr(entry, metadata.to_json(description))
     return both.getvalue()

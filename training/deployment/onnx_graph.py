@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.data.logged import schema
-from sestet.training.deployment import descriptions, guards, policy_specs
+from sestet.training.deployment import guards, metadata
+from sestet.training.policies import policy_specs
 from sestet.utils.errors import SestetError, import_extra
 
 _OPSET = 18
@@ -63,7 +64,7 @@ def _lookup_handlers(policy: Any) -> dict[str, Any]:
     }
 
 
-def convert(policy: Any, description: descriptions.Description) -> bytes:
+def convert(policy: Any, description: metadata.Description) -> bytes:
     """A loaded policy's `serving_default`, as a model that carries its description."""
     tf2onnx, onnx = _extra("tf2onnx"), _extra("onnx")
     function, logger = guards.guarded(policy), logging.getLogger("tf2onnx")
@@ -92,7 +93,7 @@ def convert(policy: Any, description: descriptions.Description) -> bytes:
     for tensor in (*model.graph.input, *model.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     model.graph.name, model.graph.doc_string = "policy", ""
-    onnx.helper.set_model_props(model, {"sestet": descriptions.to_json(description)})
+    onnx.helper.set_model_props(model, {"sestet": metadata.to_json(description)})
     return model.SerializeToString()
 
 

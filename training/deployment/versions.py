@@ -9,7 +9,7 @@ import warnings
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training.deployment import descriptions
+from sestet.training.deployment import metadata
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError
@@ -31,7 +31,7 @@ def next_number(path: files.PathLike) -> int:
 
 def publish(
     source: Agent | files.PathLike, path: files.PathLike, best: bool = False
-) -> descriptions.Description:
+) -> metadata.Description:
     """Adds a SavedModel as the newest version, and replaces none."""
     next_number(path)  # This makes the folder, or refuses it.
     folder = destinations.resolve(path)
@@ -41,7 +41,7 @@ def publish(
         tempfile.TemporaryDirectory(dir=beside, prefix=".sestet") as scratch,
     ):
         fresh = pathlib.Path(scratch, "new")
-        description = descriptions.save(source, best, fresh)[1]
+        description = metadata.save(source, best, fresh)[1]
         files.sync(fresh)
         while True:
             target = f"{folder}/{next_number(path)}"

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.utils import replicas
+from sestet.utils.distribute import replicas
+from sestet.utils.distribute.reduction import Reducer, mean_by_one_message
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
-from sestet.utils.reduction import Reducer, mean_by_one_message
 
 _ABOUT_THE_CLUSTER = re.compile("collective|coordination|heartbeat|grpc", re.I)
 

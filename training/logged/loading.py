@@ -7,7 +7,7 @@ from sestet.agents.base import Agent
 from sestet.data.logged import logged_data, schema, sources
 from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.envs.base import Environment
-from sestet.training.deployment import policy_specs
+from sestet.training.policies import policy_specs
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import specs
 from sestet.utils.errors import SestetError

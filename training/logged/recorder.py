@@ -14,18 +14,19 @@ from sestet.data.logged import recordings, store
 from sestet.data.logged.logged_data import Specs
 from sestet.data.logged.store import Rows
 from sestet.envs.base import Environment
-from sestet.envs.host import whole_games
+from sestet.envs.host.environment import whole_games
 from sestet.networks.actions import ActionCodec
 from sestet.training.collecting import collection
-from sestet.training.collecting.claims import Claim
 from sestet.training.collecting.host_collection import HostCollector
-from sestet.training.deployment import policy_specs
-from sestet.training.loop.compilation import Mode, flat_function
-from sestet.training.reports import evaluation
+from sestet.training.collecting.ownership import Claim
+from sestet.training.compiling.compilation import Mode, flat_function
+from sestet.training.evaluation import scoring
+from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import load_policy
-from sestet.utils import devices, nests
+from sestet.utils import nests
 from sestet.utils.checks import check
+from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 
@@ -41,7 +42,7 @@ def record(
     steps: int | None = None,
     sample: bool = False,
     seed: int = 0,
-) -> evaluation.Evaluation:
+) -> scoring.Evaluation:
     """Writes episodes to a new folder that `load_data` takes, and returns their score.
 
     Args:
@@ -69,7 +70,7 @@ def record(
     returns, lengths = [], []
 
     def wanted() -> Iterator[Rows]:
-        most = min(evaluation.most_steps(env), steps or np.inf)
+        most = min(scoring.most_steps(env), steps or np.inf)
         played = _play(policy, env, sample, seed, int(most))
         left = steps or np.inf
         for rows in itertools.islice(played, None if steps else episodes or 100):
@@ -85,7 +86,7 @@ def record(
     with devices.scope(device), destinations.publishing(path) as fresh:
         known = Specs(env.observation_spec, env.action_spec)
         recordings.write(fresh, wanted(), known, env.name)
-    return evaluation.of_episodes(returns, lengths)
+    return scoring.of_episodes(returns, lengths)
 
 
 def _cut(rows: Rows) -> Rows:
@@ -95,7 +96,7 @@ def _cut(rows: Rows) -> Rows:
 
 def _behaviour(policy: Any, env: Environment, sample: bool) -> collection.Behaviour:
     """With the action's log-probability as its extras; NaN if it has none."""
-    plain = evaluation.behaviour_of(policy, sample)
+    plain = scoring.behaviour_of(policy, sample)
     if isinstance(policy, Agent):
         log_prob = policy.extra_policy_functions().get("log_prob", [None])[0]
     else:
@@ -131,7 +132,7 @@ def _play(
     ]
 
     def play_on() -> None:
-        with evaluation.plain_assertions(env), whole_games(env):
+        with scoring.plain_assertions(env), whole_games(env):
             batch = collector.pack(list(map(tf.convert_to_tensor, collect())))[0]
         faults = collection.find_faults(batch, env.observation_spec, env.action_spec)
         raise_first(faults, f"{env.name}: ")

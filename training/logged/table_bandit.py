@@ -3,7 +3,7 @@
 from typing import Any
 
 from sestet.data.logged import logged_data, sources
-from sestet.envs.bandits import LabelledBandit
+from sestet.envs.tasks.bandits import LabelledBandit
 from sestet.utils import memory
 from sestet.utils.errors import SestetError
 

@@ -1,1 +1,1 @@
-"""The iterations between two lines of metrics: compiling, learning and pacing."""
+"""The iterations between two log entries: collecting, learning and pacing."""

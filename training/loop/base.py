@@ -13,7 +13,7 @@ from sestet.agents.base import Agent
 from sestet.training.distribution import workers
 from sestet.training.loop import learning
 from sestet.training.loop.health import Health
-from sestet.utils.loops import Metrics
+from sestet.utils.tracing.loops import Metrics
 
 
 class Runner(abc.ABC):

@@ -14,11 +14,12 @@ from sestet.envs import graph
 from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
 from sestet.training.collecting import collection
-from sestet.utils import loops, nests, seeds
+from sestet.utils import nests, seeds
 from sestet.utils.errors import SestetError
-from sestet.utils.lifting import lifted
-from sestet.utils.loops import Metrics
 from sestet.utils.nests import Nest
+from sestet.utils.tracing import loops
+from sestet.utils.tracing.loops import Metrics
+from sestet.utils.tracing.runtime_constants import lifted
 from sestet.utils.transition import Transition
 
 METRIC = "mean/"

@@ -1,1 +1,1 @@
-"""What a run tells: logs, progress, scores and pictures."""
+"""What a run reports: logs, progress and plots."""

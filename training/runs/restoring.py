@@ -11,10 +11,11 @@ from sestet.agents.base import Agent
 from sestet.blocks import target
 from sestet.data import replay
 from sestet.training.runs import files, variable_files
-from sestet.training.runs.descriptions import describe_specs
+from sestet.training.runs.experiment_record import describe_specs
 from sestet.training.runs.run_directory import RunDirectory
-from sestet.utils import checks, modules, names
+from sestet.utils import checks
 from sestet.utils.errors import SestetError
+from sestet.utils.variables import checkpoint_names, modules
 
 BEST_WEIGHTS = "best_weights"
 
@@ -65,7 +66,11 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     """
     if pathlib.Path(f"{run_dir}.index").is_file():
         prefix = pathlib.Path(run_dir)
-        for part in names.objects(agent) if variable_files.is_format_1(prefix) else ():
+        for part in (
+            checkpoint_names.objects(agent)
+            if variable_files.is_format_1(prefix)
+            else ()
+        ):
             network_agent.fall_back_to_version_1(part)
             replay.keep_observations_twice(part)
         load(prefix, agent)
@@ -86,7 +91,7 @@ def _is_a_reward_scale(name: str) -> bool:
 def _needed_to_act(agent: Agent) -> tuple[str, ...]:
     """How the names begin of the weights that another kind of agent must have too."""
     for head in ("policy/", "critics/0/"):
-        if any(name.startswith(head) for name in names.weights(agent)):
+        if any(name.startswith(head) for name in checkpoint_names.weights(agent)):
             return "trunk/", head
     return ("",)
 
@@ -126,11 +131,13 @@ def warm_start(
     def chosen(name: str) -> bool:
         words = name.split("/")
         fresh = (
-            names.OF in name or words[-1] in ("steps", "frozen") or "optimizer" in words
+            checkpoint_names.OF in name
+            or words[-1] in ("steps", "frozen")
+            or "optimizer" in words
         )
         return not fresh and ("encoder" in words or not encoder_only)
 
-    if not any(map(chosen, names.weights(agent))):
+    if not any(map(chosen, checkpoint_names.weights(agent))):
         raise SestetError(
             f"{type(agent).__name__} has no such weights to take from {run.path}."
         )

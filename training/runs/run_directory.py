@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.training.deployment import policy_specs
+from sestet.training.policies import policy_specs
 from sestet.training.runs import files
 from sestet.training.runs.checkpoints import Checkpoints
 from sestet.utils.errors import SestetError

@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
-from sestet.training.deployment.saved_policy import SavedPolicy
 from sestet.training.distribution import workers
 from sestet.training.loop.base import Runner
+from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.training.runs import files, restoring, variable_files
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
-from sestet.training.runs.tasks import TaskState
-from sestet.utils import names
+from sestet.training.runs.task_state import TaskState
 from sestet.utils.errors import SestetError
+from sestet.utils.variables import checkpoint_names
 
 
 class Snapshots:
@@ -40,10 +40,12 @@ class Snapshots:
     @functools.cached_property
     def _weights(self) -> dict[str, tf.Variable]:
         """The agent's by name, and any others that its policy reads."""
-        named = names.weights(self._agent)
+        named = checkpoint_names.weights(self._agent)
         known = set(map(id, named.values()))
         others = [x for x in self._policy.variables if id(x) not in known]
-        return named | {f"policy{names.OF}{i}": x for i, x in enumerate(others)}
+        return named | {
+            f"policy{checkpoint_names.OF}{i}": x for i, x in enumerate(others)
+        }
 
     @property
     def best_step(self) -> int | None:

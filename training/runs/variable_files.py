@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.training.runs import files, format_1
-from sestet.utils import names
 from sestet.utils.errors import SestetError
+from sestet.utils.variables import checkpoint_names
 
 _OBJECTS = ".objects"
 _LARGE = 2**22
@@ -26,7 +26,7 @@ def write(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
     large = {
         name: x
         for name, x in values.items()
-        if isinstance(x, names.Rows) and x.shape.num_elements() > _LARGE
+        if isinstance(x, checkpoint_names.Rows) and x.shape.num_elements() > _LARGE
     }
     rest = {name: x for name, x in values.items() if name not in large}
     if not large:
@@ -46,7 +46,9 @@ def write(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
 
 def _write_shard(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
     tensors = [
-        x.numpy() if isinstance(x, names.Slice | names.Rows) else x
+        x.numpy()
+        if isinstance(x, checkpoint_names.Slice | checkpoint_names.Rows)
+        else x
         for x in values.values()
     ]
     with tf.device("CPU"):
@@ -60,8 +62,8 @@ def _write_shard(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
 
 def save(prefix: pathlib.Path, root: Any) -> None:
     """Writes all that `root` holds."""
-    write(prefix, names.everything(root))
-    if objects := names.opaque(root):
+    write(prefix, checkpoint_names.everything(root))
+    if objects := checkpoint_names.opaque(root):
         _holding(objects).write(f"{prefix}{_OBJECTS}")
 
 
@@ -92,8 +94,8 @@ def is_format_1(prefix: pathlib.Path) -> bool:
 
 def load(prefix: pathlib.Path, root: Any) -> None:
     """Gives `root` all that the file holds, in either format; or changes nothing."""
-    _assign(prefix, names.everything(root), lambda _: True, whole=True)
-    if objects := names.opaque(root):
+    _assign(prefix, checkpoint_names.everything(root), lambda _: True, whole=True)
+    if objects := checkpoint_names.opaque(root):
         old = is_format_1(prefix)
         with _reading(prefix) as path:
             objects = {f"agent/{k}" if old else k: x for k, x in objects.items()}
@@ -122,8 +124,10 @@ def load_weights(
     Either may lack those that are `optional`.
     In format 1, a file of the best weights is made up from the checkpoint around it.
     """
-    wanted = {name: x for name, x in names.weights(root).items() if chosen(name)}
-    others = names.everything(root).keys() - wanted.keys()
+    wanted = {
+        name: x for name, x in checkpoint_names.weights(root).items() if chosen(name)
+    }
+    others = checkpoint_names.everything(root).keys() - wanted.keys()
     best = not prefix.with_suffix(".index").exists()
     prefix = prefix.with_name("agent") if best else prefix
     with _reading(prefix) as path:
@@ -138,7 +142,7 @@ def load_weights(
 
 def best_weights_of_format_1(folder: pathlib.Path, root: Any) -> dict[str, np.ndarray]:
     """The weights of a checkpoint's best policy; its last ones where that has none."""
-    wanted = names.weights(root)
+    wanted = checkpoint_names.weights(root)
     with _reading(folder / "agent") as path:
         stored = format_1.read(path, wanted, whole=False, best=True)
         return {name: _value(stored[name], x) for name, x in wanted.items()}
@@ -174,7 +178,7 @@ def _assign(
                     f"{variable.shape.as_list()}"
                 )
         for name in sorted(
-            stored.keys() - wanted.keys(), key=lambda x: (names.OF in x, x)
+            stored.keys() - wanted.keys(), key=lambda x: (checkpoint_names.OF in x, x)
         ):
             if counts(name):
                 raise MismatchError(f"it also has {name}")

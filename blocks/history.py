@@ -1,0 +1,81 @@
+"""The latest rows that an agent has seen, for one that must go over them all again."""
+
+import math
+from typing import ClassVar
+
+import tensorflow as tf
+
+from sestet.utils import memory, nests, seeds
+from sestet.utils.distribute.reduction import Reducer
+from sestet.utils.nests import Nest
+from sestet.utils.variables import storage
+
+
+class Memory(tf.Module):
+    """A ring of rows, each with a weight. Unlike a replay, it is part of its agent.
+
+    So it is the same on every worker, and a warm start takes it over.
+
+    Args:
+        spec: A nest of `Spec`s, of one row.
+        size: How many rows it keeps.
+    """
+
+    _CHECKPOINT_NAMES: ClassVar = {
+        "_leaves": "",
+        "_weights": "weights",
+        "_written": "written",
+    }
+
+    def __init__(self, spec: Nest, size: int) -> None:
+        super().__init__()
+        self._size, leaves = size, tf.nest.flatten(spec)
+        memory.require(
+            3 * size * sum(math.prod(x.shape) * x.dtype.size for x in leaves),
+            f"A memory of {size:,} rows",
+            "Lower memory_size.",
+        )
+        self._paths = tuple(
+            nests.path_name("rows", path) for path, _ in nests.flatten_with_paths(spec)
+        )
+        # In a closure, tf.Module leaves the nest as it is.
+        self._pack = lambda flat: tf.nest.pack_sequence_as(
+            spec, [tf.cast(x, s.dtype) for x, s in zip(flat, leaves, strict=True)]
+        )
+        self._leaves = {
+            path: storage.variable(tf.zeros([size, *x.shape], x.dtype))
+            for path, x in zip(self._paths, leaves, strict=True)
+        }
+        self._weights = storage.variable(tf.zeros([size]))
+        self._written = storage.variable(tf.zeros([], tf.int64))
+
+    @property
+    def _columns(self) -> list[tf.Variable]:
+        return [self._leaves[path] for path in self._paths]
+
+    def add(self, rows: Nest, weights: tf.Tensor, reducer: Reducer) -> None:
+        """Keeps those of all workers' rows [N] whose weight is above 0."""
+        leaves = [*tf.nest.flatten(rows), weights]
+        if reducer.workers > 1:
+            leaves = [reducer.join(tf.cast(x, tf.float64)) for x in leaves]
+        count = min(leaves[-1].shape[0], self._size)
+        # The rows to keep come first; the places after them get their own rows back.
+        order = tf.argsort(tf.cast(leaves[-1] <= 0, tf.int32), stable=True)[:count]
+        kept = tf.gather(leaves[-1], order) > 0
+        places = (self._written + tf.range(count, dtype=tf.int64)) % self._size
+        for column, leaf in zip([*self._columns, self._weights], leaves, strict=True):
+            new = tf.cast(tf.gather(leaf, order), column.dtype)
+            new = nests.select(kept, new, tf.gather(column, places))
+            column.scatter_update(tf.IndexedSlices(new, places))
+        self._written.assign_add(tf.reduce_sum(tf.cast(kept, tf.int64)))
+
+    def sample(self, seed: seeds.Seed, count: int) -> tuple[Nest, tf.Tensor]:
+        """So many rows, drawn with replacement, and their weights."""
+        held = tf.minimum(self._written, self._size)
+        places = seeds.random_integers(seed, [count], held)
+        rows = self._pack([tf.gather(column, places) for column in self._columns])
+        return rows, tf.gather(self._weights, places)
+
+    def everything(self) -> tuple[Nest, tf.Tensor]:
+        """All its rows and their weights, which are 0 where it is still empty."""
+        return self._pack(list(self._columns)), self._weights.read_value()

@@ -1,0 +1,23 @@
+"""The values of flags, as functions and gin take them."""
+
+import dataclasses
+from typing import Any
+
+from absl.flags import FlagValues
+
+from sestet.training import experiment
+
+
+def values(flags: FlagValues, *names: str) -> dict[str, Any]:
+    return {name: flags[name].value for name in names}
+
+
+def for_the_run(flags: FlagValues) -> dict[str, Any]:
+    return values(flags, *(x.name for x in dataclasses.fields(experiment.Run)))
+
+
+def for_the_trainer(flags: FlagValues) -> dict[str, Any]:
+    """Those that were given, by gin name."""
+    names = "checkpoint_every", "eager", "allow_changes", "publish_to"
+    found = values(flags, *(name for name in names if name in flags))
+    return {f"Trainer.{name}": x for name, x in found.items() if x}

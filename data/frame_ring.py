@@ -1,0 +1,120 @@
+"""A ring of frames, in which the observations of a replay share what they repeat."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.utils import nests
+from sestet.utils.variables import checkpoint_names, storage
+
+# A smaller leaf costs less to keep twice than to look up.
+_FEWEST_BYTES = 256
+_BYTES_IN_A_PIECE = 2**27
+
+
+def is_worth_sharing(spec: Any) -> bool:
+    return math.prod(spec.shape) * spec.dtype.size >= _FEWEST_BYTES
+
+
+class FrameLayout:
+    """The sizes of a `FrameRing` for one leaf.
+
+    Attributes:
+        depth: The frames in an observation; 1 unless its spec is `stacked`.
+        size: The numbers in a frame.
+        length: The frames kept for each environment.
+        bytes: Those of the whole ring.
+    """
+
+    def __init__(self, spec: Any, rows: int, width: int, window_length: int) -> None:
+        self.spec, self.width = spec, width
+        self.depth = spec.shape[0] if getattr(spec, "stacked", False) else 1
+        self.size = math.prod(spec.shape) // self.depth
+        # Each episode takes one observation more than it has rows.
+        spare = rows // 8 if self.depth == 1 else rows * self.depth // 128
+        most = 2 * self.depth  # The frames of a row that repeats nothing.
+        self.length = min(rows + spare + most * window_length, most * rows)
+        self.frame_bytes = self.size * storage.dtype_for(spec.dtype).size
+        self.bytes = self.length * width * self.frame_bytes
+
+
+class FrameRing(tf.Module):
+    """Keeps one leaf of the observations of several environments.
+
+    An observation is known by its *end*: how many frames its environment had written
+    once it was whole. Frames are shared only where they are equal, so any rows come
+    back exactly. Those that do not follow on merely take more room.
+    """
+
+    def __init__(self, layout: FrameLayout) -> None:
+        super().__init__()
+        self.layout = layout
+        # The last place takes the frames that an `add` would itself overwrite.
+        shape = [layout.length * layout.width + 1, layout.size]
+        dtype = storage.dtype_for(layout.spec.dtype)
+        self._frames = storage.variable(tf.zeros(shape, dtype))
+        self._written = storage.variable(tf.zeros([layout.width], tf.int64))
+
+    def slots(self) -> dict[str, Any]:
+        """Its variables by name, in pieces, so that saving needs no second copy."""
+        count = max(_BYTES_IN_A_PIECE // self.layout.frame_bytes, 1)
+        total = self._frames.shape[0]
+        return {"written": self._written} | {
+            str(start): checkpoint_names.Rows(
+                self._frames, start, min(start + count, total)
+            )
+            for start in range(0, total, count)
+        }
+
+    def _frame_numbers(self, ends: tf.Tensor) -> tf.Tensor:
+        return ends[..., None] + tf.range(-self.layout.depth, 0, dtype=tf.int64)
+
+    def _places(self, numbers: tf.Tensor, envs: tf.Tensor) -> tf.Tensor:
+        places = tf.cast(numbers % self.layout.length, tf.int32)
+        return places * self.layout.width + envs[..., None]
+
+    def _read(self, ends: tf.Tensor, envs: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._frames, self._places(self._frame_numbers(ends), envs))
+
+    def read(self, ends: tf.Tensor, envs: tf.Tensor) -> tf.Tensor:
+        """The observations with these ends [..., B], of the environments [B]."""
+        shape = [*nests.shape_of(ends), *self.layout.spec.shape]
+        return tf.reshape(self._read(ends, envs), shape)
+
+    def holds(self, ends: tf.Tensor) -> tf.Tensor:
+        """Whether the observations with ends [..., width] are still whole."""
+        return ends - self.layout.depth >= self._written - self.layout.length
+
+    def add(self, first: tf.Tensor, then: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Writes observations [T, width] and their next ones; returns their ends."""
+        layout, envs = self.layout, tf.range(self.layout.width)
+        first, then = (
+            tf.reshape(
+                tf.cast(x, self._frames.dtype),
+                [-1, layout.width, layout.depth, layout.size],
+            )
+            for x in (first, then)
+        )
+        written = self._written.read_value()
+        before = tf.concat([self._read(written, envs)[None], then[:-1]], 0)
+        follows = tf.reduce_all(tf.equal(first, before), [2, 3])
+        follows = tf.concat([follows[:1] & (written > 0), follows[1:]], 0)
+        shifts = tf.reduce_all(tf.equal(first[:, :, 1:], then[:, :, :-1]), [2, 3])
+        for_first = tf.cast(tf.where(follows, 0, layout.depth), tf.int64)
+        for_then = tf.cast(tf.where(shifts, 1, layout.depth), tf.int64)
+        ends = written + tf.cumsum(for_first + for_then)
+        ends = tf.stack([ends - for_then, ends])
+        written = self._written.assign(ends[1, -1])
+
+        # A shared frame is written again, with the values that it has.
+        numbers, frames = self._frame_numbers(ends), tf.stack([first, then])
+        kept = numbers >= (written - layout.length)[:, None]
+        places = tf.where(kept, self._places(numbers, envs), self._frames.shape[0] - 1)
+        frames = tf.where(kept[..., None], frames, tf.zeros([], frames.dtype))
+        self._frames.scatter_update(
+            tf.IndexedSlices(
+                tf.reshape(frames, [-1, layout.size]), tf.reshape(places, [-1])
+            )
+        )
+        return ends[0], ends[1]

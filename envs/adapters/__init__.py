@@ -1,0 +1,1 @@
+"""The environments of other libraries, with a file for each library."""

@@ -1,0 +1,125 @@
+"""Atari games with the standard preprocessing, the same on every backend."""
+
+import math
+from typing import Any, cast
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from sestet.envs import limits
+from sestet.envs.adapters.envpool import NO_LIMIT, make_pool
+from sestet.envs.adapters.gymnasium_vector import VectorEnvironment
+from sestet.envs.host.environment import HostEnvironment
+from sestet.envs.host.observations import Reading
+from sestet.utils.checks import check
+from sestet.utils.errors import import_extra
+
+_FRAME_SKIP, _NOOP_MAX, _SIZE, _STACK = 4, 30, 84, 4
+_FRAME_LIMIT = 108_000  # Where the id names none.
+
+# The settings that the emulator's own vector environment shares with its single one.
+_SHARED = (
+    "full_action_space",
+    "max_num_frames_per_episode",
+    "repeat_action_probability",
+)
+# What the two vector implementations call by the same names.
+_PREPROCESSING = {
+    "episodic_life": False,
+    "img_height": _SIZE,
+    "img_width": _SIZE,
+    "noop_max": _NOOP_MAX,
+    "stack_num": _STACK,
+    "use_fire_reset": False,
+}
+
+
+def is_game(spec: EnvSpec | None) -> bool:
+    return spec is not None and str(spec.entry_point).startswith("ale_py")
+
+
+def is_atari(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
+    """Whether `spec` is an Atari game that is observed through its screen."""
+    return is_game(spec) and (spec.kwargs | kwargs).get("obs_type") != "ram"
+
+
+def can_vectorise(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
+    """Whether `make_vector` can honour all the settings."""
+    return set(kwargs) <= set(_SHARED) and (
+        set(spec.kwargs) <= {*_SHARED, "game", "frameskip"}
+    )
+
+
+def _shared_settings(spec: EnvSpec, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {key: spec.kwargs[key] for key in _SHARED if key in spec.kwargs} | kwargs
+
+
+def _take_frame_limit(settings: dict[str, Any]) -> int | None:
+    """Removes the limit on frames from `settings`. To the emulator, 0 means none."""
+    frames = settings.pop("max_num_frames_per_episode", _FRAME_LIMIT)
+    check("whole", "max_num_frames_per_episode", frames, optional=True)
+    return frames or None
+
+
+def make_vector(
+    name: str, spec: EnvSpec, num_envs: int, reading: Reading, kwargs: dict[str, Any]
+) -> HostEnvironment:
+    """A batch that the emulator steps and preprocesses on its own threads."""
+    module = import_extra("ale_py.vector_env", name, "atari")
+    # With a dict of its own: it would write its mode into that of every VectorEnv.
+    cls = type("AtariVectorEnv", (module.AtariVectorEnv,), {"metadata": {}})
+    settings = _shared_settings(spec, kwargs)
+    frames = _take_frame_limit(settings)
+    env = cls(
+        spec.kwargs["game"],
+        num_envs,
+        autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
+        frameskip=_FRAME_SKIP,
+        max_num_frames_per_episode=min(frames or NO_LIMIT, NO_LIMIT),
+        reward_clipping=False,
+        **_PREPROCESSING,
+        **settings,
+    )
+    batch = VectorEnvironment(name, env, reading)
+    batch.max_episode_steps = frames and math.ceil(frames / _FRAME_SKIP)
+    batch.note_stacks(_STACK)
+    return batch
+
+
+def make_atari_pool(
+    name: str, spec: EnvSpec, num_envs: int, reading: Reading, kwargs: dict[str, Any]
+) -> HostEnvironment:
+    """The same game in EnvPool."""
+    settings = _PREPROCESSING | {"frame_skip": _FRAME_SKIP, "reward_clip": False}
+    settings |= _shared_settings(spec, kwargs)
+    frames = _take_frame_limit(settings)
+    if limits.steps(settings.get("max_episode_steps")) is None:
+        steps = max(frames // settings["frame_skip"], 1) if frames else -1
+        settings["max_episode_steps"] = steps
+    task = "".join(map(str.capitalize, spec.kwargs["game"].split("_"))) + "-v5"
+    pool = make_pool(name, task, num_envs, reading, settings)
+    pool.note_stacks(settings["stack_num"])
+    return pool
+
+
+def make_single(
+    spec: EnvSpec,
+    frameskip: int = _FRAME_SKIP,
+    max_episode_steps: int | None = None,
+    **kwargs: Any,
+) -> gymnasium.Env:
+    """One game in Gymnasium's wrappers: slower, but it renders and takes any option."""
+    import_extra("cv2", spec.id, "atari")
+    limit = limits.steps(max_episode_steps)
+    frames = _take_frame_limit(_shared_settings(spec, kwargs))
+    env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
+    # A few board games have no action that does nothing.
+    can_wait = cast(Any, env.unwrapped).get_action_meanings()[0] == "NOOP"
+    noops = _NOOP_MAX if can_wait else 0
+    env = gymnasium.wrappers.AtariPreprocessing(env, noops, frameskip, _SIZE)
+    env = gymnasium.wrappers.FrameStackObservation(env, _STACK, padding_type="zero")
+    # The emulator keeps to its limit on frames itself; this makes that limit known.
+    for steps in (limit, frames and math.ceil(frames / frameskip)):
+        if steps:
+            env = gymnasium.wrappers.TimeLimit(env, steps)
+    return env

@@ -1,0 +1,1 @@
+"""Finding the faults of an environment."""

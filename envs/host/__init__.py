@@ -1,0 +1,1 @@
+"""Stepping environments that run in Python."""

@@ -1,0 +1,389 @@
+"""The base of environments that run in Python, and their crossing into a graph."""
+
+import abc
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from sestet.envs import parameters
+from sestet.envs.base import Environment, TimeStep
+from sestet.envs.host import members
+from sestet.envs.host.arrays import Layout, Leaf, Leaves
+from sestet.envs.host.episodic_life import ArcadeRules
+from sestet.envs.host.info import Discounts, InfoTotals
+from sestet.envs.host.observations import Observer, Reading, refusing_space
+from sestet.utils import goals, seeds, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.masks import MASK_KEY
+from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+from sestet.utils.spaces import action_spec_from_space
+
+
+def describe(error: BaseException) -> str:
+    """An exception's message, with its type unless it is worded for users."""
+    if isinstance(error, SestetError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def in_brief(error: BaseException) -> str:
+    """The first line of `describe`."""
+    return describe(error).strip().splitlines()[0]
+
+
+class HostEnvironment(Environment):
+    """A batch of environments that keep their own state; the `state` here is `()`.
+
+    A subclass writes `_reset` and `_step` on flat lists of arrays. This class checks
+    what goes in and comes out, and names the environment in every error.
+
+    Attributes:
+        remake: Makes another batch of a given size for `clone`, if one can be made.
+        observer: Makes what the agent sees of one environment's observation and info.
+    """
+
+    backend = "gym"
+    remake: Callable[[int], Environment] | None = None
+    _discounts: Discounts | None = None
+    _arcade: ArcadeRules | None = None
+    _info_has_a_mask = False
+
+    def __init__(
+        self,
+        name: str,
+        num_envs: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        reading: Reading,
+    ) -> None:
+        self.name = name
+        self.num_envs = num_envs
+        with refusing_space(f"{name}: action_space"):
+            self.action_spec = action_spec_from_space(action_space)
+        self.observer = Observer(name, observation_space, reading, self._first_info)
+        self.observation_spec = self.observer.spec
+        self._totals = InfoTotals(reading.log_keys)
+        self._observation = Layout("observation", self.observation_spec, num_envs)
+        self._action = Layout("action", self.action_spec, num_envs, action_space)
+        self._reward = Leaf("reward", specs.Spec([]), num_envs)
+        self._terminated = Leaf("terminated", specs.Spec([], tf.bool), num_envs)
+        self._truncated = Leaf("truncated", specs.Spec([], tf.bool), num_envs)
+        self._started = False
+        self._faults: list[BaseException] | None = None
+
+    @abc.abstractmethod
+    def _first_info(self) -> Mapping[str, Any]:
+        """Resets the first environment, and returns its `info`."""
+
+    @abc.abstractmethod
+    def _reset(self, env_seeds: list[int]) -> Leaves:
+        """Resets each environment with its seed; returns new observation arrays."""
+
+    @abc.abstractmethod
+    def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
+        """Steps, and resets where an episode ends.
+
+        Returns:
+            New arrays: [reward, terminated, truncated], the next observation, and
+            the observation to act on, which is None if no episode ended.
+        """
+
+    def _render(self) -> Any:
+        """The first environment's picture, or None."""
+        return None
+
+    def _driven(self) -> list[Any]:
+        """The objects that hold its episodes, and that another batch may hold too."""
+        return [self]
+
+    def _members(self) -> Sequence[Any]:
+        """The single environments, if there are such."""
+        return ()
+
+    def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
+        """`members.reach` for every row, with its own arguments."""
+        if not self._members():
+            raise SestetError(
+                "its rows are not separate objects, so their parameters cannot be "
+                'reached. Give options to envs.load, or use the "gym" backend.'
+            )
+        pairs = zip(self._members(), arguments, strict=True)
+        return [members.reach(member, verb, name, *own) for member, own in pairs]
+
+    def reach(self, verb: str, name: str, arguments: Sequence[Any] = ()) -> list[Any]:
+        """`_ask`, once every row is known to have the attribute."""
+        none = [()] * self.num_envs
+        try:
+            lacking = next(filter(None, self._ask("lacks", str(name), none)), None)
+            if lacking is None:
+                return self._ask(verb, name, arguments or none)
+        except Exception as error:
+            raise self._named(error, f"{verb} of {name}") from error
+        raise parameters.unknown(self, name, lacking)
+
+    def get(self, name: str) -> Any:
+        return parameters.stacked(self.reach("get", name))
+
+    def set(self, name: str, value: Any) -> None:
+        present = self.reach("get", name)[0]
+        set_rows(self, name, parameters.rows_of(self, name, value, present))
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        answers = self.reach("call", name, [(args, kwargs)] * self.num_envs)
+        changed = {key for _, keys in answers for key in keys}
+        none = [()] * self.num_envs
+        for key in sorted(changed):
+            if not any(self._ask("lacks", key, none)):
+                parameters.note(self, key)
+        return [result for result, _ in answers]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and "_faults" in vars(self) and name not in dir(self):
+            try:
+                self.reach("lacks", name)
+            except SestetError:
+                pass
+            else:
+                raise SestetError(
+                    f"{self.name}: assigning {name} to the batch would not reach the "
+                    f"task. Use env.set({name!r}, ...)."
+                )
+        super().__setattr__(name, value)
+
+    def note_stacks(self, size: int | None) -> None:
+        """Marks the leaves of the observation that are stacks of `size` frames."""
+
+        def marked(spec: specs.Spec) -> specs.Spec:
+            spec = copy.copy(spec)
+            spec.stacked = spec.shape[:1] == (size,)
+            return spec
+
+        if size:
+            self.observation_spec = tf.nest.map_structure(marked, self.observation_spec)
+
+    def _goal_judge(self) -> Any:
+        """A function like a `members.GoalJudge`, if the task has a `compute_reward`."""
+        return None
+
+    @functools.cached_property
+    def _judge(self) -> Any:
+        return self._goal_judge() if goals.has_goals(self.observation_spec) else None
+
+    def _goal_rules(self) -> goals.GoalRules | None:
+        def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            count = both[0].shape[0]
+            leaves = [
+                Leaf("compute_reward", specs.Spec([]), count),
+                Leaf("compute_terminated", specs.Spec([], tf.bool), count),
+            ]
+            reward, ends = self._cross(
+                functools.partial(self._judge_host, leaves), list(both), leaves
+            )
+            return reward, ends
+
+        return goals.GoalRules(outcome, compiles=False) if self._judge else None
+
+    def _judge_host(self, leaves: list[Leaf], both: Leaves) -> Leaves:
+        try:
+            results = [
+                leaf.convert(x, leaf.batch_shape)
+                for leaf, x in zip(leaves, self._judge(*both), strict=True)
+            ]
+            leaves[0].require_finite(results[0])
+        except Exception as error:
+            call = "compute_reward or compute_terminated, with an empty info,"
+            raise self._named(error, call) from error
+        return results
+
+    def _shares_episodes_with(self, other: Environment) -> bool:
+        return isinstance(other, HostEnvironment) and not set(
+            map(id, self._driven())
+        ).isdisjoint(map(id, other._driven()))
+
+    def reset_host(self, seed: int) -> Leaves:
+        """Starts an episode everywhere; returns the observation's leaves."""
+        # Not seed + index: runs with adjacent seeds would share their environments.
+        generator = np.random.default_rng(int(seed) % 2**64)
+        env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
+        if self._discounts:
+            self._discounts.restart(generator)
+        if self._arcade:
+            self._arcade.restart()
+        try:
+            observation = self._reset(env_seeds.tolist())
+            self._observation.require_finite(observation)
+        except Exception as error:
+            raise self._named(error, "reset") from error
+        self._started = True
+        return observation
+
+    def step_host(self, action_leaves: Leaves) -> Leaves:
+        """Takes one step; returns the leaves of a `TimeStep`, as new arrays."""
+        try:
+            if not self._started:
+                raise SestetError(
+                    "call reset before the first step, and after an error."
+                )
+            outcome, reached, observation = self._step(
+                self._action.members(action_leaves)
+            )
+            self._observation.require_finite(reached)
+            self._reward.require_finite(outcome[0])
+            if self._discounts:
+                self._discounts.apply(self._totals, *outcome)
+            if self._arcade:
+                self._arcade.apply(self._totals, *outcome)
+            if observation is None:
+                observation = [leaf.copy() for leaf in reached]
+            else:
+                self._observation.require_finite(observation)
+        except Exception as error:
+            self._started = False  # Some environments have stepped, and some not.
+            raise self._named(error, "step") from error
+        return outcome + reached + observation
+
+    def take_info_totals(self) -> dict[str, tuple[float, float]]:
+        return self._totals.take(self.name)
+
+    def render(self) -> np.ndarray:
+        """A uint8 [height, width, 3] picture of the first environment."""
+        try:
+            frame = self._render()
+        except Exception as error:
+            raise self._named(error, "render") from error
+        if frame is None:
+            raise SestetError(
+                f'{self.name} gave no picture. Load it with render_mode="rgb_array" '
+                'and the "gym" backend.'
+            )
+        return np.array(frame, np.uint8)
+
+    def _named(self, error: Exception, method: str) -> SestetError:
+        cause = "" if isinstance(error, SestetError) else f"{method} raised "
+        return SestetError(f"{self.name}: {cause}{describe(error)}")
+
+    # AutoGraph would follow the calls into the environment's own Python.
+    @tf.autograph.experimental.do_not_convert
+    def reset(self, seed: Seed) -> tuple[Nest, Nest]:
+        def reset_host(pair: Leaves) -> Leaves:
+            high, low = pair[0].tolist()
+            return self.reset_host(high << 32 | low & 0xFFFFFFFF)
+
+        leaves = self._cross(
+            reset_host, [seeds.make_seed(seed)], self._observation.leaves
+        )
+        return (), self._observation.pack(leaves)
+
+    @tf.autograph.experimental.do_not_convert
+    def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
+        action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
+        observed = self._observation.leaves
+        reward, terminated, truncated, *leaves = self._cross(
+            self.step_host,
+            tf.nest.flatten(action),
+            [self._reward, self._terminated, self._truncated, *observed, *observed],
+        )
+        pack, count = self._observation.pack, len(observed)
+        return (), TimeStep(
+            reward, terminated, truncated, pack(leaves[:count]), pack(leaves[count:])
+        )
+
+    def _cross(
+        self,
+        function: Callable[[Leaves], Leaves],
+        inputs: list[tf.Tensor],
+        outputs: list[Leaf],
+    ) -> list[tf.Tensor]:
+        """Calls a NumPy function on tensors, eagerly or in a graph."""
+        if tf.executing_eagerly():
+            return list(map(tf.constant, function([x.numpy() for x in inputs])))
+
+        def call(*arrays: np.ndarray) -> Leaves:
+            try:
+                return function(list(arrays))
+            except BaseException as error:
+                if self._faults is None:
+                    raise
+                self._faults.append(error)
+                # The one exception that stops a graph without being logged.
+                raise StopIteration(describe(error)) from None
+
+        results = tf.numpy_function(call, inputs, [leaf.spec.dtype for leaf in outputs])
+        results = tf.nest.flatten(results)
+        for result, leaf in zip(results, outputs, strict=True):
+            result.set_shape(leaf.batch_shape)
+        return results
+
+    @contextlib.contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        faults: list[BaseException] = []
+        outer, self._faults = self._faults, faults
+        try:
+            yield
+        except tf.errors.OpError:
+            if not faults:
+                raise
+        finally:
+            self._faults = outer
+        if faults:
+            raise faults[0]
+
+    def clone(self, num_envs: int) -> Environment | None:
+        other = self.remake(num_envs) if self.remake else None
+        if isinstance(other, HostEnvironment):
+            follow(other, self)
+        return other
+
+
+def set_rows(env: HostEnvironment, name: str, rows: Sequence[Any]) -> None:
+    """Sets an attribute, even one that the task has only once a call has added it."""
+    try:
+        env._ask("set", name, [(row,) for row in rows])
+    except Exception as error:
+        raise env._named(error, f"set of {name}") from error
+    parameters.note(env, name)
+
+
+def follow(other: HostEnvironment, env: HostEnvironment) -> None:
+    """Gives a copy all that has been set on `env`."""
+    for name in env._was_set:
+        rows = parameters.in_turn(env.reach("get", name), other.num_envs)
+        set_rows(other, name, rows)
+
+
+def ignores_a_mask(env: Environment) -> bool:
+    """Whether a reset has given a mask in `info`, and the observation has none."""
+    spec = env.observation_spec
+    shown = isinstance(spec, Mapping) and MASK_KEY in spec
+    return isinstance(env, HostEnvironment) and env._info_has_a_mask and not shown
+
+
+def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[None]:
+    """Wraps steps that are for learning, where a task has discounts of its own.
+
+    Within it, a step whose discount is d is `terminated` with probability 1 - d,
+    although the episode goes on. `take_info_totals` then has the true episodes.
+    """
+    if isinstance(env, HostEnvironment) and env._discounts:
+        return env._discounts.sampling()
+    return contextlib.nullcontext()
+
+
+def follow_arcade_rules(env: Environment, clip: bool, lives: bool) -> None:
+    """Gives an Atari game `arcade.ArcadeRules`."""
+    assert isinstance(env, HostEnvironment)
+    env._arcade = ArcadeRules(env.num_envs, clip, lives)
+
+
+def whole_games(env: Environment) -> contextlib.AbstractContextManager[None]:
+    """Wraps steps that are for a score, which have raw rewards and whole games."""
+    if isinstance(env, HostEnvironment) and env._arcade:
+        return env._arcade.suspended()
+    return contextlib.nullcontext()

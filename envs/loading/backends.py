@@ -1,0 +1,307 @@
+"""Chooses a backend for one call of `load`, and makes the batch there."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from sestet.envs import graph, graph_parameters, limits
+from sestet.envs.adapters import atari, envpool, gymnax, selection
+from sestet.envs.base import Environment
+from sestet.envs.graph import GraphEnvironment
+from sestet.envs.gymnasium_view import to_gymnasium
+from sestet.envs.host import episodic_life, members
+from sestet.envs.host.environment import HostEnvironment, follow_arcade_rules
+from sestet.envs.host.observations import Reading
+from sestet.envs.host.processes import SubprocessEnvironment
+from sestet.envs.host.serial import SerialEnvironment
+from sestet.envs.loading import lookup
+from sestet.envs.tasks.registry import GRAPH_TASKS
+from sestet.utils.checks import check
+from sestet.utils.errors import SestetError
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of one call of `load`.
+
+    Attributes:
+        source: An `EnvSpec`, a factory or an environment; None for an unknown name.
+        kwargs: The arguments for the environment.
+        options: Those, and ours that decide what the task is.
+    """
+
+    source: Any
+    name: str
+    by_name: bool
+    num_envs: int | None
+    backend: str
+    subprocess: bool
+    kwargs: dict[str, Any]
+    options: dict[str, Any]
+    reading: Reading
+    wrappers: Sequence[members.Wrapper]
+
+    @property
+    def count(self) -> int:
+        return self.num_envs or 1
+
+    @property
+    def host_count(self) -> int:
+        return limits.batch_size(
+            self.count, "subprocess" if self.subprocess else "host"
+        )
+
+    @property
+    def needs_host(self) -> bool:
+        return bool(self.subprocess or self.wrappers)
+
+    @property
+    def _reads(self) -> bool:
+        return self.reading != Reading()
+
+    def make(self) -> Environment:
+        with lookup.making(self.name):
+            if self.by_name and isinstance(self.source, EnvSpec | None):
+                env = self._with_arcade_rules(self.source)
+            else:
+                env = self._from_object(self.source)
+        if isinstance(self.source, Environment) and not self.by_name:
+            return env
+        options = {
+            key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            for key, value in self.options.items()
+        }
+        env.options = {
+            key: value for key, value in options.items() if _fits_json(value)
+        }
+        env._makers = (self.source, *self.wrappers, *self.kwargs.values())
+        env.loadable = self.by_name and _fits_json(self.options)
+        if self.by_name:
+            env.name = self.name
+        return env
+
+    def _remake(self, num_envs: int) -> Environment:
+        source = self.source
+        if isinstance(source, GraphEnvironment):
+            source = graph_parameters.sharing(source, num_envs)
+        return dataclasses.replace(self, source=source, num_envs=num_envs).make()
+
+    def _clonable(self, env: HostEnvironment) -> Environment:
+        env.remake = self._remake
+        return env
+
+    def _with_arcade_rules(self, found: EnvSpec | None) -> Environment:
+        """`_from_id`; for an Atari game, with the options that are for training."""
+        if not atari.is_game(found or gymnasium.registry.get(f"ALE/{self.name}")):
+            return self._from_id(found)
+        kwargs = dict(self.kwargs)
+        switches = [kwargs.pop(name, False) for name in episodic_life.OPTIONS]
+        for name, value in zip(episodic_life.OPTIONS, switches, strict=True):
+            check("flag", name, value)
+        env: Any = dataclasses.replace(self, kwargs=kwargs)._from_id(found)
+        if any(switches):
+            follow_arcade_rules(env, *switches)
+        return self._clonable(env)
+
+    def _from_id(self, found: EnvSpec | None) -> Environment:
+        if self.backend == "envpool":
+            return self._clonable(self._pool(found))
+        task = GRAPH_TASKS.get(found.id if found else self.name)
+        if task and (found is None or self._prefers_graph(task)):
+            return self._from_graph_class(task)
+        if found is None:
+            raise lookup.unknown(self.name)
+        self._require_backend("gym")
+        lookup.require_extra(found)
+        if not atari.is_atari(found, self.kwargs):
+            limits.steps(self.kwargs.get("max_episode_steps"))
+            spec = dataclasses.replace(
+                lookup.with_entry_point(found), order_enforce=False
+            )
+            return self._from_factory(
+                functools.partial(gymnasium.make, spec, disable_env_checker=True)
+            )
+        # The emulator's own batch has no info for the last step of an episode.
+        single = self.needs_host or self.reading.info_keys
+        if single or not atari.can_vectorise(found, self.kwargs):
+            return self._from_factory(functools.partial(atari.make_single, found))
+        return self._clonable(
+            atari.make_vector(
+                self.name, found, self.host_count, self.reading, self.kwargs
+            )
+        )
+
+    def _pool(self, spec: EnvSpec | None) -> HostEnvironment:
+        if self.wrappers:
+            raise SestetError('wrappers need the "gym" backend, not "envpool".')
+        spec = spec or gymnasium.registry.get(f"ALE/{self.name}")  # EnvPool's own id.
+        if spec is None and lookup.looks_like_atari(self.name):
+            raise lookup.unknown(self.name)
+        rest = self.host_count, self.reading, self.kwargs
+        if spec and atari.is_atari(spec, self.kwargs):
+            return atari.make_atari_pool(self.name, spec, *rest)
+        return envpool.make_pool(self.name, spec.id if spec else self.name, *rest)
+
+    def _prefers_graph(self, cls: type[GraphEnvironment]) -> bool:
+        if self.backend != "auto":
+            return self.backend == "graph"
+        # Runs that began on Gymnasium's version with no limit must resume on it.
+        unlimited = self.kwargs.get("max_episode_steps") == -1
+        elsewhere = self.needs_host or self.reading.info_keys or unlimited
+        return _takes(cls, self.kwargs) and not elsewhere
+
+    def _from_object(self, source: Any) -> Environment:
+        if gymnax.is_gymnax(source):
+            return self._from_graph_class(functools.partial(gymnax.GymnaxTask, source))
+        if selection.is_ready(source):
+            if self.subprocess and not isinstance(source, SubprocessEnvironment):
+                raise SestetError(
+                    f"{self.name} is already made, so it cannot move to a subprocess. "
+                    "Pass a function that makes it."
+                )
+            ours = isinstance(source, Environment)
+            wanted = self.options if ours else self.kwargs
+            if ours and wanted == source.options:  # As gin gives them a second time.
+                done = dataclasses.replace(self, reading=Reading(), wrappers=())
+                return done._from_ready(source)
+            if self.kwargs or (wanted and not isinstance(source, GraphEnvironment)):
+                raise SestetError(
+                    f"{self.name} is already made, so {', '.join(wanted)} cannot "
+                    "apply. Pass an id or a function that makes it."
+                )
+            return self._from_ready(source)
+        if isinstance(source, type) and issubclass(source, GraphEnvironment):
+            return self._from_graph_class(source)
+        if not callable(source):
+            raise SestetError(
+                "Expected the id of an environment, a factory or a ready environment, "
+                f"got {source!r}."
+            )
+        return self._from_factory(source)
+
+    def _from_ready(self, ready: Any) -> Environment:
+        env = ready
+        if not isinstance(ready, Environment):
+            env = selection.adapt(ready, self.name, self.reading, self.wrappers)
+        if self.num_envs not in (None, env.num_envs):
+            raise SestetError(
+                f"{self.name} is already made with num_envs={env.num_envs}, not "
+                f"{self.num_envs}. Leave num_envs out, or pass an id or a function "
+                "that makes one environment."
+            )
+        if isinstance(env, GraphEnvironment):
+            return self._placed(env, None)
+        self._require_backend(env.backend)
+        return env
+
+    def _from_graph_class(self, cls: Callable[..., GraphEnvironment]) -> Environment:
+        kwargs = dict(self.kwargs)
+        render_mode = kwargs.pop("render_mode", None)
+        return self._placed(cls(num_envs=self.count, **kwargs), render_mode)
+
+    def _placed(self, env: GraphEnvironment, render_mode: str | None) -> Environment:
+        """An in-graph environment as it is, or on the host if that is asked for."""
+        for attribute in ("num_envs", "observation_spec", "action_spec"):
+            if not hasattr(env, attribute):
+                raise SestetError(
+                    f"{self.name} has no {attribute}. A GraphEnvironment sets its two "
+                    "specs, and its __init__ calls super().__init__(num_envs)."
+                )
+        if self.backend != "gym" and not self.needs_host and render_mode is None:
+            self._require_backend("graph")
+            if self.reading.info_keys or self.reading.log_keys:
+                raise SestetError(
+                    f"{self.name} runs in the graph, where there is no info for "
+                    "info_keys or log_keys to read. What the agent needs belongs in "
+                    "the observation."
+                )
+            keys = self.reading.observation_keys
+            return graph.keeping(env, keys) if keys else env
+        self._require_backend("gym")
+        sized = dataclasses.replace(self, num_envs=env.num_envs)
+        make = functools.partial(to_gymnasium, env, render_mode)
+        return self._clonable(sized._members(make, []))
+
+    def _from_factory(self, factory: Callable[..., Any]) -> Environment:
+        if isinstance(factory, gymnax.Named):
+            return self._from_graph_class(factory)
+        kwargs, request = dict(self.kwargs), self
+        asked = None
+        if not _takes(factory, {"max_episode_steps": None}):
+            asked = kwargs.pop("max_episode_steps", None)
+        if limit := limits.steps(asked):
+            wrapper = functools.partial(
+                gymnasium.wrappers.TimeLimit, max_episode_steps=limit
+            )
+            request = dataclasses.replace(self, wrappers=[wrapper, *self.wrappers])
+        make = functools.partial(factory, **kwargs)
+        if self.subprocess:
+            return self._clonable(request._members(make, []))
+        first = make()
+        if gymnax.is_gymnax(first):
+            return self._placed(gymnax.GymnaxTask(first, self.count, asked), None)
+        if isinstance(first, GraphEnvironment):
+            env = graph_parameters.sharing(first, self.num_envs or first.num_envs)
+            if asked is not None:
+                env.max_episode_steps = limit
+            return self._placed(env, None)
+        if isinstance(first, Environment) and (request.wrappers or self._reads):
+            raise SestetError(
+                f"{self.name} returns a loaded environment, to which no more options "
+                "can apply. Give them to the envs.load inside it."
+            )
+        if selection.is_batched(first):
+            return request._from_ready(first)
+        self._require_backend("gym")
+        return self._clonable(request._members(make, [first]))
+
+    def _members(self, make: Callable[[], Any], made: list[Any]) -> HostEnvironment:
+        """A batch of single environments: those `made`, and as many more as needed."""
+        count = self.host_count
+        if self.subprocess:
+            return SubprocessEnvironment(
+                self.name, [make] * count, self.reading, self.wrappers
+            )
+        made = made + [make() for _ in range(count - len(made))]
+        prepared = [members.prepare(env, self.wrappers, self.name) for env in made]
+        if len({id([*members.layers(env)][-1]) for env in made}) < count:
+            raise SestetError(
+                f"{self.name} returned the same environment twice. Make a new one in "
+                "every call."
+            )
+        return SerialEnvironment(self.name, prepared, self.reading)
+
+    def _require_backend(self, actual: str) -> None:
+        if self.backend not in ("auto", actual):
+            advice = ""
+            if self.wrappers:
+                advice = " Gymnasium's wrappers run on the host."
+            elif self.backend == "graph":
+                advice = f" The in-graph tasks are {', '.join(GRAPH_TASKS)}."
+            raise SestetError(
+                f'{self.name} cannot run on the "{self.backend}" backend; use '
+                f'"{actual}".{advice}'
+            )
+
+
+def _takes(function: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _fits_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,151 @@
+"""`load`: from a name, a factory or a ready environment to an `Environment`."""
+
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from sestet.envs import limits
+from sestet.envs.adapters import selection
+from sestet.envs.base import Environment
+from sestet.envs.host.environment import HostEnvironment
+from sestet.envs.host.observations import Reading
+from sestet.envs.loading import lookup
+from sestet.envs.loading import wrappers as named_wrappers
+from sestet.envs.loading.backends import Request
+from sestet.utils.checks import check
+from sestet.utils.errors import SestetError, suggest
+
+BACKENDS = ("auto", "graph", "gym", "envpool")
+_OURS = ("wrappers", *(field.name for field in dataclasses.fields(Reading)))
+
+
+def load(
+    name: Any,
+    num_envs: int | None = None,
+    backend: str = "auto",
+    subprocess: bool | None = None,
+    *,
+    wrappers: Sequence[Any] | None = None,
+    observation_keys: Sequence[str] | None = None,
+    info_keys: Sequence[str] | None = None,
+    log_keys: Sequence[str] | None = None,
+    max_sequence_length: int | None = None,
+    **kwargs: Any,
+) -> Environment:
+    """Makes a batch of environments.
+
+    gin can set all but the first three arguments, as `envs.load.subprocess`.
+
+    Args:
+        name: A Gymnasium id, "module:Id-v0", "gymnax:Id", "module:attribute", a
+            factory, a `GraphEnvironment` subclass, or a ready environment of Gymnasium
+            (single or vector), EnvPool, `dm_env`, TF-Agents, Gym, gymnax or Sestet.
+        num_envs: The batch size. By default 1, or that of a ready environment.
+        backend: "graph", "gym" or "envpool". "auto" takes the in-graph version if
+            there is one that honours the other arguments, and "gym" otherwise.
+        subprocess: Whether each environment gets a process; by default it does not.
+        wrappers: Gymnasium wrappers for each environment, innermost first: classes,
+            functions, or names such as "module:Wrapper(size=5)".
+        observation_keys: The entries of a dict observation to keep; by default, all
+            whose space is known.
+        info_keys: Entries of `info` for the agent to see. The observation becomes a
+            dict of them, with the original under "observation".
+        log_keys: Numeric entries of `info` to average in `take_info_totals`.
+        max_sequence_length: What a `Sequence` is padded to; by default 64.
+        **kwargs: For the environment, as in `gymnasium.make`. So is any of the five
+            before, if the environment has a parameter of that name.
+
+    Raises:
+        SestetError: Says why the environment cannot be made, and what to do.
+    """
+    if backend not in BACKENDS:
+        raise SestetError(
+            f"Unknown backend {backend!r}.{suggest(str(backend), BACKENDS)} "
+            f"Choose from {', '.join(BACKENDS)}."
+        )
+    if num_envs is not None:
+        num_envs = limits.batch_size(num_envs, "graph")
+    given = {
+        "subprocess": subprocess,
+        "wrappers": wrappers,
+        "observation_keys": observation_keys,
+        "info_keys": info_keys,
+        "log_keys": log_keys,
+        "max_sequence_length": max_sequence_length,
+    }
+    kwargs |= {key: value for key, value in given.items() if value is not None}
+    kwargs = _with_bindings(**kwargs)
+    subprocess = kwargs.pop("subprocess", None)
+    if not (isinstance(subprocess, int | np.bool_) and subprocess in (0, 1)):
+        check("flag", "subprocess", subprocess, optional=True)
+    if subprocess and backend in ("graph", "envpool"):
+        raise SestetError(f'subprocess=True needs the "gym" backend, not "{backend}".')
+    env = _request(name, num_envs, backend, bool(subprocess), kwargs).make()
+    if env is not name and isinstance(env, HostEnvironment) and env.observer.left_out:
+        warnings.warn(
+            f"{env.name}: the agent will not see {', '.join(env.observer.left_out)}, "
+            "whose space cannot be read. Encode it with one of envs.load.wrappers, or "
+            "name the entries to keep in envs.load.observation_keys.",
+            stacklevel=2,
+        )
+    return env
+
+
+# Apart from `load`, since gin adds its own lines to any error that passes through it.
+@gin.configurable("load", module="envs", denylist=["name", "num_envs", "backend"])
+def _with_bindings(**kwargs: Any) -> dict[str, Any]:
+    return kwargs
+
+
+def _request(
+    source: Any,
+    num_envs: int | None,
+    backend: str,
+    subprocess: bool,
+    arguments: dict[str, Any],
+) -> Request:
+    """Finds what `source` names, and tells our arguments from the environment's."""
+    name = source if isinstance(source, str) else selection.name_of(source)
+    with lookup.making(name):
+        found = lookup.resolve(name) if isinstance(source, str) else source
+        ours = [key for key in _OURS if key in arguments and not _has(found, key)]
+    kwargs, options = dict(arguments), dict(arguments)
+    settings = {key: kwargs.pop(key) for key in ours}
+    wrappers, texts = named_wrappers.resolve(settings.pop("wrappers", None))
+    reading = Reading.of(settings)
+    for key in ours:  # As they decide the task, in a form that JSON gives back.
+        value = texts if key == "wrappers" else getattr(reading, key)
+        options[key] = list(value) if isinstance(value, tuple) else value
+        if key == "log_keys" or not value:
+            del options[key]
+    return Request(
+        source=found,
+        name=name,
+        by_name=isinstance(source, str),
+        num_envs=num_envs,
+        backend=backend,
+        subprocess=subprocess,
+        kwargs=kwargs,
+        options=options,
+        reading=reading,
+        wrappers=wrappers,
+    )
+
+
+def _has(source: Any, parameter: str) -> bool:
+    """Whether what makes the environment names `parameter` as its own."""
+    if isinstance(source, EnvSpec):
+        if parameter in source.kwargs:
+            return True
+        lookup.require_extra(source)
+        source = lookup.with_entry_point(source).entry_point
+    try:
+        return parameter in inspect.signature(source).parameters
+    except (TypeError, ValueError):
+        return False

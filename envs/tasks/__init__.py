@@ -1,0 +1,1 @@
+"""The in-graph tasks that ship with Sestet."""

@@ -1,0 +1,235 @@
+"""Calling any network, Sonnet's or Keras's, in training or in inference mode."""
+
+import contextlib
+import dataclasses
+import inspect
+import warnings
+import weakref
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import sonnet as snt
+import tensorflow as tf
+
+from sestet.networks.interop import gradient_step
+from sestet.networks.layers.mlp import MLP
+from sestet.utils import seeds
+from sestet.utils.distribute import replicas
+from sestet.utils.distribute.reduction import Reducer
+from sestet.utils.nests import Nest
+from sestet.utils.tracing import graphs
+from sestet.utils.variables import modules
+
+
+@dataclasses.dataclass
+class Traits:
+    """What one or more networks showed when they were first called.
+
+    Attributes:
+        convolves: Whether they have convolutions.
+        half_precision: Whether they compute in float16.
+        noisy: Whether they draw random numbers in training mode.
+        statistics: The variables that they change in training mode.
+        frozen: Keras weights behind a `tf.stop_gradient`.
+        unsteady: Why an input's output can vary even in inference mode, if it can.
+    """
+
+    convolves: bool = False
+    half_precision: bool = False
+    noisy: bool = False
+    statistics: Sequence[tf.Variable] = ()
+    frozen: Sequence[tf.Variable] = ()
+    unsteady: str = ""
+
+    @property
+    def has_modes(self) -> bool:
+        return self.noisy or bool(self.statistics)
+
+
+_TRAITS: weakref.WeakKeyDictionary[Any, Traits] = weakref.WeakKeyDictionary()
+
+
+def traits_of(root: Any) -> Traits:
+    """The traits of all the networks in `root` that `call` has called."""
+    networks = filter(modules.is_network, modules.parts(root))
+    found = [_TRAITS[network] for network in networks if network in _TRAITS]
+    return Traits(
+        any(x.convolves for x in found),
+        any(x.half_precision for x in found),
+        any(x.noisy for x in found),
+        list({id(v): v for x in found for v in x.statistics}.values()),
+        [v for x in found for v in x.frozen],
+        next((x.unsteady for x in found if x.unsteady), ""),
+    )
+
+
+def leave_unexamined(root: Any) -> None:
+    """Spares `call` the search for traits, in copies that serve for inference alone."""
+    for network in filter(modules.is_network, modules.parts(root)):
+        _TRAITS.setdefault(network, Traits())
+
+
+def call(network: Any, *inputs: Any, training: bool = False) -> Any:
+    """`network(*inputs)`, with `training` or `is_training` if it takes one.
+
+    Floats of the result are float32, whatever a Keras policy computes in. Inside
+    `blocks.Optimizer.minimize`, dropout follows that call's seed, and Keras's
+    regularisation losses are added to its loss.
+    """
+    if not modules.is_network(network) or type(network) is MLP:
+        return network(*inputs)
+    if network not in _TRAITS:
+        outputs = _first_call(network, inputs)
+        if not (training or gradient_step.current()):
+            return outputs
+    layers, step = modules.keras_layers(network), gradient_step.current()
+    seeded = step and training and _TRAITS[network].noisy
+    with step.seeding(layers) if step and seeded else contextlib.nullcontext():
+        outputs = _in_mode(network, inputs, training)
+    if step:
+        step.note_losses(layers, training)
+    return outputs
+
+
+def _in_mode(network: Any, inputs: Sequence[Any], training: bool) -> Any:
+    return tf.nest.map_structure(_float32, _pass_mode(network, inputs, training))
+
+
+def _float32(output: Any) -> Any:
+    narrow = tf.is_tensor(output) and output.dtype in (tf.float16, tf.bfloat16)
+    return tf.cast(output, tf.float32) if narrow else output
+
+
+def _pass_mode(network: Any, inputs: Sequence[Any], training: bool) -> Any:
+    if modules.keras_of(network):
+        return network(*inputs, training=training and network.trainable)
+    if type(network) is snt.Sequential:  # It would tell only its first layer.
+        for layer in vars(network)["_layers"]:
+            inputs = [_pass_mode(layer, inputs, training)]
+        return inputs[0]
+    if type(network) is snt.nets.MLP and not vars(network)["_dropout_rate"]:
+        return network(*inputs)  # It refuses a mode that it has no use for.
+    takes = _parameters(network)
+    mode = {name: training for name in ("training", "is_training") if name in takes}
+    return network(*inputs, **mode)
+
+
+def _parameters(network: Any) -> Container[str]:
+    method = type(network).__call__ if isinstance(network, tf.Module) else network
+    # Sonnet wraps each method in one that takes anything, and keeps no `__wrapped__`.
+    while getattr(method, "__name__", "") == "_decorate_unbound_method":
+        method = inspect.getclosurevars(method).nonlocals["f"]
+    try:
+        return inspect.signature(method).parameters
+    except ValueError:
+        return ()
+
+
+def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
+    """Makes the weights, and finds the traits."""
+    with tf.GradientTape() as tape:
+        outputs = _in_mode(network, inputs, False)
+        layers = modules.keras_layers(network)
+        results = tf.nest.flatten((outputs, [layer.losses for layer in layers]))
+    traits = _TRAITS[network] = Traits()
+    results = [x for x in results if tf.is_tensor(x) and x.dtype.is_floating]
+    keras_weights = set(map(id, modules.variables_in(layers)))
+    read = [
+        v for v in tape.watched_variables() if id(replicas.whole(v)) in keras_weights
+    ]
+    if results and read:
+        pairs = zip(read, tape.gradient(results, read), strict=True)
+        traits.frozen = [replicas.whole(v) for v, slope in pairs if slope is None]
+    signature = tf.nest.map_structure(tf.TensorSpec.from_tensor, list(inputs))
+    eager = tf.executing_eagerly()  # Otherwise the weights may have no values yet.
+    with tf.init_scope():
+        _trace_modes(network, signature, traits)
+        if eager:
+            _start_variances_at_one(network)
+            if not traits.unsteady and _mixes_rows(network, signature):
+                traits.unsteady = "mixes the rows of a batch"
+    return outputs
+
+
+def _trace_modes(network: Any, signature: Nest, traits: Traits) -> None:
+    layers = modules.keras_layers(network)
+
+    def trace(training: bool) -> tuple[tf.Graph, int]:
+        with gradient_step.running(0) as step:
+
+            def run(inputs: Nest) -> None:
+                with step.seeding([]) if training else contextlib.nullcontext():
+                    _in_mode(network, inputs, training)
+
+            function = tf.function(run, autograph=False)
+            return function.get_concrete_function(signature).graph, step.draws
+
+    try:
+        (inference, _), (training, draws) = trace(False), trace(True)
+    except (AttributeError, NotImplementedError, TypeError):
+        return  # It works only eagerly, as one does that calls `.numpy()`.
+    generators = gradient_step.generator_states(layers)
+    state = [v for v in modules.variables_in(network) if not v.trainable]
+    traits.convolves = graphs.convolves(inference)
+    traits.half_precision = graphs.has_float16(inference)
+    traits.statistics = graphs.written(training, state)
+    traits.noisy = bool(draws or graphs.written(training, generators))
+    if graphs.draws_statefully(inference) or graphs.written(inference, generators):
+        traits.unsteady = "draws random numbers in inference mode"
+    elif graphs.written(inference, state):
+        traits.unsteady = "changes its statistics in inference mode"
+    elif graphs.draws_statefully(training):
+        traits.noisy = True
+        warnings.warn(
+            f"{type(network).__name__} draws random numbers that cannot follow the "
+            "run's seed, so a resumed run will differ. Use dropout, tf.random.normal "
+            "or tf.random.uniform.",
+            stacklevel=2,
+        )
+
+
+def _mixes_rows(network: Any, signature: Nest) -> bool:
+    """Whether a row's output changes with the row beside it."""
+
+    def first_row(other: int) -> Iterator[tf.Tensor]:
+        def draw(spec: tf.TensorSpec) -> tf.Tensor:
+            rows = [seeds.random_uniform(i, spec.shape[1:]) for i in (0, other)]
+            return tf.cast(tf.stack(rows), spec.dtype)
+
+        outputs = _in_mode(network, tf.nest.map_structure(draw, signature), False)
+        return (x[:1] for x in tf.nest.flatten(outputs) if tf.is_tensor(x))
+
+    if not all(x.shape[1:].is_fully_defined() for x in tf.nest.flatten(signature)):
+        return False
+    return any(
+        bool(tf.reduce_any(tf.abs(a - b) > 1e-4 * (1 + tf.abs(a))))
+        for a, b in zip(first_row(1), first_row(2), strict=True)
+        if a.dtype.is_floating
+    )
+
+
+def _start_variances_at_one(network: Any) -> None:
+    """Sonnet's start at 0, which would magnify all inputs until the first update."""
+    for part in modules.parts(network):
+        if isinstance(part, snt.BatchNorm) and part.moving_variance.average is not None:
+            variance = part.moving_variance.average
+            variance.assign(
+                variance + tf.cast(~tf.reduce_any(variance > 0), variance.dtype)
+            )
+
+
+@contextlib.contextmanager
+def moving_statistics(root: Any, seed: seeds.Seed, reducer: Reducer) -> Iterator[bool]:
+    """Around calls in training mode outside a gradient step; gives whether any is due.
+
+    Afterwards the statistics agree across workers. If one is not finite, none moves.
+    """
+    statistics = [v for v in traits_of(root).statistics if v.dtype.is_floating]
+    before = [variable.read_value() for variable in statistics]
+    with gradient_step.running(seed):
+        yield bool(statistics)
+    if statistics:
+        after = reducer.mean([variable.read_value() for variable in statistics])
+        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in after])
+        for variable, old, new in zip(statistics, before, after, strict=True):
+            variable.assign(tf.where(finite, new, old))

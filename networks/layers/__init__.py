@@ -1,0 +1,1 @@
+"""Dense layers, normalisation and initial weights."""

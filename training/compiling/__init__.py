@@ -1,0 +1,1 @@
+"""Running functions eagerly, as graphs, or compiled with XLA."""

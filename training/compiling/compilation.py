@@ -1,0 +1,167 @@
+"""How a piece of work runs: eagerly, as a graph, or compiled with XLA."""
+
+import contextlib
+import enum
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.training.compiling.inbox import Inbox
+from sestet.utils import seeds, specs
+from sestet.utils.distribute import devices, replicas
+from sestet.utils.errors import SestetError
+from sestet.utils.tracing import graphs, runtime_constants
+
+
+class Mode(enum.Enum):
+    EAGER = enum.auto()
+    GRAPH = enum.auto()
+    XLA = enum.auto()
+
+
+class _Shared:
+    """The compiled functions of this run and of the one before, by their digests."""
+
+    def __init__(self) -> None:
+        self.earlier: dict[bytes, Any] = {}
+        self.present: dict[bytes, Any] = {}
+
+    def twin_of(self, concrete: Any) -> Any:
+        key = graphs.digest(concrete.graph)
+        return self.present.setdefault(key, self.earlier.get(key, concrete))
+
+
+_shared: _Shared | None = None
+
+
+def share_with_the_last_run() -> None:
+    """Begins one of a process's many runs. XLA compiles again only what differs.
+
+    A function of the last run is then called on this one's variables and numbers.
+    """
+    global _shared
+    _shared = _shared or _Shared()
+    _shared.earlier, _shared.present = _shared.present or _shared.earlier, {}
+
+
+def learning_mode(mode: Mode, agent: Agent) -> Mode:
+    """How to run a loop of the agent's updates. XLA cannot compile an all-reduce."""
+    if agent.reducer.workers > 1 or replicas.is_mirror(agent.steps):
+        return Mode.GRAPH if mode is Mode.XLA else mode
+    return loop_mode(mode, agent)
+
+
+def loop_mode(mode: Mode, agent: Agent) -> Mode:
+    """How to run a loop over `agent`, where `mode` is wanted.
+
+    XLA's CPU loops run convolutions many times slower than a plain graph does.
+    """
+    slow = mode is Mode.XLA and devices.is_cpu(agent.steps.device) and _convolves(agent)
+    return Mode.GRAPH if slow else mode
+
+
+def _convolves(agent: Agent) -> bool:
+    if (declared := agent.data_request.convolves) is not None:
+        return declared
+
+    def act() -> None:
+        agent.act(
+            specs.zeros(agent.observation_spec, 1),
+            agent.initial_state(1),
+            seeds.make_seed(0),
+        )
+
+    return graphs.convolves(
+        tf.function(act, autograph=False).get_concrete_function().graph
+    )
+
+
+def flat_function(
+    function: Callable[..., Sequence[tf.Tensor]],
+    input_specs: Sequence[tf.TensorSpec],
+    mode: Mode,
+    from_host: bool = False,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    """Traces a function from tensors to a list of tensors, once and for all.
+
+    The result takes arrays too, and runs on the present device from any thread. With
+    XLA on a CPU it is called as a single op, which skips the binding of arguments that
+    is most of the cost of a small `tf.function`. It heeds TensorFlow's eager switch.
+
+    `from_host` promises arrays, and one call at a time. Small ones then cross quicker.
+    """
+    device, traced = devices.current(), None
+    if mode is not Mode.EAGER and not tf.config.functions_run_eagerly():
+        with runtime_constants.numbers_as_inputs():
+            if mode is Mode.XLA and devices.is_cpu(device):
+                traced = _single_op(function, input_specs, from_host)
+            else:
+                traced = _traced(function, input_specs, mode)
+
+    def call(*inputs: Any) -> Sequence[tf.Tensor]:
+        if traced is None or tf.config.functions_run_eagerly():
+            return function(*map(tf.convert_to_tensor, inputs))
+        return traced(*inputs)
+
+    if len(devices.available()) == 1:
+        return call
+
+    def placed(*inputs: Any) -> Sequence[tf.Tensor]:
+        with tf.device(device):
+            return call(*inputs)
+
+    return placed
+
+
+def _traced(
+    function: Callable[..., Sequence[tf.Tensor]],
+    input_specs: Sequence[tf.TensorSpec],
+    mode: Mode,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    traced = tf.function(function, jit_compile=mode is Mode.XLA, autograph=False)
+    return traced.get_concrete_function(*input_specs)
+
+
+def _single_op(
+    function: Callable[..., Sequence[tf.Tensor]],
+    input_specs: Sequence[tf.TensorSpec],
+    from_host: bool,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    inbox = Inbox(input_specs, shares=from_host)
+    inner = tf.function(
+        lambda *inputs: function(*inbox.take(inputs)), jit_compile=True, autograph=False
+    )
+    outer = tf.function(lambda *inputs: inner(*inbox.detached(inputs)), autograph=False)
+    concrete = outer.get_concrete_function(*inbox.specs)
+    captured, dtypes = concrete.captured_inputs, [x.dtype for x in concrete.outputs]
+    if _shared is not None:
+        concrete = _shared.twin_of(concrete)
+
+    def call(*inputs: Any) -> Sequence[tf.Tensor]:
+        return tf.raw_ops.StatefulPartitionedCall(
+            args=inbox.put(inputs) + captured,
+            Tout=dtypes,
+            f=concrete,
+            executor_type="SINGLE_THREADED_EXECUTOR",
+        )
+
+    return call
+
+
+@contextlib.contextmanager
+def plain_errors(mode: Mode) -> Iterator[None]:
+    """Turns a failure to compile into a message that says what to do."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if mode is not Mode.XLA or not re.search("XLA|tf2xla", error.message):
+            raise
+        op = re.search(r"No registered '(\w+)' OpKernel", error.message)
+        cause = f"the op {op[1]}" if op else error.message.strip().split("\n")[0][:300]
+        raise SestetError(
+            f"XLA cannot compile this agent and environment ({cause}). Set "
+            "Trainer.xla=False, with --gin_param or as Trainer(..., xla=False)."
+        ) from error

@@ -1,0 +1,90 @@
+"""A SavedModel of an agent or a run, with the JSON that says what it is."""
+
+import json
+import pathlib
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.data.logged.schema import Column
+from sestet.training.policies import inputs, policy_specs
+from sestet.training.policies.saved_policy import SavedPolicy, flat_names
+from sestet.training.runs import destinations, files, run_directory
+from sestet.utils import specs
+
+Description = dict[str, Any]
+FILE, FOLDER = "sestet.json", "assets.extra"
+
+
+def to_json(description: Description) -> str:
+    return json.dumps(description, allow_nan=False)
+
+
+def _of_column(column: Column) -> dict[str, Any]:
+    record = {"shape": list(column.shape), "dtype": column.dtype}
+    if column.labels is not None:
+        return record | {"labels": list(column.labels)}
+    if column.bounds:
+        return record | dict(zip(("minimum", "maximum"), column.bounds, strict=True))
+    return record | {"centre": column.centre, "scale": column.scale}
+
+
+def _leaves(policy: Any) -> dict[str, dict[str, Any]]:
+    """What is known of each leaf of the observation and the action, by its path."""
+    if table := policy_specs.schema_in(policy):
+        columns = {f"observation/{x.name}": x for x in table.features}
+        columns = dict(sorted(columns.items())) | {"action": table.action}
+        return {path: _of_column(x) for path, x in columns.items()}
+    known = policy_specs.carried_by(policy)
+    return {path: specs.to_record(spec) for path, spec in known.items()}
+
+
+def _interface(policy: Any) -> Description:
+    """The inputs and outputs of `serving_default`, without the batch's axis."""
+    leaves = _leaves(policy)
+    found = {
+        name: {"path": path} | leaves[path]
+        for name, path in zip(inputs.signature_names(leaves), leaves, strict=True)
+    }
+    taken = {k: x for k, x in found.items() if k.startswith("observation")}
+    given = {k: x for k, x in found.items() if k not in taken}
+    if "initial_state" in policy.signatures:
+        state = policy.initial_state(1)
+        for name, row in zip(
+            flat_names("state", state), tf.nest.flatten(state), strict=True
+        ):
+            given[f"next_{name}"] = specs.to_record(specs.specs_of(row))
+            taken[name] = given[f"next_{name}"] | {
+                "initial": specs.brief(np.asarray(row)[0, ...])
+            }
+    # JSON has no infinity, so a bound that is absent is null.
+    text = json.dumps({"inputs": taken, "outputs": given})
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def save(
+    source: Agent | files.PathLike, best: bool, folder: pathlib.Path
+) -> tuple[Any, Description]:
+    """Writes a described SavedModel. Returns it, loaded, and the description."""
+    own = run_directory.version_of("sestet")
+    if isinstance(source, Agent):
+        SavedPolicy(source).save(folder)
+        policy = run_directory.load_saved(folder)
+        agent, env, step, trained = type(source).__name__, None, int(source.steps), own
+    else:
+        run = run_directory.RunDirectory(source)
+        origin, record = run.policy_path(best), run.read()
+        destinations.copy(origin, str(folder))
+        progress = json.loads(origin.with_name("progress.json").read_text("utf-8"))
+        policy = run_directory.load_saved(folder)
+        policy_specs.attach(policy, run.specs())
+        agent, env = (record["experiment"][x] for x in ("agent", "environment"))
+        step = (progress["best"] if best else progress)["step"]
+        trained = record["versions"]["sestet"]
+    description = {"agent": agent, "environment": env, "step": step}
+    description |= {"sestet": own, "trained_with": trained} | _interface(policy)
+    (folder / FOLDER).mkdir()
+    (folder / FOLDER / FILE).write_text(to_json(description), "utf-8")
+    return policy, description

@@ -1,0 +1,1 @@
+"""Scoring a policy in an environment, during a run or after it."""

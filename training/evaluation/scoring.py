@@ -1,0 +1,243 @@
+"""Scoring a policy on whole episodes."""
+
+import collections
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.envs import graph
+from sestet.envs.base import Environment
+from sestet.envs.host.environment import whole_games
+from sestet.training.collecting import collection
+from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.collecting.ownership import Claim
+from sestet.training.compiling.compilation import Mode, flat_function, loop_mode
+from sestet.training.policies import policy_specs
+from sestet.training.runs.run_directory import load_policy
+from sestet.utils import seeds, specs
+from sestet.utils.checks import check, positive_integer
+from sestet.utils.distribute import devices
+from sestet.utils.errors import SestetError, raise_first
+from sestet.utils.nests import Nest
+
+_CHUNK = 50
+_MOST_STEPS_WITHOUT_A_LIMIT = 30_000
+
+
+class _Means(NamedTuple):
+    mean_return: float
+    mean_length: float
+    episodes: int
+
+
+class Evaluation(_Means):
+    """The mean undiscounted return and length of so many episodes, as a tuple.
+
+    Attributes:
+        returns: Each episode's, in the order in which they ended.
+        lengths: Likewise.
+    """
+
+    returns: tuple[float, ...] = ()
+    lengths: tuple[int, ...] = ()
+
+    @property
+    def standard_error(self) -> float | None:
+        """That of `mean_return`; None for a single episode."""
+        if len(self.returns) < 2:
+            return None
+        return float(np.std(self.returns, ddof=1) / np.sqrt(len(self.returns)))
+
+
+def of_episodes(returns: Sequence[Any], lengths: Sequence[Any]) -> Evaluation:
+    result = Evaluation(float(np.mean(returns)), float(np.mean(lengths)), len(returns))
+    result.returns, result.lengths = (
+        tuple(map(float, returns)),
+        tuple(map(int, lengths)),
+    )
+    return result
+
+
+class _Episodes:
+    """The returns and lengths of episodes, from rollouts that go on from each other."""
+
+    def __init__(self, count: int) -> None:
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
+        self._sums, self.ages = np.zeros(count), np.zeros(count, int)
+
+    def add(self, rewards: np.ndarray, ends: np.ndarray) -> None:
+        first = np.zeros_like(self.ages)
+        for row, column in np.argwhere(ends):
+            self._sums[column] += rewards[first[column] : row + 1, column].sum()
+            self.ages[column] += row + 1 - first[column]
+            first[column] = row + 1
+            self.end(column)
+        self._sums += (rewards * (np.arange(len(rewards))[:, None] >= first)).sum(0)
+        self.ages += len(rewards) - first
+
+    def end(self, column: Any) -> None:
+        self.returns.append(self._sums[column])
+        self.lengths.append(self.ages[column])
+        self._sums[column] = self.ages[column] = 0
+
+
+def most_steps(env: Environment) -> int:
+    """Where an episode that has not ended is cut off."""
+    return max(_MOST_STEPS_WITHOUT_A_LIMIT, env.max_episode_steps or 0)
+
+
+def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
+    """How an agent or a loaded export acts when it is evaluated."""
+    policy = policy_specs.on_specs(policy)
+
+    def act(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
+        if isinstance(policy, Agent):
+            action, state = policy.serve(
+                observation, state, seed if sample else 0, greedy=not sample
+            )
+        elif sample:
+            action, state = policy.sample(observation, state, seed)
+        else:
+            action, state = policy.step(observation, state)
+        return action, (), state
+
+    return collection.Behaviour(policy.initial_state, policy.reset_state, act)
+
+
+@contextlib.contextmanager
+def plain_assertions(env: Environment) -> Iterator[None]:
+    """Reports in plain words an export's complaint about an observation."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if complaint := re.search(r"\[(observation.+)\]", error.message):
+            raise SestetError(f"{env.name}: {complaint[1]}.") from error
+        raise
+
+
+class Evaluator:
+    """Evaluates one policy on one environment, again and again, traced once.
+
+    Attributes:
+        success_rate: Of the last evaluation, if the environment reports successes.
+    """
+
+    def __init__(
+        self, policy: Any, env: Environment, mode: Mode, sample: bool = False
+    ) -> None:
+        policy_specs.require_fit(policy, env)
+        self._env, self._claim = env, Claim(env)
+        self.success_rate: float | None = None
+        # The successes and the verdicts in each step of the last rollout.
+        verdicts = collections.deque([(0.0, 0.0)] * _CHUNK, _CHUNK)
+        self._verdicts = verdicts
+        behaviour = behaviour_of(policy, sample)
+        self._collector: collection.Collector
+        if env.backend == "graph":
+            self._collector = collection.GraphCollector(behaviour, env, _CHUNK, mode)
+            self._collect = flat_function(
+                self._collector.collect, [], loop_mode(mode, policy)
+            )
+        else:
+            self._collector = host = HostCollector(behaviour, env, _CHUNK, mode)
+            self._collect, step = host.collect, host.step_host
+
+            def step_and_note(action: Sequence[np.ndarray]) -> list[np.ndarray]:
+                result = step(action)
+                verdicts.append(env.take_info_totals().get("success_rate", (0, 0)))
+                return result
+
+            host.step_host = step_and_note
+
+    def compile(self) -> None:
+        """Takes a few steps, so that the first evaluation need not wait for XLA."""
+        self._collector.start(0)
+        self._collect()
+
+    def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
+        episodes = positive_integer(episodes, "episodes")
+        # Each environment has a share, or those with short episodes would count more.
+        count = self._env.num_envs
+        left = (episodes + np.arange(count)[::-1]) // count
+        played = _Episodes(count)
+        verdicts, most = np.zeros(2), most_steps(self._env)
+        self._collector.require_unchanged()
+        self._claim.take()
+        self._collector.start(seed)
+        self._env.take_info_totals()  # They are of an earlier user.
+        while left.any():
+            with plain_assertions(self._env), whole_games(self._env):
+                leaves = self._collect()
+            batch = self._collector.pack(list(map(tf.convert_to_tensor, leaves)))[0]
+            faults = collection.find_faults(
+                batch, self._env.observation_spec, self._env.action_spec
+            )
+            faults |= specs.out_of_bounds(self._env.action_spec, batch.action, "action")
+            raise_first(faults, f"{self._env.name}: ")
+            ends = np.asarray(batch.done)
+            counted = np.cumsum(ends, 0) - ends < left
+            played.add(np.asarray(batch.reward, np.float64), ends & counted)
+            if succeeded := graph.success_test(self._env):
+                won = np.asarray(succeeded(batch.next_observation))[ends & counted]
+                verdicts += won.sum(), won.size
+            # Episodes beyond an environment's share have verdicts too.
+            share = (ends & counted).sum(1) / np.maximum(ends.sum(1), 1)
+            verdicts += share @ np.array(self._verdicts)
+            left = np.maximum(left - ends.sum(0), 0)
+            if np.any(endless := (played.ages >= most) & (left > 0)):
+                warnings.warn(
+                    f"{self._env.name}: an episode was cut off at {most} "
+                    "steps for evaluation. Give the environment a time limit.",
+                    stacklevel=2,
+                )
+                for column in np.flatnonzero(endless):
+                    played.end(column)
+                left[endless] = 0
+        self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
+        return of_episodes(played.returns, played.lengths)
+
+
+@overload
+def evaluate(
+    policy: Any,
+    env: Environment,
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+) -> Evaluation: ...
+@overload
+def evaluate(
+    policy: Any,
+    env: Mapping[str, Environment],
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+) -> dict[str, Evaluation]: ...
+def evaluate(
+    policy: Any,
+    env: Environment | Mapping[str, Environment],
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+) -> Any:
+    """The `Evaluation` of an agent, a frozen copy, a loaded export or a run directory.
+
+    It takes the greedy actions, or with `sample` draws them. It resets `env`, and
+    changes nothing in the policy. Environments by name give evaluations by name.
+    """
+    check("flag", "sample", sample)
+    if isinstance(policy, str | os.PathLike):
+        policy = load_policy(policy)
+    if isinstance(env, Mapping):
+        return {k: evaluate(policy, x, episodes, seed, sample) for k, x in env.items()}
+    # Without XLA any network runs, and an export's assertions stay in force.
+    with devices.scope(policy.steps.device if isinstance(policy, Agent) else None):
+        return Evaluator(policy, env, Mode.GRAPH, sample)(episodes, seed)

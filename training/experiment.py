@@ -1,0 +1,327 @@
+"""From names and gin settings to a trained run, and from a run to its environment."""
+
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import pathlib
+import random
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gin
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from sestet import agents, envs
+from sestet.data.logged.logged_data import LoggedData
+from sestet.data.logged.table import Table
+from sestet.envs.base import Environment
+from sestet.envs.loading import lookup
+from sestet.envs.tasks.registry import GRAPH_TASKS
+from sestet.training.configuration import config, gin_files, presets, usage
+from sestet.training.configuration.bindings import Binding, Held, qualified
+from sestet.training.logged.loading import load_data
+from sestet.training.runs import files, restoring
+from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.trainer import Trainer
+from sestet.utils.checks import require
+from sestet.utils.distribute import devices
+from sestet.utils.errors import SestetError, suggest
+
+_WARM_START = ("best", "encoder_only", "freeze_normalizer")
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run:
+    """The settings of `sestet train` that presets choose and flags override.
+
+    Attributes:
+        steps: Environment steps in all; or with `data`, updates.
+        seed: The one seed.
+        num_envs: For each worker; by default 1 if the agent has a setting
+            `replay`, and otherwise 8.
+        backend: As for `envs.load`.
+        device: Where the agent is built, such as "CPU" or "GPU:1".
+        preset: Whether a new run takes a preset.
+        start_from: A run whose weights a new one starts from.
+        best: As for `training.warm_start`.
+        encoder_only: Likewise.
+        freeze_normalizer: Likewise.
+        data: Logs to learn from, as for `training.load_data`.
+    """
+
+    steps: int = 100_000
+    seed: int = 0
+    num_envs: int | None = None
+    backend: str = "auto"
+    device: str | None = None
+    preset: bool = True
+    start_from: str | None = None
+    best: bool = False
+    encoder_only: bool = False
+    freeze_normalizer: bool = False
+    data: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self, "positive", "steps")
+        require(self, "whole", "seed")
+        require(self, "count", "num_envs", optional=True)
+        require(self, "flag", "preset", *_WARM_START)
+        for name in _WARM_START:
+            if getattr(self, name) and self.start_from is None:
+                raise SestetError(f"--{name} needs --start_from, a run to start from.")
+
+
+class Configuration(NamedTuple):
+    """The name of the preset that applies, if any, and the bindings that change it."""
+
+    preset: str | None
+    given: list[Binding]
+
+
+def built_in_agents() -> dict[str, type]:
+    """The agents that Sestet ships, by name."""
+    found = {name: getattr(agents, name) for name in agents.__all__}
+    return {
+        name: value
+        for name, value in found.items()
+        if isinstance(value, type)
+        and issubclass(value, agents.Agent)
+        and not inspect.isabstract(value)
+    }
+
+
+def find_agent(name: str) -> Any:
+    """The class for an agent's name in any case, or for "module:Class"."""
+    if ":" in name:
+        module, _, attribute = name.partition(":")
+        try:
+            found = getattr(importlib.import_module(module), attribute)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise SestetError(f"Cannot load the agent {name!r}: {error}.") from error
+        if not (isinstance(found, type) and issubclass(found, agents.Agent)):
+            raise SestetError(f"{name} is not a subclass of agents.Agent.")
+        return found
+    known = built_in_agents()
+    for own, agent_class in known.items():
+        if own.upper() == name.upper():
+            return agent_class
+    raise SestetError(
+        f"Unknown agent {name!r}.{suggest(name, known)} Choose from {', '.join(known)}."
+    )
+
+
+def _is_new(run_dir: pathlib.Path | None) -> bool:
+    return run_dir is None or not RunDirectory(run_dir).exists()
+
+
+def _settings() -> Run:
+    with config.plain_errors():
+        return Run()
+
+
+def _takes_a_preset(run_dir: pathlib.Path | None) -> bool:
+    return _settings().preset and _is_new(run_dir)
+
+
+def _named_preset(agent: str, env_name: str | None) -> pathlib.Path | None:
+    """The preset that can be chosen before the environment is loaded."""
+    if _settings().data is not None or env_name is None:
+        return presets.for_logs(agent)
+    return presets.for_environment(agent, env_name)
+
+
+def configure(
+    agent_name: str,
+    env_name: str | None,
+    run_dir: pathlib.Path | None,
+    paths: Sequence[str] = (),
+    gin_params: Sequence[str] = (),
+    overrides: dict[str, Any] | None = None,
+) -> Configuration:
+    """Sets gin up: a run's saved settings or else a preset, under all the others.
+
+    Args:
+        agent_name: As for `find_agent`.
+        env_name: As for `envs.load`.
+        run_dir: The run to resume, if it exists.
+        paths: gin files, applied in order.
+        gin_params: Bindings, applied after the files.
+        overrides: Values by gin name, applied last; None leaves one as it is.
+    """
+    agent_class = find_agent(agent_name)
+    agent, preset = agent_class.__name__, None
+    if env_name:
+        lookup.import_all_of(env_name)
+    if run_dir and not _is_new(run_dir):
+        run = RunDirectory(run_dir)
+        saved = run.read()["experiment"]
+        run.require_free_for(saved | {"agent": agent, "environment": env_name})
+        gin_files.parse_file(run.config_path, is_ours=True)
+        # These are for one start, or one machine.
+        config.bind("Trainer.eager", False)
+        config.bind("Trainer.allow_changes", False)
+        config.bind("Trainer.publish_to", None)
+        config.bind("Run.device", None)
+        for name in ("seed", "num_envs", "backend"):
+            if saved[name] is not None:
+                config.bind(f"Run.{name}", saved[name])
+    seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
+    gin_files.parse_all(paths, gin_params)
+    for name, value in (overrides or {}).items():
+        if value is not None:
+            config.bind(name, value)
+    config.require_sense(agent_class, seed_before)
+    given = [x for x in Held().bindings if x not in before]
+    if _takes_a_preset(run_dir) and (preset := _named_preset(agent, env_name)):
+        presets.apply(preset)
+    presets.fit_schedules(_settings().steps)
+    return Configuration(preset.name if preset else None, given)
+
+
+def default_run_dir(
+    agent_name: str,
+    env_name: str | None,
+    seed: int | str | None,
+    data: str | None = None,
+) -> pathlib.Path:
+    task = pathlib.Path(data).name.partition(".")[0] if data else env_name
+    name = f"{agent_name.lower()}-{task}-{seed or 0}"
+    return pathlib.Path("runs", re.sub(r"[^\w.-]", "_", name))
+
+
+def _seed_python(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def _has_begun(run_dir: pathlib.Path | None) -> bool:
+    return run_dir is not None and bool(RunDirectory(run_dir).checkpoints.steps())
+
+
+def _load(
+    agent_class: type, env_name: str, run_dir: pathlib.Path | None, note: Any
+) -> Environment:
+    """The environment to train on, and any preset for its kind of task."""
+    settings, name = _settings(), agent_class.__name__
+    usual = 1 if "replay" in inspect.signature(agent_class).parameters else 8
+    env = envs.load(env_name, settings.num_envs or usual, settings.backend)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(env)
+        unnamed = _takes_a_preset(run_dir) and not _named_preset(name, env_name)
+        if unnamed and (preset := presets.for_kind(name, env)):
+            note(preset.name)
+            presets.apply(preset)
+            presets.fit_schedules(settings.steps)
+            if (wanted := _settings().num_envs or usual) != env.num_envs:
+                return envs.load(env_name, wanted, settings.backend)
+        stack.pop_all()
+    return env
+
+
+def _read(settings: Run, env: Environment | None, run_dir: Any) -> LoggedData:
+    """A run's data. Weights that it goes on from keep their vocabulary and scales."""
+    like = env
+    if env is None and _has_begun(run_dir):
+        like = run_dir
+    elif env is None and not settings.encoder_only:
+        like = settings.start_from  # type: ignore[assignment]
+    with config.plain_errors():
+        table = Table(settings.data)
+    return load_data(table, like)
+
+
+def make_trainer(
+    agent_name: str,
+    env_name: str | None,
+    run_dir: pathlib.Path | None,
+    strategy: tf.distribute.Strategy | None = None,
+    note_preset: Callable[[str], Any] = str,
+    before_building: Callable[[type, Environment], Any] | None = None,
+) -> tuple[Trainer, int]:
+    """The trainer that gin describes, and its steps. See `closing`.
+
+    Only now is the kind of task known, so this applies any preset for that, and calls
+    `note_preset` with its name. `before_building` gets the agent's class and the
+    environment to train on, before Sestet has run any op.
+    """
+    agent_class, settings = find_agent(agent_name), _settings()
+    # For the user's own networks; Keras's initialisers take seeds from Python's.
+    tf.random.set_seed(settings.seed)
+    _seed_python(settings.seed)
+    device = devices.find(settings.device) if settings.device is not None else None
+    with contextlib.ExitStack() as stack, devices.scope(device), usage.building():
+        source: Any
+        more: dict[str, Any]
+        env, more = None, {}
+        if settings.data is not None:
+            if env_name:
+                env = envs.load(env_name, settings.num_envs or 10, settings.backend)
+                more["eval_env"] = stack.enter_context(env)
+            source = _read(settings, env, run_dir)
+        elif env_name:
+            source = _load(agent_class, env_name, run_dir, note_preset)
+            stack.enter_context(source)
+            if before_building:
+                before_building(agent_class, source)
+        else:
+            raise SestetError("Give an environment to train on, or logged data.")
+        with config.plain_errors():
+            takes = inspect.signature(agent_class).parameters
+            seed = {"seed": settings.seed} if "seed" in takes else {}
+            agent = agent_class(source.observation_spec, source.action_spec, **seed)
+            if settings.start_from is not None and not _has_begun(run_dir):
+                options = {name: getattr(settings, name) for name in _WARM_START}
+                restoring.warm_start(agent, settings.start_from, **options)
+            trainer = Trainer(
+                agent, source, run_dir, seed=settings.seed, strategy=strategy, **more
+            )
+        stack.pop_all()
+    if index := agent.reducer.index:
+        # Environments that draw from these must differ from one worker to the next.
+        _seed_python(int(np.random.default_rng([settings.seed, index]).integers(2**63)))
+    return trainer, settings.steps
+
+
+def closing(trainer: Trainer) -> contextlib.AbstractContextManager:
+    """Closes the environment that `make_trainer` has loaded."""
+    env = trainer.env if isinstance(trainer.env, Environment) else trainer.eval_env
+    return env if isinstance(env, Environment) else contextlib.nullcontext()
+
+
+def load_environment(
+    run_dir: files.PathLike, name: str | None, num_envs: int, **options: Any
+) -> Environment:
+    """The environment of a run, or another by its name.
+
+    Where Gymnasium has the task, this is Gymnasium's own version of it.
+    """
+    run = RunDirectory(run_dir)
+    record = run.read()
+    saved = record["experiment"]
+    if name is None and saved["environment"] is None:
+        raise SestetError(
+            f"{run_dir} was trained on logged data. Name an environment with --env, "
+            "or judge it by other logs with `sestet estimate`."
+        )
+    if name is None and not record["environment_is_loadable"]:
+        raise SestetError(
+            f"{run_dir} was trained on {saved['environment']}, which was made in "
+            "Python. Name an environment with --env, as an id or as module:factory."
+        )
+    if name in (None, saved["environment"]):
+        name, options = saved["environment"], saved["environment_options"] | options
+        if ":" in name:  # The user's own code, which gin may have configured.
+            lookup.import_all_of(name)
+            text = qualified(run.config_path.read_text("utf-8"))
+            gin.parse_config(text, skip_unknown=True)
+    backend = "auto"
+    if name in GRAPH_TASKS and name in gymnasium.registry:
+        backend = "gym"
+    elif name == saved["environment"] and saved["backend"] == "envpool":
+        backend = "auto" if "render_mode" in options else "envpool"
+    return envs.load(name, num_envs, backend, **options)

@@ -1,0 +1,152 @@
+"""The specs that a saved policy carries, and the check of an environment by them."""
+
+import json
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.data.logged import schema
+from sestet.data.logged.logged_data import Specs
+from sestet.envs.base import Environment
+from sestet.utils import nests, specs
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.spaces import as_specs
+from sestet.utils.specs import Spec
+
+Leaves = dict[str, Spec | tf.TensorSpec]
+"""Specs by names such as `observation/arm`; a `TensorSpec` has unknown bounds."""
+
+_ATTRIBUTE, _SCHEMA, _ON_SPECS = "sestet_specs", "sestet_columns", "sestet_encoded"
+_DESCRIPTION = re.compile(r"(\w+) (\[.*?\])(?: from (.+) to (.+))?")
+
+
+def _leaves(observation_spec: Nest, action_spec: Nest) -> Leaves:
+    return {
+        nests.path_name(root, path): spec
+        for root, nest in (("observation", observation_spec), ("action", action_spec))
+        for path, spec in nests.flatten_with_paths(nest)
+    }
+
+
+def leaves_of(holder: Agent | Environment) -> Leaves:
+    return _leaves(holder.observation_spec, holder.action_spec)
+
+
+def from_experiment(experiment: dict[str, Any]) -> Leaves:
+    """What a run's record says, which leaves out the bounds of observations."""
+    leaves: Leaves = {}
+    for name, text in experiment.items():
+        is_leaf = name.split("/")[0] in ("observation", "action")
+        if is_leaf and (match := _DESCRIPTION.fullmatch(text)):
+            dtype, *parts = filter(None, match.groups())
+            shape, *bounds = (
+                json.loads(part.lower().replace("inf", "Infinity")) for part in parts
+            )
+            leaves[name] = (Spec if bounds else tf.TensorSpec)(shape, dtype, *bounds)
+    return leaves
+
+
+def attach(policy: Any, leaves: Leaves) -> None:
+    """Gives a policy its specs, as JSON in a variable, unless it has them."""
+    if hasattr(policy, _ATTRIBUTE):
+        return
+    record = {name: specs.to_record(spec) for name, spec in leaves.items()}
+    setattr(policy, _ATTRIBUTE, tf.Variable(json.dumps(record), trainable=False))
+
+
+def carried_by(policy: Any) -> Leaves:
+    """A loaded export's specs. One of release 0.1.0 shows only shapes and dtypes."""
+    if hasattr(policy, _ATTRIBUTE):
+        record = json.loads(getattr(policy, _ATTRIBUTE).numpy())
+        return {
+            name: (Spec if "minimum" in fields else tf.TensorSpec)(**fields)
+            for name, fields in record.items()
+        }
+    return _leaves(*_traced_specs(policy))
+
+
+def _traced_specs(policy: Any) -> Specs:
+    steps = getattr(getattr(policy, "step", None), "concrete_functions", None)
+    if not steps:
+        raise SestetError(f"Expected an agent or a loaded export, got {policy!r}.")
+    both = steps[0].structured_input_signature[0][0], steps[0].structured_outputs[0]
+    return Specs(*specs.specs_of(both))
+
+
+def attach_schema(policy: Any, table: schema.Schema, functions: dict[str, Any]) -> None:
+    """Gives a policy for raw columns their schema, and its `functions` on the specs."""
+    setattr(policy, _SCHEMA, tf.Variable(table.to_json(), trainable=False))
+    setattr(policy, _ON_SPECS, inner := tf.Module())
+    for name, function in functions.items():
+        setattr(inner, name, function)
+
+
+def schema_in(policy: Any) -> schema.Schema | None:
+    """That of a loaded export for raw columns."""
+    text = getattr(policy, _SCHEMA, None)
+    return None if text is None else schema.Schema.from_json(text.numpy())
+
+
+def on_specs(policy: Any) -> Any:
+    """The part of an export that takes what its agent did, and not raw columns."""
+    return getattr(policy, _ON_SPECS, policy)
+
+
+def nests_of(policy: Any) -> Specs:
+    """A loaded export's specs, as its agent had them."""
+    if table := schema_in(policy):
+        return table.specs()
+    traced, known = _traced_specs(policy), carried_by(policy)
+    found = tf.nest.pack_sequence_as(traced, [known[x] for x in _leaves(*traced)])
+    return as_specs(found, "policy")
+
+
+def _form(spec: Spec | tf.TensorSpec | None) -> str:
+    return "nothing" if spec is None else f"{spec.dtype.name} {list(spec.shape)}"
+
+
+def _bounds(spec: Spec) -> str:
+    return f"from {specs.brief(spec.minimum)} to {specs.brief(spec.maximum)}"
+
+
+def require_same(expected: Leaves, got: Leaves, prefix: str) -> None:
+    """Raises an error that names the first leaf of another shape, dtype or bounds.
+
+    Other bounds of an observed vector get a warning: they do not scale it.
+    """
+    for name in expected | got:
+        wanted, came = expected.get(name), got.get(name)
+        if _form(wanted) != _form(came):
+            raise SestetError(
+                f"{prefix}{name}: expected {_form(wanted)}, got {_form(came)}."
+            )
+        if not (isinstance(wanted, Spec) and isinstance(came, Spec)):
+            continue
+        if np.any((wanted.minimum != came.minimum) | (wanted.maximum != came.maximum)):
+            message = (
+                f"{prefix}{name}: expected values {_bounds(wanted):.200}, got "
+                f"{_bounds(came):.200}."
+            )
+            if name.startswith("action") or wanted.categorical or len(wanted.shape) > 1:
+                raise SestetError(message)
+            warnings.warn(message, stacklevel=2)
+
+
+def require_fit(policy: Any, env: Environment) -> None:
+    """Raises an error unless `env` is what an agent or a loaded export is for."""
+    if not isinstance(env, Environment):
+        raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
+    if hasattr(policy, "observation_spec"):  # An agent, or a frozen copy of one.
+        prefix = f"{env.name} does not fit the agent: "
+        specs.assert_same_specs(
+            policy.observation_spec, env.observation_spec, prefix + "observation"
+        )
+        specs.assert_same_specs(policy.action_spec, env.action_spec, prefix + "action")
+    else:
+        prefix = f"{env.name} does not fit the policy: "
+        require_same(carried_by(policy), leaves_of(env), prefix)

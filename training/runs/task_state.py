@@ -1,0 +1,110 @@
+"""What a checkpoint keeps of a task: its variables, what was set, and opponents."""
+
+import contextlib
+import json
+import pathlib
+import warnings
+from typing import Any
+
+import numpy as np
+
+from sestet.agents.base import Agent
+from sestet.envs import graph_parameters, parameters
+from sestet.envs.base import Environment
+from sestet.envs.graph import GraphEnvironment
+from sestet.envs.host import environment, members
+from sestet.training import frozen
+from sestet.training.runs import files, variable_files
+from sestet.utils.errors import SestetError
+from sestet.utils.variables import checkpoint_names
+
+_VARIABLES, _PARAMETERS = "task", "parameters.json"
+_CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
+        return {"array": value.tolist(), "dtype": value.dtype.str}
+    if type(value) in _CONTAINERS.values():
+        parts = value.items() if isinstance(value, dict) else value
+        return {type(value).__name__: list(map(_encoded, parts))}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(f"a {type(value).__name__} cannot be saved")
+
+
+def _decoded(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"], value["dtype"])[()]
+    ((kind, parts),) = value.items()
+    return _CONTAINERS[kind](map(_decoded, parts))
+
+
+class TaskState:
+    """Saves and restores an environment's parameters, and an agent's frozen copies.
+
+    Attributes:
+        restored: The parameters that the last `restore` has changed.
+    """
+
+    def __init__(self, agent: Agent, env: Environment | None) -> None:
+        self._agent, self._env = agent, env
+        in_graph = isinstance(env, GraphEnvironment)
+        self._own = graph_parameters.all_variables(env) if in_graph else {}
+        self._unsaved: set[str] = set()
+        self.restored: list[str] = []
+
+    def _variables(self) -> dict[str, Any]:
+        known = set(map(id, self._own.values()))
+        copies = checkpoint_names.everything({"frozen": frozen.copies_of(self._agent)})
+        return self._own | {k: x for k, x in copies.items() if id(x) not in known}
+
+    def save(self, folder: pathlib.Path) -> None:
+        env, variables = self._env, self._variables()
+        if isinstance(env, GraphEnvironment):
+            untouched = graph_parameters.is_untouched
+            variables = {k: x for k, x in variables.items() if not untouched(env, k)}
+        if variables:
+            variable_files.write(folder / _VARIABLES, variables)
+        if isinstance(env, environment.HostEnvironment) and env._was_set:
+            files.write_json(folder / _PARAMETERS, self._parameters(env))
+
+    def _parameters(self, env: environment.HostEnvironment) -> dict[str, Any]:
+        found = {}
+        for name in env._was_set:
+            try:
+                found[name] = list(map(_encoded, env.reach("get", name)))
+            except (SestetError, TypeError) as error:
+                if name not in self._unsaved:
+                    self._unsaved.add(name)
+                    warnings.warn(
+                        f"{env.name}: {name} is not in the checkpoint ({error}). Set "
+                        "it again when the run is resumed.",
+                        stacklevel=2,
+                    )
+        return found
+
+    def restore(self, folder: pathlib.Path) -> None:
+        """What the checkpoint lacks stays as it is."""
+        env, self.restored = self._env, []
+        if (folder / f"{_VARIABLES}.index").exists():
+            changed = variable_files.load_any(folder / _VARIABLES, self._variables())
+            frozen.note_change()
+            self.restored = [name for name in changed if "/" not in name]
+            if env is not None:
+                parameters.note(env, *self.restored)
+        if (
+            isinstance(env, environment.HostEnvironment)
+            and (folder / _PARAMETERS).exists()
+        ):
+            saved = json.loads((folder / _PARAMETERS).read_text("utf-8"))
+            for name, encoded in saved.items():
+                rows = list(map(_decoded, encoded))
+                with contextlib.suppress(SestetError):  # A call may have added it.
+                    if members.is_same(env.reach("get", name), rows):
+                        parameters.note(env, name)
+                        continue
+                environment.set_rows(env, name, rows)
+                self.restored.append(name)

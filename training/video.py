@@ -1,0 +1,111 @@
+"""Recording one episode of a run's policy as a GIF or a video."""
+
+import ctypes.util
+import math
+import os
+import pathlib
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.host.environment import whole_games
+from sestet.training import experiment
+from sestet.training.evaluation import scoring
+from sestet.training.policies import policy_specs
+from sestet.training.runs import destinations, files
+from sestet.training.runs.run_directory import load_policy
+from sestet.utils import seeds
+from sestet.utils.errors import SestetError, import_extra
+
+# Viewers slow a faster GIF down, and all its frames are held in memory.
+_MOST_GIF_RATE = 30
+_MOST_GIF_FRAMES = 1_500
+_ATARI_STEPS_A_SECOND = 15  # Four frames to a step, which its metadata leaves out.
+
+
+def _draw_off_screen() -> None:
+    """Lets pygame and MuJoCo draw on a machine that has no display."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        for library in ("EGL", "OSMesa"):
+            if ctypes.util.find_library(library):
+                os.environ.setdefault("MUJOCO_GL", library.lower())
+
+
+def _steps_a_second(env: Any) -> float:
+    """How many steps make a second of the environment's own time; by default 30."""
+    member: Any = next(iter(getattr(env, "envs", ())), None)
+    if isinstance(member, gymnasium.Env) and member.has_wrapper_attr("ale"):
+        return _ATARI_STEPS_A_SECOND
+    return getattr(member, "metadata", {}).get("render_fps") or 30
+
+
+def _run_episode(
+    policy: Any,
+    env: Any,
+    seed: int,
+    sample: bool,
+    most: int,
+    draw: Callable[[int], None],
+) -> scoring.Evaluation:
+    """Calls `draw(step)` before each step."""
+    observation, state, total = env.reset(seed)[1], policy.initial_state(1), 0.0
+    act = scoring.behaviour_of(policy, sample).act
+    for step in range(most):
+        draw(step)
+        with scoring.plain_assertions(env):
+            action, _, state = act(observation, state, seeds.fold_seed(seed, step))
+        result = env.step((), action, seed)[1]
+        observation, total = result.observation, total + float(result.reward[0])
+        if tf.logical_or(result.terminated, result.truncated)[0]:
+            return scoring.Evaluation(total, step + 1, 1)
+    warnings.warn(f"The recording was cut off at {most:,} steps.", stacklevel=2)
+    return scoring.Evaluation(total, most, 1)
+
+
+def record(
+    run_dir: files.PathLike,
+    path: files.PathLike,
+    env_name: str | None = None,
+    best: bool = False,
+    seed: int = 0,
+    sample: bool = False,
+) -> scoring.Evaluation:
+    """Writes one episode to a .gif or .mp4 file, and returns its score."""
+    if (suffix := pathlib.Path(path).suffix.lower()) not in (".gif", ".mp4"):
+        raise SestetError(f"{path} must end in .gif or .mp4.")
+    is_gif = suffix == ".gif"
+    imageio = import_extra("imageio.v2", "Recording", "play")
+    if not is_gif:
+        import_extra("imageio_ffmpeg", "Recording a video", "play")
+    _draw_off_screen()
+    policy = load_policy(run_dir, best)
+    env = experiment.load_environment(run_dir, env_name, 1, render_mode="rgb_array")
+    with env, whole_games(env), destinations.publishing(path) as fresh:
+        policy_specs.require_fit(policy, env)
+        rate, period, most = _steps_a_second(env), 1, scoring.most_steps(env)
+        options = {"fps": rate, "macro_block_size": 1, "ffmpeg_log_level": "error"}
+        if is_gif:
+            period = math.ceil(rate / _MOST_GIF_RATE)
+            most = _MOST_GIF_FRAMES * period
+            options = {"duration": 10 * round(100 * period / rate), "loop": 0}
+        with imageio.get_writer(fresh, **options) as writer:
+
+            def draw(step: int) -> None:
+                if step % period == 0:
+                    frame = env.render()  # type: ignore[attr-defined]
+                    writer.append_data(frame if is_gif else _even_sides(frame))
+
+            return _run_episode(policy, env, seed, sample, most, draw)
+
+
+def _even_sides(frame: np.ndarray) -> np.ndarray:
+    """H.264 takes only even heights and widths."""
+    height, width = frame.shape[:2]
+    return np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")

@@ -1,0 +1,1 @@
+"""Building and inspecting traced graphs."""

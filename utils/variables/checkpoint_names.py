@@ -1,0 +1,217 @@
+"""The names under which variables are saved.
+
+A name is a path of declared names, such as `policy/torso/layers/0/w`. A public
+attribute declares its own name. A class gives a private attribute its name in a dict
+`_CHECKPOINT_NAMES`, where "" adds nothing to the path and None marks a mere reference
+to what is named elsewhere. Other private attributes, as Sonnet's and Keras's are, count
+without their underscores.
+
+An object that holds something for each weight of others has a method
+`_checkpoint_slots(name_of)`, which gives names that end in `OF` and the weight's name.
+"""
+
+import dataclasses
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import sonnet as snt
+import tensorflow as tf
+
+from sestet.utils.variables import modules
+
+OF = "/of/"
+
+NameOf = Callable[[tf.Variable], str]
+
+# These have a state that TensorFlow saves, and no variable.
+_OPAQUE = (
+    tf.data.Iterator,
+    tf.lookup.experimental.DenseHashTable,
+    tf.lookup.experimental.MutableHashTable,
+    tf.train.experimental.PythonState,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Slice:
+    """A stretch of a vector variable, which is read and assigned as a variable is."""
+
+    vector: tf.Variable
+    start: int
+    shape: tf.TensorShape
+
+    @property
+    def dtype(self) -> tf.DType:
+        return self.vector.dtype
+
+    def numpy(self) -> Any:
+        stop = self.start + self.shape.num_elements()
+        return self.vector.numpy()[self.start : stop].reshape(self.shape)
+
+    def assign(self, value: Any) -> None:
+        places = self.start + tf.range(self.shape.num_elements())
+        self.vector.scatter_update(tf.IndexedSlices(tf.reshape(value, [-1]), places))
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Some rows of a large variable, which are read and assigned without the others."""
+
+    whole: tf.Variable
+    start: int
+    stop: int
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        return tf.TensorShape([self.stop - self.start, *self.whole.shape[1:]])
+
+    @property
+    def dtype(self) -> tf.DType:
+        return self.whole.dtype
+
+    def numpy(self) -> Any:
+        return tf.gather(self.whole, tf.range(self.start, self.stop)).numpy()
+
+    def assign(self, value: Any) -> None:
+        rows = tf.IndexedSlices(tf.constant(value), tf.range(self.start, self.stop))
+        self.whole.scatter_update(rows)
+
+
+def is_optimizer(value: Any) -> bool:
+    """Whether `value` is an optimiser of Sonnet's or Keras's, or its class."""
+    return isinstance(value, snt.Optimizer) or hasattr(value, "apply_gradients")
+
+
+def _children(holder: Any) -> dict[str, Any]:
+    if isinstance(holder, type):
+        return {}
+    found = modules.attributes(holder)
+    # TensorFlow has no public base class of what it can checkpoint.
+    if not found and hasattr(holder, "_trackable_children"):
+        return tf.train.TrackableView.children(holder)
+    return found
+
+
+def _edges(holder: Any) -> Iterator[tuple[str, Any, bool]]:
+    """Each child with its name, and whether it may have a better name elsewhere."""
+    declared: dict[str, str | None] = {}
+    for base in reversed(type(holder).__mro__):
+        declared |= vars(base).get("_CHECKPOINT_NAMES", {})
+    is_dataclass = dataclasses.is_dataclass(holder)
+    settings = {x.name for x in dataclasses.fields(holder)} if is_dataclass else ()
+    children = _children(holder)
+    for key, child in children.items():
+        bare = key.lstrip("_") if key.lstrip("_") not in children else key
+        name = declared.get(key, bare or key)
+        yield (bare if name is None else name), child, name is None or key in settings
+
+
+def _walk(root: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
+    """Each object once, under its most direct name; the first by alphabet in a tie."""
+    order, seen = itertools.count(), {}
+    heap: list[tuple[int, int, tuple[str, ...], int, Any]] = [(0, 0, (), -1, root)]
+    while heap:
+        detours, depth, path, _, holder = heapq.heappop(heap)
+        if id(holder) in seen:
+            continue
+        seen[id(holder)] = holder  # Kept, so that its id is not used again.
+        yield "/".join(filter(None, path)), holder
+        if modules.raw(holder) is None and enter(holder):
+            for name, child, detour in _edges(holder):
+                key = detours + detour, depth + 1, (*path, name), next(order)
+                heapq.heappush(heap, (*key, child))
+
+
+def _has_slots(holder: Any) -> bool:
+    return hasattr(type(holder), "_checkpoint_slots")
+
+
+def _variables(found: list[tuple[str, Any]]) -> dict[int, tuple[str, tf.Variable]]:
+    named: dict[int, tuple[str, tf.Variable]] = {}
+    # Keras does not show TensorFlow every weight that a layer may have.
+    hidden = [
+        (f"{name}/weights/{i}", weight)
+        for name, holder in found
+        if modules.keras_of(holder)
+        for i, weight in enumerate(holder.weights)
+    ]
+    for name, holder in found + hidden:
+        variable = modules.raw(holder)
+        if variable is not None:
+            named.setdefault(id(variable), (name, variable))
+    return named
+
+
+def may_hold_variables(value: Any) -> bool:
+    """Whether it is a variable or a network, or a short container that has one."""
+    if isinstance(value, list | tuple | dict):
+        parts = modules.attributes(value).values() if len(value) <= 1024 else ()
+        return any(map(may_hold_variables, parts))
+    return modules.raw(value) is not None or modules.is_network(value)
+
+
+def weights(root: Any) -> dict[str, tf.Variable]:
+    """The variables in `root`, but for those of its optimisers and targets."""
+    found = _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x)))
+    return dict(_variables(list(found)).values())
+
+
+def everything(root: Any) -> dict[str, tf.Variable | Slice | Rows]:
+    """All that a checkpoint of `root` holds in variables."""
+    named = weights(root)
+    names = {id(variable): name for name, variable in named.items()}
+    for path, holder in _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x))):
+        slots = {}
+        if _has_slots(holder):
+            slots = holder._checkpoint_slots(lambda weight: names[id(weight)])
+        elif is_optimizer(holder) and not isinstance(holder, type):
+            slots = optimizer_variables(holder, list(named.values()), names)
+        for name, slot in slots.items():
+            if id(slot) not in names:
+                name = names[id(slot)] = f"{path}/{name}".lstrip("/")
+                named[name] = slot
+    return named
+
+
+def optimizer_variables(
+    optimizer: Any, trained: list[tf.Variable], names: dict[int, str]
+) -> dict[str, tf.Variable]:
+    """The variables of an optimiser of Sonnet's or Keras's that `names` lacks."""
+    found = sorted(  # Keras has them all a second time, in one list by position.
+        _walk(optimizer, lambda _: True), key=lambda pair: "variables/" in pair[0]
+    )
+    for path, holder in list(found):
+        if isinstance(holder, list) and "variables" not in path:
+            found[:0] = [(f"{path}/{i}", entry) for i, entry in enumerate(holder)]
+    named = dict(v for key, v in _variables(found).items() if key not in names)
+    for slot in getattr(optimizer, "get_slot_names", tuple)():  # As before Keras 2.11.
+        for weight in filter(lambda x: id(x) in names, trained):
+            try:
+                variable = optimizer.get_slot(weight, slot)
+            except KeyError:
+                continue
+            if variable is not None:
+                named[f"{slot}{OF}{names[id(weight)]}"] = variable
+    return named
+
+
+def opaque(root: Any) -> dict[str, Any]:
+    """The iterators, tables and `PythonState`s in `root`, by their attribute paths."""
+    found, seen, stack = {}, {}, [("", root)]
+    while stack:
+        path, holder = stack.pop()
+        if id(holder) in seen or modules.raw(holder) is not None:
+            continue
+        seen[id(holder)] = holder
+        if isinstance(holder, _OPAQUE):
+            found[path[1:]] = holder
+        else:
+            stack += [(f"{path}/{k}", x) for k, x in sorted(_children(holder).items())]
+    return found
+
+
+def objects(root: Any) -> list[Any]:
+    """`root`, and all that a checkpoint of it would look at."""
+    return [holder for _, holder in _walk(root, lambda _: True)]
