@@ -1,0 +1,177 @@
+"""Calling Python from a graph, even from inside a loop that XLA has compiled."""
+
+import contextlib
+import functools
+import itertools
+import re
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.utils.distribute import devices, replicas
+from sestet.utils.tracing import xla_ffi
+
+# It reads the first arrays and fills the second. It must keep neither.
+HostFunction = Callable[[list[np.ndarray], list[np.ndarray]], Any]
+
+_HEADER = tf.TensorSpec([2], tf.int32)  # The numbers of a channel and of a call site.
+_FAILURE = "Host call on channel {} failed"
+_MOST_VIEWS = 1024
+
+_channels: "weakref.WeakValueDictionary[int, Channel]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+class _Views:
+    """Arrays on XLA's buffers. A loop reuses its buffers, so the arrays are cached."""
+
+    def __init__(self, specs: Sequence[tf.TensorSpec]) -> None:
+        self.specs = specs
+        self._known: dict[tuple[int, ...], list[np.ndarray]] = {}
+
+    def at(self, addresses: list[int]) -> list[np.ndarray]:
+        key = tuple(addresses)
+        if (arrays := self._known.get(key)) is None:
+            if len(self._known) == _MOST_VIEWS:
+                self._known.clear()
+            arrays = self._known[key] = list(map(xla_ffi.view, addresses, self.specs))
+        return arrays
+
+
+class Channel:
+    """Calls Python functions from graphs, one at a time and in program order.
+
+    The functions run on TensorFlow's threads. Keep the channel for as long as any graph
+    that calls through it, and run such graphs under `original_errors`.
+
+    Attributes:
+        compiles: Whether XLA can compile its calls. If not, they need a plain graph.
+            By default they compile on a CPU, where that is available.
+        error: What a function last raised, until `original_errors` raises it.
+    """
+
+    def __init__(self, compiles: bool | None = None) -> None:
+        if compiles is None:
+            compiles = devices.is_cpu(devices.current()) and is_available()
+        self.compiles = compiles
+        self.error: BaseException | None = None
+        self._sites: list[tuple[HostFunction, _Views, _Views]] = []
+        self._number = next(_numbers)
+        _channels[self._number] = self
+        # Each call reads and writes this variable, which orders the calls. It also
+        # keeps the number out of the program, so that a cached one serves any run.
+        with tf.init_scope():
+            self._turn = replicas.outside(
+                lambda: tf.Variable(self._number, trainable=False, dtype=tf.int32)
+            )
+
+    def call(
+        self,
+        function: HostFunction,
+        inputs: Sequence[tf.Tensor],
+        output_specs: Sequence[tf.TensorSpec],
+    ) -> list[tf.Tensor]:
+        """What `function(inputs, outputs)` writes. All shapes must be static."""
+        if tf.executing_eagerly():
+            outputs = _empty(output_specs)
+            function([np.asarray(x) for x in inputs], outputs)
+            return [tf.constant(x) for x in outputs]
+        inputs = [tf.stop_gradient(x) for x in inputs]
+        input_specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+        header = tf.stack([self._turn, len(self._sites)])
+        self._sites.append((function, _Views(input_specs), _Views(output_specs)))
+        op = _compiled_op if self.compiles else _plain_op
+        header, *results = op([header, *inputs], [_HEADER, *output_specs])
+        self._turn.assign(header[0], read_value=False)
+        return [tf.stop_gradient(x) for x in results]
+
+    def run_site(self, site: int, inputs: list, outputs: list, raw: bool) -> str | None:
+        """Runs a call on arrays, or on `raw` addresses. Returns any error's message."""
+        try:
+            function, taken, given = self._sites[site]
+            if raw:
+                inputs, outputs = taken.at(inputs), given.at(outputs)
+            function(inputs, outputs)
+        except BaseException as error:
+            self.error = error
+            return f"{_FAILURE.format(self._number)}: {type(error).__name__}"
+        return None
+
+
+def _empty(specs: Sequence[tf.TensorSpec]) -> list[np.ndarray]:
+    return [np.empty(spec.shape, spec.dtype.as_numpy_dtype) for spec in specs]
+
+
+_headers = _Views([_HEADER, _HEADER])
+
+
+def _handle(inputs: list[int], outputs: list[int]) -> str | None:
+    header, echo = _headers.at([inputs[0], outputs[0]])
+    echo[:] = header
+    number, site = header.tolist()
+    if (channel := _channels.get(number)) is None:
+        return "A graph has outlived the channel of its host calls."
+    return channel.run_site(site, inputs[1:], outputs[1:], raw=True)
+
+
+def _compiled_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequence[Any]:
+    # XLA inlines this in a compiled function, and compiles it alone in a plain graph.
+    op = tf.function(
+        lambda x: xla_ffi.call(x, specs), autograph=False, jit_compile=True
+    )
+    return op.get_concrete_function(inputs)(inputs)
+
+
+def _plain_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequence[Any]:
+    def run(header: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        (number, site), outputs = header.tolist(), _empty(specs[1:])
+        taken = [np.asarray(x) for x in arrays]
+        if message := _channels[number].run_site(site, taken, outputs, raw=False):
+            raise tf.errors.AbortedError(None, None, message)
+        return [header, *outputs]
+
+    results = tf.nest.flatten(tf.numpy_function(run, inputs, [x.dtype for x in specs]))
+    return list(map(tf.ensure_shape, results, (spec.shape for spec in specs)))
+
+
+@functools.cache
+def is_available() -> bool:
+    """Whether XLA can call Python on this machine's CPU, as a first call has shown."""
+    if not xla_ffi.register(_handle):
+        return False
+
+    def double(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        outputs[0][...] = 2 * inputs[0]
+
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    with tf.init_scope(), tf.device("CPU"):
+        if not tf.executing_eagerly():  # A session would have to run the test.
+            return False
+        channel, spec = Channel(compiles=True), tf.TensorSpec(values.shape)
+        test = tf.function(lambda x: channel.call(double, [x], [spec]), autograph=False)
+        try:
+            (result,) = test.get_concrete_function(spec)(tf.constant(values))
+        except (tf.errors.OpError, ImportError, TypeError, ValueError):
+            return False
+        return np.array_equal(result, 2 * values)
+
+
+@contextlib.contextmanager
+def original_errors() -> Iterator[None]:
+    """Raises a host function's own error in place of TensorFlow's report of it.
+
+    Such an error stops a graph midway, which leaves its variables undefined. A function
+    whose failure must leave them sound returns a flag instead.
+    """
+    try:
+        yield
+    except tf.errors.OpError as report:
+        found = re.search(_FAILURE.format(r"(\d+)"), report.message)
+        channel = _channels.get(int(found[1])) if found else None
+        if channel is None or channel.error is None:
+            raise
+        error, channel.error = channel.error, None
+        raise error from error.__cause__

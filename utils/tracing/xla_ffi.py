@@ -1,0 +1,165 @@
+"""XLA's C interface for foreign functions, by which compiled code calls Python.
+
+This is the only module that uses it, or any private name of TensorFlow. The structures
+are those of `xla/ffi/api/c_api.h`, which ships in TensorFlow's include folder.
+"""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_VERSION = 0, 4  # The layouts below differ in other versions.
+_NAME = b"sestet_host_call"
+_METADATA_REQUEST, _ABORTED = 1, 10
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+_FUNCTION = ctypes.CFUNCTYPE(_POINTER, _POINTER)
+
+
+def _struct(**fields: Any) -> Any:
+    return type("Struct", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+_HEAD = {"size": ctypes.c_size_t, "extension": _POINTER}
+_Version = _struct(**_HEAD, major=_INT, minor=_INT)
+_Api = _struct(
+    **_HEAD,
+    version=_Version,
+    internal=_POINTER,
+    create_error=_POINTER,
+    describe_error=_POINTER,
+    destroy_error=_POINTER,
+    register=_POINTER,
+)
+_Text = _struct(start=ctypes.c_char_p, length=ctypes.c_size_t)
+_Registration = _struct(
+    **_HEAD,
+    name=_Text,
+    platform=_Text,
+    earlier_stages=_POINTER * 3,
+    execute=_FUNCTION,
+    record=_POINTER,
+    traits=ctypes.c_uint32,
+)
+_Extension = _struct(size=ctypes.c_size_t, type=_INT, next=_POINTER, metadata=_POINTER)
+_Metadata = _struct(
+    size=ctypes.c_size_t, version=_Version, traits=ctypes.c_uint32, state=ctypes.c_int64
+)
+_Error = _struct(**_HEAD, message=ctypes.c_char_p, code=_INT)
+_Buffer = _struct(**_HEAD, dtype=_INT, data=_POINTER)
+_Buffers = _struct(
+    **_HEAD,
+    count=ctypes.c_int64,
+    types=_POINTER,
+    items=ctypes.POINTER(ctypes.POINTER(_Buffer)),
+)
+_Frame = _struct(
+    **_HEAD,
+    api=_POINTER,
+    context=_POINTER,
+    stage=_INT,
+    inputs=_Buffers,
+    outputs=_Buffers,
+)
+
+_registered: list[Any] = []  # XLA keeps only the address of a handler.
+
+
+def register(handler: Callable[[list[int], list[int]], str | None]) -> bool:
+    """Has every `call` run `handler`. Returns False if this TensorFlow cannot.
+
+    The handler gets the addresses of the inputs and of the outputs. To stop the
+    program, it returns an error message. Only one can be registered in a process.
+    """
+    if sys.platform != "linux":
+        return False
+    try:
+        path = os.path.join(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2")
+        get_api = ctypes.CDLL(path).XLA_FFI_GetApi
+    except (OSError, AttributeError):
+        return False
+    get_api.restype = ctypes.POINTER(_Api)
+    api = get_api().contents
+    if (api.version.major, api.version.minor) != _VERSION:
+        return False
+
+    def execute(address: int) -> int | None:
+        frame = _Frame.from_address(address)
+        if frame.extension:
+            extension = _Extension.from_address(frame.extension)
+            if extension.type == _METADATA_REQUEST:
+                metadata = _Metadata.from_address(extension.metadata)
+                metadata.version, metadata.traits, metadata.state = api.version, 0, 0
+                return None
+        message = handler(_addresses(frame.inputs), _addresses(frame.outputs))
+        if message is None:
+            return None
+        error = _Error(ctypes.sizeof(_Error), None, message.encode(), _ABORTED)
+        return _FUNCTION(api.create_error)(ctypes.addressof(error))
+
+    registration = _Registration(
+        size=ctypes.sizeof(_Registration),
+        name=_Text(_NAME, len(_NAME)),
+        platform=_Text(b"Host", 4),
+        execute=_FUNCTION(execute),
+    )
+    _registered.append(registration)
+    return not _FUNCTION(api.register)(ctypes.addressof(registration))
+
+
+def _addresses(buffers: Any) -> list[int]:
+    return [item[0].data for item in buffers.items[: buffers.count]]
+
+
+def view(address: int | None, spec: tf.TensorSpec) -> np.ndarray:
+    """The array at an address that a handler was given, without a copy."""
+    size, dtype = math.prod(spec.shape), spec.dtype.as_numpy_dtype
+    if not (address and size):
+        return np.empty(spec.shape, dtype)
+    memory = (ctypes.c_char * (size * spec.dtype.size)).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(spec.shape)
+
+
+def _mlir_type(spec: tf.TensorSpec | tf.Tensor) -> str:
+    dtype = spec.dtype
+    kind = "f" if dtype.is_floating else "ui" if dtype.is_unsigned else "i"
+    element = {tf.bool: "i1", tf.bfloat16: "bf16"}.get(dtype, f"{kind}{8 * dtype.size}")
+    return f"tensor<{''.join(f'{size}x' for size in spec.shape)}{element}>"
+
+
+def call(
+    inputs: Sequence[tf.Tensor], output_specs: Sequence[tf.TensorSpec]
+) -> list[tf.Tensor]:
+    """The op that runs the registered handler, for a function that XLA compiles."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    names = [f"%in{i}" for i in range(len(inputs))]
+    results = ", ".join(f"%out#{i}" for i in range(len(output_specs)))
+    taken = list(map(_mlir_type, inputs))
+    given = ", ".join(map(_mlir_type, output_specs))
+    parameters = ", ".join(map(": ".join, zip(names, taken, strict=True)))
+    module = f"""
+      module @host_call {{
+        func.func public @main({parameters}) -> ({given}) {{
+          %out:{len(output_specs)} = stablehlo.custom_call
+            @{_NAME.decode()}({", ".join(names)})
+            {{api_version = 4 : i32, backend_config = {{}}, has_side_effect = true}}
+            : ({", ".join(taken)}) -> ({given})
+          return {results} : {given}
+        }}
+      }}"""
+    return list(
+        xla.call_module(
+            list(inputs),
+            version=9,
+            module=module,
+            platforms=["CPU"],
+            Sout=[spec.shape for spec in output_specs],
+            Tout=[spec.dtype for spec in output_specs],
+        )
+    )
