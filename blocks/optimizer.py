@@ -32,10 +32,14 @@ class Multiplier(tf.Module):
 
     def __init__(self, initial: float, rate: float, shape: Sequence[int] = ()) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self._log_initial = rate, math.log(initial)
         self.log_value = tf.Variable(
-            tf.fill(shape, math.log(initial)), name="log_value"
+            tf.fill(shape, self._log_initial), name="log_value"
         )
+
+    def reset(self) -> None:
+        """Goes back to the initial value."""
+        self.log_value.assign(tf.fill(self.log_value.shape, self._log_initial))
 
     def __call__(self) -> tf.Tensor:
         return tf.exp(self.log_value)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Container
 from typing import ClassVar, NamedTuple
 
 import gin
@@ -26,8 +27,10 @@ class EntropySettings:
     Attributes:
         continuous_target: Nats for each dimension, with the bounds scaled to [-1, 1].
         discrete_target: A fraction of the entropy of the uniform allowed choice.
-        initial_temperature: The first weight of each kind's entropy.
-        learning_rate: The rate of the temperatures, in log space; 0 fixes them.
+        initial_temperature: The first weight of each kind's entropy. If a run goes on
+            with a new value, the temperatures start again from it.
+        learning_rate: The learning rate of the temperatures, in log space; 0 fixes
+            them at `initial_temperature`.
     """
 
     continuous_target: float = -1.0
@@ -88,6 +91,12 @@ class Temperature(tf.Module):
             for kind in ("continuous", "discrete")
             if getattr(codec, kind)
         }
+
+    def apply_settings(self, changed: Container[str]) -> None:
+        """After loading: a fixed or newly given temperature replaces the stored one."""
+        if "initial_temperature" in changed or not self._settings.learning_rate:
+            for multiplier in self._multipliers.values():
+                multiplier.reset()
 
     def draw(
         self,

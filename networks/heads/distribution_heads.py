@@ -1,6 +1,7 @@
 """From features to a distribution over any nest of actions."""
 
 import math
+from collections.abc import Container
 from typing import Any, ClassVar
 
 import numpy as np
@@ -98,6 +99,12 @@ class DistributionHead(snt.Module):
                 zeros = tf.zeros([leaf.size])
                 self._log_scales[str(index)] = tf.Variable(zeros, name="log_scale")
         self._linear = linear(sum(self._sizes), gain=0.01)
+
+    def apply_settings(self, changed: Container[str]) -> None:
+        """After loading: standard deviations start again from a new `initial_scale`."""
+        if "initial_scale" in changed:
+            for log_scale in self._log_scales.values():
+                log_scale.assign(tf.zeros_like(log_scale))
 
     def _kind(self, leaf: Any) -> str:
         if isinstance(leaf, DiscreteLeaf):

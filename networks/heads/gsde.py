@@ -5,6 +5,7 @@ holds its matrix for some steps, so it explores along smooth paths. The policy s
 the matrix as the key that it follows from, which keeps a replay's rows small.
 """
 
+from collections.abc import Container
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -41,6 +42,11 @@ class HeldNoiseHead(DistributionHead):
         super().__init__(action_spec, distribution, initial_scale)
         self._period = period
         self._log_factors: Any = None
+
+    def apply_settings(self, changed: Container[str]) -> None:
+        super().apply_settings(changed)
+        if "initial_scale" in changed and self._log_factors is not None:
+            self._log_factors.assign(tf.zeros_like(self._log_factors))
 
     def initial_state(self, batch_size: Any) -> Nest:
         zeros = tf.zeros([batch_size], tf.int32)
