@@ -8,9 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from sestet.utils.terminal import printable
+
 
 class SestetError(ValueError):
     """A problem whose message says what to do; the command line shows it alone."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # It may quote a label or a file's name.
 
 
 def raise_first(faults: Mapping[str, Any], prefix: str = "") -> None:

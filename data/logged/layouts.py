@@ -103,6 +103,7 @@ def inferred(frame: Frame, table: Table, roles: Roles) -> Layout:
         features or [Column(schemas.CONSTANT, "float32")],
         column_inference.action(frame, done, table, choices),
         roles._asdict() | {"decimal": table.decimal},
+        [frame.names[frame.place(x)] for x in table.known_before],
     )
     layout = by_schema(schema, roles)
     return layout._replace(notes=[*layout.notes, *notes])

@@ -61,6 +61,7 @@ class Contents(NamedTuple):
     notes: Sequence[str]
     marks: Sequence[str]
     foreign_action: str | None
+    no_rewards: str | None = None
 
 
 def contents_of(data: LoggedData) -> Contents:

@@ -39,6 +39,9 @@ def find(
     found: dict[str, Any] = {}
     for role in Roles._fields:
         options = [getattr(table, role)]
+        if isinstance(options[0], int | float):
+            found[role] = None
+            continue
         if options[0] is None:
             numbered = [x for x in frame.names if re.fullmatch(r"(?i)action.?\d+", x)]
             options = [earlier.get(role), role, numbered * (role == "action")]
@@ -63,7 +66,7 @@ def next_column(frame: Frame, name: str) -> str | None:
 
 def candidates(frame: Frame, table: Table, roles: Roles) -> list[str]:
     """The columns that may make up the observation."""
-    for setting in ("labels", "numbers"):
+    for setting in ("labels", "numbers", "ignore", "known_before"):
         for name in getattr(table, setting):
             frame.place(name, setting)
     if table.observation is not None:
@@ -78,6 +81,7 @@ def candidates(frame: Frame, table: Table, roles: Roles) -> list[str]:
         x
         for x in frame.names
         if x not in (*roles.names, *later, *frame.beyond_the_header())
+        and frame.find(x) not in map(frame.find, table.ignore)
     ]
     for role, pattern in _LOOKS_LIKE.items():
         for name in names:

@@ -96,6 +96,7 @@ class Schema:
     features: Sequence[Column]
     action: Column
     roles: Mapping[str, Any]
+    known_before: Sequence[str] = ()
 
     def join(self, encoded: Sequence[Any]) -> dict[str, Nest]:
         """The observation, from what `encode` gives for each of the features."""
@@ -147,7 +148,12 @@ class Schema:
     def from_json(cls, text: str | bytes) -> Self:
         record = json.loads(text)
         features = [Column(**fields) for fields in record["features"]]
-        return cls(features, Column(**record["action"]), record["roles"])
+        return cls(
+            features,
+            Column(**record["action"]),
+            record["roles"],
+            record.get("known_before", ()),
+        )
 
 
 class _ActionSpec(Spec):

@@ -21,12 +21,15 @@ class Table:
         source: CSV, Parquet or JSON lines: a file, a folder, a glob, or a list of them.
         action: Its column; or a list of those of a continuous action.
         reward: Its column.
-        propensity: The column of the chance that the logged action had.
+        propensity: The column of the chance that the logged action had, or one
+            number for all rows.
         episode: The column that rows of one episode share. Without it each row is one.
         terminated: The column that flags an episode's true end.
         truncated: The column that flags where one was cut off.
         observation: The columns that the policy sees; by default all others, but for
             indices and times.
+        ignore: Columns to leave out.
+        known_before: Columns that you know were fixed before the decision.
         labels: Columns to take as labels, though they hold numbers.
         numbers: Columns to take as numbers, though they look like labels.
         actions: All the action's labels; by default those that the table has.
@@ -38,11 +41,13 @@ class Table:
     _: dataclasses.KW_ONLY
     action: str | Sequence[str] | None = None
     reward: str | None = None
-    propensity: str | None = None
+    propensity: str | float | None = None
     episode: str | None = None
     terminated: str | None = None
     truncated: str | None = None
     observation: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    known_before: Sequence[str] = ()
     labels: Sequence[str] = ()
     numbers: Sequence[str] = ()
     actions: Sequence[Any] | None = None
@@ -51,10 +56,17 @@ class Table:
 
     def __post_init__(self) -> None:
         settings.check(self)
-        for name in ("reward", "propensity", "episode", "terminated", "truncated"):
+        for name in ("reward", "episode", "terminated", "truncated"):
             if not isinstance(getattr(self, name), str | None):
                 settings.refuse(self, name, "the name of a column")
-        for name in ("action", "observation", "labels", "numbers"):
+        for name in (
+            "action",
+            "observation",
+            "ignore",
+            "known_before",
+            "labels",
+            "numbers",
+        ):
             value = getattr(self, name)
             if value is None or (name == "action" and isinstance(value, str)):
                 continue

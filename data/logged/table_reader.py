@@ -57,9 +57,15 @@ def read(
         notes = [f"{x}: the {role}" for role, x in [*roles._asdict().items()][1:] if x]
         if later:
             notes.append(f"{', '.join(x.name for x in later)}: the next observation")
+        chunks = _episodes(frame, roles, layout, later)
+        if isinstance(chance := table.propensity, int | float):
+            chunks = (
+                x._replace(propensity=np.full(len(x.complete), float(chance)))
+                for x in chunks
+            )
         return logged_data.gather(
             name,
-            _episodes(frame, roles, layout, later),
+            chunks,
             layout.specs,
             [layout.notes[0], *notes, *layout.notes[1:]],
             [logged_data.mark_of(path) for path in paths],

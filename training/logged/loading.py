@@ -48,3 +48,9 @@ def load_data(source: Any, like: Any = None) -> LoggedData:
 def require_trainable(data: LoggedData) -> None:
     if complaint := logged_data.contents_of(data).foreign_action:
         raise SestetError(complaint)
+
+
+def require_rewards(data: LoggedData) -> None:
+    """Raises an error if the data is a table with no column of rewards."""
+    if complaint := logged_data.contents_of(data).no_rewards:
+        raise SestetError(complaint)
