@@ -3,11 +3,13 @@ import os
 import signal
 import tempfile
 
-# These halve XLA's time to compile, which is much of the suite's. To test with XLA's
-# defaults, set XLA_FLAGS to nothing.
+# Tests compile much and run little. These options more than halve XLA's time to
+# compile, and make the compiled code slower. Set XLA_FLAGS empty to test the defaults.
 os.environ.setdefault(
     "XLA_FLAGS",
-    "--xla_backend_optimization_level=1 "
+    "--xla_backend_optimization_level=0 "
+    "--xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_cpu_multi_thread_eigen=false "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
 
@@ -23,3 +25,4 @@ def pytest_collection_modifyitems(items):
     """Drops `tf.test.TestCase.test_session`, a method that only looks like a test."""
     items[:] = [item for item in items if item.name != "test_session"]
     gc.freeze()  # Or the collector goes through all of TensorFlow again and again.
+    gc.set_threshold(50_000)

@@ -2,13 +2,8 @@
 
 import contextlib
 import io
-import os
 import pathlib
-import re
-import subprocess
-import sys
 import tempfile
-import time
 import warnings
 from typing import NamedTuple
 
@@ -20,13 +15,7 @@ import tensorflow as tf
 from sestet import agents, envs, training, utils
 from sestet.cli import main
 from sestet.utils import seeds
-
-ROOT = pathlib.Path(__file__).parents[2]
-PATIENCE = 600  # Seconds, for a loaded machine; nothing waits that long if it works.
-
-# Older releases write some lines from C++ whatever their log level is.
-IS_OLD = tuple(map(int, tf.__version__.split(".")[:2])) < (2, 22)
-_UNSTOPPABLE = r"(?m)^(WARNING: All log messages before absl|[IWE]0000 ).*\n"
+from tests.processes import IS_OLD, PATIENCE, ROOT, Forked, Process  # noqa: F401
 
 
 class Walk(envs.GraphEnvironment):
@@ -158,40 +147,6 @@ def sestet(*words):
 
 def params(*bindings):
     return [f"--gin_param={binding}" for binding in bindings]
-
-
-class Process(subprocess.Popen):
-    """Python with these arguments, as a user starts it, killed on leaving `with`."""
-
-    def __init__(self, *words, **variables):
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("TF_", "GRPC_"))
-        }
-        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
-        super().__init__(
-            [sys.executable, *map(str, words)],
-            env=inherited | {"PYTHONPATH": str(ROOT)} | variables,
-            stdout=self._log,
-            stderr=self._log,
-        )
-
-    @property
-    def output(self):
-        text = os.pread(self._log.fileno(), 2**20, 0).decode()
-        return re.sub(_UNSTOPPABLE, "", text) if IS_OLD else text
-
-    def wait_until(self, condition):
-        deadline = time.monotonic() + PATIENCE
-        while not condition():
-            assert self.poll() is None and time.monotonic() < deadline, self.output
-            time.sleep(0.02)
-
-    def __exit__(self, *exception):
-        self.kill()
-        super().__exit__(*exception)
-        self._log.close()
 
 
 class TestCase(tf.test.TestCase):
