@@ -1,6 +1,7 @@
-"""An experiment as JSON, by which a run directory tells its own from any other."""
+"""The settings of an experiment as JSON, and how two such records differ."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from sestet.agents.base import Agent, constructor_settings
 from sestet.envs.base import Environment
 from sestet.utils import nests
-from sestet.utils.variables import checkpoint_names
+from sestet.utils.variables import checkpoint_names, modules, optimizers
 
 
 def describe_specs(holder: Agent | Environment) -> dict[str, str]:
@@ -26,14 +27,16 @@ def describe_specs(holder: Agent | Environment) -> dict[str, str]:
     }
 
 
-def _parts(value: Any) -> dict[str, Any]:
-    """The settings inside a dataclass, a dict or an optimiser."""
+def _parts(value: Any) -> Mapping[str, Any]:
+    """The settings inside a dataclass, a dict, a partial function or an optimiser."""
     if isinstance(value, type):
         return {}
     if isinstance(value, Mapping):
         return {str(key): part for key, part in value.items()}
+    if isinstance(value, functools.partial):
+        return {"function": value.func, "arguments": value.args} | value.keywords
     if checkpoint_names.is_optimizer(value):
-        return {key: x for key, x in vars(value).items() if isinstance(x, float)}
+        return optimizers.hyperparameters(value)
     if dataclasses.is_dataclass(value):
         return {
             f.name: getattr(value, f.name)
@@ -60,6 +63,31 @@ def _for_json(value: Any) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
+def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(settings, default=_for_json, skipkeys=True))
+
+
+def _declared(agent: Agent) -> Mapping[str, Any]:
+    declared = agent.data_request.settings
+    return constructor_settings(agent) if declared is None else declared
+
+
+def _inner_agents(agent: Agent) -> dict[str, Agent]:
+    """Such as HIDIO's scheduler and worker, by the names of their attributes."""
+    found = modules.attributes(agent).items()
+    return {name: part for name, part in found if isinstance(part, Agent)}
+
+
+def describe_agent(agent: Agent) -> dict[str, Any]:
+    """Its settings, and those that agents inside it have beyond them."""
+    declared = _declared(agent)
+    settings = _settings("agent", agent, declared)
+    for name, inner in _inner_agents(agent).items():
+        own = {k: x for k, x in _declared(inner).items() if k not in declared}
+        settings |= _settings(f"agent.{name}", inner, own)
+    return _as_json(settings)
+
+
 def describe_experiment(
     agent: Agent, env: Environment | None, seed: int, bonus: Any = None
 ) -> dict[str, Any]:
@@ -67,15 +95,60 @@ def describe_experiment(
 
     Networks and functions are known by their names only.
     """
-    if (declared := agent.data_request.settings) is None:
-        declared = constructor_settings(agent)
-    experiment = (
+    return _as_json(
         {"agent": type(agent).__name__, "environment": env and env.name}
         | {"environment_options": env and env.options, "backend": env and env.backend}
         | {"num_envs": env and env.num_envs}
         | {"workers": agent.reducer.workers, "seed": seed}
         | describe_specs(env or agent)
-        | _settings("agent", agent, declared)
+        | describe_agent(agent)
         | _settings("bonus", bonus, _parts(bonus))
     )
-    return json.loads(json.dumps(experiment, default=_for_json, skipkeys=True))
+
+
+def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
+    """The names of the settings that have changed since they were saved.
+
+    A setting that `saved` lacks is new to this release, and is no change; unless it is
+    an entry of a dict, or lies inside a setting that has changed.
+    """
+    names = [name for name in saved if present.get(name) != saved[name]]
+    for name in present:
+        parent = name.rpartition(".")[0]
+        is_entry = saved.get(parent) in ("dict", "_DictWrapper")
+        if name not in saved and (is_entry or parent in names):
+            names.append(name)
+    return names
+
+
+def apply_settings(
+    agent: Agent, record: Mapping[str, Any] | None = None, step: int = 0
+) -> None:
+    """Makes an agent's settings win over the checkpoint that it has just loaded.
+
+    It calls `apply_settings(changed)` of each module that has that method, with the
+    bare names of the settings that differ from those the checkpoint was trained with.
+
+    Args:
+        agent: The agent, or any module.
+        record: The run.json of the checkpoint's run. With None, no setting differs.
+        step: The step of the checkpoint.
+    """
+    changed: list[str] = []
+    if record is not None:
+        saved = dict(record["experiment"])
+        for change in reversed(record.get("changes", [])):
+            if change["step"] >= step:
+                saved = {k: x for k, x in saved.items() if k not in change["to"]}
+                saved |= change["from"]
+        present = describe_agent(agent)
+        changed = [name for name in differences(saved, present) if name in present]
+    prefixes = {
+        id(part): f"agent.{name}"
+        for name, inner in _inner_agents(agent).items()
+        for part in modules.parts(inner)
+    }
+    for part in modules.parts(agent):
+        if modules.is_network(part) and hasattr(part, "apply_settings"):
+            own = [x for x in changed if x.startswith(prefixes.get(id(part), "agent"))]
+            part.apply_settings({name.rpartition(".")[2] for name in own})
