@@ -104,6 +104,10 @@ class Environment(abc.ABC):
         """Calls a method of the task, and returns each row's result."""
         raise SestetError(f"{self.name} has no methods to call.")
 
+    def made_of(self) -> list[Any]:
+        """Its objects and what `load` called to make them, for their gin bindings."""
+        return [self, *self._makers]
+
     def _shares_episodes_with(self, other: "Environment") -> bool:
         return other is self and self.backend != "graph"
 

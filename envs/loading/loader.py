@@ -18,6 +18,7 @@ from sestet.envs.host.observations import Reading
 from sestet.envs.loading import lookup
 from sestet.envs.loading import wrappers as named_wrappers
 from sestet.envs.loading.backends import Request
+from sestet.utils import configurables
 from sestet.utils.checks import check
 from sestet.utils.errors import SestetError, suggest
 
@@ -86,7 +87,10 @@ def load(
         check("flag", "subprocess", subprocess, optional=True)
     if subprocess and backend in ("graph", "envpool"):
         raise SestetError(f'subprocess=True needs the "gym" backend, not "{backend}".')
-    env = _request(name, num_envs, backend, bool(subprocess), kwargs).make()
+    request = _request(name, num_envs, backend, bool(subprocess), kwargs)
+    before = configurables.called()
+    env = request.make()
+    configurables.note_calls(env.name, before)
     if env is not name and isinstance(env, HostEnvironment) and env.observer.left_out:
         warnings.warn(
             f"{env.name}: the agent will not see {', '.join(env.observer.left_out)}, "
