@@ -12,6 +12,7 @@ py_library(
     data = ["utils/py.typed"],
     imports = [".."],
     deps = [
+        "@pypi//cloudpickle",
         "@pypi//dm_sonnet",
         "@pypi//gymnasium",
         "@pypi//numpy",

@@ -24,6 +24,7 @@ with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
     from sestet.experiments import intervals, process_pool
     from sestet.training import experiment
     from sestet.training.reports import plotting
+    from sestet.utils.processes import child
 
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
 _HARD = ("HalfCheetah", "Walker", "MinAtar")
@@ -206,7 +207,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
-    with process_pool.forking(_IS_FIRST):
+    with child.forking(_IS_FIRST):
         for row in ROWS:
             if any(fnmatch.fnmatch(row.name, x) for x in arguments.patterns):
                 runs = measure(row, arguments.jobs)

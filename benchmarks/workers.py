@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import pathlib
+import socket
 import statistics
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import time
 from typing import Any
 
 from benchmarks import records
-from sestet.cli import launcher, log_filter
+from sestet.cli import log_filter
 
 _SESTET = (sys.executable, "-P", "-m", "sestet.cli")
 SIZES = (100, 10_000, 100_000, 1_000_000, 4_000_000)
@@ -27,6 +28,19 @@ TASKS = (("ppo", "CartPole-v1", 100_000), ("sac", "Pendulum-v1", 20_000))
 
 # PPO on in-graph CartPole: each worker's environments, and the rows of its minibatches.
 LOADS = ((8, 256), (512, 32_768))
+
+
+def loopback_configs(count: int) -> list[str]:
+    """The TF_CONFIG of each of `count` workers on this machine, with free ports."""
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for held in sockets:
+            held.bind(("127.0.0.1", 0))
+        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in sockets]}
+    return [
+        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        for index in range(count)
+    ]
 
 
 def time_all_reduces(repeats: int) -> dict[int, float]:
@@ -62,7 +76,7 @@ def measure(repeats: int) -> dict[int, float]:
     command = [sys.executable, "-m", "benchmarks.workers", f"--as_worker={repeats}"]
     with contextlib.ExitStack() as stack:
         processes = []
-        for config in launcher.loopback_configs(2):
+        for config in loopback_configs(2):
             process = subprocess.Popen(
                 command,
                 cwd=records.ROOT,

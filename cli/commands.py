@@ -15,6 +15,7 @@ from sestet.training.distribution import cluster
 from sestet.training.reports import plotting, summary
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.distribute import devices
+from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
 
 
@@ -37,10 +38,17 @@ def _join_cluster(wanted: int | None) -> tf.distribute.Strategy | None:
         signal.signal(signal.SIGINT, previous)
 
 
-def train(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
+def train(
+    agent: str,
+    env: str | None = None,
+    *,
+    flags: FlagValues,
+    reducer: Reducer | None = None,
+) -> None:
     # First of all: a module that a gin file imports may run TensorFlow ops.
-    devices.share_gpus(cluster.place_on_machine(), flags.device)
-    strategy = _join_cluster(flags.workers)
+    place = reducer.index if reducer else cluster.place_on_machine()
+    devices.share_gpus(place, flags.device)
+    strategy = reducer or _join_cluster(flags.workers)
     default = experiment.default_run_dir(agent, env, flags.seed, flags.data)
     run_dir = RunDirectory(flags.run_dir or default).path
     overrides = {

@@ -1,9 +1,11 @@
 """Keeps what XLA compiles on disk, for later commands. It imports no TensorFlow.
 
 TensorFlow takes an entry only for the very program that it was compiled from. All else
-that decides the machine code goes into the name of the entry.
+that decides the machine code goes into the name of the entry. TensorFlow runs an
+entry's code unchecked, so the folder must be private, and each entry has a checksum.
 """
 
+import atexit
 import contextlib
 import hashlib
 import importlib.metadata
@@ -12,6 +14,8 @@ import os
 import pathlib
 import re
 import shutil
+import stat
+import zlib
 
 _FLAG = "--tf_xla_persistent_cache"
 _MOST_ENTRIES = 100
@@ -31,49 +35,68 @@ def _circumstances() -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _folder() -> pathlib.Path:
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return pathlib.Path(root, "sestet")
+def _is_private(folder: pathlib.Path) -> bool:
+    """Whether no other user can open the folder, or put another in its place."""
+    own, user = folder.stat(), os.geteuid()
+    return (own.st_uid, own.st_mode & 0o777) == (user, 0o700) and all(
+        above.st_uid in (0, user)
+        and (above.st_mode & stat.S_ISVTX or not above.st_mode & 0o022)
+        for above in map(os.stat, folder.parents)
+    )
+
+
+def _checksum(entry: pathlib.Path) -> bytes:
+    # The time of access says when TensorFlow last used the entry.
+    with open(os.open(entry, os.O_RDONLY | os.O_NOATIME), "rb") as file:
+        return zlib.crc32(file.read()).to_bytes(4)
+
+
+def _remove(entry: pathlib.Path) -> None:
+    entry.with_suffix(".crc").unlink(missing_ok=True)
+    entry.unlink(missing_ok=True)
+
+
+def _remove_unsound(folder: pathlib.Path, prefix: str) -> None:
+    """Removes the entries that TensorFlow might load and that fail their checksums."""
+    for entry in folder.glob(f"{prefix}*.pb"):
+        with contextlib.suppress(FileNotFoundError):
+            if _checksum(entry) == entry.with_suffix(".crc").read_bytes():
+                continue
+        _remove(entry)
+
+
+def _seal(folder: pathlib.Path, prefix: str) -> None:
+    """Gives the new entries their checksums."""
+    for entry in folder.glob(f"{prefix}*.pb"):
+        with contextlib.suppress(OSError):
+            if not entry.with_suffix(".crc").exists():
+                entry.with_suffix(".crc").write_bytes(_checksum(entry))
 
 
 def turn_on() -> None:
-    """On Linux, if the folder can be written, and the user has made no other choice."""
+    """On Linux, if the folder is usable, and the user has made no other choice."""
     flags = os.environ.get("TF_XLA_FLAGS", "")
-    if _FLAG in flags:
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if _FLAG in flags or not os.path.isabs(root):
         return
-    folder = _folder()
     with contextlib.suppress(OSError, importlib.metadata.PackageNotFoundError):
         # Older releases print errors at each hit. TensorFlow's package has several
         # names, and tf-keras has its version.
         release = importlib.metadata.version("tf-keras").split(".")[:2]
         if tuple(map(int, release)) < (2, 22):
             return
-        prefix = _circumstances()
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        prefix, folder = _circumstances(), pathlib.Path(root, "sestet").resolve()
+        os.makedirs(root, 0o700, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        if not (_is_private(folder) and os.access(folder, os.W_OK)):
+            return
         for entry in sorted(folder.glob("*.pb"), key=os.path.getatime)[:-_MOST_ENTRIES]:
-            entry.unlink()
-        has_room = shutil.disk_usage(folder).free > _LEAST_ROOM
-        if has_room and os.access(folder, os.W_OK) and folder.is_absolute():
+            _remove(entry)
+        _remove_unsound(folder, prefix)
+        if shutil.disk_usage(folder).free > _LEAST_ROOM:
+            atexit.register(_seal, folder, prefix)
             quoted = re.sub(r'["\\]', r"\\\g<0>", str(folder))
             os.environ["TF_XLA_FLAGS"] = (
                 f'{flags} {_FLAG}_directory="{quoted}" {_FLAG}_prefix={prefix} '
                 f"{_FLAG}_device_types=CPU"
             )
-
-
-def drop_damaged() -> bool:
-    """Removes the entries that a crash has cut short, and says if there were any.
-
-    TensorFlow fails on such an entry, with a message that does not name it.
-    """
-    from google.protobuf import empty_pb2, message
-
-    found = False
-    for entry in _folder().glob("*.pb"):
-        with contextlib.suppress(OSError):
-            with contextlib.suppress(message.DecodeError):
-                if empty_pb2.Empty().ParseFromString(entry.read_bytes()):
-                    continue
-            entry.unlink()
-            found = True
-    return found

@@ -1,14 +1,12 @@
 """The commands and their flags. Importing this does not import TensorFlow."""
 
-import argparse
 import dataclasses
 import difflib
 import re
-import sys
+import textwrap
 from collections.abc import Callable, Sequence
 
 from absl import flags
-from absl.flags import argparse_flags
 
 
 class UsageError(Exception):
@@ -218,15 +216,29 @@ COMMANDS = {
 }
 
 
+def _columns(rows: dict[str, str]) -> str:
+    indent = " " * (max(map(len, rows), default=0) + 4)
+    return "\n".join(
+        textwrap.fill(
+            text,
+            88,
+            initial_indent=f"  {name}".ljust(len(indent)),
+            subsequent_indent=indent,
+        )
+        for name, text in rows.items()
+    )
+
+
 def overview() -> str:
     """The help that lists the commands."""
-    parser = argparse.ArgumentParser(
-        "sestet", epilog="See `sestet COMMAND --help`.", add_help=False
+    purposes = _columns({name: x.purpose for name, x in COMMANDS.items()})
+    return f"Usage: sestet COMMAND\n\n{purposes}\n\nSee `sestet COMMAND --help`."
+
+
+def _form(name: str) -> str:
+    return " ".join(
+        ["Usage: sestet", name, *COMMANDS[name].arguments.split(), "[flags]"]
     )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, command in COMMANDS.items():
-        commands.add_parser(name, help=command.purpose)
-    return parser.format_help().rstrip()
 
 
 def _flags_of(name: str) -> flags.FlagValues:
@@ -241,24 +253,16 @@ def _flags_of(name: str) -> flags.FlagValues:
 
 def describe(name: str) -> str:
     """The help of one command."""
-    values, command = _flags_of(name), COMMANDS[name]
+    values, rows = _flags_of(name), {}
     for flag in (values[key] for key in values):
-        flag.help += f" Default: {flag.default}." if flag.default else ""
-        values.register_key_flag_for_module(sys.argv[0], flag)  # Or it is hidden.
-    parser = argparse_flags.ArgumentParser(
-        usage=f"sestet {name} {command.arguments} [flags]",
-        description=command.purpose,
-        inherited_absl_flags=values,
-        add_help=False,
-    )
-    return parser.format_help().rstrip()
+        words = f"--{flag.name}" if flag.boolean else f"--{flag.name} VALUE"
+        text = " ".join(flag.help.split())
+        rows[words] = text + (f" Default: {flag.default}." if flag.default else "")
+    return f"{_form(name)}\n\n{COMMANDS[name].purpose}\n\n{_columns(rows)}".rstrip()
 
 
 def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]:
-    """A command's arguments and flags.
-
-    absl reads them itself, since argparse would refuse `--eager=false` and `-steps 5`.
-    """
+    """A command's arguments and flags."""
     values, wanted = _flags_of(name), COMMANDS[name].arguments
     # --run-dir is as good as --run_dir.
     words = [
@@ -270,7 +274,7 @@ def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]
         raise UsageError(
             f"{str(error).rstrip('.')}. See `sestet {name} --help`."
         ) from None
-    form = " ".join(["Usage: sestet", name, *wanted.split(), "[flags]"])
+    form = _form(name)
     most = len(arguments) if "..." in wanted else len(wanted.split())
     if not len(re.findall(r"(?<!\S)\w", wanted)) <= len(arguments) <= most:
         raise UsageError(form)

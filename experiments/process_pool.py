@@ -3,16 +3,11 @@
 import concurrent.futures
 import contextlib
 import gc
-import multiprocessing
-import multiprocessing.connection
-import os
 import queue
 import resource
 import signal
-import subprocess
 import sys
 import threading
-import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -21,50 +16,22 @@ from typing import Any, Self
 from sestet.utils.checks import check
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
+from sestet.utils.processes.child import Child, usable_cores
 
-# Unlike multiprocessing's spawn, this does not run the user's script again.
-_PROGRAM = """
-import multiprocessing.connection, sys
-connection = multiprocessing.connection.Connection(int(sys.argv[1]))
-sys.path[:], *arguments = connection.recv()
-from sestet.experiments import pool
-pool.serve(connection, *arguments)
-"""
 _MOST_GROWTH, _JOBS_TO_SETTLE = 1.25, 3
-
-_forks = False
 
 
 class NeedsNewProcessError(Exception):
     """Raised by a job that an earlier one has spoilt the process for."""
 
 
-@contextlib.contextmanager
-def forking(allowed: bool) -> Iterator[None]:
-    """For a caller that has run no op: pools start as its forks, with no imports."""
-    global _forks
-    _forks = allowed and sys.platform == "linux"
-    try:
-        yield
-    finally:
-        _forks = False
-
-
-def serve(connection: Any, index: int, parent: int) -> None:
-    """The life of a process. It ends at once if its parent does."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
+def _serve(connection: Any, index: int) -> None:
+    """Does the jobs that a pool sends, one after another."""
 
     def ask(question: Any) -> Any:
         connection.send(("question", question))
         return connection.recv()
 
-    os.setsid()  # A terminal's Ctrl-C goes to the parent alone.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=watch, daemon=True).start()
     devices.share_gpus(index)
     while job := connection.recv():
         function, arguments, asks = job
@@ -85,36 +52,10 @@ def serve(connection: Any, index: int, parent: int) -> None:
         gc.collect()
 
 
-class _Process:
+class _Process(Child):
     def __init__(self, index: int, fork: bool) -> None:
+        super().__init__(_serve, index, fork=fork)
         self.index, self.peaks = index, list[int]()
-        self.connection, theirs = multiprocessing.Pipe()
-        self._child: Any
-        with theirs:
-            if fork:
-                arguments = theirs, index, os.getpid()
-                self._child = multiprocessing.get_context("fork").Process(
-                    target=serve, args=arguments
-                )
-                self._child.start()
-                return
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={"TF_CPP_MIN_LOG_LEVEL": "3"} | dict(os.environ),
-            )
-        self.connection.send((sys.path, index, os.getpid()))
-
-    def terminate(self) -> None:
-        """A trainer saves first."""
-        self._child.terminate()
-
-    def wait(self) -> int:
-        if isinstance(self._child, subprocess.Popen):
-            return self._child.wait()
-        self._child.join()
-        return self._child.exitcode
 
 
 class Pool:
@@ -125,10 +66,8 @@ class Pool:
 
     def __init__(self, size: int | None, most: int) -> None:
         check("count", "jobs", size, optional=True)
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-        self.size, self.is_closed = min(size or cores, most), False
-        self._processes = {i: _Process(i, _forks) for i in range(self.size)}
+        self.size, self.is_closed = min(size or usable_cores(), most), False
+        self._processes = {i: _Process(i, fork=True) for i in range(self.size)}
         self._idle: queue.LifoQueue[int] = queue.LifoQueue()
         for index in range(self.size):
             self._idle.put(index)
@@ -213,7 +152,7 @@ class Pool:
             raise SestetError(failure)
         return result
 
-    def _retire(self, process: _Process) -> int:
+    def _retire(self, process: _Process) -> int | None:
         with self._lock:
             del self._processes[process.index]
         process.connection.close()

@@ -1,83 +1,78 @@
-"""The launcher, with light stand-ins for the workers."""
+"""The launcher, with light stand-ins that run no TensorFlow op as its workers."""
 
+import os
 import signal
-import subprocess
-import sys
 import time
 from unittest import mock
 
 from sestet.cli import launcher
+from sestet.utils.processes import child
 from tests.training import fakes
 
-_WORKER = """
-import json, os, pathlib, signal, sys, time
-from sestet.cli import launcher
 
-index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
-"""
-
-_LAUNCHER = """
-import subprocess, sys
-from sestet.cli import launcher
-
-popen = subprocess.Popen
-subprocess.Popen = lambda _, **k: popen([sys.executable, "-c", *sys.argv[1:]], **k)
-sys.exit(launcher.launch([], 2))
-"""
-
-_WAITS_FOR_SIGTERM = """
-def leave(*_):
-    pathlib.Path(sys.argv[1], f"saved{index}").touch()
-    os._exit(143)
-
-signal.signal(signal.SIGTERM, leave)
-launcher.follow_launcher()
-pathlib.Path(sys.argv[1], f"ready{index}").touch()
-for _ in range(6000):
-    time.sleep(0.1)
-"""
+def wait_until(condition):
+    deadline = time.monotonic() + fakes.PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 class LauncherTest(fakes.TestCase):
-    def launch(self, program):
-        popen, self.workers = subprocess.Popen, []
+    def setUp(self):
+        super().setUp()
+        self.enterContext(child.forking(True))
+        self.enterContext(mock.patch.object(launcher, "_SECONDS_OF_GRACE", 0.5))
 
-        def start(_, **options):
-            command = [sys.executable, "-c", _WORKER + program]
-            self.workers.append(popen(command, **options))
-            return self.workers[-1]
-
-        with (
-            mock.patch("subprocess.Popen", start),
-            mock.patch.object(launcher, "_SECONDS_OF_GRACE", 0.2),
-        ):
-            return fakes.sestet("train", "ppo", "CartPole-v1", "--workers=3")
+    def count(self, pattern):
+        return len(list(self.folder.glob(pattern)))
 
     def test_it_waits_for_all(self):
-        self.assertEqual(self.launch("time.sleep(0.4 * index)").status, 0)
-        self.assertEqual([worker.returncode for worker in self.workers], [0, 0, 0])
+        def work(reducer):
+            time.sleep(0.1 * reducer.index)
+            (self.folder / f"{reducer.index} of {reducer.workers}").touch()
+
+        self.assertEqual(launcher.launch(work, 3), 0)
+        self.assertCountEqual(os.listdir(self.folder), ["0 of 3", "1 of 3", "2 of 3"])
 
     def test_a_killed_worker_is_named_and_none_is_left_behind(self):
-        outcome = self.launch("time.sleep(600 * (index != 1)); os.kill(os.getpid(), 9)")
-        self.assertRefused(outcome, "worker 1 was killed by signal 9")
-        self.assertEqual([worker.returncode for worker in self.workers], [-9] * 3)
+        def work(reducer):
+            (self.folder / str(os.getpid())).touch()
+            wait_until(lambda: self.count("*") == 3 and reducer.index == 1)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        with mock.patch("builtins.print") as printed:
+            self.assertEqual(launcher.launch(work, 3), 1)
+        self.assertIn("worker 1 was killed by signal 9", printed.call_args.args[0])
+        for pid in os.listdir(self.folder):
+            self.assertRaises(ProcessLookupError, os.kill, int(pid), 0)
 
     def test_a_failure_is_passed_on(self):
-        self.assertEqual(self.launch("sys.exit(3 * (index == 2))").status, 3)
+        self.assertEqual(launcher.launch(lambda x: 3 * (x.index == 2), 3), 3)
+
+    def test_too_many_workers_are_refused(self):
+        outcome = fakes.sestet("train", "ppo", "CartPole-v1", "--workers=1e6")
+        self.assertRefused(outcome, "at most 256")
 
     def test_workers_save_however_the_launcher_ends(self):
-        for number, status in ((signal.SIGTERM, 143), (signal.SIGKILL, -9)):
-            (folder := self.folder / number.name).mkdir()
+        def work(reducer):
+            def leave(*_):
+                (self.folder / f"saved{os.getpid()}").touch()
+                os._exit(143)
 
-            def count(pattern, folder=folder):
-                return len(list(folder.glob(pattern)))
+            signal.signal(signal.SIGTERM, leave)
+            (self.folder / f"ready{os.getpid()}").touch()
+            wait_until(lambda: False)
 
-            program = _WORKER + _WAITS_FOR_SIGTERM
-            with fakes.Process("-c", _LAUNCHER, program, folder) as process:
-                process.wait_until(lambda: count("ready*") == 2)
-                process.send_signal(number)
-                self.assertEqual(process.wait(fakes.PATIENCE), status)
-            deadline = time.monotonic() + 60
-            while count("saved*") < 2 and time.monotonic() < deadline:
-                time.sleep(0.02)
-            self.assertEqual(count("saved*"), 2)
+        def launch(connection):
+            return launcher.launch(work, 2)
+
+        for count, number, status in (
+            (2, signal.SIGTERM, 143),
+            (4, signal.SIGKILL, -9),
+        ):
+            process = child.Child(launch, fork=True)
+            self.addCleanup(process.kill)
+            wait_until(lambda count=count: self.count("ready*") == count)
+            os.kill(process.pid, number)
+            self.assertEqual(process.wait(fakes.PATIENCE), status)
+            wait_until(lambda count=count: self.count("saved*") == count)

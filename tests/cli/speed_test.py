@@ -15,34 +15,33 @@ from tests.training import fakes
 
 @unittest.skipIf(fakes.IS_OLD, "It is off with this TensorFlow.")
 class CacheTest(fakes.TestCase):
-    def train(self, name, *bindings, status=0):
+    def train(self, name, *bindings):
         words = "-m", "sestet.cli", "train", "a2c", "CartPole-v1", "--steps=256"
         flags = fakes.params("Trainer.eval_every=0", "A2C.hidden_sizes=(4,)", *bindings)
         run, cache = self.folder / name, str(self.folder / 'my "cache"')
         with fakes.Process(
             *words, *flags, f"--run_dir={run}", XDG_CACHE_HOME=cache
         ) as p:
-            self.assertEqual(p.wait(fakes.PATIENCE), status, p.output)
-            if status:
-                return p.output
+            self.assertEqual(p.wait(fakes.PATIENCE), 0, p.output)
         tensors = fakes.saved_tensors(fakes.checkpoints(run)[-1], ["agent"])
         return {key: x.tobytes() for key, x in tensors.items()}
 
     def entries(self):
         return {x: x.stat().st_mtime_ns for x in self.folder.glob("*/sestet/*.pb")}
 
-    def test_an_entry_serves_only_its_own_program(self):
+    def test_an_entry_serves_only_its_own_program_and_only_if_it_is_sound(self):
         first, entries = self.train("first"), self.entries()
         self.assertNotEmpty(entries)
         self.assertEqual(self.train("second"), first)
         self.assertEqual(self.entries(), entries)
         self.assertNotEqual(self.train("other", "A2C.normalize_rewards=False"), first)
-        self.assertGreater(len(others := self.entries()), len(entries))
-        for path in entries:
-            path.write_bytes(path.read_bytes()[:1000])
-        self.assertIn("damaged file", self.train("damaged", status=1))
-        self.assertLen(self.entries(), len(others) - len(entries))
+        self.assertGreater(len(self.entries()), len(entries))
+        largest = max(entries, key=os.path.getsize)
+        with largest.open("r+b") as file:
+            file.seek(-2000, os.SEEK_END)
+            file.write(b"\xff" * 128)
         self.assertEqual(self.train("damaged"), first)
+        self.assertNotIn(b"\xff" * 128, largest.read_bytes()[-2000:])
 
     def flags(self, **variables):
         variables = {"XDG_CACHE_HOME": str(self.folder), "TF_XLA_FLAGS": ""} | variables
@@ -60,8 +59,17 @@ class CacheTest(fakes.TestCase):
         (self.folder / "sestet").write_text("A file.")
         self.assertEqual(self.flags(), "")
 
+    def test_it_is_off_if_another_user_could_write_to_it(self):
+        self.assertNotEmpty(self.flags())
+        for folder in (self.folder / "sestet", self.folder):
+            folder.chmod(0o777)
+            self.assertEqual(self.flags(), "")
+            folder.chmod(0o700)
+        with mock.patch("os.geteuid", return_value=os.geteuid() + 1):
+            self.assertEqual(self.flags(), "")
+
     def test_the_entries_that_were_used_last_are_kept(self):
-        (self.folder / "sestet").mkdir()
+        (self.folder / "sestet").mkdir(0o700)
         for i in range(105):
             (path := self.folder / "sestet" / f"{i}.pb").touch()
             os.utime(path, (i, 0))

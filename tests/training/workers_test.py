@@ -10,8 +10,8 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks.workers import loopback_configs
 from sestet import agents, training, utils
-from sestet.cli import launcher
 from tests.training import fakes, worker_program
 
 
@@ -20,7 +20,7 @@ def cluster(*words):
     with contextlib.ExitStack() as stack:
         yield [
             stack.enter_context(fakes.Process(*words, TF_CONFIG=config))
-            for config in launcher.loopback_configs(2)
+            for config in loopback_configs(2)
         ]
 
 

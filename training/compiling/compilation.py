@@ -48,8 +48,8 @@ def share_with_the_last_run() -> None:
 
 
 def learning_mode(mode: Mode, agent: Agent) -> Mode:
-    """How to run a loop of the agent's updates. XLA cannot compile an all-reduce."""
-    if agent.reducer.workers > 1 or replicas.is_mirror(agent.steps):
+    """How to run a loop of the agent's updates. XLA cannot compile every reducer."""
+    if not agent.reducer.compiles or replicas.is_mirror(agent.steps):
         return Mode.GRAPH if mode is Mode.XLA else mode
     return loop_mode(mode, agent)
 

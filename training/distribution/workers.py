@@ -1,4 +1,4 @@
-"""Data-parallel training on `tf.distribute.MultiWorkerMirroredStrategy`."""
+"""What data-parallel workers do together, and a reducer on `tf.distribute`."""
 
 import contextlib
 import json
@@ -15,12 +15,19 @@ from sestet.utils.distribute import replicas
 from sestet.utils.distribute.reduction import Reducer, mean_by_one_message
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
+from sestet.utils.tracing import host_call
 
 _ABOUT_THE_CLUSTER = re.compile("collective|coordination|heartbeat|grpc", re.I)
 
 
 class LostWorkerError(SestetError):
     """Another worker has ended, or cannot be reached."""
+
+    def __str__(self) -> str:
+        return (
+            "Another worker has stopped or cannot be reached. Start all the workers "
+            "again, with the same command, to resume from the last checkpoint."
+        )
 
 
 class StrategyReducer(Reducer):
@@ -71,7 +78,9 @@ def adopt(agent: Agent, strategy: Any) -> None:
             "Trainer.strategy is not the strategy in whose scope the agent was built. "
             "For a MirroredStrategy, build the agent under `with strategy.scope():`."
         )
-    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+    if isinstance(strategy, Reducer):  # That of the command's local workers.
+        agent.reducer = strategy
+    elif isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         agent.reducer = StrategyReducer(strategy)
     elif not isinstance(strategy, tf.distribute.OneDeviceStrategy) and (
         strategy is not replicas.outside(tf.distribute.get_strategy)
@@ -92,14 +101,12 @@ def _all_reduce(message: tf.Tensor) -> tf.Tensor:
 def plain_errors(reducer: Reducer) -> Iterator[None]:
     """Turns the failure of an all-reduce into a message that says what to do."""
     try:
-        yield
+        with host_call.original_errors():
+            yield
     except tf.errors.OpError as error:
         if reducer.workers == 1 or not _ABOUT_THE_CLUSTER.search(error.message):
             raise
-        raise LostWorkerError(
-            "Another worker has stopped or cannot be reached. Start all the workers "
-            "again, with the same command, to go on from the last checkpoint."
-        ) from error
+        raise LostWorkerError from error
 
 
 def gather(reducer: Reducer, values: Sequence[float]) -> np.ndarray:

@@ -21,6 +21,11 @@ class Reducer:
     workers: int = 1
     index: int = 0
 
+    @property
+    def compiles(self) -> bool:
+        """Whether XLA can compile `mean`."""
+        return self.workers == 1
+
     def mean(self, values: Nest) -> Nest:
         """The mean of each float leaf over the workers; a constant for gradients."""
         require_one_replica(self)
