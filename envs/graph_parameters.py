@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from sestet.envs import parameters
 from sestet.envs.base import Environment
-from sestet.envs.host import members
+from sestet.envs.host import attributes
 from sestet.utils import specs
 from sestet.utils.errors import SestetError
 from sestet.utils.tracing import graphs
@@ -85,7 +85,7 @@ def attribute(env: Any, name: str) -> Any:
 def values(env: Any) -> dict[str, Any]:
     """A snapshot of its attributes, with the values of those that are variables."""
     variables = {name: x.numpy() for name, x in _variables(env).items()}
-    return members.snapshot(vars(env)) | variables
+    return attributes.snapshot(vars(env)) | variables
 
 
 def by_row(env: Any, value: Any) -> list[Any]:
@@ -114,7 +114,7 @@ def assign(env: Any, name: str, value: Any) -> None:
         present, is_plain = getattr(env, name), False
     rows = parameters.rows_of(env, name, value, by_row(env, present)[0])
     each = not is_plain and _has_rows(env, present)
-    if not each and not all(members.is_same(row, rows[0]) for row in rows):
+    if not each and not all(attributes.is_same(row, rows[0]) for row in rows):
         raise SestetError(
             f"{env.name}: all rows share {name}. For each to have its own, make it a "
             "tf.Variable whose first axis is num_envs."
@@ -253,12 +253,12 @@ class Frozen:
 
     def _remember(self) -> None:
         self._then = copy.copy(self._env)
-        vars(self._then).update(members.snapshot(vars(self._env)))
+        vars(self._then).update(attributes.snapshot(vars(self._env)))
 
     def check(self) -> None:
         """Raises an error if a trace made now would differ."""
         env = self._env
-        changed = members.changes(vars(self._then), vars(env))
+        changed = attributes.changes(vars(self._then), vars(env))
         changed = [name for name in changed if name not in ("_was_set", "options")]
         if not changed:
             return

@@ -10,7 +10,7 @@ import tensorflow as tf
 from sestet.envs import graph_parameters
 from sestet.envs.base import goal_rules
 from sestet.envs.graph import GraphEnvironment, success_test
-from sestet.envs.host import members
+from sestet.envs.host import attributes
 from sestet.envs.host.arrays import Layout
 from sestet.utils import goals, specs
 from sestet.utils.errors import SestetError
@@ -85,8 +85,8 @@ class _View(gymnasium.Env):
         self._steps = 0
         self._is_apart = False
 
-    def _reach(self, verb: str, name: str, *arguments: Any) -> Any:
-        """`members.reach`, for the task. To be changed, it becomes this view's own."""
+    def reach_task(self, verb: str, name: str, *arguments: Any) -> Any:
+        """`attributes.reach` for the task, which is copied before it is changed."""
         task = self._traced.env
         if verb == "lacks":
             return None if hasattr(task, name) else dir(task)
@@ -99,7 +99,7 @@ class _View(gymnasium.Env):
             task.set(name, arguments[0])
         else:
             answer = task.call(name, *arguments[0], **arguments[1])[0]
-            result = answer, members.changes(before, graph_parameters.values(task))
+            result = answer, attributes.changes(before, graph_parameters.values(task))
         if task is not self._traced.env:
             self._traced, self._is_apart = _Traced(task), True
         return result

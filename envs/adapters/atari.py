@@ -15,7 +15,7 @@ from sestet.utils.checks import check
 from sestet.utils.errors import import_extra
 
 _FRAME_SKIP, _NOOP_MAX, _SIZE, _STACK = 4, 30, 84, 4
-_FRAME_LIMIT = 108_000  # Where the id names none.
+_FRAME_LIMIT = 108_000  # The default, for ids that set no limit.
 
 # The settings that the emulator's own vector environment shares with its single one.
 _SHARED = (
@@ -23,7 +23,7 @@ _SHARED = (
     "max_num_frames_per_episode",
     "repeat_action_probability",
 )
-# What the two vector implementations call by the same names.
+# The options that ale_py's vector environment and EnvPool both take.
 _PREPROCESSING = {
     "episodic_life": False,
     "img_height": _SIZE,
@@ -66,7 +66,7 @@ def make_vector(
 ) -> HostEnvironment:
     """A batch that the emulator steps and preprocesses on its own threads."""
     module = import_extra("ale_py.vector_env", name, "atari")
-    # With a dict of its own: it would write its mode into that of every VectorEnv.
+    # It writes its autoreset mode into `metadata`, which all VectorEnvs would share.
     cls = type("AtariVectorEnv", (module.AtariVectorEnv,), {"metadata": {}})
     settings = _shared_settings(spec, kwargs)
     frames = _take_frame_limit(settings)
@@ -82,6 +82,7 @@ def make_vector(
     )
     batch = VectorEnvironment(name, env, reading)
     batch.max_episode_steps = frames and math.ceil(frames / _FRAME_SKIP)
+    batch.any_thread = True
     batch.note_stacks(_STACK)
     return batch
 

@@ -10,7 +10,7 @@ import gymnasium
 
 from sestet.envs import limits
 from sestet.envs.adapters import dm_env
-from sestet.envs.host import members
+from sestet.envs.host import layers
 from sestet.utils.errors import SestetError, import_extra
 
 
@@ -61,7 +61,7 @@ def _takes_a_seed(env: Any) -> bool:
     """Whether `env` has the interface of Gym 0.26, which Gymnasium kept."""
     return any(
         "seed" in inspect.signature(layer.reset).parameters
-        for layer in members.layers(env)
+        for layer in layers.layers_of(env)
     )
 
 

@@ -37,7 +37,7 @@ def is_py_batch(env: Any) -> bool:
 
 def py_members(env: Any, name: str) -> Sequence[Any]:
     """The single environments in a batch of TF-Agents."""
-    inner = getattr(env, "pyenv", env)  # That of a TFPyEnvironment.
+    inner = getattr(env, "pyenv", env)  # A TFPyEnvironment wraps a PyEnvironment.
     if not isinstance(getattr(type(inner), "envs", None), property):
         raise SestetError(
             f"{name} is a batch of TF-Agents whose members cannot be reset one at a "
@@ -98,7 +98,7 @@ class DmEnv(gymnasium.Env):
 
 
 class PyEnv(DmEnv):
-    """A `PyEnvironment` of TF-Agents, which has no spec of its own for labels."""
+    """A `PyEnvironment` of TF-Agents, whose discrete specs are bounded integers."""
 
     def _leaf_space(self, spec: Any, is_action: bool) -> spaces.Space:
         box: Any = _box(spec)

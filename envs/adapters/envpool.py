@@ -16,7 +16,7 @@ from sestet.envs.host.arrays import Layout, Leaves
 from sestet.envs.host.observations import Reading
 from sestet.utils.errors import SestetError, import_extra, suggest
 
-NO_LIMIT = 2**31 - 1  # As a time limit, for libraries that have no word for none.
+NO_LIMIT = 2**31 - 1  # Stands for "no time limit" where a library needs a number.
 
 
 def is_pool(env: Any) -> bool:
@@ -73,6 +73,7 @@ class PoolEnvironment(VectorEnvironment):
         self._make = make
         self._mirrors_gymnasium = bool(make) and name in gymnasium.registry
         super().__init__(name, pool, reading)
+        self.any_thread = pool is pool.unwrapped
         self._subset = functools.cache(
             functools.partial(Layout, "observation", self.observation_spec)
         )
@@ -106,7 +107,7 @@ class PoolEnvironment(VectorEnvironment):
         if self._make:
             self._env.close()
             self._env = self._make(seed=env_seeds)
-            self._spaces(self._env)  # It makes them at first use, with a warning.
+            self._spaces(self._env)  # EnvPool warns when it first builds its spaces.
         value, info = self._env.reset()
         return self._see(value, info, self._observation)
 

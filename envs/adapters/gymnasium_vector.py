@@ -7,12 +7,15 @@ import numpy as np
 from gymnasium import Space, spaces, vector
 
 from sestet.envs.adapters import partial_resets
-from sestet.envs.host import members
+from sestet.envs.host import layers
 from sestet.envs.host.arrays import Layout, Leaves
 from sestet.envs.host.environment import HostEnvironment, describe
+from sestet.envs.host.goal_judge import GoalJudge
 from sestet.envs.host.info import info_row
+from sestet.envs.host.interrupts import Interrupted
 from sestet.envs.host.observations import Reading
 from sestet.envs.host.serial import longest
+from sestet.envs.host.step_buffer import StepBuffer, assign
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
 
@@ -49,29 +52,29 @@ class VectorEnvironment(HostEnvironment):
             )
         self.max_episode_steps = self._time_limit(env.unwrapped)
         if isinstance(env.unwrapped, vector.SyncVectorEnv):
-            self.note_stacks(members.stack_size(env.unwrapped.envs[0]))
+            self.note_stacks(layers.stack_size(env.unwrapped.envs[0]))
 
     def _goal_judge(self) -> Any:
         member = base = self._env.unwrapped
         if isinstance(base, vector.SyncVectorEnv):
             member = base.envs[0]
         elif isinstance(base, vector.AsyncVectorEnv):
-            member = base.env_fns[0]()  # An error in a member's process would end it.
-        return members.GoalJudge(member) if members.judges_goals(member) else None
+            member = base.env_fns[0]()  # A local copy: an error would end a process.
+        return GoalJudge(member) if layers.judges_goals(member) else None
 
     def _time_limit(self, base: Any) -> int | None:
         if isinstance(base, vector.SyncVectorEnv):
-            return longest(map(members.time_limit, base.envs))
+            return longest(map(layers.time_limit, base.envs))
         if isinstance(base, vector.AsyncVectorEnv):
             # Asking for an attribute that a member lacks would end its process.
             has = base.call("has_wrapper_attr", "_max_episode_steps")
             return longest(base.get_attr("_max_episode_steps")) if all(has) else None
-        return members.time_limit(base)
+        return layers.time_limit(base)
 
     def _driven(self) -> list[Any]:
         base = self._env.unwrapped
         inner = base.envs if isinstance(base, vector.SyncVectorEnv) else []
-        return [base, *(layer for env in inner for layer in members.layers(env))]
+        return [base, *(layer for env in inner for layer in layers.layers_of(env))]
 
     def _members(self) -> Sequence[Any]:
         base = self._env.unwrapped
@@ -112,15 +115,55 @@ class VectorEnvironment(HostEnvironment):
         return batch
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
-        # The others take one seed and count up from it, which must stay an int32.
+        # Other vector environments count up from one seed, within the int32 range.
         seed = env_seeds if self._standard else env_seeds[0] // 2
         value, info = self._env.reset(seed=seed)
         self._info_has_a_mask = MASK_KEY in info_row(info, 0)
         return self._see(value, info, self._observation)
 
-    def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
+    def _step(self, actions: Leaves, out: StepBuffer) -> None:
+        value, *outcome, info = self._send(actions)
+        for leaf, target, array in zip(
+            self._step_leaves[:3], out.leaves[:3], outcome, strict=True
+        ):
+            target[...] = leaf.convert(array, leaf.batch_shape)
+        terminated, done = out.terminated, out.terminated | out.truncated
+        shown = self._see(
+            value, info, self._observation, None if self._same_step else terminated
+        )
+        assign(out.next_observation, shown)
+        assign(out.observation, shown)
+        if self.arcade_rules:
+            self.arcade_rules.note(slice(None), info)
+        if self._logs:
+            for index in range(self.num_envs):
+                self._totals.add_step(self._own_info(info, index, done[index]))
+        if not np.count_nonzero(done):
+            return
+        ended = np.flatnonzero(done).tolist()
+        out.success[ended] = np.nan
+        if isinstance(info, list) or "is_success" in info or "final_info" in info:
+            for index in ended:
+                last_info = self._own_info(info, index, True)
+                out.success[index] = self._totals.add_end(last_info)
+        if not self._same_step:
+            assign(out.observation, self._restart(done, shown))
+            return
+        for index in ended:
+            last = self.observer(
+                _last_observation(info, index),
+                self._own_info(info, index, True) if self.observer.changes else {},
+                terminated[index],
+            )
+            self._observation.write(out.next_observation, index, last)
+
+    def _send(self, actions: Leaves) -> Any:
+        """What the vector environment's `step` returns."""
         try:
-            value, *flags, info = self._env.step(self._action.pack(actions))
+            return self._env.step(self._action.pack(actions))
+        except Interrupted:
+            self._lost_process = True
+            raise
         except (EOFError, ConnectionError) as error:
             if not isinstance(self._env.unwrapped, vector.AsyncVectorEnv):
                 raise
@@ -128,38 +171,6 @@ class VectorEnvironment(HostEnvironment):
             raise SestetError(
                 f"a process of its AsyncVectorEnv died ({describe(error)})."
             ) from error
-        outcome = [
-            leaf.convert(array, leaf.batch_shape).copy()
-            for leaf, array in zip(
-                (self._reward, self._terminated, self._truncated), flags, strict=True
-            )
-        ]
-        terminated, done = outcome[1], outcome[1] | outcome[2]
-        shown = self._see(
-            value, info, self._observation, None if self._same_step else terminated
-        )
-        if self._arcade:
-            self._arcade.note(slice(None), info)
-        if self._logs:
-            for index in range(self.num_envs):
-                self._totals.add_step(self._own_info(info, index, done[index]))
-        if not np.count_nonzero(done):
-            return outcome, shown, None
-        ended = np.flatnonzero(done).tolist()
-        if isinstance(info, list) or "is_success" in info or "final_info" in info:
-            for index in ended:
-                self._totals.add_end(self._own_info(info, index, True))
-        if not self._same_step:
-            return outcome, shown, self._restart(done, shown)
-        reached = [leaf.copy() for leaf in shown]
-        for index in ended:
-            last = self.observer(
-                _last_observation(info, index),
-                self._own_info(info, index, True) if self.observer.changes else {},
-                terminated[index],
-            )
-            self._observation.write(reached, index, last)
-        return outcome, reached, shown
 
     def _own_info(self, info: Any, index: int, ended: bool) -> Mapping[str, Any]:
         """What one environment's step reported, and not the reset that followed."""
@@ -178,7 +189,7 @@ class VectorEnvironment(HostEnvironment):
             raise SestetError(
                 f"a reset with a reset_mask raised {describe(error)} {advice}"
             ) from error
-        # The others have no info, and what stands in for it is not used.
+        # Rows that were not reset have no info. Their old observations are put back.
         observation = self._see(value, info, self._observation, ~done)
         for leaf, new, old in zip(
             self._observation.leaves, observation, reached, strict=True
@@ -204,7 +215,7 @@ class VectorEnvironment(HostEnvironment):
             self._lost_process
             or not all(process.is_alive() for process in base.processes)
         ):
-            # An orderly close would wait for the dead process's answer.
+            # An orderly close would wait for a dead or hung process's answer.
             for process in base.processes:
                 process.kill()
                 process.join()

@@ -1,6 +1,6 @@
-"""A reset of some members that leaves the wrappers of a vector environment right.
+"""Resetting some members of a vector environment without disturbing its wrappers.
 
-Those wrappers were written for resets of the whole batch.
+Gymnasium's vector wrappers assume that every reset covers the whole batch.
 """
 
 import contextlib
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers.vector import NormalizeObservation
 
-from sestet.envs.host import members
+from sestet.envs.host import layers
 
 
 def reset_some(env: Any, mask: np.ndarray) -> tuple[Any, Any]:
     """Resets the members where `mask` is true; returns what `env.reset` does."""
     with contextlib.ExitStack() as stack:
-        for wrapper in list(members.layers(env))[:-1]:
+        for wrapper in list(layers.layers_of(env))[:-1]:
             stack.enter_context(_keeping_rows(wrapper, ~mask))
             if isinstance(wrapper, NormalizeObservation):
                 stack.enter_context(_counting_only(wrapper, mask))

@@ -1,24 +1,27 @@
 """Chooses the adapter for an environment that has been made."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium import vector
 
-from sestet.envs.adapters import conversion, dm_env, envpool, gymnax
+from sestet.envs.adapters import conversion, dm_env, envpool, gymnax, members
 from sestet.envs.adapters.gymnasium_vector import (
     VectorEnvironment,
     autoreset_mode,
     forgets_resets,
 )
 from sestet.envs.base import Environment
-from sestet.envs.host import members
+from sestet.envs.host import layers
 from sestet.envs.host.observations import Reading
-from sestet.envs.host.processes import SubprocessEnvironment
 from sestet.envs.host.serial import SerialEnvironment
+from sestet.envs.host.subprocesses import SubprocessEnvironment
 from sestet.utils.errors import SestetError
+
+cloudpickle.register_pickle_by_value(members)
 
 
 def is_batched(env: Any) -> bool:
@@ -58,7 +61,7 @@ def name_of(source: Any) -> str:
 
 
 def adapt(
-    env: Any, name: str, reading: Reading, wrappers: Sequence[members.Wrapper]
+    env: Any, name: str, reading: Reading, wrappers: Sequence[layers.Wrapper]
 ) -> Environment:
     """A ready host environment of any kind, as an `Environment`."""
 
@@ -74,7 +77,7 @@ def adapt(
         return serial(env.envs, env)
     if isinstance(env, vector.AsyncVectorEnv) and forgets_resets(env):
         env.close()
-        return SubprocessEnvironment(name, env.env_fns, reading, wrappers)
+        return in_subprocesses(name, env.env_fns, reading, wrappers, env.num_envs)
     if _resets_only_as_a_whole(env):
         remade = _member_by_member(env)
         return serial(remade.envs, remade)
@@ -85,10 +88,22 @@ def adapt(
         )
     if envpool.is_pool(env):
         return envpool.PoolEnvironment(name, env, reading)
-    for layer in members.layers(env):
+    for layer in layers.layers_of(env):
         if _resets_only_as_a_whole(getattr(layer, "env", None)):
             layer.env = _member_by_member(layer.env)
     return VectorEnvironment(name, env, reading)
+
+
+def in_subprocesses(
+    name: str,
+    factories: Sequence[Callable[[], Any]],
+    reading: Reading,
+    wrappers: Sequence[layers.Wrapper],
+    processes: int | None,
+) -> SubprocessEnvironment:
+    """A batch whose members are made in `processes`; by default one for each core."""
+    makers = [functools.partial(members.make, f, wrappers, name) for f in factories]
+    return SubprocessEnvironment(name, makers, reading, processes)
 
 
 def _member_by_member(env: Any) -> vector.SyncVectorEnv:

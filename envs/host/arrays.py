@@ -28,7 +28,7 @@ class Leaf:
         self.dtype = np.dtype(spec.dtype.as_numpy_dtype)
         self.floating = self.dtype.kind == "f"
         self._low, self._high = spec.minimum, spec.maximum
-        if self.floating:  # So that the same comparisons catch infinities.
+        if self.floating:  # Finite bounds make the range check catch infinities too.
             largest = np.finfo(self.dtype).max
             self._low = np.maximum(self._low, -largest)
             self._high = np.minimum(self._high, largest)
@@ -73,7 +73,7 @@ class Leaf:
 
     def require_finite(self, batch: np.ndarray) -> None:
         """Raises if a batch of floats holds a NaN or an infinity."""
-        # The sum of squares is the quickest screen, but can itself overflow.
+        # The sum of squares is quick, but may overflow, so `_refuse` looks again.
         if not math.isfinite(np.vdot(batch, batch)):
             self._refuse(batch, ~np.isfinite(batch), "finite numbers")
 
@@ -107,7 +107,7 @@ class Layout:
     """
 
     def __init__(self, name: str, spec: Nest, num_envs: int, space: Any = None) -> None:
-        """With a `space`, `pack` gives dicts its own keys, strings or not."""
+        """With a `space`, `pack` builds dicts with that space's keys, of any type."""
         self.leaves = [
             Leaf(nests.path_name(name, path), leaf, num_envs)
             for path, leaf in nests.flatten_with_paths(spec)

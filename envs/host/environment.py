@@ -13,11 +13,12 @@ from gymnasium import spaces
 
 from sestet.envs import parameters
 from sestet.envs.base import Environment, TimeStep
-from sestet.envs.host import members
+from sestet.envs.host import attributes, interrupts
 from sestet.envs.host.arrays import Layout, Leaf, Leaves
 from sestet.envs.host.episodic_life import ArcadeRules
 from sestet.envs.host.info import Discounts, InfoTotals
 from sestet.envs.host.observations import Observer, Reading, refusing_space
+from sestet.envs.host.step_buffer import StepBuffer
 from sestet.utils import goals, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
@@ -47,12 +48,17 @@ class HostEnvironment(Environment):
     Attributes:
         remake: Makes another batch of a given size for `clone`, if one can be made.
         observer: Makes what the agent sees of one environment's observation and info.
+        any_thread: Whether other threads than the user's may step it.
+        step_buffer: Holds the result of the last step.
+        step_discounts: Set if the steps have discounts of their own.
+        arcade_rules: Set if an Atari game trains with clipped rewards or episodic life.
     """
 
     backend = "gym"
     remake: Callable[[int], Environment] | None = None
-    _discounts: Discounts | None = None
-    _arcade: ArcadeRules | None = None
+    any_thread = False
+    step_discounts: Discounts | None = None
+    arcade_rules: ArcadeRules | None = None
     _info_has_a_mask = False
 
     def __init__(
@@ -75,6 +81,10 @@ class HostEnvironment(Environment):
         self._reward = Leaf("reward", specs.Spec([]), num_envs)
         self._terminated = Leaf("terminated", specs.Spec([], tf.bool), num_envs)
         self._truncated = Leaf("truncated", specs.Spec([], tf.bool), num_envs)
+        observed = self._observation.leaves
+        outcome = [self._reward, self._terminated, self._truncated]
+        self._step_leaves = [*outcome, *observed, *observed]
+        self.step_buffer = StepBuffer(self._step_leaves)
         self._started = False
         self._faults: list[BaseException] | None = None
 
@@ -87,13 +97,17 @@ class HostEnvironment(Environment):
         """Resets each environment with its seed; returns new observation arrays."""
 
     @abc.abstractmethod
-    def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
-        """Steps, and resets where an episode ends.
+    def _step(self, actions: Leaves, out: StepBuffer) -> None:
+        """Steps, resets where an episode ends, and fills `out`."""
 
-        Returns:
-            New arrays: [reward, terminated, truncated], the next observation, and
-            the observation to act on, which is None if no episode ended.
-        """
+    def awaited(self) -> str:
+        """What a step that has not returned is waiting for, in words."""
+        return "its step"
+
+    @contextlib.contextmanager
+    def abandoning(self) -> Iterator[None]:
+        """Within it, a step on another thread raises `Interrupted` if it can."""
+        yield
 
     def _render(self) -> Any:
         """The first environment's picture, or None."""
@@ -108,17 +122,17 @@ class HostEnvironment(Environment):
         return ()
 
     def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
-        """`members.reach` for every row, with its own arguments."""
+        """`attributes.reach` for every row, each with its own arguments."""
         if not self._members():
             raise SestetError(
                 "its rows are not separate objects, so their parameters cannot be "
                 'reached. Give options to envs.load, or use the "gym" backend.'
             )
         pairs = zip(self._members(), arguments, strict=True)
-        return [members.reach(member, verb, name, *own) for member, own in pairs]
+        return [attributes.reach(member, verb, name, *own) for member, own in pairs]
 
     def reach(self, verb: str, name: str, arguments: Sequence[Any] = ()) -> list[Any]:
-        """`_ask`, once every row is known to have the attribute."""
+        """Like `_ask`, but first checks that every row has the attribute."""
         none = [()] * self.num_envs
         try:
             lacking = next(filter(None, self._ask("lacks", str(name), none)), None)
@@ -133,7 +147,21 @@ class HostEnvironment(Environment):
 
     def set(self, name: str, value: Any) -> None:
         present = self.reach("get", name)[0]
-        set_rows(self, name, parameters.rows_of(self, name, value, present))
+        self.set_rows(name, parameters.rows_of(self, name, value, present))
+
+    def set_rows(self, name: str, rows: Sequence[Any]) -> None:
+        """Gives each row its value of an attribute, which need not exist yet."""
+        try:
+            self._ask("set", name, [(row,) for row in rows])
+        except Exception as error:
+            raise self._named(error, f"set of {name}") from error
+        parameters.note(self, name)
+
+    def follow(self, original: "HostEnvironment") -> None:
+        """Takes every parameter that has been set on the batch that it is a copy of."""
+        for name in original._was_set:
+            rows = original.reach("get", name)
+            self.set_rows(name, parameters.in_turn(rows, self.num_envs))
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         answers = self.reach("call", name, [(args, kwargs)] * self.num_envs)
@@ -169,7 +197,7 @@ class HostEnvironment(Environment):
             self.observation_spec = tf.nest.map_structure(marked, self.observation_spec)
 
     def _goal_judge(self) -> Any:
-        """A function like a `members.GoalJudge`, if the task has a `compute_reward`."""
+        """A function like a `GoalJudge`, if the task has a `compute_reward`."""
         return None
 
     @functools.cached_property
@@ -178,19 +206,15 @@ class HostEnvironment(Environment):
 
     def _goal_rules(self) -> goals.GoalRules | None:
         def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            count = both[0].shape[0]
-            leaves = [
-                Leaf("compute_reward", specs.Spec([]), count),
-                Leaf("compute_terminated", specs.Spec([], tf.bool), count),
-            ]
-            reward, ends = self._cross(
-                functools.partial(self._judge_host, leaves), list(both), leaves
-            )
+            leaves = _verdict_leaves(both[0].shape[0])
+            reward, ends = self._cross(self.judge_host, list(both), leaves)
             return reward, ends
 
         return goals.GoalRules(outcome, compiles=False) if self._judge else None
 
-    def _judge_host(self, leaves: list[Leaf], both: Leaves) -> Leaves:
+    def judge_host(self, both: Leaves) -> Leaves:
+        """From achieved and desired goals [N] to rewards and terminations [N]."""
+        leaves = _verdict_leaves(len(both[0]))
         try:
             results = [
                 leaf.convert(x, leaf.batch_shape)
@@ -212,12 +236,13 @@ class HostEnvironment(Environment):
         # Not seed + index: runs with adjacent seeds would share their environments.
         generator = np.random.default_rng(int(seed) % 2**64)
         env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
-        if self._discounts:
-            self._discounts.restart(generator)
-        if self._arcade:
-            self._arcade.restart()
+        if self.step_discounts:
+            self.step_discounts.restart(generator)
+        if self.arcade_rules:
+            self.arcade_rules.restart()
         try:
-            observation = self._reset(env_seeds.tolist())
+            with interrupts.allowed():
+                observation = self._reset(env_seeds.tolist())
             self._observation.require_finite(observation)
         except Exception as error:
             raise self._named(error, "reset") from error
@@ -226,28 +251,46 @@ class HostEnvironment(Environment):
 
     def step_host(self, action_leaves: Leaves) -> Leaves:
         """Takes one step; returns the leaves of a `TimeStep`, as new arrays."""
+        self.step_in_place(action_leaves)
+        return [leaf.copy() for leaf in self.step_buffer.leaves]
+
+    def step_in_place(self, action_leaves: Leaves) -> None:
+        """Takes one step, whose result is in `step_buffer` until the next."""
+        out, started = self.step_buffer, self._started
+        # A step that fails leaves some environments stepped and others not. This
+        # bypasses the check in __setattr__, which costs a microsecond.
+        vars(self)["_started"] = False
         try:
-            if not self._started:
+            if not started:
                 raise SestetError(
                     "call reset before the first step, and after an error."
                 )
-            outcome, reached, observation = self._step(
-                self._action.members(action_leaves)
-            )
-            self._observation.require_finite(reached)
-            self._reward.require_finite(outcome[0])
-            if self._discounts:
-                self._discounts.apply(self._totals, *outcome)
-            if self._arcade:
-                self._arcade.apply(self._totals, *outcome)
-            if observation is None:
-                observation = [leaf.copy() for leaf in reached]
-            else:
-                self._observation.require_finite(observation)
+            self._step(self._action.members(action_leaves), out)
+            if not out.looks_finite():
+                self._observation.require_finite(out.next_observation)
+                self._reward.require_finite(out.reward)
+                self._observation.require_finite(out.observation)
+            if self.step_discounts:
+                self.step_discounts.apply(self._totals, *out.leaves[:3])
+            if self.arcade_rules:
+                self.arcade_rules.apply(self._totals, *out.leaves[:3])
         except Exception as error:
-            self._started = False  # Some environments have stepped, and some not.
             raise self._named(error, "step") from error
-        return outcome + reached + observation
+        vars(self)["_started"] = True
+
+    def as_time_step(self, leaves: Sequence[Any]) -> TimeStep:
+        """Builds a `TimeStep` from its leaves."""
+        reward, terminated, truncated, *both = leaves
+        pack, count = self._observation.pack, len(both) // 2
+        return TimeStep(
+            reward, terminated, truncated, pack(both[:count]), pack(both[count:])
+        )
+
+    def ignores_a_mask(self) -> bool:
+        """Whether a reset has given a mask in `info`, and the observation has none."""
+        spec = self.observation_spec
+        shown = isinstance(spec, Mapping) and MASK_KEY in spec
+        return self._info_has_a_mask and not shown
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
         return self._totals.take(self.name)
@@ -284,16 +327,8 @@ class HostEnvironment(Environment):
     @tf.autograph.experimental.do_not_convert
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
         action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
-        observed = self._observation.leaves
-        reward, terminated, truncated, *leaves = self._cross(
-            self.step_host,
-            tf.nest.flatten(action),
-            [self._reward, self._terminated, self._truncated, *observed, *observed],
-        )
-        pack, count = self._observation.pack, len(observed)
-        return (), TimeStep(
-            reward, terminated, truncated, pack(leaves[:count]), pack(leaves[count:])
-        )
+        leaves = self._cross(self.step_host, tf.nest.flatten(action), self._step_leaves)
+        return (), self.as_time_step(leaves)
 
     def _cross(
         self,
@@ -301,7 +336,7 @@ class HostEnvironment(Environment):
         inputs: list[tf.Tensor],
         outputs: list[Leaf],
     ) -> list[tf.Tensor]:
-        """Calls a NumPy function on tensors, eagerly or in a graph."""
+        """Calls a NumPy function on tensors, eagerly or in a user's own graph."""
         if tf.executing_eagerly():
             return list(map(tf.constant, function([x.numpy() for x in inputs])))
 
@@ -312,7 +347,7 @@ class HostEnvironment(Environment):
                 if self._faults is None:
                     raise
                 self._faults.append(error)
-                # The one exception that stops a graph without being logged.
+                # TensorFlow logs every other exception that stops a graph.
                 raise StopIteration(describe(error)) from None
 
         results = tf.numpy_function(call, inputs, [leaf.spec.dtype for leaf in outputs])
@@ -338,52 +373,31 @@ class HostEnvironment(Environment):
     def clone(self, num_envs: int) -> Environment | None:
         other = self.remake(num_envs) if self.remake else None
         if isinstance(other, HostEnvironment):
-            follow(other, self)
+            other.follow(self)
         return other
 
 
-def set_rows(env: HostEnvironment, name: str, rows: Sequence[Any]) -> None:
-    """Sets an attribute, even one that the task has only once a call has added it."""
-    try:
-        env._ask("set", name, [(row,) for row in rows])
-    except Exception as error:
-        raise env._named(error, f"set of {name}") from error
-    parameters.note(env, name)
-
-
-def follow(other: HostEnvironment, env: HostEnvironment) -> None:
-    """Gives a copy all that has been set on `env`."""
-    for name in env._was_set:
-        rows = parameters.in_turn(env.reach("get", name), other.num_envs)
-        set_rows(other, name, rows)
-
-
-def ignores_a_mask(env: Environment) -> bool:
-    """Whether a reset has given a mask in `info`, and the observation has none."""
-    spec = env.observation_spec
-    shown = isinstance(spec, Mapping) and MASK_KEY in spec
-    return isinstance(env, HostEnvironment) and env._info_has_a_mask and not shown
+@functools.cache
+def _verdict_leaves(count: int) -> list[Leaf]:
+    return [
+        Leaf("compute_reward", specs.Spec([]), count),
+        Leaf("compute_terminated", specs.Spec([], tf.bool), count),
+    ]
 
 
 def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[None]:
-    """Wraps steps that are for learning, where a task has discounts of its own.
+    """Wraps training steps, for a task whose steps have discounts of their own.
 
     Within it, a step whose discount is d is `terminated` with probability 1 - d,
     although the episode goes on. `take_info_totals` then has the true episodes.
     """
-    if isinstance(env, HostEnvironment) and env._discounts:
-        return env._discounts.sampling()
+    if isinstance(env, HostEnvironment) and env.step_discounts:
+        return env.step_discounts.sampling()
     return contextlib.nullcontext()
 
 
-def follow_arcade_rules(env: Environment, clip: bool, lives: bool) -> None:
-    """Gives an Atari game `arcade.ArcadeRules`."""
-    assert isinstance(env, HostEnvironment)
-    env._arcade = ArcadeRules(env.num_envs, clip, lives)
-
-
 def whole_games(env: Environment) -> contextlib.AbstractContextManager[None]:
-    """Wraps steps that are for a score, which have raw rewards and whole games."""
-    if isinstance(env, HostEnvironment) and env._arcade:
-        return env._arcade.suspended()
+    """Wraps evaluation steps, in which Atari games have raw rewards and all lives."""
+    if isinstance(env, HostEnvironment) and env.arcade_rules:
+        return env.arcade_rules.suspended()
     return contextlib.nullcontext()

@@ -1,4 +1,4 @@
-"""The rules by which Atari games are usually trained, and never scored."""
+"""Reward clipping and episodic life, for training on Atari games."""
 
 import contextlib
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class ArcadeRules:
         terminated: np.ndarray,
         truncated: np.ndarray,
     ) -> None:
-        """Changes the outcome of the step that has been noted, in place."""
+        """Changes a step's outcome in place, by the lives given to `note`."""
         ended = terminated | truncated
         self._episodes.add(reward, ended, totals if self._active else None)
         # Some games show no lives for a few frames before they end.

@@ -84,14 +84,15 @@ class InfoTotals:
             if math.isfinite(number):  # NaN often stands for "not known yet".
                 self.add(f"info/{key}", number)
 
-    def add_end(self, info: Any) -> None:
-        """Counts the last step of an episode."""
+    def add_end(self, info: Any) -> float:
+        """Counts the last step of an episode; returns its `is_success`, or NaN."""
         self._ended = True
         value = _find(info, _SUCCESS_KEY)
-        if value is not None:
-            number = _number(value)
-            if number is not None and math.isfinite(number):
-                self.add("success_rate", number)
+        number = None if value is None else _number(value)
+        if number is None or not math.isfinite(number):
+            return math.nan
+        self.add("success_rate", number)
+        return number
 
     def take(self, name: str) -> dict[str, tuple[float, float]]:
         if self._unseen and self._ended:
@@ -106,7 +107,7 @@ class InfoTotals:
 
 
 class Episodes:
-    """Counts true episodes, where a learner is shown other flags or rewards."""
+    """Counts the true episodes, when the agent is shown altered flags or rewards."""
 
     def __init__(self, num_envs: int) -> None:
         self._so_far = np.zeros((2, num_envs))  # The returns and the lengths.
@@ -117,7 +118,7 @@ class Episodes:
     def add(
         self, reward: np.ndarray, ended: np.ndarray, totals: InfoTotals | None
     ) -> None:
-        """Takes one step, and adds the episodes that it ends to any `totals`."""
+        """Adds one step, and adds the episodes that it ends to `totals`, if given."""
         self._so_far[0] += reward
         self._so_far[1] += 1
         if totals is not None:
@@ -131,8 +132,8 @@ class Episodes:
 class Discounts:
     """Turns a step's discount d into a termination with probability 1 - d.
 
-    A learner's targets then have the discounted value as their expectation. As it can
-    no longer tell the true episodes from the flags, they are counted here.
+    A learner's targets then have the discounted value as their expectation. The flags
+    no longer show where episodes really end, so the true episodes are counted here.
     """
 
     def __init__(self, num_envs: int) -> None:
@@ -163,7 +164,7 @@ class Discounts:
         terminated: np.ndarray,
         truncated: np.ndarray,
     ) -> None:
-        """Changes the flags of the step that has been noted, in place."""
+        """Changes a step's flags in place, by the discounts given to `note`."""
         ended = terminated | truncated
         self._episodes.add(reward, ended, totals if self._sampling else None)
         if self._sampling:

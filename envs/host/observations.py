@@ -107,7 +107,7 @@ class Observer:
     """Makes what the agent sees from one environment's observation and `info`.
 
     Attributes:
-        spec: That of the result.
+        spec: The spec of the result.
         changes: False if the result is always the observation itself.
         left_out: The entries that were dropped because their space is unknown.
     """
@@ -134,7 +134,7 @@ class Observer:
         self.changes = bool(self._convert or self._from_info)
 
     def _readable(self, space: Any, path: str, wanted: Sequence[str] = ()) -> Any:
-        """`space` without the entries of unknown classes, unless nothing else is."""
+        """`space` without entries of unknown classes, unless that would empty it."""
         if not isinstance(space, spaces.Dict):
             return space
         kept = {
@@ -171,7 +171,7 @@ class Observer:
             self._from_info[key] = Layout(f"info/{key}", self.spec[key], 1)
 
     def _nested(self, value: Nest) -> dict[str, Nest]:
-        """`value` under its key, but for the entries that must stay at the top."""
+        """Moves `value` under "observation", except for its reserved keys."""
         if not self._lifted:
             return {_ORIGINAL_KEY: value}
         rest = dict(value)
@@ -220,7 +220,7 @@ def _spec_of(value: Any, name: str) -> Nest:
     if array.dtype.kind == "b":
         return Spec(array.shape, tf.bool)
     is_array = isinstance(value, np.ndarray) and value.ndim
-    # A Python 0 may be 0.5 next, and a vector environment makes an int64 of that 0.
+    # Scalars become floats: an entry that is the integer 0 now may be 0.5 later.
     return Spec(array.shape, array.dtype if is_array else tf.float64)
 
 

@@ -1,4 +1,4 @@
-"""The program that runs one environment for `processes.SubprocessEnvironment`.
+"""The program that runs some environments for `processes.SubprocessEnvironment`.
 
 It is run by its path and imports nothing of Sestet, so it starts without TensorFlow.
 """
@@ -25,58 +25,68 @@ def _exit_with(parent: int) -> None:
 
 
 class _Server:
-    """The requests that the process answers."""
+    """Answers requests. Each names a method and the index of an environment."""
 
-    info_keys: Sequence[Any] = ()
+    def __init__(self) -> None:
+        self._envs: dict[int, Any] = {}
+        self._judges: dict[int, Any] = {}
 
-    def make(self, path: list[str], payload: bytes, bindings: str) -> bytes:
+    def make(self, index: int, path: list[str], payload: bytes, bindings: str) -> bytes:
         sys.path[:] = path
-        make, describe, judge, self._reach, self.info_keys = pickle.loads(payload)
+        make, describe, judge, self._reach, self._info_keys = pickle.loads(payload)
         if gin := sys.modules.get("gin"):  # The factory's module has imported it.
             gin.parse_config(bindings, skip_unknown=True)
-        self.env = make()
-        self.judge = judge(self.env)
-        return cloudpickle.dumps(describe(self.env))  # A space may hold a lambda.
+        env = self._envs[index] = make()
+        self._judges[index] = judge(env)
+        return cloudpickle.dumps(describe(env))  # A space may hold a lambda.
 
-    def reset(self, seed: int | None) -> Any:
-        return self._trimmed(self.env.reset(seed=seed))
+    def reset(self, index: int, seed: int | None) -> Any:
+        return self._trimmed(self._envs[index].reset(seed=seed))
 
-    def step(self, action: Any) -> Any:
-        return self._trimmed(self.env.step(action))
+    def step(self, index: int, action: Any) -> Any:
+        return self._trimmed(self._envs[index].step(action))
 
     def _trimmed(self, result: Any) -> Any:
-        """Drops what nothing reads of the info: it may be large, or not pickle."""
+        """Drops the unused entries of `info`, which may be large or not pickle."""
         if isinstance(result, tuple | list) and result and isinstance(result[-1], dict):
             info = result[-1]
-            return (*result[:-1], {k: info[k] for k in self.info_keys if k in info})
+            return (*result[:-1], {k: info[k] for k in self._info_keys if k in info})
         return result
 
-    def reach(self, request: bytes) -> bytes:
-        return cloudpickle.dumps(self._reach(self.env, *pickle.loads(request)))
+    def judge(self, index: int, *goals: Any) -> Any:
+        return self._judges[index](*goals)
 
-    def render(self) -> Any:
-        return self.env.render()
+    def reach(self, index: int, request: bytes) -> bytes:
+        return cloudpickle.dumps(self._reach(self._envs[index], *pickle.loads(request)))
+
+    def render(self, index: int) -> Any:
+        return self._envs[index].render()
+
+    def answer(self, method: str, index: int, arguments: Sequence[Any]) -> bytes:
+        """The pickled (result, None), or (None, failure)."""
+        try:
+            return pickle.dumps((getattr(self, method)(index, *arguments), None))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            return pickle.dumps((None, (method, cause, traceback.format_exc())))
 
     def close(self) -> None:
-        if hasattr(self, "env"):
-            self.env.close()
+        for env in self._envs.values():
+            env.close()
 
 
 def main(descriptor: int, parent: int) -> None:
-    """Answers each (method, arguments) with (result, None) or (None, failure)."""
+    """Answers each (method, arguments by index) with a list of answers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     os.set_inheritable(descriptor, False)
     connection, server = Connection(descriptor), _Server()
     try:
         while True:
-            method, arguments = pickle.loads(connection.recv_bytes())
-            try:
-                reply = pickle.dumps((getattr(server, method)(*arguments), None))
-            except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                reply = pickle.dumps((None, (method, cause, traceback.format_exc())))
-            connection.send_bytes(reply)
+            method, requests = pickle.loads(connection.recv_bytes())
+            # Each answer is pickled at once, as environments may reuse their arrays.
+            answers = [server.answer(method, *request) for request in requests.items()]
+            connection.send_bytes(pickle.dumps(answers))
     except (EOFError, ConnectionError):
         server.close()
 

@@ -4,13 +4,13 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from sestet.envs.host import members
+from sestet.envs.host import layers
 from sestet.envs.host.arrays import Leaves
 from sestet.envs.host.environment import HostEnvironment
+from sestet.envs.host.goal_judge import GoalJudge
 from sestet.envs.host.info import Discounts
 from sestet.envs.host.observations import Reading, SpaceError, same_space
+from sestet.envs.host.step_buffer import StepBuffer, assign
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
 
@@ -43,12 +43,13 @@ class SerialEnvironment(HostEnvironment):
         super().__init__(
             name, len(envs), envs[0].observation_space, envs[0].action_space, reading
         )
-        self.max_episode_steps = longest(map(members.time_limit, envs))
-        self.note_stacks(members.stack_size(envs[0]))
-        if any(map(members.gives_discounts, envs)):
-            self._discounts = Discounts(self.num_envs)
+        self.max_episode_steps = longest(map(layers.time_limit, envs))
+        self.note_stacks(layers.stack_size(envs[0]))
+        if any(map(layers.gives_discounts, envs)):
+            self.step_discounts = Discounts(self.num_envs)
+        self.any_thread = all(map(layers.runs_on_any_thread, envs))
         self._reads_steps = bool(
-            self.observer.changes or reading.log_keys or self._discounts
+            self.observer.changes or reading.log_keys or self.step_discounts
         )
 
     def _first_info(self) -> Mapping[str, Any]:
@@ -56,19 +57,24 @@ class SerialEnvironment(HostEnvironment):
 
     def _goal_judge(self) -> Any:
         first = self.envs[0]
-        return members.GoalJudge(first) if members.judges_goals(first) else None
+        return GoalJudge(first) if layers.judges_goals(first) else None
 
     def _members(self) -> Sequence[Any]:
         return self.envs
 
     def _driven(self) -> list[Any]:
-        return [layer for env in self.envs for layer in members.layers(env)]
+        return [layer for env in self.envs for layer in layers.layers_of(env)]
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
         observation = self._observation.empty()
-        for index, (env, seed) in enumerate(zip(self.envs, env_seeds, strict=True)):
-            self._observation.write(observation, index, self._see(env.reset(seed=seed)))
+        for index, result in enumerate(self._reset_all(env_seeds)):
+            self._observation.write(observation, index, self._see(result))
         return observation
+
+    def _reset_all(self, env_seeds: list[int]) -> Iterable[Any]:
+        """What each `reset` returns. It is lazy, as they may all reuse one array."""
+        pairs = zip(self.envs, env_seeds, strict=True)
+        return (env.reset(seed=seed) for env, seed in pairs)
 
     def _see(self, reset_result: Any) -> Any:
         value, info = checked_reset(reset_result)
@@ -77,22 +83,21 @@ class SerialEnvironment(HostEnvironment):
         return self.observer(value, info)
 
     def _read(self, index: int, value: Any, terminated: Any, info: Any) -> Any:
-        """Takes all that is wanted from a step's `info`; returns the observation."""
+        """Reads a step's `info`, and returns the observation that the agent sees."""
         info = info or {}
         self._totals.add_step(info)
-        if self._discounts:
-            self._discounts.note(index, info)
-        if self._arcade:
-            self._arcade.note(index, info)
+        if self.step_discounts:
+            self.step_discounts.note(index, info)
+        if self.arcade_rules:
+            self.arcade_rules.note(index, info)
         return self.observer(value, info, bool(self._terminated.scalar(terminated)))
 
-    def _step(self, actions: Leaves) -> tuple[Leaves, Leaves, Leaves | None]:
+    def _step(self, actions: Leaves, out: StepBuffer) -> None:
         rows, write = self._action.rows(actions), self._observation.write
-        reached = self._observation.empty()
-        rewards = np.empty(self.num_envs, np.float32)
-        terminations = np.zeros(self.num_envs, bool)
-        truncations = np.zeros(self.num_envs, bool)
-        ended, reads_steps = [], self._reads_steps or self._arcade
+        reached, rewards = out.next_observation, out.reward
+        out.terminated.fill(False)
+        out.truncated.fill(False)
+        ended, reads_steps = [], self._reads_steps or self.arcade_rules
         for index, env in enumerate(self.envs):
             result = env.step(rows[index])
             try:
@@ -112,15 +117,12 @@ class SerialEnvironment(HostEnvironment):
                 terminated = self._terminated.scalar(terminated)
                 truncated = self._truncated.scalar(truncated)
                 if terminated or truncated:
-                    terminations[index], truncations[index] = terminated, truncated
+                    out.terminated[index], out.truncated[index] = terminated, truncated
+                    out.success[index] = self._totals.add_end(info)
                     ended.append(index)
-                    self._totals.add_end(info)
-        observation = None
-        if ended:
-            observation = [leaf.copy() for leaf in reached]
-            for index in ended:
-                write(observation, index, self._see(self.envs[index].reset()))
-        return [rewards, terminations, truncations], reached, observation
+        assign(out.observation, reached)
+        for index in ended:
+            write(out.observation, index, self._see(self.envs[index].reset()))
 
     def _render(self) -> Any:
         env = self.envs[0]

@@ -12,15 +12,15 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs import graph, graph_parameters, limits
-from sestet.envs.adapters import atari, envpool, gymnax, selection
+from sestet.envs.adapters import atari, envpool, gymnax, members, selection
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
-from sestet.envs.host import episodic_life, members
-from sestet.envs.host.environment import HostEnvironment, follow_arcade_rules
+from sestet.envs.host import episodic_life, layers
+from sestet.envs.host.environment import HostEnvironment
 from sestet.envs.host.observations import Reading
-from sestet.envs.host.processes import SubprocessEnvironment
 from sestet.envs.host.serial import SerialEnvironment
+from sestet.envs.host.subprocesses import SubprocessEnvironment
 from sestet.envs.loading import lookup
 from sestet.envs.tasks.registry import GRAPH_TASKS
 from sestet.utils.checks import check
@@ -42,11 +42,12 @@ class Request:
     by_name: bool
     num_envs: int | None
     backend: str
-    subprocess: bool
+    subprocess: bool | int
+    any_thread: bool
     kwargs: dict[str, Any]
     options: dict[str, Any]
     reading: Reading
-    wrappers: Sequence[members.Wrapper]
+    wrappers: Sequence[layers.Wrapper]
 
     @property
     def count(self) -> int:
@@ -72,6 +73,8 @@ class Request:
                 env = self._with_arcade_rules(self.source)
             else:
                 env = self._from_object(self.source)
+        if self.any_thread and isinstance(env, HostEnvironment):
+            env.any_thread = True
         if isinstance(self.source, Environment) and not self.by_name:
             return env
         options = {
@@ -107,7 +110,7 @@ class Request:
             check("flag", name, value)
         env: Any = dataclasses.replace(self, kwargs=kwargs)._from_id(found)
         if any(switches):
-            follow_arcade_rules(env, *switches)
+            env.arcade_rules = episodic_life.ArcadeRules(env.num_envs, *switches)
         return self._clonable(env)
 
     def _from_id(self, found: EnvSpec | None) -> Environment:
@@ -266,12 +269,13 @@ class Request:
         """A batch of single environments: those `made`, and as many more as needed."""
         count = self.host_count
         if self.subprocess:
-            return SubprocessEnvironment(
-                self.name, [make] * count, self.reading, self.wrappers
+            processes = None if self.subprocess is True else self.subprocess
+            return selection.in_subprocesses(
+                self.name, [make] * count, self.reading, self.wrappers, processes
             )
         made = made + [make() for _ in range(count - len(made))]
         prepared = [members.prepare(env, self.wrappers, self.name) for env in made]
-        if len({id([*members.layers(env)][-1]) for env in made}) < count:
+        if len({id([*layers.layers_of(env)][-1]) for env in made}) < count:
             raise SestetError(
                 f"{self.name} returned the same environment twice. Make a new one in "
                 "every call."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import numbers
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -30,8 +31,9 @@ def load(
     name: Any,
     num_envs: int | None = None,
     backend: str = "auto",
-    subprocess: bool | None = None,
+    subprocess: bool | int | None = None,
     *,
+    any_thread: bool | None = None,
     wrappers: Sequence[Any] | None = None,
     observation_keys: Sequence[str] | None = None,
     info_keys: Sequence[str] | None = None,
@@ -50,7 +52,10 @@ def load(
         num_envs: The batch size. By default 1, or that of a ready environment.
         backend: "graph", "gym" or "envpool". "auto" takes the in-graph version if
             there is one that honours the other arguments, and "gym" otherwise.
-        subprocess: Whether each environment gets a process; by default it does not.
+        subprocess: True spreads the environments over one process for each core, and
+            a number over that many processes. By default they run in this process.
+        any_thread: Declares that any thread may step the environment, which is a
+            little faster. By default, only the thread that calls the trainer does.
         wrappers: Gymnasium wrappers for each environment, innermost first: classes,
             functions, or names such as "module:Wrapper(size=5)".
         observation_keys: The entries of a dict observation to keep; by default, all
@@ -74,6 +79,7 @@ def load(
         num_envs = limits.batch_size(num_envs, "graph")
     given = {
         "subprocess": subprocess,
+        "any_thread": any_thread,
         "wrappers": wrappers,
         "observation_keys": observation_keys,
         "info_keys": info_keys,
@@ -82,12 +88,12 @@ def load(
     }
     kwargs |= {key: value for key, value in given.items() if value is not None}
     kwargs = _with_bindings(**kwargs)
-    subprocess = kwargs.pop("subprocess", None)
-    if not (isinstance(subprocess, int | np.bool_) and subprocess in (0, 1)):
-        check("flag", "subprocess", subprocess, optional=True)
+    subprocess = _processes(kwargs.pop("subprocess", None))
+    any_thread = kwargs.pop("any_thread", False)
+    check("flag", "any_thread", any_thread)
     if subprocess and backend in ("graph", "envpool"):
         raise SestetError(f'subprocess=True needs the "gym" backend, not "{backend}".')
-    request = _request(name, num_envs, backend, bool(subprocess), kwargs)
+    request = _request(name, num_envs, backend, subprocess, any_thread, kwargs)
     before = configurables.called()
     env = request.make()
     configurables.note_calls(env.name, before)
@@ -101,6 +107,17 @@ def load(
     return env
 
 
+def _processes(value: Any) -> bool | int:
+    """The checked `subprocess` option: a flag, or a number of processes."""
+    if value is None or isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Integral) and int(value) >= 0:
+        return int(value)
+    raise SestetError(
+        f"subprocess must be True or False, or a number of processes; got {value!r}."
+    )
+
+
 # Apart from `load`, since gin adds its own lines to any error that passes through it.
 @gin.configurable("load", module="envs", denylist=["name", "num_envs", "backend"])
 def _with_bindings(**kwargs: Any) -> dict[str, Any]:
@@ -111,7 +128,8 @@ def _request(
     source: Any,
     num_envs: int | None,
     backend: str,
-    subprocess: bool,
+    subprocess: bool | int,
+    any_thread: bool,
     arguments: dict[str, Any],
 ) -> Request:
     """Finds what `source` names, and tells our arguments from the environment's."""
@@ -135,6 +153,7 @@ def _request(
         num_envs=num_envs,
         backend=backend,
         subprocess=subprocess,
+        any_thread=any_thread,
         kwargs=kwargs,
         options=options,
         reading=reading,

@@ -9,7 +9,7 @@ from typing import Any
 import gin
 import gymnasium
 
-from sestet.envs.host.members import Wrapper
+from sestet.envs.host.layers import Wrapper
 from sestet.envs.loading import lookup
 from sestet.utils.errors import SestetError, suggest
 

@@ -36,12 +36,12 @@ class ProcessesTest(tf.test.TestCase, parameterized.TestCase):
             assert "tensorflow" not in sys.modules
             return fakes.Reusing()
 
-        with envs.load(make, 2, subprocess=True) as env:
-            processes = [remote.process for remote in env.envs]
+        with envs.load(make, 3, subprocess=2) as env:
+            processes = [each.child for each in env.processes]
             for process in processes:
                 os.kill(process.pid, signal.SIGINT)
             got = fakes.rollout(env, 7)
-        tf.nest.map_structure(self.assertAllEqual, got, fakes.counter_rows([3, 3], 7))
+        tf.nest.map_structure(self.assertAllEqual, got, fakes.counter_rows([3] * 3, 7))
         self.assertEqual([process.poll() for process in processes], [0, 0])
 
     @parameterized.parameters(
@@ -56,7 +56,7 @@ class ProcessesTest(tf.test.TestCase, parameterized.TestCase):
 
     def test_a_dead_worker_is_reported(self):
         with (
-            envs.load(fakes.Faulty, 2, subprocess=True, fault="die") as env,
+            envs.load(fakes.Faulty, 2, subprocess=2, fault="die") as env,
             self.assertRaisesRegex(utils.SestetError, "^Faulty: .* 0 died .signal 9"),
         ):
             fakes.rollout(env, 3)

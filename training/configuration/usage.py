@@ -13,8 +13,8 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs.base import Environment
-from sestet.envs.host import members
 from sestet.envs.host.environment import HostEnvironment
+from sestet.envs.host.layers import layers_of
 from sestet.envs.loading import lookup
 from sestet.training.configuration import bindings
 from sestet.training.configuration.bindings import Binding, Held
@@ -86,7 +86,7 @@ def _leads_to(value: Any) -> list[Any]:
         return _mentioned(inspect.unwrap(value, stop=_wraps_no_function))
     found = [type(value)]
     if isinstance(value, HostEnvironment):
-        found += [x for member in value._driven() for x in members.layers(member)]
+        found += [x for member in value._driven() for x in layers_of(member)]
     if isinstance(value, Environment):
         found += [*value._makers, *filter(modules.is_network, vars(value).values())]
     return found + list(modules.attributes(value).values()) * modules.is_network(value)

@@ -86,7 +86,7 @@ class Judges:
             graph_parameters.follow(copy, task)
         elif isinstance(copy, environment.HostEnvironment):
             assert isinstance(task, environment.HostEnvironment)
-            environment.follow(copy, task)
+            copy.follow(task)
         found: dict[str, dict[str, float]] = {}
         for name, evaluator in evaluators.items():
             result = evaluator(self._episodes, seed)

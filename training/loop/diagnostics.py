@@ -5,7 +5,7 @@ import warnings
 from sestet.agents.base import Agent
 from sestet.blocks.optimizer import rate_at
 from sestet.envs.base import Environment
-from sestet.envs.host import environment
+from sestet.envs.host.environment import HostEnvironment
 from sestet.networks.actions import ActionCodec
 
 
@@ -35,8 +35,8 @@ class Doubts:
             )
         env = self._env
         if (
-            env
-            and environment.ignores_a_mask(env)
+            isinstance(env, HostEnvironment)
+            and env.ignores_a_mask()
             and ActionCodec(env.action_spec).discrete
         ):
             self._say(

@@ -12,7 +12,7 @@ from sestet.agents.base import Agent
 from sestet.envs import graph_parameters, parameters
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
-from sestet.envs.host import environment, members
+from sestet.envs.host import attributes, environment
 from sestet.training import frozen
 from sestet.training.runs import files, variable_files
 from sestet.utils.errors import SestetError
@@ -103,8 +103,8 @@ class TaskState:
             for name, encoded in saved.items():
                 rows = list(map(_decoded, encoded))
                 with contextlib.suppress(SestetError):  # A call may have added it.
-                    if members.is_same(env.reach("get", name), rows):
+                    if attributes.is_same(env.reach("get", name), rows):
                         parameters.note(env, name)
                         continue
-                environment.set_rows(env, name, rows)
+                env.set_rows(name, rows)
                 self.restored.append(name)
