@@ -17,6 +17,7 @@ from sestet.envs.host import attributes, interrupts
 from sestet.envs.host.arrays import Layout, Leaf, Leaves
 from sestet.envs.host.episodic_life import ArcadeRules
 from sestet.envs.host.info import Discounts, InfoTotals
+from sestet.envs.host.layers import layers_of
 from sestet.envs.host.observations import Observer, Reading, refusing_space
 from sestet.envs.host.step_buffer import StepBuffer
 from sestet.utils import goals, seeds, specs
@@ -116,6 +117,10 @@ class HostEnvironment(Environment):
     def _driven(self) -> list[Any]:
         """The objects that hold its episodes, and that another batch may hold too."""
         return [self]
+
+    def made_of(self) -> list[Any]:
+        inside = (x for env in self._driven() for x in layers_of(env))
+        return [*super().made_of(), *inside]
 
     def _members(self) -> Sequence[Any]:
         """The single environments, if there are such."""

@@ -1,24 +1,22 @@
 """A child process that runs some of a batch's environments."""
 
-import contextlib
-import multiprocessing
-import os
-import pathlib
 import pickle
 import select
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from sestet.envs.host import interrupts
-from sestet.utils.errors import SestetError
+import cloudpickle
 
-_PROGRAM = pathlib.Path(__file__).with_name("process_main.py")
+from sestet.envs.host import interrupts, process_server
+from sestet.utils.errors import SestetError
+from sestet.utils.processes.child import Child
+
 _SECONDS_TO_CLOSE = 2.0
 _MILLISECONDS_A_POLL = 100
+
+cloudpickle.register_pickle_by_value(process_server)
 
 
 class ProcessError(Exception):
@@ -26,7 +24,7 @@ class ProcessError(Exception):
 
 
 class EnvironmentProcess:
-    """Sends requests to `process_main`, and waits for the answers.
+    """Sends requests to `process_server`, and waits for the answers.
 
     Attributes:
         rows: The indices of its environments in the batch.
@@ -38,18 +36,8 @@ class EnvironmentProcess:
         self._name, self.rows, self.abandoned = name, rows, False
         # The method and the rows of the request whose answer has not been read.
         self._pending: tuple[str, list[int]] | None = None
-        self._connection, theirs = multiprocessing.Pipe()
-        # A new interpreter: a fork would inherit the locks of TensorFlow's threads,
-        # and multiprocessing's spawn would run the user's script again. Its own
-        # session keeps it from the signals that make the trainer save and exit.
-        with theirs:
-            descriptor = theirs.fileno()
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", _PROGRAM, str(descriptor), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[descriptor],
-                start_new_session=True,
-            )
+        self.child = Child(process_server.serve)
+        self._connection = self.child.connection
         self._poller = select.poll()
         self._poller.register(self._connection, select.POLLIN)
 
@@ -86,7 +74,7 @@ class EnvironmentProcess:
     def is_silent(self) -> bool:
         """Whether it is dead, or is still busy with an earlier request."""
         busy = self._pending is not None and not self._poller.poll(0)
-        return busy or self.child.poll() is not None
+        return busy or self.child.wait(0) is not None
 
     def _read(self) -> list[bytes]:
         assert self._pending
@@ -94,7 +82,7 @@ class EnvironmentProcess:
         quiet, began = self._pending[0] == "make", time.monotonic()
         while not self._poller.poll(_MILLISECONDS_A_POLL):
             # A dead process's own children may hold its end of the pipe open.
-            if self.child.poll() is not None:
+            if self.child.wait(0) is not None:
                 self._died()
             if self.abandoned:
                 raise interrupts.Interrupted
@@ -109,9 +97,7 @@ class EnvironmentProcess:
             self._died()
 
     def _died(self) -> NoReturn:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.child.wait(_SECONDS_TO_CLOSE)
-        code = self.child.returncode
+        code = self.child.wait(_SECONDS_TO_CLOSE)
         cause = f"exit status {code}"
         if code is not None and code < 0:
             cause = f"signal {-code}, {signal.strsignal(-code)}"
@@ -130,9 +116,7 @@ def stop(processes: Sequence[EnvironmentProcess]) -> None:
         process.disconnect()
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
     for process in processes:
-        try:
-            process.child.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
+        if process.child.wait(max(deadline - time.monotonic(), 0)) is None:
             process.child.kill()
             process.child.wait()
 

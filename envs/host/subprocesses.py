@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pickle
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from sestet.envs.host.process import EnvironmentProcess
 from sestet.envs.host.serial import SerialEnvironment
 from sestet.envs.host.step_buffer import StepBuffer
 from sestet.utils.errors import SestetError
+from sestet.utils.processes.child import usable_cores
 
 for _module in (attributes, goal_judge, layers):
     cloudpickle.register_pickle_by_value(_module)
@@ -97,7 +97,7 @@ class SubprocessEnvironment(SerialEnvironment):
         self._steps: list[Any] = []
         self._last_seen: dict[str, list[Any]] = {}
         try:
-            for rows in np.array_split(range(size), min(count or _cores(), size)):
+            for rows in np.array_split(range(size), min(count or usable_cores(), size)):
                 self.processes.append(EnvironmentProcess(name, rows.tolist()))
             super().__init__(name, self._make(name, payloads), reading)
         except BaseException:
@@ -108,7 +108,7 @@ class SubprocessEnvironment(SerialEnvironment):
     def _make(self, name: str, payloads: Sequence[bytes]) -> list[_Remote]:
         bindings = gin.config_str()
         try:
-            answers = self._ask_all("make", [(sys.path, x, bindings) for x in payloads])
+            answers = self._ask_all("make", [(x, bindings) for x in payloads])
         except SestetError as error:
             raise SestetError(f"{name}: {error}") from error.__cause__
         remotes = [_Remote(x, i, self._steps) for x in self.processes for i in x.rows]
@@ -168,10 +168,3 @@ class SubprocessEnvironment(SerialEnvironment):
 
     def close(self) -> None:
         self._stop()
-
-
-def _cores() -> int:
-    """How many cores this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -37,12 +37,13 @@ class ProcessesTest(tf.test.TestCase, parameterized.TestCase):
             return fakes.Reusing()
 
         with envs.load(make, 3, subprocess=2) as env:
+            env.reset(0)
             processes = [each.child for each in env.processes]
             for process in processes:
                 os.kill(process.pid, signal.SIGINT)
             got = fakes.rollout(env, 7)
         tf.nest.map_structure(self.assertAllEqual, got, fakes.counter_rows([3] * 3, 7))
-        self.assertEqual([process.poll() for process in processes], [0, 0])
+        self.assertEqual([process.wait(0) for process in processes], [0, 0])
 
     @parameterized.parameters(
         ("raise", "step raised KeyError: 'motor' .*environment 0"),

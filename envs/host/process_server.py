@@ -1,27 +1,17 @@
-"""The program that runs some environments for `processes.SubprocessEnvironment`.
+"""What runs in each child process of a `SubprocessEnvironment`.
 
-It is run by its path and imports nothing of Sestet, so it starts without TensorFlow.
+It is sent to subprocesses by value, so it must not import TensorFlow.
 """
 
-import os
 import pickle
 import signal
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
-
-
-def _exit_with(parent: int) -> None:
-    """Ends this process once its parent has gone, even in the middle of a step."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
 
 
 class _Server:
@@ -31,8 +21,7 @@ class _Server:
         self._envs: dict[int, Any] = {}
         self._judges: dict[int, Any] = {}
 
-    def make(self, index: int, path: list[str], payload: bytes, bindings: str) -> bytes:
-        sys.path[:] = path
+    def make(self, index: int, payload: bytes, bindings: str) -> bytes:
         make, describe, judge, self._reach, self._info_keys = pickle.loads(payload)
         if gin := sys.modules.get("gin"):  # The factory's module has imported it.
             gin.parse_config(bindings, skip_unknown=True)
@@ -75,12 +64,10 @@ class _Server:
             env.close()
 
 
-def main(descriptor: int, parent: int) -> None:
+def serve(connection: Connection) -> None:
     """Answers each (method, arguments by index) with a list of answers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
-    os.set_inheritable(descriptor, False)
-    connection, server = Connection(descriptor), _Server()
+    server = _Server()
     try:
         while True:
             method, requests = pickle.loads(connection.recv_bytes())
@@ -89,7 +76,3 @@ def main(descriptor: int, parent: int) -> None:
             connection.send_bytes(pickle.dumps(answers))
     except (EOFError, ConnectionError):
         server.close()
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
