@@ -231,6 +231,14 @@ class Agent(tf.Module, abc.ABC):
             weights: A factor [B] on the loss of each window.
         """
 
+    def acting_parts(self) -> dict[str, Any]:
+        """The modules that decide its actions, by role: "trunk", "policy" or "critic".
+
+        A warm start from another algorithm matches these by role, and needs them all.
+        With none, it needs all the agent's weights, under the same names.
+        """
+        return {}
+
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
         """More functions for the export, by name.
 

@@ -16,13 +16,12 @@ from sestet.agents.base import Agent, DataRequest, constructor_settings
 from sestet.blocks import optimizer_adapters
 from sestet.networks import trunk as trunks
 from sestet.networks.heads import gsde, likelihoods
-from sestet.networks.interop import calls
+from sestet.networks.interop import calls, unbuilt
 from sestet.networks.layers import initializers
 from sestet.utils import (
     masks,
     nests,
     observation_checks,
-    old_checkpoints,
     settings,
     specs,
     transition,
@@ -59,8 +58,8 @@ class NetworkAgent(Agent):
         max_gradient_norm: The limit on the gradient's norm, or None.
         normalize_observations: Whether to standardise continuous non-image leaves.
         seed: Decides the default networks' initial weights.
-        encoder_version: As for `networks.Trunk`. By default 2; but with a network of
-            your own, 1 where that serves.
+        encoder_version: As for `networks.Trunk`. None is 2, or the version of a run
+            that the agent resumes, is restored from or starts from.
         device: Such as "CPU" or "GPU:1". By default that of the caller's `tf.device`,
             or of any weights that you give; else a GPU only for large images or layers.
         codec: The `networks.ActionCodec`; not a setting.
@@ -136,20 +135,27 @@ class NetworkAgent(Agent):
         return device
 
     def _set_up(self, given: dict[str, Any]) -> None:
-        old_checkpoints.refuse(self, "_learner/skipped", tf.int64)
         self.codec = networks.ActionCodec(self.action_spec)
-        # A network of the user's may have been made for the features of version 1.
-        own = {name: x for name, x in given.items() if _has_network(x)}
-        usual = trunks.oldest_version(self.observation_spec) if own else 2
-        self._version = self.encoder_version or usual
-        # Copies that have met no weights. A namespace keeps them out of the agent.
-        spare = {"optimizer": self.optimizer}
-        if self._version > 1 and not modules.keras_layers(own):
-            spare |= own
-        self._unused = types.SimpleNamespace(
-            **{name: networks.clone(value) for name, value in spare.items()}
-        )
+        # An unused copy. A namespace keeps it out of the agent's variables.
+        self._unused = types.SimpleNamespace(optimizer=networks.clone(self.optimizer))
+        self._unbuilt = None
+        if self.encoder_version is None and trunks.versions_differ(
+            self.observation_spec
+        ):
+            self._unbuilt = unbuilt.Unbuilt(given.values())
         self._build_networks()
+
+    def settle_encoder_version(self, version: int) -> None:
+        """Sets an `encoder_version` of None. If the features change, it builds anew."""
+        if self.encoder_version is not None or version == trunks.DEFAULT_VERSION:
+            return
+        self.encoder_version = version
+        if self._unbuilt is not None:
+            self._unbuilt.put_back()
+            for name in self._built:
+                delattr(self, name)
+            with replicas.scope_of(self.steps), devices.scope(self.device):
+                self._build_networks()
 
     def _build_networks(self) -> None:
         self._found = types.SimpleNamespace(noisy_head=None)
@@ -198,7 +204,7 @@ class NetworkAgent(Agent):
             "encoder": self.encoder,
             "core": core,
             "normalize": self.normalize_observations,
-            "version": self._version,
+            "version": self.encoder_version or trunks.DEFAULT_VERSION,
         }
         return networks.Trunk(self.observation_spec, self.codec, **arguments | changes)
 
@@ -232,6 +238,7 @@ class NetworkAgent(Agent):
         """A `DataRequest` with these fields, and all that follows from the networks."""
         fixed = constructor_settings(self)
         fixed.pop("device")  # A run may be resumed on another.
+        fixed["encoder_version"] = self.encoder_version or trunks.DEFAULT_VERSION
         defaults: dict[str, Any] = {
             "rollout_length": self.rollout_length,
             "window_length": self.rollout_length,
@@ -280,6 +287,15 @@ class NetworkAgent(Agent):
     def policy_head(self) -> networks.Policy | None:
         """The policy that `choose` draws from, if there is one."""
         return None
+
+    def acting_parts(self) -> dict[str, Any]:
+        """The trunk, with its `networks.Policy`; or with none, its first critic."""
+        own = [self.policy_head(), *vars(self).values()]
+        for policy in (x for x in own if isinstance(x, networks.Policy)):
+            return {"trunk": self.trunk, "policy": policy}
+        for critics in (x for x in own if isinstance(x, networks.Critics)):
+            return {"trunk": self.trunk, "critic": critics.first}
+        return {}
 
     def _knows_how_likely(self) -> bool:
         """A subclass that acts in its own way does not inherit that."""
@@ -424,19 +440,3 @@ def _has_network(setting: Any) -> bool:
     return any(
         modules.is_network(x) and not optimizer_adapters.is_instance(x) for x in parts
     )
-
-
-def fall_back_to_version_1(agent: Agent) -> None:
-    """Builds an agent's networks anew for weights that an encoder of version 1 had."""
-    if (
-        isinstance(agent, NetworkAgent)
-        and agent.encoder_version is None
-        and trunks.differs_from_version_1(agent)
-    ):
-        agent.encoder_version = agent._version = 1
-        for name, value in vars(agent._unused).items():
-            setattr(agent, name, networks.clone(value))
-        for name in agent._built:
-            delattr(agent, name)
-        with replicas.scope_of(agent.steps), devices.scope(agent.device):
-            agent._build_networks()

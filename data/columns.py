@@ -10,7 +10,7 @@ from sestet.utils import memory, nests
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
-from sestet.utils.variables import storage
+from sestet.utils.variables import checkpoint_names, storage
 
 
 class Columns(tf.Module):
@@ -79,9 +79,12 @@ class Columns(tf.Module):
     def shares_frames(self) -> bool:
         return bool(self._rings)
 
-    def slots(self) -> dict[str, Any]:
-        """Its variables, by their names in a checkpoint."""
-        found: dict[str, Any] = dict(zip(self._names, self.columns, strict=True))
+    def slots(self, filled: int) -> dict[str, Any]:
+        """Its variables by their names in a checkpoint, with so many places filled."""
+        found: dict[str, Any] = {
+            name: checkpoint_names.filled_rows(column, filled)
+            for name, column in zip(self._names, self.columns, strict=True)
+        }
         for (i, _), ring in zip(self._pairs, self._rings, strict=True):
             owner = self._names[i].replace("rows/", "frames/", 1)
             found |= {f"{owner}/{name}": x for name, x in ring.slots().items()}

@@ -60,9 +60,11 @@ class FrameRing(tf.Module):
         """Its variables by name, in pieces, so that saving needs no second copy."""
         count = max(_BYTES_IN_A_PIECE // self.layout.frame_bytes, 1)
         total = self._frames.shape[0]
+        # The last place is never read, so it is saved only once all the others are.
+        filled = int(self._written.numpy().max()) * self.layout.width
         return {"written": self._written} | {
             str(start): checkpoint_names.Rows(
-                self._frames, start, min(start + count, total)
+                self._frames, start, min(start + count, total), filled
             )
             for start in range(0, total, count)
         }

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from sestet.utils import seeds
+from sestet.utils.variables import checkpoint_names
 
 _FAN_OUT = 16
 
@@ -23,10 +24,13 @@ class PriorityTree(tf.Module):
                 tf.Variable(tf.zeros([size, _FAN_OUT]), trainable=False)
             )
 
-    @property
-    def levels(self) -> list[tf.Variable]:
-        """From the priorities themselves up to the root."""
-        return self._levels
+    def slots(self, filled: int) -> dict[str, checkpoint_names.Rows]:
+        """Its levels by their names in a checkpoint, if so many indices are in use."""
+        found = {}
+        for i, level in enumerate(self._levels):
+            filled = -(-filled // _FAN_OUT)
+            found[f"priorities/{i}"] = checkpoint_names.filled_rows(level, filled)
+        return found
 
     def at(self, indices: tf.Tensor) -> tf.Tensor:
         rows = tf.gather(self._levels[0], indices // _FAN_OUT)

@@ -60,10 +60,11 @@ class Replay(tf.Module):
         row_bytes = sum(math.prod(s.shape) * s.dtype.size for s in leaves)
         # In closures, tf.Module leaves the nests of specs as they are.
         self._conform = lambda *both: specs.conform(both, (spec, state_spec), 2, "rows")
-        self._make_columns = lambda once: Columns(
+        once = settings.observations_once
+        self._store = Columns(
             spec, state_spec, self._rows, num_envs, window_length, once
         )
-        self._allocate(settings.observations_once)
+        self._columns = self._store.columns  # Users' own checkpoints have this name.
         memory.require(
             3 * settings.batch_size * window_length * row_bytes,
             f"A batch of {settings.batch_size:,} windows",
@@ -77,21 +78,18 @@ class Replay(tf.Module):
             settings.hindsight, spec.observation, env, self._rows, num_envs
         )
 
-    def _allocate(self, once: bool) -> None:
-        self._store: Any = None
-        self._columns: Any = None  # Users' checkpoints have this name.
-        self._store = self._make_columns(once)
-        self._columns = self._store.columns
-
     def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
-        levels = self._tree.levels if self._tree else ()
-        hindsight = self._relabeller.slots() if self._relabeller else {}
-        return (
-            self._store.slots()
-            | {"written": self._written, "top_priority": self._top_priority}
-            | {f"priorities/{i}": level for i, level in enumerate(levels)}
-            | {f"hindsight/{name}": slot for name, slot in hindsight.items()}
-        )
+        """Only the places that have been written are saved."""
+        filled = min(int(self._written.numpy()), self._rows) * self._width
+        slots = self._store.slots(filled)
+        slots |= {"written": self._written, "top_priority": self._top_priority}
+        if self._tree is not None:
+            slots |= self._tree.slots(filled)
+        for name, slot in (
+            self._relabeller.slots() if self._relabeller else {}
+        ).items():
+            slots[f"hindsight/{name}"] = checkpoint_names.filled_rows(slot, filled)
+        return slots
 
     @classmethod
     def for_agent(cls, agent: Agent, num_envs: int, env: Any = None) -> Self:
@@ -224,16 +222,6 @@ class Replay(tf.Module):
         self._top_priority.assign(
             tf.maximum(self._top_priority, tf.reduce_max(priorities))
         )
-
-
-def keep_observations_twice(replay: Any) -> None:
-    """Gives a replay that is yet to be filled the layout that shares no frames.
-
-    Replays that were stored so go on so, since another layout might not hold them all.
-    Any other object is left alone.
-    """
-    if isinstance(replay, Replay) and replay._store.shares_frames:
-        replay._allocate(once=False)
 
 
 def compiles(replay: Replay) -> bool:

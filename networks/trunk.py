@@ -21,6 +21,8 @@ from sestet.utils.variables import modules
 
 State = dict[str, Nest]
 
+DEFAULT_VERSION = 2
+
 
 class Trunk(snt.Module):
     """An encoder and an optional recurrent core, which all heads share.
@@ -57,7 +59,7 @@ class Trunk(snt.Module):
         *,
         normalize: bool = True,
         remember_action: bool = False,
-        version: int = 2,
+        version: int = DEFAULT_VERSION,
         fixed: bool = False,
     ) -> None:
         super().__init__()
@@ -226,25 +228,13 @@ def has_images(trunk: Trunk) -> bool:
     return any("image" in preprocessor.kinds for preprocessor in found)
 
 
-def oldest_version(observation_spec: Nest) -> int:
-    """1, unless the observation has something that needs version 2."""
-    if action_features.is_in(observation_spec):
-        return 2
-    return observation_encoder.oldest_version(observation_spec)
+def versions_differ(observation_spec: Nest) -> bool:
+    """Whether the encoder's two versions make different features of an observation."""
+    return action_features.is_in(
+        observation_spec
+    ) or observation_encoder.versions_differ(observation_spec)
 
 
 def convolves(root: Any) -> bool:
     """Whether a default network in `root` has convolutions."""
     return any(isinstance(part, snt.Conv2D) for part in modules.parts(root))
-
-
-def differs_from_version_1(root: Any) -> bool:
-    """Whether the encoders in `root` use anything that version 1 lacks."""
-    return any(
-        isinstance(part, preprocessing.Embedding | preprocessing.ItemPreprocessor)
-        or (
-            isinstance(part, observation_encoder.Encoder)
-            and observation_encoder.has_grid(part)
-        )
-        for part in modules.parts(root)
-    )

@@ -161,7 +161,7 @@ def configure(
         run = RunDirectory(run_dir)
         saved = run.read()["experiment"]
         run.require_free_for(saved | {"agent": agent, "environment": env_name})
-        gin_files.parse_file(run.config_path, is_ours=True)
+        gin_files.parse(qualified(run.config()), str(run.config_path))
         # These are for one start, or one machine.
         config.bind("Trainer.eager", False)
         config.bind("Trainer.allow_changes", False)
@@ -317,7 +317,7 @@ def load_environment(
         name, options = saved["environment"], saved["environment_options"] | options
         if ":" in name:  # The user's own code, which gin may have configured.
             lookup.import_all_of(name)
-            text = qualified(run.config_path.read_text("utf-8"))
+            text = qualified(run.config())
             gin.parse_config(text, skip_unknown=True)
     backend = "auto"
     if name in GRAPH_TASKS and name in gymnasium.registry:

@@ -35,7 +35,7 @@ from sestet.training.policies.policy_specs import require_fit
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
-from sestet.training.runs import files, restoring
+from sestet.training.runs import files, migrations
 from sestet.training.runs.experiment_record import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
@@ -134,8 +134,8 @@ class Trainer:
         workers.adopt(self.agent, self.strategy)
         self._reducer = self.agent.reducer
         self._chief = self._reducer.index == 0
-        if self.run_dir is not None:
-            restoring.match_encoder(self.agent, RunDirectory(self.run_dir))
+        if self.run_dir is not None and (run := RunDirectory(self.run_dir)).exists():
+            migrations.adapt_agent(self.agent, run.read())
         eager = self.eager or tf.config.functions_run_eagerly()
         self._mode = Mode.EAGER if eager else Mode.XLA if self.xla else Mode.GRAPH
         seed = self.agent.seed if self.seed is None else self.seed
@@ -210,9 +210,8 @@ class Trainer:
                 return for_data(agent, source, seed, self._mode, share, self._task)
             if self._bonus is not None:
                 self._bonus.build(agent, source.num_envs)
-            shares = not self._run or self._run.replay_shares_frames()
             return RolloutRunner(
-                agent, source, seed, self._mode, self._bonus, shares, self.overlap
+                agent, source, seed, self._mode, self._bonus, self.overlap
             )
 
     def run(self, steps: int) -> dict[str, float]:

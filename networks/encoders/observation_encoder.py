@@ -20,11 +20,21 @@ _MOST_ONE_HOT_IN_VERSION_1 = 2**16
 _LARGEST_GRID = 10
 
 
-def oldest_version(observation_spec: Nest) -> int:
+def _oldest_version(observation_spec: Nest) -> int:
     """1, unless the observation has a set, or labels too many for a one-hot code."""
     return 1 + any(
         preprocessing.is_set(spec)
         or preprocessing.label_count(spec) > _MOST_ONE_HOT_IN_VERSION_1
+        for _, spec in preprocessing.units(observation_spec)
+    )
+
+
+def versions_differ(observation_spec: Nest) -> bool:
+    """Whether the observation has a set, labels to embed, or a small image."""
+    return any(
+        preprocessing.is_set(spec)
+        or preprocessing.label_count(spec) > preprocessing.MOST_ONE_HOT
+        or 0 < preprocessing.image_side(spec) <= _LARGEST_GRID
         for _, spec in preprocessing.units(observation_spec)
     )
 
@@ -57,7 +67,7 @@ class Encoder(snt.Module):
         observation_spec = as_specs(observation_spec, "observation_spec")
         if version not in (None, 1, 2):
             raise SestetError(f"The encoder's version must be 1 or 2; got {version!r}.")
-        self._version = version or oldest_version(observation_spec)
+        self._version = version or _oldest_version(observation_spec)
         self._conform = lambda x: specs.conform(x, observation_spec, 1, "observation")
         self.preprocessor = preprocessing.Preprocessor(
             observation_spec, normalize, self._version
@@ -82,6 +92,14 @@ class Encoder(snt.Module):
                 f"The encoder gets a nest, with the shapes {shapes}, and raised "
                 f"{type(error).__name__}: {error}"
             ) from error
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            if not self.preprocessor.embeds:
+                raise
+            raise SestetError(
+                f"The encoder gets labels of over {preprocessing.MOST_ONE_HOT} values "
+                f"as embeddings, and raised {type(error).__name__}: {error!s:.150} If "
+                "it was made for one-hot labels, set encoder_version=1."
+            ) from error
         if not tf.is_tensor(features) or features.shape.rank != 2:
             got = getattr(features, "shape", type(features).__name__)
             raise SestetError(f"The encoder must return one [N, F] tensor, got {got}.")
@@ -103,10 +121,3 @@ class Encoder(snt.Module):
     def update(self, observation: Nest, reducer: Reducer | None = None) -> None:
         """Adds observations, with any leading axes, to the running statistics."""
         self.preprocessor.update(observation, reducer)
-
-
-def has_grid(encoder: Encoder) -> bool:
-    """Whether it chose the network for small images."""
-    return any(
-        isinstance(network, GridNet) for network in encoder._convolutions.values()
-    )

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from sestet.networks.layers import initializers
 from sestet.networks.layers.normalizers import WIDE_DTYPES, Normalizer
-from sestet.utils import memory, nests, old_checkpoints
+from sestet.utils import memory, nests
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
@@ -183,6 +183,7 @@ class Preprocessor(snt.Module):
 
     Attributes:
         kinds: That of each leaf or set.
+        embeds: Whether any leaf has an `Embedding`.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_normalizer": "normalizer", "_parts": ""}
@@ -208,14 +209,13 @@ class Preprocessor(snt.Module):
             ):
                 self._parts[name] = Embedding(spec)
         self.kinds = tuple(kinds)
+        self.embeds = any(isinstance(x, Embedding) for x in self._parts.values())
         # All vectors are joined, so that many small leaves cost what one large does.
         self._vectors = tuple(i for i, kind in enumerate(kinds) if kind == "vector")
         self._size: int = sum(math.prod(self._specs[i].shape) for i in self._vectors)
         self._normalizer = None
         if normalize and self._size:
             self._normalizer = Normalizer([self._size])
-            old_path = f"_normalizers/{self._vectors[0]}/count"
-            old_checkpoints.refuse(self, old_path, tf.float64)
 
     def _leaves(self, observation: Nest) -> list[Any]:
         return [leaf for _, leaf in units(observation, self._sets)]

@@ -157,6 +157,11 @@ class Critics(snt.Module):
         for replica in torsos[1:]:
             cloning.set_apart(replica, torso)
 
+    @property
+    def first(self) -> snt.Module:
+        """The first critic's network."""
+        return self._heads[0]
+
     def __call__(
         self,
         features: tf.Tensor,

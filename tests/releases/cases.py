@@ -95,6 +95,16 @@ class Items(Cells):
         }
 
 
+class Wide(Cells):
+    """Has so large an observation that later releases store it once, not twice."""
+
+    observation_spec = utils.Spec([64])
+    max_episode_steps = 2
+
+    def observe(self, state):
+        return tf.round(4 * tf.tile(state, [1, 32]))
+
+
 class Layers(snt.Module):
     """A user's own network, for any nest. Two of its layers have the same shape."""
 
@@ -351,6 +361,12 @@ CASES = {
             "replay": agents.ReplaySettings(**_replay()),
         },
         more_steps=12,
+    ),
+    "dqn_wide": Case(
+        agents.DQN,
+        _own(Wide),
+        arguments=lambda: _off_policy(hidden_sizes=(2,)),
+        more_steps=16,
     ),
     "own_agent": Case(Reinforce, "CartPole-v1"),
 }

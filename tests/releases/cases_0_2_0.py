@@ -1,12 +1,16 @@
-"""The experiments that release 0.2.0 ran: one of each agent, in format 2.
+"""The experiments that release 0.2.0 ran: one of each agent and encoder, in format 2.
 
 Like `cases.py`, this stands for its users' programs, and is not adapted to later ones.
 """
 
-from sestet import agents
-from tests.releases.cases import Case
+import tensorflow as tf
 
-_DRIFT, _NESTED = (f"tests.releases.cases:{name}" for name in ("Drift", "Nested"))
+from sestet import agents
+from tests.releases.cases import Case, Layers
+
+_CELLS, _DRIFT, _NESTED = (
+    f"tests.releases.cases:{name}" for name in ("Cells", "Drift", "Nested")
+)
 _CARTPOLE = "CartPole-v1"
 _ALWAYS = (
     "Run.preset = False",
@@ -16,16 +20,17 @@ _REPLAY = tuple(
     f"ReplaySettings.{x}"
     for x in ("capacity=96", "batch_size=8", "warmup_steps=48", "steps_per_update=8")
 )
+_ON_POLICY = {"hidden_sizes": (2,), "learning_rate": 0.01, "rollout_length": 4}
 
 
-def _case(name, env, *bindings, **settings):
+def _case(name, env, *bindings, suffix="", **settings):
     agent = getattr(agents, name)
     settings = {"hidden_sizes": (4,), "learning_rate": 0.01} | settings
     if name.startswith("Lin"):
         del settings["hidden_sizes"], settings["learning_rate"]
     own = (f"{name}.{key} = {value!r}" for key, value in settings.items())
     case = Case(agent, env, (*_ALWAYS, *bindings, *own), steps=128, more_steps=16)
-    return {f"0.2.0/{name}": case}
+    return {f"0.2.0/{name}{suffix}": case}
 
 
 CASES = {
@@ -63,4 +68,26 @@ CASES = {
     **_case("TD3", _DRIFT, *_REPLAY),
     **_case("TQC", _DRIFT, *_REPLAY, num_quantiles=4, distribution="state_dependent"),
     **_case("VMPO", _DRIFT, rollout_length=4, epochs=1),
+    **_case("A2C", _CELLS, suffix="_embedding", rollout_length=4, hidden_sizes=(2,)),
+    # With a network of the user's, that release chose version 1 of the encoder.
+    **_case(
+        "DQN",
+        _CELLS,
+        *(*_REPLAY, "DQN.critic = @ResidualMLP()", "ResidualMLP.size = 3"),
+        suffix="_bound_critic",
+    ),
+    "0.2.0/A2C_own_critic": Case(
+        agents.A2C,
+        _CELLS,
+        arguments=lambda: _ON_POLICY | {"critic": Layers()},
+        steps=128,
+        more_steps=16,
+    ),
+    "0.2.0/A2C_keras_encoder": Case(
+        agents.A2C,
+        _CELLS,
+        arguments=lambda: _ON_POLICY | {"encoder": tf.keras.layers.Dense(2, "tanh")},
+        steps=128,
+        more_steps=16,
+    ),
 }

@@ -1,12 +1,13 @@
 """Writes the runs of a release, and the numbers that they give, with that release.
 
-    python -m tests.releases.make_runs [CASE]...
+    python -m tests.releases.make_runs CASE...
 
 Run it where that release is the installed Sestet. It writes only the cases that have
 no folder yet: what is there is kept for good.
 """
 
-import importlib.metadata
+import contextlib
+import importlib
 import pathlib
 import shutil
 import sys
@@ -16,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import utils
-from tests.releases import cases, uses
+from tests.releases import cases, tables, uses
 from tests.training import fakes
 
 _TRAINER = {"xla": False, "eval_every": 32, "eval_episodes": 2}
@@ -74,14 +75,33 @@ def write_plain_checkpoint(name, case):
     np.savez_compressed(uses.folder_of(name) / "plain_checkpoint", **outputs)
 
 
+def write_table_run(name):
+    folder = uses.folder_of(name)
+    folder.mkdir()
+    with contextlib.chdir(folder):
+        tables.write_run(name)
+    (folder / "run" / ".lock").unlink()
+    (folder / "table.csv").unlink()
+    for use in (tables.exported, tables.resumed):
+        with tempfile.TemporaryDirectory() as scratch:
+            outputs = use(name, shutil.copytree(folder, pathlib.Path(scratch, "case")))
+        np.savez_compressed(folder / use.__name__, **outputs)
+
+
+def write(name):
+    if name in tables.CASES:
+        write_table_run(name)
+    elif name.endswith("plain"):
+        write_plain_checkpoint(name, cases.PLAIN)
+    elif "/" in name:
+        module = "tests.releases.cases_" + name.split("/")[0].replace(".", "_")
+        write_run(name, importlib.import_module(module).CASES[name])
+    else:
+        write_run(name, cases.CASES[name])
+
+
 if __name__ == "__main__":
-    release = importlib.metadata.version("sestet")
-    listed = cases.CASES | {"plain": cases.PLAIN}
-    if release != "0.1.0":
-        module = f"tests.releases.cases_{release.replace('.', '_')}"
-        listed = importlib.import_module(module).CASES
-    for name, case in listed.items():
-        if name in (sys.argv[1:] or [name]) and not uses.folder_of(name).exists():
-            write = write_plain_checkpoint if case is cases.PLAIN else write_run
-            write(name, case)
+    for name in sys.argv[1:]:
+        if not uses.folder_of(name).exists():
+            write(name)
             print(f"Wrote {name}.", flush=True)

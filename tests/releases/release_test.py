@@ -57,23 +57,15 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
     def test_every_agent_has_a_run_of_format_2(self):
         folders = uses.FOLDER.with_name("0.2.0").glob("*/run")
         records = [json.loads((x / "run.json").read_text()) for x in folders]
-        self.assertCountEqual(
-            [(x["experiment"]["agent"], x["format_version"]) for x in records],
-            [(name, 2) for name in experiment.built_in_agents()],
+        self.assertEqual(
+            {(x["experiment"]["agent"], x["format_version"]) for x in records},
+            {(name, 2) for name in experiment.built_in_agents()},
         )
 
     def test_a_plain_checkpoint_is_read_and_trains_on(self):
         self.assertGives("plain", uses.plain_checkpoint, TRAINED_ON)
 
-    def test_tensorflow_refuses_such_a_checkpoint_with_advice(self):
-        with uses.load_env(cases.PLAIN) as env:
-            checkpoint = tf.train.Checkpoint(
-                agent=uses.build(cases.PLAIN, env, None, 0)
-            )
-        with self.assertRaisesRegex(ValueError, "open_it_with_training.restore"):
-            checkpoint.read(str(uses.FOLDER / "plain" / "agent"))
-
-    def test_a_kill_during_the_first_save_of_format_2_loses_nothing(self):
+    def test_a_kill_during_the_first_save_of_a_new_format_loses_nothing(self):
         """The folder is copied at the save's syncs, as a kill would leave it."""
         name, remains, sync = "vmpo", {}, files.sync
         case = cases.CASES[name]
@@ -89,7 +81,7 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
 
         with mock.patch.object(files, "sync", copy_and_sync):
             whole = uses.resumed(case, run, observations)
-        self.assertEqual({stage[0] for stage in remains}, {1, 2})
+        self.assertEqual({stage[0] for stage in remains}, {1, 3})
         self.assertIn(".partial", str(list(remains)))
         for folder in remains.values():
             again = uses.resumed(case, folder, observations)

@@ -138,9 +138,9 @@ class CheckpointsTest(fakes.TestCase):
     def test_a_later_format_is_refused(self):
         record = json.loads((self.run_dir / "run.json").read_text())
         (self.run_dir / "run.json").write_text(
-            json.dumps(record | {"format_version": 3})
+            json.dumps(record | {"format_version": 99})
         )
-        with self.assertRaisesRegex(SestetError, "format version 3.*Upgrade"):
+        with self.assertRaisesRegex(SestetError, "format version 99.*Upgrade"):
             training.load_policy(self.run_dir)
 
     def test_other_networks_under_the_same_settings_are_refused(self):

@@ -1,6 +1,5 @@
 """A replay keeps a large observation once, and still gives back every row exactly."""
 
-import json
 from unittest import mock
 
 import gymnasium
@@ -167,23 +166,23 @@ class SharedFramesTest(parameterized.TestCase, fakes.TestCase):
         self.assertRowsOf(rows, loaded.sample(0).batch)
         self.assertAllEqual(saved.sample(0).keys, loaded.sample(0).keys)
 
-    def test_a_run_that_stored_each_observation_twice_goes_on_so(self):
-        env = envs.load(Film, length=1)
-        agent = small_dqn(env, observations_once=False)
-        training.Trainer(agent, env, self.folder, eval_every=0, xla=False).run(80)
-        record = json.loads((self.folder / "run.json").read_text())
-        del record["replay_shares_frames"]
-        del record["experiment"]["agent.replay.observations_once"]
-        (self.folder / "run.json").write_text(json.dumps(record))
-
-        agent = small_dqn(env)
-        training.Trainer(agent, env, self.folder, eval_every=0, xla=False).run(88)
-        before, after = (
-            fakes.saved_tensors(x)["runner/learning/replay/rows/next_observation"]
-            for x in fakes.checkpoints(self.folder)
+    def test_a_checkpoint_has_only_the_rows_that_are_held(self):
+        rows, path = play(9, 2, 0.2), self.folder / "replay"
+        saved, loaded, other = (
+            make_replay(STACK, 2, 2, capacity=size, priority_exponent=0.5)
+            for size in (100_000, 100_000, 50_000)
         )
-        self.assertEqual(after.shape, (64, 70))
-        self.assertEqual(np.all(before == after, 1).sum(), 56)
+        saved.add(nests.index(rows, np.s_[:3]))
+        variable_files.save(path, saved)
+        self.assertLess(sum(map(len, fakes.contents(self.folder).values())), 5_000)
+        loaded.add(play(40, 2, 0.2, seed=1))  # Nothing of these rows may stay.
+        variable_files.load(path, loaded)
+        for replay in (saved, loaded):
+            replay.add(nests.index(rows, np.s_[3:]))
+        for expected, got in zip(saved.variables, loaded.variables, strict=True):
+            self.assertTrue(np.array_equal(expected, got))
+        with self.assertRaisesRegex(utils.SestetError, r"\[100000.*not \[50000"):
+            variable_files.load(path, other)
 
     def test_a_trainer_says_when_short_episodes_leave_too_little_room(self):
         env = envs.load(Film, length=1)

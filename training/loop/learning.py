@@ -109,7 +109,6 @@ class Learning(tf.Module):
         env: Environment,
         seed: seeds.Seed,
         bonus: bonuses.Bonus | None = None,
-        share_frames: bool = True,
     ) -> None:
         super().__init__()
         num_envs, self._bonus = env.num_envs, bonus
@@ -128,8 +127,6 @@ class Learning(tf.Module):
                     f"{num_envs} environments need at least {needed}."
                 )
             self._replay = Replay.for_agent(agent, num_envs, env)
-            if not share_frames:
-                replays.keep_observations_twice(self._replay)
             capacity = request.replay.capacity
             for setting in ("batch_size", "warmup_steps"):
                 if capacity < (value := getattr(request.replay, setting)):

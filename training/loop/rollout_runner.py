@@ -47,7 +47,6 @@ class RolloutRunner(Runner):
         seed: seeds.Seed,
         mode: Mode,
         bonus: Bonus | None = None,
-        share_frames: bool = True,
         overlap: bool = False,
     ) -> None:
         request, in_graph = agent.data_request, env.backend == "graph"
@@ -64,7 +63,7 @@ class RolloutRunner(Runner):
         behaviour = Behaviour(
             agent.initial_state, agent.reset_state, agent.act, request.extras_spec
         )
-        self._learning = Learning(agent, env, learn_seed, bonus, share_frames)
+        self._learning = Learning(agent, env, learn_seed, bonus)
         # A replay that does not compile calls the environment, which is then busy.
         beside = self._learning.compiles and not (
             in_graph or mode is Mode.EAGER or replicas.is_mirror(agent.steps)

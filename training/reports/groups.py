@@ -59,8 +59,8 @@ def _split(
 
 def _bound(run: _Run, of_one_start: bool) -> dict[str, str]:
     """What gin gave to networks and the like, or else to the trainer."""
-    path = RunDirectory(run.path).config_path
-    found = bindings.written(path.read_text("utf-8")) if path.is_file() else {}
+    folder = RunDirectory(run.path)
+    found = bindings.written(folder.config()) if folder.config_path.is_file() else {}
     return {
         name: value
         for name, value in found.items()

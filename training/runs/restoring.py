@@ -1,29 +1,22 @@
 """Giving an agent what a run has learned: all of it, or weights for a new run."""
 
 import contextlib
+import json
 import pathlib
 from collections.abc import Iterator
 from typing import Any
 
 from sestet import blocks, networks
-from sestet.agents import network_agent
 from sestet.agents.base import Agent
 from sestet.blocks import target
-from sestet.data import replay
-from sestet.training.runs import files, variable_files
-from sestet.training.runs.experiment_record import describe_specs
+from sestet.training.runs import files, migrations, transfer, variable_files
+from sestet.training.runs.experiment_record import apply_settings, describe_specs
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils import checks
 from sestet.utils.errors import SestetError
-from sestet.utils.variables import checkpoint_names, modules
+from sestet.utils.variables import modules
 
 BEST_WEIGHTS = "best_weights"
-
-
-def match_encoder(agent: Agent, run: RunDirectory) -> None:
-    """Gives an agent the encoder that a run has, unless it was told which to have."""
-    if run.exists() and run.read()["experiment"].get("agent.encoder_version", 1) == 1:
-        network_agent.fall_back_to_version_1(agent)
 
 
 def _require_specs(agent: Agent, run: RunDirectory, *kinds: str) -> None:
@@ -65,35 +58,15 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     result is an agent's `steps`, or else 0.
     """
     if pathlib.Path(f"{run_dir}.index").is_file():
-        prefix = pathlib.Path(run_dir)
-        for part in (
-            checkpoint_names.objects(agent)
-            if variable_files.is_format_1(prefix)
-            else ()
-        ):
-            network_agent.fall_back_to_version_1(part)
-            replay.keep_observations_twice(part)
-        load(prefix, agent)
+        load(migrations.own_checkpoint(pathlib.Path(run_dir), agent), agent)
         return int(agent.steps.numpy()) if isinstance(agent, Agent) else 0
     run = RunDirectory(run_dir)
     folder = run.last_checkpoint("agent.")
     _require_specs(agent, run, "observation", "action")
-    match_encoder(agent, run)
+    migrations.adapt_agent(agent, run.read())
     load(folder / "agent", agent)
+    apply_settings(agent)
     return int(folder.name)
-
-
-def _is_a_reward_scale(name: str) -> bool:
-    """Whether `name` is of a `blocks.RewardScale`, which a setting switches on."""
-    return "/rewards/returns/" in f"/{name}"
-
-
-def _needed_to_act(agent: Agent) -> tuple[str, ...]:
-    """How the names begin of the weights that another kind of agent must have too."""
-    for head in ("policy/", "critics/0/"):
-        if any(name.startswith(head) for name in checkpoint_names.weights(agent)):
-            return "trunk/", head
-    return ("",)
 
 
 def warm_start(
@@ -107,7 +80,8 @@ def warm_start(
     """Gives a new agent a run's weights. Its optimisers and schedules start afresh.
 
     Its targets become copies of those weights. Its other settings may differ. So may
-    its algorithm, if it acts by the same networks: what the run lacks stays as it is.
+    its algorithm, if the run has its `acting_parts`. Each other part, such as a critic,
+    is then taken if it fits, and else stays as it is.
 
     Args:
         agent: One that has not been trained.
@@ -123,34 +97,20 @@ def warm_start(
     run = RunDirectory(run_dir)
     prefix = run.last_checkpoint("agent.") / "agent"
     _require_specs(agent, run, "observation", *["action"] * (not encoder_only))
+    step = int(prefix.parent.name)
     if best:
         run.policy_path(best)  # It says so if there is none.
         prefix = run.last_checkpoint("best_") / BEST_WEIGHTS
-    match_encoder(agent, run)
-
-    def chosen(name: str) -> bool:
-        words = name.split("/")
-        fresh = (
-            checkpoint_names.OF in name
-            or words[-1] in ("steps", "frozen")
-            or "optimizer" in words
-        )
-        return not fresh and ("encoder" in words or not encoder_only)
-
-    if not any(map(chosen, checkpoint_names.weights(agent))):
-        raise SestetError(
-            f"{type(agent).__name__} has no such weights to take from {run.path}."
-        )
-    is_another = run.read()["experiment"]["agent"] != type(agent).__name__
-    needed = _needed_to_act(agent)
-
-    def optional(name: str) -> bool:
-        return _is_a_reward_scale(name) or (is_another and not name.startswith(needed))
-
+        progress = json.loads(prefix.with_name("progress.json").read_text("utf-8"))
+        step = progress["best"]["step"]
+    record = run.read()
+    migrations.adapt_encoder(agent, record)
+    is_another = record["experiment"]["agent"] != type(agent).__name__
     try:
-        variable_files.load_weights(prefix, agent, chosen, optional)
+        transfer.take_weights(agent, prefix, is_another, encoder_only)
     except variable_files.MismatchError as error:
         raise SestetError(f"{run.path} does not fit the agent: {error}.") from None
+    apply_settings(agent, record, step)
     for part in modules.parts(agent):
         if isinstance(part, networks.Encoder | networks.Trunk) and freeze_normalizer:
             for normalizer in modules.parts(part):

@@ -12,11 +12,11 @@ import tensorflow as tf
 
 from sestet.envs.base import Environment
 from sestet.training.policies import policy_specs
-from sestet.training.runs import files
+from sestet.training.runs import files, migrations
 from sestet.training.runs.checkpoints import Checkpoints
+from sestet.training.runs.migrations import FORMAT_VERSION
 from sestet.utils.errors import SestetError
 
-FORMAT_VERSION = 2
 LAST_POLICY, BEST_POLICY = "policy", "best_policy"
 
 _PACKAGES = (
@@ -69,7 +69,22 @@ class RunDirectory:
             return self._record_path.is_file()
 
     def read(self) -> dict[str, Any]:
-        """The contents of run.json."""
+        """The contents of run.json, in the present format."""
+        migrations.upgrade_record(record := self._read_as_stored(), self.path)
+        return record
+
+    def config(self) -> str:
+        """The text of config.gin, in the present format."""
+        version = self._read_as_stored()["format_version"]
+        try:
+            text = self.config_path.read_text("utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise SestetError(
+                f"{self.config_path} cannot be read ({error}). Restore it from a copy."
+            ) from error
+        return migrations.upgrade_config(text, version, self.read())
+
+    def _read_as_stored(self) -> dict[str, Any]:
         if not self.exists():
             raise SestetError(
                 f"{self.path} is not a run directory: it has no run.json. Give the "
@@ -77,7 +92,7 @@ class RunDirectory:
             )
         try:
             record = json.loads(self._record_path.read_text("utf-8"))
-            version = int(record["format_version"])
+            version = record["format_version"] = int(record["format_version"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise SestetError(
                 f"{self._record_path} cannot be read ({error}). Restore it from a "
@@ -145,7 +160,6 @@ class RunDirectory:
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
             "environment_is_loadable": bool(env and env.loadable),
-            "replay_shares_frames": True,
             "versions": versions,
         } | ({"data_marks": list(marks)} if marks else {})
         with files.writing(self.path):
@@ -176,19 +190,17 @@ class RunDirectory:
             files.replace_file(self.config_path, config)
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
 
-    def replay_shares_frames(self) -> bool:
-        """False for a run that was begun with each observation stored twice."""
-        return not self.exists() or self.read().get("replay_shares_frames", False)
+    def upgrade(self) -> None:
+        """Writes an older run's run.json and config.gin in the present format.
 
-    def mark_format(self) -> None:
-        """Before a checkpoint is added: tells older releases that they cannot read it.
-
-        Each checkpoint shows its own format, so the older ones stay as they are.
+        This must precede a new checkpoint, so that older releases refuse the run.
         """
-        if (record := self.read())["format_version"] != FORMAT_VERSION:
-            text = json.dumps(record | {"format_version": FORMAT_VERSION}, indent=2)
+        if self._read_as_stored()["format_version"] < FORMAT_VERSION:
+            config, record = self.config(), json.dumps(self.read(), indent=2)
             with files.writing(self.path):
-                files.replace_file(self._record_path, text + "\n")
+                files.replace_file(self.config_path, config)
+                files.sync(self.path)
+                files.replace_file(self._record_path, record + "\n")
                 files.sync(self.path)
 
     def specs(self) -> policy_specs.Leaves:
@@ -225,7 +237,7 @@ def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     """The last or the best policy of a run, as `tf.saved_model.load` gives it."""
     run = RunDirectory(run_dir)
     policy = load_saved(run.policy_path(best))
-    policy_specs.attach(policy, run.specs())  # A policy of release 0.1.0 has none.
+    policy_specs.attach(policy, run.specs())
     # A function holds its variables weakly, which would break `load_policy(...).act()`.
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):

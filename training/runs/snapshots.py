@@ -66,7 +66,7 @@ class Snapshots:
 
     def save(self, step: int) -> None:
         if self._agent.reducer.index == 0:
-            self._run.mark_format()
+            self._run.upgrade()
         with self._checkpoints.create(step) as folder:
             for name, part in self._parts.items():
                 variable_files.save(folder / name, part)
@@ -84,8 +84,9 @@ class Snapshots:
     def _save_best(self, folder: pathlib.Path, step: int) -> None:
         if self._best is None:
             return
+        prefix = folder / restoring.BEST_WEIGHTS
         if self._best_weights is not None:
-            variable_files.write(folder / restoring.BEST_WEIGHTS, self._best_weights)
+            variable_files.write(prefix, self._best_weights, self._agent)
         if self._best["step"] == step:
             shutil.copytree(folder / LAST_POLICY, folder / BEST_POLICY)
         elif self._best_weights is not None:
@@ -99,16 +100,12 @@ class Snapshots:
             source := self._checkpoints.path(earlier) / BEST_POLICY
         ).is_dir():
             shutil.copytree(source, folder / BEST_POLICY)
-            self._carry_best_weights(source.parent, folder)
+            weights = variable_files.read_weights(
+                source.with_name(prefix.name), self._weights
+            )
+            variable_files.write(prefix, weights, self._agent)
         else:
             self._best = None
-
-    def _carry_best_weights(self, earlier: pathlib.Path, folder: pathlib.Path) -> None:
-        for path in (found := list(earlier.glob(f"{restoring.BEST_WEIGHTS}.*"))):
-            shutil.copy(path, folder)
-        if not found:  # Format 1 had them only inside the best policy.
-            weights = variable_files.best_weights_of_format_1(earlier, self._agent)
-            variable_files.write(folder / restoring.BEST_WEIGHTS, weights)
 
     def latest(self) -> int:
         """The newest step that every worker has a whole checkpoint of, or 0."""

@@ -1,7 +1,12 @@
-"""Variables in a file that `tf.train.load_checkpoint` reads, by declared names."""
+"""Variables in a file that `tf.train.load_checkpoint` reads, by declared names.
+
+Beside it, a header in JSON gives its format, where an agent's acting parts are, and the
+full length of each variable of which only the rows in use were written.
+"""
 
 import contextlib
 import functools
+import json
 import pathlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,11 +14,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.training.runs import files, format_1
+from sestet.agents.base import Agent
+from sestet.training.runs import files, migrations
+from sestet.training.runs.migrations.steps import Stored, VariableFile, values_in
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import checkpoint_names
+from sestet.utils.variables.checkpoint_names import Rows, Slice
 
-_OBJECTS = ".objects"
+_HEADER, _OBJECTS = ".json", ".objects"
 _LARGE = 2**22
 
 
@@ -21,18 +29,29 @@ class MismatchError(SestetError):
     """A file's variables are not those that were wanted."""
 
 
-def write(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
-    """Writes variables or arrays. Large `names.Rows` are in memory one at a time."""
-    large = {
-        name: x
-        for name, x in values.items()
-        if isinstance(x, checkpoint_names.Rows) and x.shape.num_elements() > _LARGE
+def roles_of(root: Any) -> dict[str, str]:
+    """The path of each of an agent's `acting_parts`, by its role."""
+    if not isinstance(root, Agent):
+        return {}
+    paths = checkpoint_names.paths(root)
+    return {role: paths[id(part)] for role, part in root.acting_parts().items()}
+
+
+def write(prefix: pathlib.Path, values: Mapping[str, Any], root: Any = None) -> None:
+    """Writes variables or arrays. Large `Rows` are in memory one at a time."""
+    rows = {name: x for name, x in values.items() if isinstance(x, Rows)}
+    header = {
+        "format_version": migrations.FORMAT_VERSION,
+        "roles": roles_of(root),
+        "lengths": {k: x.shape[0] for k, x in rows.items() if x.used < x.shape[0]},
     }
+    pathlib.Path(f"{prefix}{_HEADER}").write_text(json.dumps(header, indent=2) + "\n")
+    large = [k for k, x in rows.items() if x.used * x.shape[1:].num_elements() > _LARGE]
     rest = {name: x for name, x in values.items() if name not in large}
     if not large:
         _write_shard(prefix, rest)
         return
-    shards = [rest, *({name: x} for name, x in large.items())]
+    shards = [rest, *({name: values[name]} for name in large)]
     prefixes = [f"{prefix}-{i}" for i in range(len(shards))]
     for own, shard in zip(prefixes, shards, strict=True):
         _write_shard(pathlib.Path(own), shard)
@@ -45,12 +64,7 @@ def write(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
 
 
 def _write_shard(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
-    tensors = [
-        x.numpy()
-        if isinstance(x, checkpoint_names.Slice | checkpoint_names.Rows)
-        else x
-        for x in values.values()
-    ]
+    tensors = [x.numpy() if isinstance(x, Slice | Rows) else x for x in values.values()]
     with tf.device("CPU"):
         tf.raw_ops.SaveV2(
             prefix=str(prefix),
@@ -62,7 +76,7 @@ def _write_shard(prefix: pathlib.Path, values: Mapping[str, Any]) -> None:
 
 def save(prefix: pathlib.Path, root: Any) -> None:
     """Writes all that `root` holds."""
-    write(prefix, checkpoint_names.everything(root))
+    write(prefix, checkpoint_names.everything(root), root)
     if objects := checkpoint_names.opaque(root):
         _holding(objects).write(f"{prefix}{_OBJECTS}")
 
@@ -79,108 +93,89 @@ def _holding(objects: Mapping[str, Any]) -> tf.train.Checkpoint:
 
 
 @contextlib.contextmanager
-def _reading(prefix: pathlib.Path) -> Iterator[str]:
+def reading(
+    prefix: pathlib.Path, wanted: Mapping[str, Any], whole: bool = True
+) -> Iterator[VariableFile]:
+    """Opens a file in the present format.
+
+    Args:
+        prefix: That of the file.
+        wanted: The variables that it will be read into, by name.
+        whole: Whether those include the optimisers and targets.
+    """
     try:
         with files.plain_path(prefix.parent) as folder:
-            yield str(folder / prefix.name)
+            yield _open(folder / prefix.name, wanted, whole)
     except tf.errors.OpError as error:
         raise SestetError(f"{prefix} cannot be read: {error.message[:200]}") from error
 
 
-def is_format_1(prefix: pathlib.Path) -> bool:
-    with _reading(prefix) as path:
-        return tf.train.load_checkpoint(path).has_tensor(format_1.MARK)
+def _open(prefix: pathlib.Path, wanted: Mapping[str, Any], whole: bool) -> VariableFile:
+    if not (path := pathlib.Path(f"{prefix}{_HEADER}")).exists():
+        return migrations.read_variables_without_header(prefix, wanted, whole)
+    header = json.loads(path.read_text())
+    values = values_in(tf.train.load_checkpoint(str(prefix)))
+    for name, length in header["lengths"].items():
+        values[name] = values[name]._replace(shape=[length, *values[name].shape[1:]])
+    objects = f"{prefix}{_OBJECTS}", ""
+    file = VariableFile(prefix, wanted, values, header["roles"], objects)
+    migrations.upgrade_variables(file, header["format_version"])
+    return file
 
 
 def load(prefix: pathlib.Path, root: Any) -> None:
-    """Gives `root` all that the file holds, in either format; or changes nothing."""
-    _assign(prefix, checkpoint_names.everything(root), lambda _: True, whole=True)
-    if objects := checkpoint_names.opaque(root):
-        old = is_format_1(prefix)
-        with _reading(prefix) as path:
-            objects = {f"agent/{k}" if old else k: x for k, x in objects.items()}
-            status = _holding(objects).read(path if old else path + _OBJECTS)
+    """Gives `root` all that the file holds; or changes nothing."""
+    wanted = checkpoint_names.everything(root)
+    with reading(prefix, wanted) as file:
+        require_fit(file.values, wanted, lambda _: True)
+        assign(file.values, wanted)
+        if objects := checkpoint_names.opaque(root):
+            path, start = file.objects
+            status = _holding({start + k: x for k, x in objects.items()}).read(path)
             status.expect_partial().assert_existing_objects_matched()
 
 
 def load_any(prefix: pathlib.Path, variables: Mapping[str, Any]) -> list[str]:
     """Assigns those that the file has, and names the ones that have changed."""
-    with _reading(prefix) as path:
-        has = tf.train.load_checkpoint(path).has_tensor
-    wanted = {name: x for name, x in variables.items() if has(name)}
-    before = {name: x.numpy() for name, x in wanted.items()}
-    _assign(prefix, wanted, lambda _: False, whole=True)
+    with reading(prefix, variables) as file:
+        wanted = {name: x for name, x in variables.items() if name in file.values}
+        before = {name: x.numpy() for name, x in wanted.items()}
+        require_fit(file.values, wanted, lambda _: False)
+        assign(file.values, wanted)
     return [k for k, x in wanted.items() if not np.array_equal(before[k], x.numpy())]
 
 
-def load_weights(
-    prefix: pathlib.Path,
-    root: Any,
-    chosen: Callable[[str], bool],
-    optional: Callable[[str], bool],
-) -> None:
-    """Gives `root` those of a file's weights whose names are `chosen`.
-
-    Either may lack those that are `optional`.
-    In format 1, a file of the best weights is made up from the checkpoint around it.
-    """
-    wanted = {
-        name: x for name, x in checkpoint_names.weights(root).items() if chosen(name)
-    }
-    others = checkpoint_names.everything(root).keys() - wanted.keys()
-    best = not prefix.with_suffix(".index").exists()
-    prefix = prefix.with_name("agent") if best else prefix
-    with _reading(prefix) as path:
-        has = tf.train.load_checkpoint(path).has_tensor
-    wanted = {name: x for name, x in wanted.items() if has(name) or not optional(name)}
-
-    def counts(name: str) -> bool:
-        return chosen(name) and name not in others and not optional(name)
-
-    _assign(prefix, wanted, counts, False, best)
+def read_weights(prefix: pathlib.Path, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays that a file has for any of these weights."""
+    with reading(prefix, weights, whole=False) as file:
+        found = weights.keys() & file.values.keys()
+        return {name: _value(file.values[name], weights[name]) for name in found}
 
 
-def best_weights_of_format_1(folder: pathlib.Path, root: Any) -> dict[str, np.ndarray]:
-    """The weights of a checkpoint's best policy; its last ones where that has none."""
-    wanted = checkpoint_names.weights(root)
-    with _reading(folder / "agent") as path:
-        stored = format_1.read(path, wanted, whole=False, best=True)
-        return {name: _value(stored[name], x) for name, x in wanted.items()}
+def _value(stored: Stored, variable: Any) -> np.ndarray:
+    return np.asarray(stored.read()).astype(variable.dtype.as_numpy_dtype, copy=False)
 
 
-def _value(stored: format_1.Stored, variable: Any) -> np.ndarray:
-    return np.asarray(stored[1]()).astype(variable.dtype.as_numpy_dtype, copy=False)
-
-
-def _assign(
-    prefix: pathlib.Path,
+def require_fit(
+    values: Mapping[str, Stored],
     wanted: Mapping[str, Any],
     counts: Callable[[str], bool],
-    whole: bool,
-    best: bool = False,
 ) -> None:
-    with _reading(prefix) as path:
-        reader = tf.train.load_checkpoint(path)
-        if reader.has_tensor(format_1.MARK):
-            stored = format_1.read(path, wanted, whole, best)
-        else:
-            stored = {
-                name: (shape, functools.partial(reader.get_tensor, name))
-                for name, shape in reader.get_variable_to_shape_map().items()
-            }
-        # The weights come first, so that a fault is named by its layer, not by a slot.
-        for name, variable in wanted.items():
-            if name not in stored:
-                raise MismatchError(f"it has no {name}")
-            if not variable.shape.is_compatible_with(stored[name][0]):
-                raise MismatchError(
-                    f"its {name} has the shape {list(stored[name][0])}, not "
-                    f"{variable.shape.as_list()}"
-                )
-        for name in sorted(
-            stored.keys() - wanted.keys(), key=lambda x: (checkpoint_names.OF in x, x)
-        ):
-            if counts(name):
-                raise MismatchError(f"it also has {name}")
-        for name, variable in wanted.items():
-            variable.assign(_value(stored[name], variable))
+    """Raises a `MismatchError` for a missing value, or a spare one that `counts`."""
+    # The weights come first, so that a fault is named by its layer, not by a slot.
+    for name, variable in wanted.items():
+        if name not in values:
+            raise MismatchError(f"it has no {name}")
+        if not variable.shape.is_compatible_with(values[name].shape):
+            raise MismatchError(
+                f"its {name} has the shape {list(values[name].shape)}, not "
+                f"{variable.shape.as_list()}"
+            )
+    spare = filter(counts, values.keys() - wanted.keys())
+    if name := min(spare, key=lambda x: (checkpoint_names.OF in x, x), default=""):
+        raise MismatchError(f"it also has {name}")
+
+
+def assign(values: Mapping[str, Stored], wanted: Mapping[str, Any]) -> None:
+    for name, variable in wanted.items():
+        variable.assign(_value(values[name], variable))

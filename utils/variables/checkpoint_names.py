@@ -57,11 +57,20 @@ class Slice:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Some rows of a large variable, which are read and assigned without the others."""
+    """Some rows of a large variable, which are read and assigned without the others.
+
+    Attributes:
+        whole: The variable.
+        start: The first of the rows.
+        stop: The end of the rows.
+        filled: How many rows at the start of `whole` have ever been written. Only those
+            are saved, since all others are still 0.
+    """
 
     whole: tf.Variable
     start: int
     stop: int
+    filled: int
 
     @property
     def shape(self) -> tf.TensorShape:
@@ -71,12 +80,27 @@ class Rows:
     def dtype(self) -> tf.DType:
         return self.whole.dtype
 
+    @property
+    def used(self) -> int:
+        """How many of its rows are filled."""
+        return max(min(self.stop, self.filled) - self.start, 0)
+
     def numpy(self) -> Any:
-        return tf.gather(self.whole, tf.range(self.start, self.stop)).numpy()
+        """The rows in use."""
+        return tf.gather(self.whole, self.start + tf.range(self.used)).numpy()
 
     def assign(self, value: Any) -> None:
-        rows = tf.IndexedSlices(tf.constant(value), tf.range(self.start, self.stop))
-        self.whole.scatter_update(rows)
+        """Sets its first rows, and clears any others in use."""
+        if (stale := self.used - len(value)) > 0:
+            zeros = tf.zeros([stale, *self.shape[1:]], self.dtype)
+            value = tf.concat([value, zeros], 0)
+        places = self.start + tf.range(len(value))
+        self.whole.scatter_update(tf.IndexedSlices(tf.constant(value), places))
+
+
+def filled_rows(variable: tf.Variable, filled: int) -> Rows:
+    """A variable that is filled from its first row on, as a checkpoint keeps it."""
+    return Rows(variable, 0, variable.shape[0], filled)
 
 
 def is_optimizer(value: Any) -> bool:
@@ -156,6 +180,12 @@ def weights(root: Any) -> dict[str, tf.Variable]:
     """The variables in `root`, but for those of its optimisers and targets."""
     found = _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x)))
     return dict(_variables(list(found)).values())
+
+
+def paths(root: Any) -> dict[int, str]:
+    """The name of each module or variable that `weights` meets, by its `id`."""
+    found = _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x)))
+    return {id(holder): name for name, holder in found}
 
 
 def everything(root: Any) -> dict[str, tf.Variable | Slice | Rows]:

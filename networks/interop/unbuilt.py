@@ -1,0 +1,45 @@
+"""Putting a user's networks back to before their first call."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+from sestet.networks.interop import cloning
+from sestet.utils.errors import SestetError
+from sestet.utils.variables import checkpoint_names, modules
+
+
+def _holders(value: Any) -> list[Any]:
+    """The networks and optimisers in `value`, in a fixed order."""
+    return [
+        x
+        for x in modules.parts(value)
+        if not isinstance(x, type)
+        and (modules.is_network(x) or checkpoint_names.is_optimizer(x))
+    ]
+
+
+class Unbuilt:
+    """Remembers networks and optimisers, so that they can be built for other inputs.
+
+    A Keras layer that cannot be copied is left out: it will say if it does not fit.
+    """
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._pairs = []
+        for value in values:
+            originals = _holders(value)
+            if all(getattr(x, "built", False) for x in originals):
+                continue
+            with contextlib.suppress(SestetError):
+                copies = _holders(cloning.clone(value))
+                self._pairs.append(list(zip(originals, copies, strict=False)))
+
+    def put_back(self) -> None:
+        """Drops all weights made since. The user's references to the objects hold."""
+        for pairs in self._pairs:
+            now, then = (len(modules.variables_in(x)) for x in pairs[0])
+            if now != then or checkpoint_names.is_optimizer(pairs[0][0]):
+                for original, copy in pairs:
+                    object.__setattr__(original, "__dict__", vars(copy))
+        self._pairs = []

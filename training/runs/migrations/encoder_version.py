@@ -1,0 +1,74 @@
+"""Before format 3, a run's kind of encoder could be implicit.
+
+Release 0.1.0 had only version 1. Release 0.2.0 recorded None, and took version 2 unless
+the user gave a network. The record does not tell a network from a function, so the
+version is read from the weights.
+"""
+
+import pathlib
+import re
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent
+from sestet.agents.network_agent import NetworkAgent
+from sestet.training.runs import files
+from sestet.training.runs.migrations.steps import Record, Step
+
+KEY = "agent.encoder_version"
+
+# With any of these leaves, release 0.2.0 took version 2 whatever the networks.
+_NEEDS_2 = re.compile(r"observation/(action_features(/.*)?|(.*/)?item_mask)")
+# Only labels and images can be encoded in two ways.
+_MAY_DIFFER = re.compile(r"u?int\d+ .*|\w+ \[.*,.*\]")
+# An embedding's table, or the convolution of the network for small images.
+_WEIGHT_OF_2 = re.compile(r".*encoder/(preprocessor/.*/table|parts/\d+/convolution/w)")
+
+
+def _weight_names(run_dir: pathlib.Path) -> list[str]:
+    for index in sorted(run_dir.glob("checkpoints/*[0-9]/agent.index"), reverse=True):
+        try:
+            with files.plain_path(index.parent) as folder:
+                variables = tf.train.list_variables(str(folder / "agent"))
+        except (tf.errors.OpError, ValueError):  # Damaged, or just removed.
+            continue
+        return [name for name, _ in variables]
+    return []
+
+
+def _version(experiment: Record, run_dir: pathlib.Path) -> int:
+    """That of a run of 0.2.0. Where both encode alike, either would be right."""
+    leaves = {k: x for k, x in experiment.items() if k.split("/")[0] == "observation"}
+    if any(map(_NEEDS_2.fullmatch, leaves)):
+        return 2
+    if not any(map(_MAY_DIFFER.fullmatch, leaves.values())):
+        return 2
+    names = _weight_names(run_dir)
+    return 1 if names and not any(map(_WEIGHT_OF_2.fullmatch, names)) else 2
+
+
+def _record(record: Record, run_dir: pathlib.Path) -> None:
+    experiment = record["experiment"]
+    if KEY in experiment:
+        experiment[KEY] = experiment[KEY] or _version(experiment, run_dir)
+    elif "agent.normalize_observations" in experiment and "agent.encoder" in experiment:
+        experiment[KEY] = 1  # A built-in agent, in a run that 0.1.0 began.
+
+
+def _config(text: str, record: Record) -> str:
+    """Binds the version, so that the command builds the right encoder at once."""
+    experiment = record["experiment"]
+    agent = rf"(?m)^((?:\w+\.)*{re.escape(experiment['agent'])})\."
+    owner = re.search(agent + "normalize_observations = ", text)
+    if not owner or KEY not in experiment:
+        return text
+    text = re.sub(agent + r"encoder_version = .*\n?", "", text)
+    return f"{text.rstrip()}\n{owner[1]}.encoder_version = {experiment[KEY]}\n"
+
+
+def _agent(agent: Agent, record: Record) -> None:
+    if isinstance(agent, NetworkAgent) and KEY in record["experiment"]:
+        agent.settle_encoder_version(record["experiment"][KEY])
+
+
+STEP = Step(record=_record, config=_config, agent=_agent)
