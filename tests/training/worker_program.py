@@ -1,6 +1,7 @@
-"""One of the two processes of workers_test.py. It writes what it found to a folder."""
+"""The workers of workers_test.py. Each writes what it found to a folder."""
 
 import functools
+import os
 import pathlib
 import pickle
 import sys
@@ -10,7 +11,9 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
+from sestet.cli import launcher
 from sestet.training.distribution import workers
+from sestet.utils.processes import child
 from tests.training import fakes
 
 SPECS = utils.Spec([2]), utils.Spec([], tf.int64, 0, 2, categorical=True)
@@ -66,9 +69,25 @@ def refusal(trainer, steps):
         return str(error)
 
 
-def main(folder):
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    reducer = workers.StrategyReducer(strategy)
+def means(reducer):
+    """Of two messages, eagerly and in a loop. The second is longer than a slot."""
+    own = tf.constant(reducer.index + 1.0)
+    messages = {"short": tf.cast(own, tf.float64), "long": own * tf.range(3e5)}
+
+    @tf.function(autograph=False, jit_compile=reducer.compiles)
+    def twice():
+        def step(i, values):
+            return i + 1, reducer.mean(
+                {k: x * (reducer.index + 1) for k, x in values.items()}
+            )
+
+        return tf.while_loop(lambda i, _: i < 2, step, (0, messages))[1]
+
+    results = {"eager": reducer.mean(messages), "loop": twice()}
+    return tf.nest.map_structure(np.asarray, results) | {"compiles": reducer.compiles}
+
+
+def train(folder, reducer):
     found = {name: one_update(make, reducer) for name, make in UPDATED.items()}
 
     # On the host IMPALA reduces in a thread, and this actor's weights have no seed.
@@ -79,7 +98,7 @@ def main(folder):
     trainer = fakes.trainer(
         impala,
         envs.load(fakes.Counter),
-        strategy=strategy,
+        strategy=reducer,
         log_every=50,
         callbacks=[lambda line: line["step"] >= 100],
     )
@@ -91,19 +110,35 @@ def main(folder):
     logs = tf.data.Dataset.from_tensor_slices(bandit_logs())
     for name in ("LinUCB", "IQL"):
         agent = getattr(agents, name)(*SPECS, hidden_sizes=(4,))
-        training.Trainer(agent, logs, strategy=strategy, progress=False).run(8)
+        training.Trainer(agent, logs, strategy=reducer, progress=False).run(8)
         found[f"logged {name}"] = values(agent)
 
     def scripted():
         env = envs.load(fakes.Counter)
-        return fakes.trainer(fakes.Scripted, env, folder / "run", strategy=strategy)
+        return fakes.trainer(fakes.Scripted, env, folder / "run", strategy=reducer)
 
     scripted().run(10)
     if reducer.index:
         (folder / "run" / "workers").rename(folder / "lost")
     found["lost folder"] = refusal(scripted(), 20)
+    return found
+
+
+def work(folder, reducer, trains=False):
+    found = means(reducer) | (train(folder, reducer) if trains else {})
     (folder / str(reducer.index)).write_bytes(pickle.dumps(found))
 
 
+def main(folder, count):
+    """As a worker of the cluster in TF_CONFIG, or as the launcher of local ones."""
+    if "TF_CONFIG" in os.environ:
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        return work(folder, workers.StrategyReducer(strategy))
+    with child.forking(True):
+        return launcher.launch(
+            functools.partial(work, folder, trains=count == 2), count
+        )
+
+
 if __name__ == "__main__":
-    main(pathlib.Path(sys.argv[1]))
+    sys.exit(main(pathlib.Path(sys.argv[1]), int(sys.argv[2])))

@@ -1,8 +1,9 @@
-"""Data-parallel training, on two real processes that talk over loopback."""
+"""Data-parallel training, on real processes: local ones, and a cluster."""
 
 import contextlib
 import json
 import os
+import pathlib
 import pickle
 import re
 import signal
@@ -12,6 +13,7 @@ import numpy as np
 
 from benchmarks.workers import loopback_configs
 from sestet import agents, training, utils
+from sestet.utils.tracing import host_call
 from tests.training import fakes, worker_program
 
 
@@ -19,21 +21,70 @@ from tests.training import fakes, worker_program
 def cluster(*words):
     with contextlib.ExitStack() as stack:
         yield [
-            stack.enter_context(fakes.Process(*words, TF_CONFIG=config))
+            stack.enter_context(fakes.Forked(*words, TF_CONFIG=config))
             for config in loopback_configs(2)
         ]
+
+
+def results_of(folder, count, in_cluster=False):
+    words = "-m", "tests.training.worker_program", folder, count
+    with contextlib.ExitStack() as stack:
+        if in_cluster:
+            processes = stack.enter_context(cluster(*words))
+        else:
+            processes = [stack.enter_context(fakes.Forked(*words))]
+        for process in processes:
+            assert process.wait(fakes.PATIENCE) == 0, [p.output for p in processes]
+    return [pickle.loads((folder / str(i)).read_bytes()) for i in range(count)]
+
+
+def family_of(pid):
+    """The folders in /proc of a process and its children."""
+    stats = {x.parent: x for x in pathlib.Path("/proc").glob("[0-9]*/stat")}
+    for folder, stat in stats.items():
+        with contextlib.suppress(OSError):
+            if str(pid) in (
+                folder.name,
+                stat.read_text().rpartition(")")[2].split()[1],
+            ):
+                yield folder
+
+
+def reachable_sockets(folder):
+    """A process's sockets, apart from the Unix ones that have no name."""
+    rows = map(str.split, (folder / "net/unix").read_text().splitlines()[1:])
+    unnamed = {f"socket:[{row[6]}]" for row in rows if len(row) == 7}
+    held = set()
+    for descriptor in (folder / "fd").iterdir():
+        with contextlib.suppress(OSError):
+            held.add(os.readlink(descriptor))
+    return {x for x in held if x.startswith("socket:")} - unnamed
+
+
+class MeanTest(fakes.TestCase):
+    def assertMeans(self, results):
+        own = np.arange(len(results)) + 1.0
+        factors = {"eager": own.mean(), "loop": (own**2).mean() * own.mean()}
+        for found in results:
+            for way, factor in factors.items():
+                self.assertAllClose(found[way]["short"], factor)
+                self.assertAllClose(found[way]["long"], factor * np.arange(3e5), 1e-5)
+                self.assertSameBits(results[0][way], found[way])
+
+    def test_three_local_workers(self):
+        results = results_of(self.folder, 3)
+        self.assertMeans(results)
+        self.assertEqual(results[0]["compiles"], host_call.is_available())
+
+    def test_a_cluster(self):
+        self.assertMeans(results_of(self.folder, 2, in_cluster=True))
 
 
 class PythonTest(fakes.TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        with cluster("-m", "tests.training.worker_program", cls.shared) as processes:
-            for process in processes:
-                assert process.wait(fakes.PATIENCE) == 0, "\n".join(
-                    p.output for p in processes
-                )
-        cls.found = [pickle.loads((cls.shared / i).read_bytes()) for i in "01"]
+        cls.found = results_of(cls.shared, 2)
 
     def test_one_update_equals_that_of_one_process_on_the_joined_batch(self):
         for name in ("PPO", "VMPO", "DQN"):
@@ -73,11 +124,11 @@ class PythonTest(fakes.TestCase):
 class CommandTest(fakes.TestCase):
     def test_a_killed_worker_ends_the_other_and_the_launcher_resumes_both(self):
         run, steps = self.folder, lambda: [int(p.name) for p in fakes.checkpoints(run)]
-        words = ["-m", "sestet.cli", "train", "sac", "Pendulum-v1", "--run_dir", run]
-        words += ["--steps=1e9", "--checkpoint_every=40"]
+        words = ["-m", "sestet.cli", "train", "dqn", "CartPole-v1", "--run_dir", run]
+        words += ["--steps=1e9", "--nopreset", "--checkpoint_every=40"]
         words += fakes.params(
-            "SAC.hidden_sizes=(4,)",
-            "SAC.rollout_length=1",
+            "DQN.hidden_sizes=(4,)",
+            "DQN.rollout_length=1",
             "Run.num_envs=1",
             "ReplaySettings.capacity=50",
             "ReplaySettings.batch_size=4",
@@ -99,6 +150,8 @@ class CommandTest(fakes.TestCase):
         reached = steps()[-1]
         with fakes.Process(*words, "--workers=2") as process:
             process.wait_until(lambda: max(steps()) > reached)
+            sockets = list(map(reachable_sockets, family_of(process.pid)))
+            self.assertEqual(sockets, [set()] * 3)
             process.send_signal(signal.SIGINT)
             self.assertEqual(process.wait(fakes.PATIENCE), 130)
             first, *bars, last = process.output.splitlines()
@@ -111,7 +164,7 @@ class CommandTest(fakes.TestCase):
         self.assertEqual(folders[0].name, folders[1].name)
         self.assertSameBits(*(fakes.saved_tensors(x, ["agent"]) for x in folders))
         own = [fakes.saved_tensors(x, ["runner"]) for x in folders]
-        replay = [name for name in own[0] if own[0][name].shape == (50, 3)]
+        replay = [name for name in own[0] if own[0][name].shape == (50, 4)]
         self.assertNotEmpty(replay)
         for name in replay:
             self.assertFalse(np.allclose(own[0][name], own[1][name]))
