@@ -238,7 +238,13 @@ class Trainer:
             stack.callback(self._bar.close)
             stack.callback(self._runner.settle)
             self._sound = False
-            line = self._train(steps, signals)
+            try:
+                line = self._train(steps, signals)
+            except Exception:
+                if self._snapshots:
+                    with contextlib.suppress(SestetError):  # Such as a full disk.
+                        self._snapshots.rescue_best()
+                raise
             self._sound = True
             return line
 
@@ -382,6 +388,7 @@ class Trainer:
 
     def _log(self, evaluating: bool) -> dict[str, float]:
         """Turns the totals since the last line into a new one."""
+        self._runner.health.check_weights()
         line = {"step": self.step, **self._runner.take_line()}
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
@@ -410,6 +417,7 @@ class Trainer:
 
     def _save(self) -> None:
         self._runner.settle()
+        self._runner.health.check_weights()
         if self._logs:
             self._logs.sync()
         if self._snapshots:

@@ -337,7 +337,7 @@ class FaultsTest(fakes.TestCase):
         trainer = fakes.trainer(
             Diverging, fakes.Walk(), self.folder, checkpoint_every=5
         )
-        self.assertStops(trainer, "weights are no longer finite", 10)
+        self.assertStops(trainer, r"diverged: a weight .* 1e\+32", 5)
 
     def test_a_label_outside_its_space(self):
         class OffByOne(fakes.Walk):

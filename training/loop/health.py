@@ -1,4 +1,4 @@
-"""Noticing that an agent's learning has stopped being finite."""
+"""Noticing that an agent's learning has diverged."""
 
 import numpy as np
 
@@ -6,30 +6,43 @@ from sestet.agents.base import Agent
 from sestet.utils.errors import SestetError
 
 _MOST_SKIPS_IN_A_ROW = 50
+# No network that works has a weight this large.
+_LARGEST_NETWORK_WEIGHT = 1e8
+# An agent with no `blocks.Optimizer` may hold values in the reward's own units. Beyond
+# this size, their squares overflow.
+_LARGEST_WEIGHT = 1e19
 
 
 class Health:
-    """Reads the optimisers' counts of skipped steps; with none, the weights."""
+    """Reads the optimisers' counts of skipped steps, and the agent's weights."""
 
     def __init__(self, agent: Agent) -> None:
-        self._learners = agent.data_request.optimizers
-        self._unguarded = () if self._learners else agent.trainable_variables
+        self._optimizers = agent.data_request.optimizers
+        self._weights = agent.trainable_variables
+        self._limit = _LARGEST_NETWORK_WEIGHT if self._optimizers else _LARGEST_WEIGHT
 
     def skipped_updates(self) -> int:
         """How many gradient steps so far were not finite."""
-        return sum(int(learner.skipped.numpy()) for learner in self._learners)
+        return sum(int(x.skipped.numpy()) for x in self._optimizers)
 
     def check(self) -> None:
-        """Raises an error if there is no use in going on."""
-        if not all(np.isfinite(weight.numpy()).all() for weight in self._unguarded):
-            raise SestetError(
-                "The agent's weights are no longer finite. Check its loss, or lower "
-                "its learning rate."
-            )
-        for learner in self._learners:
-            if (skips := int(learner.skipped_in_a_row.numpy())) >= _MOST_SKIPS_IN_A_ROW:
+        """Raises an error if no gradient has been finite for many steps."""
+        for optimizer in self._optimizers:
+            skips = int(optimizer.skipped_in_a_row.numpy())
+            if skips >= _MOST_SKIPS_IN_A_ROW:
                 raise SestetError(
                     f"The last {skips} gradients were not finite, and none was "
                     "applied. Check the scale of the rewards and any networks of your "
                     "own, or lower the learning rate."
+                )
+
+    def check_weights(self) -> None:
+        """Raises an error if the weights are not fit to evaluate, save or publish."""
+        for weight in self._weights:
+            largest = float(np.abs(weight.numpy()).max(initial=0))
+            if not largest <= self._limit:
+                raise SestetError(
+                    f"Training has diverged: a weight of the agent is {largest:.3g}. "
+                    "Nothing of that state is saved or published. Lower the learning "
+                    "rate, or check the agent's loss."
                 )

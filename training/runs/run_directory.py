@@ -48,6 +48,8 @@ class RunDirectory:
     Attributes:
         path: The run directory.
         own: Where this worker keeps its lock and checkpoints; `path` for the chief.
+        checkpoints: This worker's checkpoints.
+        rescued: Holds only a best policy, if the run failed before it could save one.
     """
 
     def __init__(self, path: files.PathLike, worker: int = 0) -> None:
@@ -59,6 +61,7 @@ class RunDirectory:
         self.path = files.local_path(path)
         self.own = self.path / "workers" / str(worker) if worker else self.path
         self.checkpoints = Checkpoints(self.own / "checkpoints")
+        self.rescued = Checkpoints(self.own / "rescued")
         self.config_path = self.path / "config.gin"
         self.metrics_path = self.path / "metrics.jsonl"
         self._record_path = self.path / "run.json"
@@ -210,6 +213,8 @@ class RunDirectory:
     def last_checkpoint(self, part: str) -> pathlib.Path:
         """The newest checkpoint whose files under the prefix `part` are whole."""
         self.read()
+        if part.startswith("best_") and (step := self.rescued.newest_whole()):
+            return self.rescued.path(step)
         step = self.checkpoints.newest_whole(part)
         if step is None:
             raise SestetError(

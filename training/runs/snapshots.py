@@ -80,8 +80,19 @@ class Snapshots:
         # The older checkpoints may be the only ones that another worker has.
         workers.gather(self._agent.reducer, [step])
         self._checkpoints.prune(step)
+        shutil.rmtree(self._run.rescued.root, ignore_errors=True)
 
-    def _save_best(self, folder: pathlib.Path, step: int) -> None:
+    def rescue_best(self) -> None:
+        """After a failure, writes any best policy that no checkpoint has yet."""
+        rescued = self._run.rescued
+        if self._best and self._best_weights and self.best_step not in rescued.steps():
+            self._run.upgrade()
+            with rescued.create(self._best["step"]) as folder:
+                self._save_best(folder, step=None)
+                files.write_json(folder / "progress.json", {"best": self._best})
+            rescued.prune(self._best["step"])
+
+    def _save_best(self, folder: pathlib.Path, step: int | None) -> None:
         if self._best is None:
             return
         prefix = folder / restoring.BEST_WEIGHTS
@@ -141,6 +152,12 @@ class Snapshots:
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])
             self._best, self._best_weights = progress["best"], None
+        if rescued := self._run.rescued.newest_whole():
+            folder = self._run.rescued.path(rescued)
+            self._best = json.loads((folder / "progress.json").read_bytes())["best"]
+            self._best_weights = variable_files.read_weights(
+                folder / restoring.BEST_WEIGHTS, self._weights
+            )
         self._checkpoints.prune(step)
 
 
