@@ -21,6 +21,7 @@ from sestet.networks.heads.policy_baseline import PolicyBaselineHead, PolicyOutp
 from sestet.networks.interop import sessions
 from sestet.networks.interop.calls import call
 from sestet.networks.interop.cloning import clone
+from sestet.networks.layers.dropout import Dropout
 from sestet.networks.layers.mlp import MLP, LayerNormMLP, ResidualMLP, linear
 from sestet.networks.layers.normalizers import Normalizer
 from sestet.networks.layers.renormalization import BatchRenormMLP
@@ -38,6 +39,7 @@ __all__ = [
     "ConvEncoder",
     "Critics",
     "DistributionHead",
+    "Dropout",
     "Encoder",
     "GTrXL",
     "GridEncoder",

@@ -2,20 +2,20 @@
 
 import contextlib
 import dataclasses
-import inspect
 import warnings
 import weakref
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks.interop import gradient_step
+from sestet.networks.interop import gradient_step, modes
 from sestet.networks.layers.mlp import MLP
 from sestet.utils import seeds
 from sestet.utils.distribute import replicas
 from sestet.utils.distribute.reduction import Reducer
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.tracing import graphs
 from sestet.utils.variables import modules
@@ -29,7 +29,8 @@ class Traits:
         convolves: Whether they have convolutions.
         half_precision: Whether they compute in float16.
         noisy: Whether they draw random numbers in training mode.
-        statistics: The variables that they change in training mode.
+        generators: The states of their random generators.
+        statistics: The other variables that they change in training mode.
         frozen: Keras weights behind a `tf.stop_gradient`.
         unsteady: Why an input's output can vary even in inference mode, if it can.
     """
@@ -37,6 +38,7 @@ class Traits:
     convolves: bool = False
     half_precision: bool = False
     noisy: bool = False
+    generators: Sequence[tf.Variable] = ()
     statistics: Sequence[tf.Variable] = ()
     frozen: Sequence[tf.Variable] = ()
     unsteady: str = ""
@@ -57,6 +59,7 @@ def traits_of(root: Any) -> Traits:
         any(x.convolves for x in found),
         any(x.half_precision for x in found),
         any(x.noisy for x in found),
+        [v for x in found for v in x.generators],
         list({id(v): v for x in found for v in x.statistics}.values()),
         [v for x in found for v in x.frozen],
         next((x.unsteady for x in found if x.unsteady), ""),
@@ -82,47 +85,23 @@ def call(network: Any, *inputs: Any, training: bool = False) -> Any:
         outputs = _first_call(network, inputs)
         if not (training or gradient_step.current()):
             return outputs
-    layers, step = modules.keras_layers(network), gradient_step.current()
-    seeded = step and training and _TRAITS[network].noisy
-    with step.seeding(layers) if step and seeded else contextlib.nullcontext():
-        outputs = _in_mode(network, inputs, training)
+    step = gradient_step.current()
+    if step and training:
+        step.reseed(_TRAITS[network].generators)
+    outputs = _in_mode(network, inputs, training)
     if step:
-        step.note_losses(layers, training)
+        step.note_losses(modules.keras_layers(network), training)
     return outputs
 
 
 def _in_mode(network: Any, inputs: Sequence[Any], training: bool) -> Any:
-    return tf.nest.map_structure(_float32, _pass_mode(network, inputs, training))
+    outputs = modes.call_in_mode(network, training, *inputs)
+    return tf.nest.map_structure(_float32, outputs)
 
 
 def _float32(output: Any) -> Any:
     narrow = tf.is_tensor(output) and output.dtype in (tf.float16, tf.bfloat16)
     return tf.cast(output, tf.float32) if narrow else output
-
-
-def _pass_mode(network: Any, inputs: Sequence[Any], training: bool) -> Any:
-    if modules.keras_of(network):
-        return network(*inputs, training=training and network.trainable)
-    if type(network) is snt.Sequential:  # It would tell only its first layer.
-        for layer in vars(network)["_layers"]:
-            inputs = [_pass_mode(layer, inputs, training)]
-        return inputs[0]
-    if type(network) is snt.nets.MLP and not vars(network)["_dropout_rate"]:
-        return network(*inputs)  # It refuses a mode that it has no use for.
-    takes = _parameters(network)
-    mode = {name: training for name in ("training", "is_training") if name in takes}
-    return network(*inputs, **mode)
-
-
-def _parameters(network: Any) -> Container[str]:
-    method = type(network).__call__ if isinstance(network, tf.Module) else network
-    # Sonnet wraps each method in one that takes anything, and keeps no `__wrapped__`.
-    while getattr(method, "__name__", "") == "_decorate_unbound_method":
-        method = inspect.getclosurevars(method).nonlocals["f"]
-    try:
-        return inspect.signature(method).parameters
-    except ValueError:
-        return ()
 
 
 def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
@@ -152,40 +131,65 @@ def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
 
 
 def _trace_modes(network: Any, signature: Nest, traits: Traits) -> None:
-    layers = modules.keras_layers(network)
+    name = type(network).__name__
 
-    def trace(training: bool) -> tuple[tf.Graph, int]:
+    def trace(training: bool) -> tuple[Any, int]:
+        """The concrete function, and how many seeds it takes from the step."""
+
+        @tf.function(autograph=False)
+        def function(inputs: Nest) -> None:
+            _in_mode(network, inputs, training)
+
         with gradient_step.running(0) as step:
-
-            def run(inputs: Nest) -> None:
-                with step.seeding([]) if training else contextlib.nullcontext():
-                    _in_mode(network, inputs, training)
-
-            function = tf.function(run, autograph=False)
-            return function.get_concrete_function(signature).graph, step.draws
+            return function.get_concrete_function(signature), step.draws
 
     try:
-        (inference, _), (training, draws) = trace(False), trace(True)
+        (inference, always_draws), (training, draws) = trace(False), trace(True)
     except (AttributeError, NotImplementedError, TypeError):
-        return  # It works only eagerly, as one does that calls `.numpy()`.
-    generators = gradient_step.generator_states(layers)
+        return  # It works only eagerly, as a network that calls `.numpy()` does.
+    if draws and trace(True)[1] < draws:
+        raise SestetError(
+            f"{name} calls a networks.Dropout inside a tf.function, which would fix "
+            "its mask for good. Remove that tf.function; the agent traces the network."
+        )
+    generators = _generators(network, training)
     state = [v for v in modules.variables_in(network) if not v.trainable]
-    traits.convolves = graphs.convolves(inference)
-    traits.half_precision = graphs.has_float16(inference)
-    traits.statistics = graphs.written(training, state)
-    traits.noisy = bool(draws or graphs.written(training, generators))
-    if graphs.draws_statefully(inference) or graphs.written(inference, generators):
+    unseeded = graphs.draws_from_global_state(training.graph)
+    traits.convolves = graphs.convolves(inference.graph)
+    traits.half_precision = graphs.has_float16(inference.graph)
+    traits.statistics = graphs.written(training.graph, state)
+    if graphs.written(training.graph, generators):
+        traits.generators = generators
+    traits.noisy = bool(draws or traits.generators or unseeded)
+    if (
+        always_draws
+        or graphs.draws_from_global_state(inference.graph)
+        or graphs.written(inference.graph, generators)
+    ):
         traits.unsteady = "draws random numbers in inference mode"
-    elif graphs.written(inference, state):
+    elif graphs.written(inference.graph, state):
         traits.unsteady = "changes its statistics in inference mode"
-    elif graphs.draws_statefully(training):
-        traits.noisy = True
+    elif unseeded:
         warnings.warn(
-            f"{type(network).__name__} draws random numbers that cannot follow the "
-            "run's seed, so a resumed run will differ. Use dropout, tf.random.normal "
-            "or tf.random.uniform.",
+            f"{name} draws from TensorFlow's global generator, so a repeated or "
+            "resumed run will get other random numbers. To follow the run's seed, use "
+            "networks.Dropout, Keras 3, or a tf.random.Generator. With tf_keras, call "
+            "tf_keras.backend.experimental.enable_tf_random_generator() first.",
             stacklevel=2,
         )
+
+
+def _generators(network: Any, concrete: Any) -> list[tf.Variable]:
+    """The states of its `keras.random.SeedGenerator`s and `tf.random.Generator`s."""
+    layers = modules.keras_layers(network)
+    weights = set(map(id, modules.variables_in(layers)))
+    variables = modules.variables_in([layer.variables for layer in layers])
+    found = [v for v in variables if id(v) not in weights and v.dtype.is_integer]
+    found += [
+        x.state for x in modules.parts(network) if isinstance(x, tf.random.Generator)
+    ]
+    found += graphs.generator_states(concrete)  # tf_keras does not show its own.
+    return list({id(v): v for v in found}.values())
 
 
 def _mixes_rows(network: Any, signature: Nest) -> bool:

@@ -1,8 +1,8 @@
 """Copies of networks: independent ones, and ones on weights that are given."""
 
-import contextlib
 import copy
-from collections.abc import Iterator
+import functools
+import textwrap
 from typing import Any
 
 import tensorflow as tf
@@ -38,7 +38,8 @@ def _clone_keras(layer: Any) -> Any:
         raise SestetError(
             f"The Keras layer {type(layer).__name__} is needed more than once, and "
             "cannot be copied. Give it a get_config that returns its constructor's "
-            f"arguments. ({str(error).strip().splitlines()[0][:200]})"
+            "arguments, such as `def get_config(self): return {'width': self.width}`. "
+            f"({textwrap.shorten(str(error), 200)})"
         ) from error
     return twin
 
@@ -49,51 +50,7 @@ def _rebuilt(layer: Any) -> Any:
         return layer  # It has no weights, and its function may not survive a config.
     if type(layer).__name__ in ("Functional", "Sequential"):
         return keras.models.clone_model(layer, clone_function=_rebuilt)
-    try:
-        return type(layer).from_config(layer.get_config())
-    except (NotImplementedError, TypeError):
-        return _by_attributes(layer)
-
-
-def _by_attributes(layer: Any) -> Any:
-    """For a class with no config, as in Keras 3 is any `Model` that takes arguments."""
-    keras, twin = modules.keras_of(layer), layer.__new__(type(layer))
-    base = keras.Model if isinstance(layer, keras.Model) else keras.layers.Layer
-    base.__init__(twin, trainable=layer.trainable, dtype=layer.dtype_policy)
-    copies: dict[int, Any] = {}
-
-    def copied(value: Any) -> Any:
-        variable = modules.raw(value)
-        if id(value) in copies:
-            pass
-        elif modules.keras_of(value):
-            copies[id(value)] = _clone_keras(value)
-        elif variable is not None:
-            copies[id(value)] = twin.add_weight(
-                shape=value.shape,
-                dtype=variable.dtype.name,
-                trainable=value.trainable,
-                regularizer=getattr(value, "regularizer", None),
-                constraint=value.constraint,
-            )
-        elif isinstance(value, dict):
-            return {key: copied(part) for key, part in value.items()}
-        elif isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-            return (list if isinstance(value, list) else tuple)(map(copied, value))
-        elif _reaches_a_layer(value):
-            raise TypeError(f"{value!r} would go on using the original's layers.")
-        return copies.get(id(value), value)
-
-    for name, value in vars(layer).items():
-        if name not in vars(twin) and not name.startswith("_self_"):
-            setattr(twin, name, copied(value))
-    twin.built = layer.built
-    return twin
-
-
-def _reaches_a_layer(function: Any) -> bool:
-    held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-    return any(map(modules.keras_of, [getattr(function, "__self__", None), *held]))
+    return type(layer).from_config(layer.get_config())
 
 
 def set_apart(replica: Any, original: Any) -> None:
@@ -119,63 +76,59 @@ def on_weights(root: Any, substitutes: dict[int, Any]) -> Any:
     memo = dict(substitutes)
     for layer in modules.keras_layers(root):
         own = [x for x in layer.weights if id(modules.raw(x)) in substitutes]
-        pairs = [(x, substitutes[id(modules.raw(x))]) for x in own]
-        memo[id(layer)] = _Borrowed(layer, pairs)
+        others = [substitutes[id(modules.raw(x))] for x in own]
+        memo[id(layer)] = _Borrowed(_OnWeights(layer, own), others)
     twin = copy.deepcopy(root, memo)
     calls.leave_unexamined(twin)
     return twin
 
 
-class _Borrowed(tf.Module):
-    """Calls a Keras layer on other weights, since not every one can be copied."""
+class _OnWeights:
+    """A Keras layer's inference, as a function of other values for its `weights`."""
 
-    def __init__(self, layer: Any, pairs: list[tuple[Any, tf.Variable]]) -> None:
+    def __init__(self, layer: Any, weights: list[Any]) -> None:
+        self.layer, self._weights = layer, weights
+        self._traced = tf.function(functools.partial(layer), autograph=False)
+
+    def __call__(self, others: list[tf.Variable], *inputs: Any, **options: Any) -> Any:
+        keras = modules.keras_of(self.layer)
+        pairs = list(zip(self._weights, others, strict=True))
+        if hasattr(keras, "StatelessScope"):
+            with keras.StatelessScope(pairs):
+                return self.layer(*inputs, training=False, **options)
+        # tf_keras has no such scope. Its traced graph gets the other variables instead.
+        inputs = tf.nest.map_structure(tf.convert_to_tensor, inputs)
+        traced = self._traced.get_concrete_function(*inputs, training=False, **options)
+        handles = {
+            id(old.handle): new.handle
+            for pair in pairs
+            for old, new in zip(*map(_on_each_device, pair), strict=True)
+        }
+        traced.set_external_captures(
+            [handles.get(id(x), x) for x in traced.captured_inputs]
+        )
+        return traced(*inputs, training=False, **options)
+
+
+def _on_each_device(variable: Any) -> tuple[tf.Variable, ...]:
+    strategy = getattr(variable, "distribute_strategy", tf.distribute.get_strategy())
+    return strategy.experimental_local_results(modules.raw(variable))
+
+
+class _Borrowed(tf.Module):
+    """Stands for a Keras layer in a target, since not every layer can be copied.
+
+    It owns the other weights, and nothing of the layer's.
+    """
+
+    def __init__(self, function: _OnWeights, weights: list[tf.Variable]) -> None:
         super().__init__(name="borrowed")
-        self._weights = [substitute for _, substitute in pairs]
-        self._original = lambda: (layer, [weight for weight, _ in pairs])
+        self._function, self._weights = function, weights
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._original()[0], name)
+        return getattr(self._function.layer, name)
 
     def __call__(self, *inputs: Any, training: bool = False, **options: Any) -> Any:
-        layer, weights = self._original()
-        keras, pairs = modules.keras_of(layer), zip(weights, self._weights, strict=True)
-        if hasattr(keras, "StatelessScope"):
-            scope = keras.StatelessScope(list(pairs))
-        else:
-            scope = _swapped(layer, {id(weight): other for weight, other in pairs})
-        with scope:
-            return layer(*inputs, training=False, **options)
-
-
-@contextlib.contextmanager
-def _swapped(layer: tf.Module, substitutes: dict[int, tf.Variable]) -> Iterator[None]:
-    """What `keras.StatelessScope` does, for a layer of `tf_keras`."""
-
-    def swap(value: Any, dtype: str) -> Any:
-        if id(value) not in substitutes:
-            return value
-        casts = type(value).__name__ == "AutoCastVariable"
-        return (
-            tf.cast(substitutes[id(value)], dtype) if casts else substitutes[id(value)]
-        )
-
-    with contextlib.ExitStack() as stack:
-        for part in (layer, *layer.submodules):
-            dtype = getattr(part, "compute_dtype", "float32")
-            for name, value in list(vars(part).items()):
-                if name.endswith("trainable_weights") or name.startswith("_self_"):
-                    continue
-                leaves = (
-                    list(modules.attributes(value).values())
-                    if isinstance(value, list | tuple | dict)
-                    else [value]
-                )
-                if any(id(leaf) in substitutes for leaf in leaves):
-                    stack.callback(vars(part).update, {name: value})
-                    vars(part)[name] = tf.nest.map_structure(
-                        lambda leaf, dtype=dtype: swap(leaf, dtype), value
-                    )
-        yield
+        return self._function(self._weights, *inputs, **options)

@@ -28,11 +28,12 @@ def functional(k, shapes):
 @functools.cache
 def _subclass(k):
     class Subclassed(k.Model):
-        """Has a constructor's argument and no `get_config`, as most have."""
-
         def __init__(self, width):
             super().__init__()
             self.parts = [k.layers.Dense(width, "tanh") for _ in range(2)]
+
+        def get_config(self):
+            return {"width": self.parts[0].units}
 
         def call(self, inputs):
             return self.parts[1](self.parts[0](inputs))

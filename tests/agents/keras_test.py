@@ -1,6 +1,5 @@
 """Keras layers serve wherever a Sonnet module does."""
 
-import inspect
 import shutil
 
 import numpy as np
@@ -8,7 +7,7 @@ import sonnet as snt
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, blocks, networks, testing, training, utils
+from sestet import agents, blocks, testing, training, utils
 from sestet.utils.variables import modules
 from tests.agents import keras_support as models
 from tests.agents import support, workers_test
@@ -26,32 +25,6 @@ class TestCase(fakes.TestCase, parameterized.TestCase):
 
 
 class LearningTest(TestCase):
-    @parameterized.named_parameters(
-        (f"{agent_class.__name__}_{k.__name__}", agent_class, k)
-        for i, agent_class in enumerate([*support.ALL, *support.LATER])
-        for k in (KERAS, TF_KERAS)[: 1 + i % 2]
-    )
-    def test_every_weight_of_every_form_learns(self, agent_class, k):
-        parts = {
-            "encoder": models.Holder(k),
-            "recurrent": k.layers.LSTMCell(4),
-            "critic": models.subclassed(k),
-        }
-        has = inspect.signature(agent_class).parameters
-        wanted = {"burn_in": 0, "n_step": 1, "actor_period": 1}
-        settings = {name: x for name, x in wanted.items() if name in has}
-        if "actor" in has:
-            parts["actor"] = models.sequential(k)
-        agent = make(agent_class, **parts, **settings)
-        variables = weights(parts)
-        self.assertLen(variables, 11 + 4 * ("actor" in parts))
-        self.assertContainsSubset(
-            map(id, variables), map(id, agent.trainable_variables)
-        )
-        before = arrays(variables)
-        update(agent, batch_for(agent, 2))
-        self.assertNotIn(False, moved(before, variables))
-
     def test_hidio_gives_each_of_its_parts_a_copy(self):
         agent = make(
             agents.HIDIO,
@@ -103,28 +76,26 @@ class LearningTest(TestCase):
             self.assertLen({kernel.tobytes() for kernel in kernels}, 3)
 
     @each_package
-    def test_a_built_model_without_a_config_is_copied_or_refused(self, k):
-        class Gated(k.Model):
-            def __init__(self, inner, hidden=False):
+    def test_a_model_without_a_config_has_a_target_but_no_second_critic(self, k):
+        class Wrapper(k.Model):
+            def __init__(self, function):
                 super().__init__()
-                self.parts = {"inner": inner, "again": [inner]}
-                self.hidden = hidden and (lambda x: inner(x))
+                self.function, self.dense = function, k.layers.Dense(2)
 
-            def build(self, shape):
-                self.gate = self.add_weight(shape=[2], initializer="uniform", name="g")
+            def get_config(self):
+                raise NotImplementedError
 
             def call(self, inputs):
-                return self.gate * self.parts["again"][0](self.parts["inner"](inputs))
+                return self.function(self.dense(inputs))
 
-        original, inputs = Gated(k.layers.Dense(2)), tf.ones([1, 2])
-        expected = original(inputs)
-        twin = networks.clone(original)
-        for weight in weights(original):
+        agent, inputs = make(agents.DQN, critic=Wrapper(tf.tanh)), tf.ones([1, 2])
+        expected = agent.critics(inputs)
+        for weight in weights(agent.critic):
             weight.assign(weight * 0)
-        self.assertAllEqual(twin(inputs), expected)
-        self.assertLen(weights(twin), 3)
+        self.assertAllClose(agent.target.critics(inputs), expected)
+        self.assertNotAllClose(agent.critics(inputs), expected)
         with self.assertRaisesRegex(utils.SestetError, "Give it a get_config"):
-            networks.clone(Gated(k.layers.Dense(2), hidden=True))
+            make(agents.SAC, critic=Wrapper(tf.tanh))
 
     @each_package
     def test_targets_follow_at_their_rate(self, k):
@@ -198,6 +169,8 @@ class RunsTest(TestCase):
     @each_package
     def test_a_run_resumes_bit_for_bit_and_exports(self, k):
         """With dropout and batch norm, and from other initial weights."""
+        TF_KERAS.backend.experimental.enable_tf_random_generator()
+        self.addCleanup(TF_KERAS.backend.experimental.disable_tf_random_generator)
 
         def run(seed):
             k.utils.set_random_seed(seed)

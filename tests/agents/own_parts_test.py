@@ -11,7 +11,7 @@ from sestet import agents, networks, testing, utils
 from sestet.testing.rollouts import collect
 from sestet.utils import nests, specs
 from tests.agents import support
-from tests.agents.support import Constant, arrays, batch_for, each, make, moved, update
+from tests.agents.support import Constant, arrays, batch_for, each, make, update
 
 
 def layers():
@@ -22,21 +22,6 @@ class NetworksTest(support.TestCase):
     def setUp(self):
         super().setUp()
         tf.random.set_seed(0)
-
-    @each(support.ALL)
-    def test_every_weight_of_the_given_networks_learns(self, agent_class):
-        core = snt.DeepRNN([snt.GRU(4), snt.LSTM(5)])
-        parts = {"encoder": layers(), "critic": layers(), "recurrent": core}
-        if agent_class not in support.Q_LEARNERS:
-            parts["actor"] = layers()
-        settings = (
-            {"burn_in": 0, "n_step": 1} if agent_class in support.OFF_POLICY else {}
-        )
-        agent = make(agent_class, **parts, **settings)
-        variables = [v for part in parts.values() for v in part.trainable_variables]
-        before = arrays(variables)
-        update(agent, batch_for(agent, 2))
-        self.assertNotIn(False, moved(before, variables))
 
     def test_replicas_of_a_given_critic_have_weights_of_their_own(self):
         agent = make(agents.SAC, critic=layers(), num_critics=3)

@@ -28,7 +28,16 @@ def moving_mean(norm):
 
 
 def dropout(k):
-    return snt.Dropout(0.5) if k is None else k.layers.Dropout(0.5)
+    return networks.Dropout(0.5) if k is None else k.layers.Dropout(0.5)
+
+
+class Noise(snt.Module):
+    def __init__(self):
+        super().__init__()
+        self.generator = tf.random.Generator.from_seed(0)
+
+    def __call__(self, inputs, training=False):
+        return inputs + self.generator.normal(tf.shape(inputs)) if training else inputs
 
 
 class Recorder(snt.Module):
@@ -42,6 +51,12 @@ class Recorder(snt.Module):
 
 
 class ModeTest(support.TestCase):
+    def setUp(self):
+        super().setUp()
+        backend = LIBRARIES["tf_keras"].backend.experimental
+        backend.enable_tf_random_generator()
+        self.addCleanup(backend.disable_tf_random_generator)
+
     @each([*support.OFF_POLICY, agents.TD3])
     def test_networks_train_in_updates_alone(self, agent_class):
         names = ["encoder", "critic", "actor"][
@@ -100,10 +115,14 @@ class ModeTest(support.TestCase):
             np.mean(rows, (0, 1)) * (1.0 if k is None else 0.5),
         )
 
-    @each_library
-    def test_dropout_follows_the_seed_of_the_update_alone(self, k):
+    @parameterized.named_parameters(
+        ("generator", Noise),
+        *((name, lambda k=k: dropout(k)) for name, k in LIBRARIES.items()),
+    )
+    def test_noise_follows_the_seed_of_the_update_alone(self, noise):
         settings = {"learning_rate": 0.0, "normalize_observations": False}
-        agent = make(agents.DQN, critic=dropout(k), **settings)
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            agent = make(agents.DQN, critic=noise(), **settings)
         batch = batch_for(agent)
         compiled = tf.function(agent.update, jit_compile=True, autograph=False)
         for step in (agent.update, compiled):
@@ -112,6 +131,46 @@ class ModeTest(support.TestCase):
             )
             self.assertEqual(first, again)
             self.assertNotEqual(first, other)
+
+    @parameterized.parameters(
+        lambda: snt.Sequential([tf.identity, snt.Dropout(0.5)]),
+        lambda: snt.nets.MLP([99], dropout_rate=0.5, activate_final=True),
+    )
+    def test_sonnets_dropout_drops_and_its_seed_is_warned_of(self, network):
+        network, inputs = network(), tf.ones([1, 99])
+        with self.assertWarnsRegex(UserWarning, "use networks.Dropout"):
+            whole = networks.call(network, inputs).numpy()
+        ratios = networks.call(network, inputs, training=True)[whole > 0]
+        self.assertEqual(set(np.round(ratios / whole[whole > 0], 3)), {0, 2})
+
+    def test_tensorflow_is_left_as_it_is_during_a_step(self):
+        seen, functions = set(), (tf.nn.dropout, tf.random.normal, tf.random.uniform)
+
+        def look(inputs):
+            seen.add((tf.nn.dropout, tf.random.normal, tf.random.uniform))
+            return inputs
+
+        agent = make(agents.DQN, critic=snt.Sequential([networks.Dropout(0.5), look]))
+        update(agent, batch_for(agent))
+        self.assertEqual(seen, {functions})
+
+    def test_a_mask_that_a_users_trace_would_fix_is_refused(self):
+        class Traced(snt.Module):
+            @tf.function(autograph=False)
+            def __call__(self, inputs, training):
+                return networks.Dropout(0.5)(inputs, training)
+
+        with self.assertRaisesRegex(utils.SestetError, "Remove that tf.function"):
+            make(agents.DQN, critic=Traced())
+
+    def test_an_error_inside_a_module_is_not_taken_for_a_refusal(self):
+        class Faulty(snt.Module):
+            def __call__(self, inputs, training=False):
+                return tf.math.abs(inputs, training=True) if training else inputs
+
+        networks.call(faulty := Faulty(), tf.ones([1, 2]))
+        with self.assertRaisesRegex(TypeError, "unexpected keyword"):
+            networks.call(faulty, tf.ones([1, 2]), training=True)
 
     def test_a_keras_cell_and_a_traced_module_are_told_the_mode(self):
         class Traced(snt.Module):
@@ -145,10 +204,12 @@ class ModeTest(support.TestCase):
             metrics = update(agent, batch_for(agent, seed=seed))
             self.assertAllClose([metrics["ratio"], metrics["kl"]], [1, 0])
         for part in (agent.encoder, agent.actor, agent.critic):
-            self.assertTrue(np.all(moving_mean(vars(part)["_layers"][1])))
+            (norm,) = (x for x in modules.parts(part) if hasattr(x, "moving_mean"))
+            self.assertTrue(np.all(moving_mean(norm)))
 
     @parameterized.parameters(
         ("draws random numbers", lambda x: tf.nn.dropout(x, 0.5)),
+        ("draws random numbers", lambda x: networks.Dropout(0.5)(x, True)),
         ("mixes the rows", lambda x: x - tf.reduce_mean(x, 0)),
     )
     def test_what_cannot_keep_that_ratio_is_refused(self, reason, function):

@@ -11,7 +11,8 @@ import tensorflow as tf
 from sestet.utils.distribute import replicas
 
 _READS = ("Identity", "ReadVariableOp", "ResourceGather", "VariableShape")
-_STATEFUL_DRAWS = ("Random", "TruncatedNormal", "Multinomial", "RngReadAndSkip")
+_WRITES = ("Assign", "ResourceS", "RngReadAndSkip")
+_GLOBAL_DRAWS = ("Random", "TruncatedNormal", "Multinomial")
 
 
 def _nodes(graph: tf.Graph) -> Iterator[Any]:
@@ -31,8 +32,18 @@ def has_float16(graph: tf.Graph) -> bool:
     return any("T" in x.attr and x.attr["T"].type == half for x in _nodes(graph))
 
 
-def draws_statefully(graph: tf.Graph) -> bool:
-    return any(node.op.startswith(_STATEFUL_DRAWS) for node in _nodes(graph))
+def draws_from_global_state(graph: tf.Graph) -> bool:
+    return any(node.op.startswith(_GLOBAL_DRAWS) for node in _nodes(graph))
+
+
+def generator_states(concrete: Any) -> list[tf.Variable]:
+    """The states of the `tf.random.Generator`s that a concrete function draws from."""
+    drawn = {
+        id(outer)
+        for outer, inner in concrete.graph.captures
+        if any(op.type == "RngReadAndSkip" for op in inner.consumers())
+    }
+    return [v for v in variables(concrete) if handle_id(v) in drawn]
 
 
 def handle_of(variable: tf.Variable) -> tf.Tensor:
@@ -69,7 +80,7 @@ def call_on(
 def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
     """Those of `variables` that a function's graph may change."""
     inside = {id(outer): inner for outer, inner in graph.captures}
-    assigns = any(node.op.startswith(("Assign", "ResourceS")) for node in _nodes(graph))
+    assigns = any(node.op.startswith(_WRITES) for node in _nodes(graph))
     return [
         variable
         for variable in variables
