@@ -93,6 +93,10 @@ class Environment(abc.ABC):
         """Each row's value of a task's parameter: an array, or else a list."""
         raise SestetError(f"{self.name} has no parameters to get.")
 
+    def row_parameters(self) -> list[Any]:
+        """The parameters that may differ between its rows, each as `get` gives it."""
+        return [self.get(name) for name in self._was_set]
+
     def set(self, name: str, value: Any) -> None:
         """Gives a task's parameter one value, or with an axis more, one for each row.
 

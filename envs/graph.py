@@ -37,12 +37,16 @@ class GraphEnvironment(Environment):
     `compute_reward`, and may write `compute_terminated` and `compute_success`. A bandit
     may write `compute_regret(observation, action, reward)`, for the trainer to log.
     What is to change during a run is a `tf.Variable` attribute, which `set` assigns.
+    If its first axis is `num_envs`, each row has its own value.
 
     Attributes:
         max_episode_steps: Episodes are truncated after so many steps; None for never.
+        shared_variables: The names of variables that all rows share, even when their
+            first axis happens to be `num_envs`.
     """
 
     backend = "graph"
+    shared_variables: tuple[str, ...] = ()
     _kept_keys: tuple[str, ...] | None = None
     _PARAMETERS: tuple[str, ...] = ()  # Numbers that may become variables.
 
@@ -110,6 +114,11 @@ class GraphEnvironment(Environment):
     def get(self, name: str) -> Any:
         value = graph_parameters.attribute(self, name)
         return parameters.stacked(graph_parameters.by_row(self, value))
+
+    def row_parameters(self) -> list[Any]:
+        with tf.init_scope():
+            values = graph_parameters.row_values(self)
+            return list(map(np.asarray, values)) if tf.executing_eagerly() else []
 
     def set(self, name: str, value: Any) -> None:
         graph_parameters.assign(self, name, value)

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import gc
 import inspect
-import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +22,6 @@ from sestet.utils.variables import checkpoint_names, storage
 _TRACES: weakref.WeakKeyDictionary[Environment, weakref.WeakSet[tf.Graph]] = (
     weakref.WeakKeyDictionary()
 )
-_MOST_TRIALS = 16
 
 
 def _attributes(env: Any) -> dict[str, Any]:
@@ -39,8 +37,33 @@ def _variables(env: Any) -> dict[str, tf.Variable]:
 
 
 def _has_rows(env: Any, value: Any) -> bool:
-    shape = tf.TensorShape(np.shape(value))
-    return bool(shape.rank) and shape[0] == env.num_envs
+    """Whether a value is a tensor or an array with an entry for each row."""
+    if any(value is getattr(env, name, None) for name in env.shared_variables):
+        return False
+    is_array = tf.is_tensor(value) or isinstance(value, np.ndarray)
+    return is_array and tuple(value.shape[:1]) == (env.num_envs,)
+
+
+def row_variables(env: Any) -> dict[str, tf.Variable]:
+    """Its variable attributes that have a value for each row, by name."""
+    return {k: x for k, x in _variables(env).items() if _has_rows(env, x)}
+
+
+def row_values(env: Any) -> list[Any]:
+    """All variables, tensors and arrays that it holds with an entry for each row."""
+    found = []
+    for value in vars(env).values():
+        if isinstance(value, list | tuple) and len(value) == env.num_envs:
+            value = parameters.stacked(value)  # As an option for each row is given.
+        leaves = value.values() if isinstance(value, dict) else [value]
+        found += [x for x in leaves if _has_rows(env, x)]
+    return found
+
+
+def can_resize_safely(env: Any) -> bool:
+    """Whether only built-in parameters have the batch's size, so none has by chance."""
+    known = [id(getattr(env, name)) for name in env._PARAMETERS]
+    return all(id(value) in known for value in row_values(env))
 
 
 def _variable(value: Any) -> tf.Variable:
@@ -92,8 +115,9 @@ def by_row(env: Any, value: Any) -> list[Any]:
     """Each row's part of a tensor that has rows; or else all of it, for each."""
     if not tf.is_tensor(value):
         return [value] * env.num_envs
-    value = value.numpy()
-    return list(value) if _has_rows(env, value) else [value] * env.num_envs
+    if _has_rows(env, value):
+        return list(value.numpy())
+    return [value.numpy()] * env.num_envs
 
 
 def assign(env: Any, name: str, value: Any) -> None:
@@ -156,46 +180,37 @@ def _trace(env: Any) -> Any:
     )
 
 
-def resized(env: Any, num_envs: int) -> Any:
-    """A shallow copy, with its own variables where those have an entry for each row."""
-    sized = {k: x for k, x in _variables(env).items() if _has_rows(env, x)}
-    known = [name for name in sized if name in env._PARAMETERS]
-
-    def copy_with(chosen: Sequence[str]) -> Any:
-        other = copy.copy(env)
-        other.num_envs = num_envs
-        for name in (*known, *chosen):
-            setattr(other, name, _variable(_cycled(sized[name], num_envs)))
-        return other
-
-    # A vector may have the batch's size by chance. A trace shows which ones must grow.
-    doubtful = [name for name in sized if name not in known]
-    if doubtful and num_envs != env.num_envs:
-        choices = itertools.chain(
-            [(), doubtful],
-            *(itertools.combinations(doubtful, n) for n in range(1, len(doubtful))),
-        )
-        for chosen in itertools.islice(choices, _MOST_TRIALS):
-            with contextlib.suppress(Exception):
-                other = copy_with(chosen)
-                _trace(other)
-                return other
-    return copy_with(())
-
-
-def _cycled(variable: tf.Variable, count: int) -> tf.Tensor:
+def _rows(variable: tf.Variable, rows: Sequence[int]) -> tf.Tensor:
     with tf.init_scope():
-        value = storage.first_value(variable)
-        return tf.gather(value, np.arange(count) % variable.shape[0])
+        return tf.gather(storage.first_value(variable), rows)
 
 
 def independent(env: Any, num_envs: int) -> Any:
-    """`resized`, with no variable attribute in common."""
-    other, own = resized(env, num_envs), _variables(env)
-    for name, variable in _variables(other).items():
-        if variable is own[name]:
+    """A shallow copy of any size, with no variable attribute in common."""
+    other, sized = copy.copy(env), row_variables(env)
+    other.num_envs = num_envs
+    rows = parameters.representatives(env, num_envs) if sized else ()
+    for name, variable in _variables(env).items():
+        if name in sized:
+            setattr(other, name, _variable(_rows(variable, rows)))
+        else:
             setattr(other, name, storage.copy_of(variable))
+    own = [name for name in sized if name not in env._PARAMETERS]
+    if own and num_envs != env.num_envs:
+        _require_runs(other, own)
     return other
+
+
+def _require_runs(other: Any, resized: Sequence[str]) -> None:
+    try:
+        with contextlib.suppress(AttributeError, TypeError):  # It runs only eagerly.
+            _trace(other)
+    except (ValueError, SestetError) as error:
+        raise SestetError(
+            f"{other.name} does not run with {other.num_envs} rows, once "
+            f"{', '.join(resized)} have an entry for each. List any that has the "
+            f"batch's size by chance in {type(other).__name__}.shared_variables."
+        ) from error
 
 
 def sharing(env: Any, num_envs: int) -> Any:
@@ -207,12 +222,14 @@ def sharing(env: Any, num_envs: int) -> Any:
     return other
 
 
-def follow(other: Any, env: Any) -> None:
-    """Brings the variables of a `sharing` copy up to date."""
-    own = _variables(env)
+def follow(other: Any, env: Any, rows: Sequence[int] | None = None) -> None:
+    """Brings a copy's variables up to date, from some `rows` or representative ones."""
+    if rows is None:
+        rows = parameters.representatives(env, other.num_envs)
+    own, sized = _variables(env), row_variables(env)
     for name, variable in _variables(other).items():
         if name in own and variable is not own[name]:
-            variable.assign(_cycled(own[name], other.num_envs))
+            variable.assign(_rows(own[name], rows) if name in sized else own[name])
 
 
 def all_variables(env: Any) -> dict[str, Any]:

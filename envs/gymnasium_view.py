@@ -1,6 +1,7 @@
 """An in-graph environment as a single `gymnasium.Env`."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -24,7 +25,7 @@ def to_gymnasium(
     """One environment with the dynamics, spaces and time limit of `env`.
 
     Args:
-        env: An in-graph environment of any batch size.
+        env: An in-graph environment of any batch size. The first row gives parameters.
         render_mode: "rgb_array" draws with `env.render`.
     """
     if not isinstance(env, GraphEnvironment):
@@ -36,13 +37,35 @@ def to_gymnasium(
             f'{env.name}: render_mode must be "rgb_array" or None, got {render_mode!r}.'
         )
     if env not in _TRACED or env._was_set:
-        _TRACED[env] = _Traced(graph_parameters.sharing(env, 1))
+        first = graph_parameters.sharing(env, 1)
+        graph_parameters.follow(first, env, rows=[0])
+        _TRACED[env] = _Traced(first)
     view = _GoalView if goal_rules(env) else _View
     return view(_TRACED[env], env.max_episode_steps, render_mode)
 
 
+class _Compiled:
+    """A function that runs on the calling thread, even inside a `tf.numpy_function`.
+
+    A plain graph would wait for a thread of TensorFlow's pool, and with one core, the
+    graph that has called Python holds the only one. XLA and eager ops need none.
+    """
+
+    def __init__(self, function: Callable[..., Nest], *input_specs: Nest) -> None:
+        compiled = tf.function(function, autograph=False, jit_compile=True)
+        self.concrete = self._run = compiled.get_concrete_function(*input_specs)
+        self._function = function
+
+    def __call__(self, *inputs: Nest) -> Nest:
+        try:
+            return self._run(*inputs)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            self._run = self._function  # It has an op that XLA lacks.
+            return self._function(*inputs)
+
+
 class _Traced:
-    """The concrete functions of a batch of one, which all its views share."""
+    """The compiled functions of a batch of one, which all its views share."""
 
     def __init__(self, env: GraphEnvironment) -> None:
         def reset(seed: tf.Tensor) -> tuple[Nest, Nest]:
@@ -55,11 +78,9 @@ class _Traced:
 
         seed = tf.TensorSpec([2], tf.int32)
         self.env = env
-        self.reset = tf.function(reset, autograph=False).get_concrete_function(seed)
-        state = specs.specs_of(self.reset.structured_outputs[0], 0)
-        self.step = tf.function(step, autograph=False).get_concrete_function(
-            state, specs.tensor_specs(env.action_spec, 1), seed
-        )
+        self.reset = _Compiled(reset, seed)
+        state = specs.specs_of(self.reset.concrete.structured_outputs[0], 0)
+        self.step = _Compiled(step, state, specs.tensor_specs(env.action_spec, 1), seed)
 
 
 _TRACED: weakref.WeakKeyDictionary[GraphEnvironment, _Traced] = (

@@ -9,6 +9,9 @@ import tensorflow as tf
 from sestet.envs.base import Environment
 from sestet.utils.errors import SestetError, suggest
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_MOST_KEYS = 8  # The entries of a vector parameter that rows are sorted by.
+
 
 def unknown(env: Environment, name: Any, known: Iterable[str]) -> SestetError:
     hint = suggest(str(name), [x for x in known if not x.startswith("__")])
@@ -42,6 +45,23 @@ def stacked(rows: Sequence[Any]) -> Any:
     except (TypeError, ValueError):
         return list(rows)
     return array if array.dtype.kind in "biuf" else list(rows)
+
+
+def representatives(env: Environment, count: int) -> np.ndarray:
+    """`count` rows that stand for the whole batch; with enough room, each in turn.
+
+    The rows are sorted by their parameters and cut into `count` equal parts, each of
+    which gives one. Its place there varies, or a regular pattern could be missed.
+    """
+    size = env.num_envs
+    if count >= size:
+        return np.arange(count) % size
+    columns = [x for x in env.row_parameters() if isinstance(x, np.ndarray)]
+    keys = [key for x in columns for key in x.reshape(size, -1).T[:_MOST_KEYS]]
+    order = np.lexsort(keys[::-1]) if keys else np.arange(size)
+    offsets = (0.5 + np.arange(count) * _GOLDEN_RATIO) % 1
+    edges = np.arange(count + 1) * size // count
+    return order[edges[:-1] + (offsets * np.diff(edges)).astype(int)]
 
 
 def in_turn(rows: Sequence[Any], count: int) -> list[Any]:

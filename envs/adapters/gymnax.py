@@ -75,7 +75,8 @@ class GymnaxTask(GraphEnvironment):
         source: The environment, or it and its parameters as a pair.
         num_envs: The batch size.
         max_episode_steps: In place of the parameters' own limit; -1 for none.
-        **settings: New values for fields of the parameters.
+        **settings: New values for fields of the parameters. With an axis more, each
+            row has its own, and the field becomes a variable that `set` can change.
     """
 
     def __init__(
@@ -90,16 +91,48 @@ class GymnaxTask(GraphEnvironment):
         env, params = source if isinstance(source, tuple) else (source, None)
         if params is None:
             params = getattr(env, "default_params", None)
-        one = _Single(env, _replace(params, **settings), max_episode_steps)
+        rows = self._by_row(params, settings)
+        params = _replace(params, **settings | {k: x[0] for k, x in rows.items()})
+        one = _Single(env, params, max_episode_steps)
+        one.require_may_vary(self.name, env, rows)
+        self._varying = tuple(rows)
+        for name, values in rows.items():
+            setattr(self, name, tf.Variable(values, trainable=False))
         self.max_episode_steps = one.limit
         self.observation_spec, self.action_spec = one.observation_spec, one.action_spec
         self._reset, self._step = _lowered(one.reset), _lowered(one.step)
+
+    def _by_row(self, params: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Those settings that have an axis more than their defaults."""
+        found = {}
+        for name, value in settings.items():
+            default = getattr(params, name, value)
+            if not isinstance(value, list | tuple) and not np.ndim(value):
+                continue
+            if np.ndim(value) == np.ndim(default) + 1:
+                if len(value) != self.num_envs:
+                    raise SestetError(
+                        f"{self.name}: {name} takes one value, or one for each of the "
+                        f"{self.num_envs} environments; got {len(value)}."
+                    )
+                if name == _LIMIT or hasattr(self, name):
+                    raise _must_be_shared(
+                        self.name, name, "it is no parameter of a row"
+                    )
+                is_float = np.asarray(default).dtype.kind == "f"
+                values = np.asarray(value, float if is_float else None)
+                dtype = _import("jax").dtypes.canonicalize_dtype(values.dtype)
+                found[name] = values.astype(dtype)
+        return found
+
+    def _own(self) -> dict[str, tf.Tensor]:
+        return {name: getattr(self, name).read_value() for name in self._varying}
 
     def _keys(self, seed: Seed) -> tf.Tensor:
         return seeds.fold_seed(seed, tf.range(self.num_envs))
 
     def initial(self, seed: Seed) -> Nest:
-        return self._reset(self._keys(seed))
+        return self._reset(self._keys(seed), self._own())
 
     def observe(self, state: Nest) -> Nest:
         return state[0]
@@ -107,10 +140,16 @@ class GymnaxTask(GraphEnvironment):
     def transition(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
-        return self._step(self._keys(seed), state[1], action)
+        return self._step(self._keys(seed), state[1], action, self._own())
 
     def render(self, state: Nest) -> np.ndarray:
         raise SestetError(f"{self.name} is a JAX environment, which cannot be drawn.")
+
+
+def _must_be_shared(task: str, option: str, reason: str) -> SestetError:
+    return SestetError(
+        f"{task}: {option} must have one value for all environments, since {reason}."
+    )
 
 
 def _lowered(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -168,6 +207,26 @@ class _Single:
                 self._tree.unflatten(self._types),
             )
             self._types = list(map(self._wider, self._types, jax.tree.leaves(later)))
+
+    def require_may_vary(self, task: str, env: Any, rows: Mapping[str, Any]) -> None:
+        """Raises an error for a field that cannot have a value for each environment."""
+        jax, specs = self._jax, (self.observation_spec, self.action_spec)
+        for name, values in rows.items():
+
+            def first_step(value: Any, name: str = name) -> Any:
+                params = _replace(self._params, **{name: value})
+                return self._try(self._start(params)[1], params)[0]
+
+            try:
+                seen = jax.eval_shape(first_step, values[0])
+            except (TypeError, ValueError, IndexError) as error:
+                reason = "the task needs it as a Python number"
+                raise _must_be_shared(task, name, reason) from error
+            for value in (values.min(0), values.max(0)):
+                params = _replace(self._params, **{name: value})
+                observed = _spec(env.observation_space(params), seen)
+                if (observed, _spec(env.action_space(params))) != specs:
+                    raise _must_be_shared(task, name, "it changes the spaces")
 
     def _start(self, params: Any, seed: int = 0) -> Any:
         return self._env_reset(self._key(np.array([0, seed])), params)
@@ -229,11 +288,12 @@ class _Single:
         ]
         return _plain(observation), tuple(leaves)
 
-    def reset(self, seed: Any) -> Nest:
+    def reset(self, seed: Any, own: dict[str, Any]) -> Nest:
         """The state of a new episode: its observation, and the task's own leaves."""
-        return self._flat(*self._env_reset(self._key(seed), self._params))
+        params = _replace(self._params, **own)
+        return self._flat(*self._env_reset(self._key(seed), params))
 
-    def step(self, seed: Any, leaves: Any, action: Nest) -> Nest:
+    def step(self, seed: Any, leaves: Any, action: Nest, own: dict[str, Any]) -> Nest:
         """The next such state, the reward, and whether the episode terminated."""
         jax, jnp = self._jax, self._jax.numpy
         state = self._tree.unflatten(
@@ -241,9 +301,9 @@ class _Single:
             for leaf, like in zip(leaves, self._types, strict=True)
         )
         step = functools.partial(self._env_step, self._key(seed), state, action)
-        observation, state, reward, done, _ = step(self._params)
+        observation, state, reward, done, _ = step(_replace(self._params, **own))
         if self._later_params is not None:
-            unreset, _, _, terminated, _ = step(self._later_params)
+            unreset, _, _, terminated, _ = step(_replace(self._later_params, **own))
             if self._resets_itself:
                 last = functools.partial(jnp.where, done)
                 observation = jax.tree.map(last, unreset, observation)

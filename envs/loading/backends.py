@@ -230,7 +230,11 @@ class Request:
         self._require_backend("gym")
         sized = dataclasses.replace(self, num_envs=env.num_envs)
         make = functools.partial(to_gymnasium, env, render_mode)
-        return self._clonable(sized._members(make, []))
+        host = sized._members(make, [])
+        for name in graph_parameters.row_variables(env):
+            if np.any((rows := env.get(name)) != rows[0]):
+                host.set(name, rows)
+        return self._clonable(host)
 
     def _from_factory(self, factory: Callable[..., Any]) -> Environment:
         if isinstance(factory, gymnax.Named):

@@ -6,6 +6,18 @@ from absl.testing import parameterized
 from gymnasium.utils import env_checker
 
 from sestet import envs, utils
+from tests.training import fakes
+
+_ON_ONE_THREAD = """
+import tensorflow as tf
+tf.config.threading.set_inter_op_parallelism_threads(1)
+from sestet import envs
+from tests.envs.graph_test import Walk
+
+env = envs.load(lambda: envs.to_gymnasium(Walk()), 2)
+play = tf.function(lambda: env.step(env.reset(0)[0], [3, 3], 1)[1], autograph=False)
+print("positions", play().observation["position"].numpy().tolist())
+"""
 
 
 class Walk(envs.GraphEnvironment):
@@ -107,6 +119,21 @@ class ViewTest(tf.test.TestCase):
             got.next_observation["position"], expected.next_observation["position"]
         )
         self.assertLen(np.unique(got.reward), 12)
+
+    def test_it_steps_inside_a_graph_that_has_one_thread(self):
+        with fakes.Forked("-c", _ON_ONE_THREAD) as child:
+            self.assertEqual(child.wait(120), 0, child.output)
+            self.assertIn("positions [3, 3]", child.output)
+
+    def test_a_task_that_xla_cannot_compile(self):
+        class Textual(Walk):
+            def transition(self, state, action, seed):
+                action = tf.strings.to_number(tf.strings.as_string(action), tf.int64)
+                return super().transition(state, action, seed)
+
+        view = envs.to_gymnasium(Textual())
+        view.reset(seed=0)
+        self.assertEqual([view.step(2)[0]["position"] for _ in range(2)], [2, 4])
 
     def test_renders(self):
         env = envs.load(Walk, render_mode="rgb_array")

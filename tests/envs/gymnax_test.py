@@ -113,6 +113,20 @@ class GymnaxTest(tf.test.TestCase, parameterized.TestCase):
         self.assertAllEqual(got.truncated[:, 0], age == limit)
         self.assertAllEqual(got.next_observation[:, 0, 0], age / 4)
 
+    def test_an_option_for_each_environment(self):
+        env = envs.load(Walk(), 3, goal=[0.25, 0.75, 9])
+        got = play(env, [1, 1, 1], 4)
+        self.assertAllEqual(got.terminated.T, [[1] * 4, [0, 0, 1, 0], [0] * 4])
+        self.assertAllEqual(got.truncated[:, 2], [0, 0, 0, 1])
+        self.assertAllEqual(env.clone(4).get("goal"), [0.25, 0.75, 9, 0.25])
+        for name, options, message in (
+            (Walk(), {"goal": [1, 2, 3]}, "each of the 2 environments; got 3"),
+            (Walk(), {"max_steps_in_episode": [3, 4]}, "one value for all"),
+            ("gymnax:Pendulum-v1", {"max_torque": [1, 2]}, "changes the spaces"),
+        ):
+            with self.assertRaisesRegex(utils.SestetError, message):
+                envs.load(name, 2, **options)
+
     def test_breakout_is_gymnaxs_own(self):
         env = envs.load("gymnax:Breakout-MinAtar", 2, use_minimal_action_set=False)
         self.assertEqual(

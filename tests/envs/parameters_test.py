@@ -57,6 +57,31 @@ class ParametersTest(parameterized.TestCase, tf.test.TestCase):
         self.assertAllEqual(rewards(env), [11, 12, 13])
         self.assertAllEqual(rewards(other), [0] * 4)
 
+    def test_a_vector_of_the_batchs_size_by_chance_must_be_declared(self):
+        env = envs.load(tunable.InGraph, 3)
+        self.assertAllEqual(env.get("goal"), np.zeros([3, 3]))
+        env.shared_variables = ()
+        with self.assertRaisesRegex(
+            utils.SestetError, "goal.*InGraph.shared_variables"
+        ):
+            env.clone(4)
+
+    def test_on_the_host_each_row_keeps_its_value(self):
+        env = tunable.InGraph(2)
+        env.set("level", [4, 7])
+        self.assertAllEqual(rewards(envs.load(env, backend="gym")), [4, 7])
+
+    def test_few_rows_stand_for_many(self):
+        env, grid = envs.load("Pendulum-v1", 100), np.arange(100)
+        for g, m in (grid, grid * 0), (grid % 2, grid * 0), (grid // 10, grid % 10):
+            env.set("g", g)
+            env.set("m", m)
+            few = env.clone(10)
+            for name, values in ("g", g), ("m", m):
+                error = abs(few.get(name).mean() - values.mean())
+                self.assertLessEqual(error, 0.05 * np.ptp(values))
+                self.assertGreaterEqual(np.ptp(few.get(name)), 0.85 * np.ptp(values))
+
     def test_a_plain_attribute_changes_only_while_no_trace_has_it(self):
         env = envs.load(tunable.InGraph, 2)
         env.set("plain", 2.0)
@@ -96,12 +121,13 @@ class ParametersTest(parameterized.TestCase, tf.test.TestCase):
         ):
             env.get("gravity")
 
-    @parameterized.parameters(
-        (name, parameter)
-        for name, task in GRAPH_TASKS.items()
-        for parameter in task._PARAMETERS
-    )
-    def test_a_classic_parameter_is_gymnasiums(self, name, parameter):
+    @parameterized.parameters(x for x in GRAPH_TASKS if GRAPH_TASKS[x]._PARAMETERS)
+    def test_classic_parameters_are_gymnasiums(self, name):
+        for parameter in GRAPH_TASKS[name]._PARAMETERS:
+            with self.subTest(parameter):
+                self.assertActsAsGymnasiums(name, parameter)
+
+    def assertActsAsGymnasiums(self, name, parameter):
         env, host = envs.load(name, 2), envs.load(name, 2, "gym")
         default = host.get(parameter)
         self.assertAllClose(env.get(parameter), default)

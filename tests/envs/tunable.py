@@ -9,6 +9,7 @@ class InGraph(envs.GraphEnvironment):
     observation_spec = utils.Spec([1])
     action_spec = utils.Spec([], tf.int64, 0, 1, categorical=True)
     max_episode_steps = 2
+    shared_variables = ("goal",)
 
     def __init__(self, num_envs=1):
         super().__init__(num_envs)

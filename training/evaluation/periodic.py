@@ -33,7 +33,10 @@ def by_name(eval_env: Any) -> dict[str, Environment]:
 
 
 class Judges:
-    """Evaluates an agent on each of `given`; or with none, on a copy of `task`."""
+    """Evaluates an agent on each of `given`; or with none, on a copy of `task`.
+
+    Before each evaluation, the copy takes the parameters of rows that span the task's.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,8 @@ class Judges:
         if self._given or task is None:
             return None
         if isinstance(task, GraphEnvironment):
-            return graph_parameters.sharing(task, count)
+            resizes = graph_parameters.can_resize_safely(task)
+            return task.clone(count if resizes else task.num_envs)
         if copy := task.clone(count):
             weakref.finalize(self, copy.close)
         return copy
