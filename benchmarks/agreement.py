@@ -9,7 +9,6 @@ import numpy as np
 
 from benchmarks import peers
 from sestet.experiments import intervals
-from sestet.experiments.off_policy_evaluation import estimators
 from tests.experiments import cases
 
 
@@ -17,7 +16,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         logs = cases.bandit_logs(np.random.default_rng(0), 500)
         np.savez(path := f"{folder}/logs.npz", **logs)
-        ours = estimators.estimates(cases.decisions(logs), 1.0, 0)
+        ours = cases.estimates(cases.decisions(logs))
         print("Sestet", [x.value for x in ours[:4]])
         print("obp   ", peers.ask("obp", path))
     iqm = intervals.bootstrap(intervals.interquartile_mean, cases.FIRST)

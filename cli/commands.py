@@ -7,8 +7,9 @@ import sys
 import tensorflow as tf
 from absl.flags import FlagValues
 
-from sestet import envs, experiments, training
-from sestet.cli import flag_values, log_filter, printing
+from sestet import envs, training
+from sestet.cli import flag_values, log_filter, printing, verdict_text
+from sestet.experiments.off_policy_evaluation import estimation
 from sestet.training import experiment, video
 from sestet.training.configuration import config, gin_files, presets, threads
 from sestet.training.distribution import cluster
@@ -139,13 +140,16 @@ def record(run_dir: str, out: str, flags: FlagValues) -> None:
 
 def estimate(run_dir: str, flags: FlagValues) -> None:
     gin_files.parse_all(flags.gin_file, flags.gin_param)
-    options = flag_values.values(flags, "sample", "best", "discount", "seed")
+    options = flag_values.values(flags, "sample", "best", "discount", "seed", "report")
     with config.plain_errors():
         table = training.Table(flags.data)
-    found = experiments.estimate(run_dir, table, **options)
-    print(
-        json.dumps(printing.plain(found)) if flags.json else printing.estimates(found)
-    )
+    found = estimation.evaluate(run_dir, table, **options)
+    if flags.report:
+        print(f"Wrote {flags.report}.", file=sys.stderr)
+    if flags.json:
+        print(json.dumps(printing.plain(found.estimates)))
+    else:
+        print(verdict_text.render(found))
 
 
 def check_env(env: str, flags: FlagValues) -> int:

@@ -140,7 +140,8 @@ def _record(values: flags.FlagValues) -> None:
 def _estimate(values: flags.FlagValues) -> None:
     _data(values, "The logs to judge by")
     _best(values)
-    flags.DEFINE_bool("sample", False, "Judge the sampling policy.", values)
+    flags.DEFINE_bool("sample", False, "Give the verdict on the served policy.", values)
+    flags.DEFINE_string("report", None, "An HTML file to write the results to.", values)
     flags.DEFINE_float("discount", 1.0, "Of later rewards.", 0, 1, values)
     _count(values, "seed", "That of the model and the intervals.", 0)
     _gin(values, 'Table.reward="click"')

@@ -1,16 +1,24 @@
-"""Many runs: sweeps, tuning and comparison. And estimates of a policy from logs."""
+"""Many runs: sweeps, tuning and comparison. And off-policy evaluation from logs."""
 
 from sestet.experiments.comparison import Standing, compare
 from sestet.experiments.intervals import Interval
 from sestet.experiments.off_policy_evaluation.estimation import estimate
-from sestet.experiments.off_policy_evaluation.estimators import Estimates
+from sestet.experiments.off_policy_evaluation.results import (
+    Check,
+    ConstantLift,
+    Estimates,
+    Lift,
+)
 from sestet.experiments.recipes import Prepared, prepare
 from sestet.experiments.sweeping import Member, sweep
 from sestet.experiments.tuning.search import Tuned, tune
 
 __all__ = [
+    "Check",
+    "ConstantLift",
     "Estimates",
     "Interval",
+    "Lift",
     "Member",
     "Prepared",
     "Standing",

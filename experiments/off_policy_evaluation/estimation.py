@@ -1,30 +1,60 @@
-"""From a policy and logs to estimates, and to warnings of what they cannot show."""
+"""From a policy and logs to estimates, a verdict and a report."""
 
 import math
 import os
+import pathlib
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
+from sestet.data.logged import arrays, leakage, schema
 from sestet.data.logged import store as stores
-from sestet.data.logged.logged_data import Contents, contents_of
+from sestet.data.logged.logged_data import Contents, Specs, contents_of
 from sestet.data.logged.store import Rows, RowStore
-from sestet.experiments.off_policy_evaluation import estimators
-from sestet.experiments.off_policy_evaluation.estimators import Decisions, Estimates
-from sestet.experiments.off_policy_evaluation.replaying import Replayer
-from sestet.experiments.off_policy_evaluation.value_model import FOLDS, CrossFitted
+from sestet.experiments.off_policy_evaluation import (
+    breakdown,
+    checks,
+    drift,
+    report_page,
+    verdicts,
+)
+from sestet.experiments.off_policy_evaluation.regression import FOLDS
+from sestet.experiments.off_policy_evaluation.replaying import (
+    GREEDY,
+    SERVED,
+    Replayed,
+    Replayer,
+)
+from sestet.experiments.off_policy_evaluation.results import Estimates
+from sestet.experiments.off_policy_evaluation.scoring import Scorer
+from sestet.experiments.off_policy_evaluation.value_model import FittedQ, Model
 from sestet.networks.actions import MOST_CHOICES, ActionCodec
-from sestet.training.logged.loading import load_data
-from sestet.training.runs.run_directory import RunDirectory, load_policy
+from sestet.training.logged import history, loading
+from sestet.training.runs.run_directory import load_policy
 from sestet.utils import nests
 from sestet.utils.checks import check
 from sestet.utils.errors import SestetError
+from sestet.utils.terminal import printable
 
 _ROWS_AT_ONCE = 8192
-_MOST_ROWS_TO_FIT, _MOST_BYTES_TO_FIT = 300_000, 2**29
-_FEWEST_SAMPLES = 100
+_MOST_ROWS_HELD, _MOST_BYTES_HELD = 300_000, 2**28
+_LARGEST_PLAIN_LEAF = 1024  # A larger one, such as an image, needs a network.
+
+
+class Evaluation(NamedTuple):
+    """The estimates for each policy, and what a reader needs beside them."""
+
+    by_policy: dict[str, Estimates]
+    judged: str
+    unit: str
+
+    @property
+    def estimates(self) -> Estimates:
+        served = self.by_policy.get(SERVED)
+        return self.by_policy[self.judged]._replace(sampling=served)
 
 
 def estimate(
@@ -35,46 +65,113 @@ def estimate(
     best: bool = False,
     discount: float = 1.0,
     seed: int = 0,
+    report: str | os.PathLike[str] | None = None,
 ) -> Estimates:
-    """What a policy would earn in an episode, judged from the logs of another.
+    """Off-policy evaluation: what a policy would earn, judged from the logs of another.
+
+    Each check that fails is also a warning.
 
     Args:
         policy: A run directory, a loaded export or an agent.
         data: As for `training.load_data`.
-        sample: Whether to judge the sampling policy, and not the greedy one.
+        sample: Whether the estimates and the verdict are for the policy that `sample`
+            serves, and not for the greedy one. `Estimates.sampling` always is.
         best: Of a run directory, whether to judge the best policy, and not the last.
         discount: Gamma. A truncated episode ends where its log does.
-        seed: Decides the model of the rewards, and the bootstrap.
+        seed: Decides the folds, the models and the bootstrap.
+        report: An `.html` file, to which the results are written as a page.
     """
+    found = evaluate(policy, data, sample, best, discount, seed, report).estimates
+    for failed in (x for x in found.checks if not x.passed):
+        warnings.warn(printable(failed.message), stacklevel=2)
+    return found
+
+
+def evaluate(
+    policy: Any,
+    data: Any,
+    sample: bool,
+    best: bool,
+    discount: float,
+    seed: int,
+    report: str | os.PathLike[str] | None,
+) -> Evaluation:
+    """What `estimate` does, without its warnings."""
     check("flag", "sample", sample)
     check("flag", "best", best)
     check("fraction", "discount", discount)
     check("whole", "seed", seed)
-    trained_on = []
+    page = None if report is None else _page_path(report)
+    learned, name = history.learned_from(policy), None
     if isinstance(policy, str | os.PathLike):
-        trained_on = RunDirectory(policy).read().get("data_marks", [])
-        policy = load_policy(policy, best)
-    contents = contents_of(load_data(data, like=policy))
-    if contents.store.episodes < FOLDS:
+        name, policy = os.fspath(policy), load_policy(policy, best)
+    contents = _load(data, policy)
+    store, reader = contents.store, arrays.Reader(contents.specs)
+    replay = Replayer(policy, reader, seed)
+    if sample and not replay.samples:
         raise SestetError(
-            f"{contents.name} has {contents.store.episodes} episodes, and an estimate "
-            f"needs at least {FOLDS}."
+            "This policy has no log_prob, so only its greedy form can be judged. "
+            "A run of release 0.1.0 gains one if it is trained for a step more."
         )
-    replay = Replayer(policy, contents.specs.action, sample, seed)
-    rows = _decisions(contents, replay, discount, seed)
-    found = estimators.estimates(rows, discount, seed)
-    if set(trained_on) & set(contents.marks):
-        _warn(
-            f"The policy was trained on {contents.name}, so these estimates flatter "
-            "it. Use other logs, such as later ones."
-        )
-    for doubt in _doubts(contents, rows, found, sample):
-        _warn(doubt)
-    return found
+
+    # Models and checks take a random sample of the episodes. The rest stream past.
+    order = np.random.default_rng(seed).permutation(store.episodes)
+    most = min(_MOST_ROWS_HELD, _MOST_BYTES_HELD // store.row_bytes)
+    is_held = order < max(math.ceil(store.episodes * most / store.rows), FOLDS)
+
+    def replayed(wanted: np.ndarray) -> Iterator[Replayed]:
+        for rows in _whole_episodes(store) if wanted.any() else ():
+            if (kept := wanted[rows.episode]).any():
+                rows = nests.index(rows, kept)
+                yield replay(rows, order[rows.episode] % FOLDS)
+
+    chunks = list(replayed(is_held))
+    held = stores.concatenate(chunks)
+    logs, one_step = held.logs, store.rows == store.episodes
+    unknown = any(np.isnan(store.read(*x).propensity).any() for x in store.ranges())
+    models = _network_models(contents.specs, held, one_step, discount, seed)
+    features, space = reader.features, reader.actions
+    scorer = Scorer(chunks, features, space, discount, seed, models, unknown)
+    scores = stores.concatenate(
+        scorer(rows) for part in (chunks, replayed(~is_held)) for rows in part
+    )
+    known_before = reader.schema.known_before if reader.schema else ()
+    of_the_logs = [
+        checks.leakage(leakage.find(features, logs, one_step), known_before),
+        checks.unseen_rows(history.reused(learned, contents), bool(learned)),
+        drift.check(reader, logs.values),
+    ]
+    too_small = leakage.has_small_propensities(logs)
+    by_policy = verdicts.judge(scores, scorer, of_the_logs, too_small, discount, seed)
+    judged = SERVED if sample else GREEDY
+    unit = verdicts.unit_of(scores[judged])
+    if page:
+        weight = scores[judged].decisions.weight[: len(held.age)]
+        choices = breakdown.of(features, space, logs, held.policies[judged], weight)
+        subject = report_page.Subject(name, contents.name, store.episodes, unit, judged)
+        page.parent.mkdir(parents=True, exist_ok=True)
+        text = report_page.render(subject, by_policy, choices)
+        page.write_text(text, "utf-8", "backslashreplace")
+    return Evaluation(by_policy, judged, unit)
 
 
-def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=3)
+def _page_path(report: Any) -> pathlib.Path:
+    """The suffix is required, so that a slip cannot overwrite the logs."""
+    is_path = isinstance(report, str | os.PathLike)
+    if not is_path or pathlib.Path(report).suffix.lower() not in (".html", ".htm"):
+        raise SestetError(f"report must be a file that ends in .html, got {report!r}.")
+    return pathlib.Path(report).expanduser()
+
+
+def _load(data: Any, policy: Any) -> Contents:
+    data = loading.load_data(data, like=policy)
+    loading.require_rewards(data)
+    if data.episodes < FOLDS:
+        raise SestetError(
+            f"{data.name} has {data.episodes} episodes, and an estimate needs at least "
+            f"{FOLDS}."
+        )
+    return contents_of(data)
 
 
 def _whole_episodes(store: RowStore) -> Iterator[Rows]:
@@ -88,63 +185,15 @@ def _whole_episodes(store: RowStore) -> Iterator[Rows]:
         begun.append(rows)
 
 
-def _decisions(
-    contents: Contents, replay: Replayer, discount: float, seed: int
-) -> Decisions:
-    """Holds only a sample of the observations at a time, to which the model is fit."""
-    store, model = contents.store, None
-    order = np.random.default_rng(seed).permutation(store.episodes)
-    most = min(_MOST_ROWS_TO_FIT, _MOST_BYTES_TO_FIT // store.row_bytes)
-    count = max(math.ceil(store.episodes * most / store.rows), FOLDS)
-
-    def replayed(limit: int) -> Iterator[Any]:
-        for rows in _whole_episodes(store):
-            if (kept := order[rows.episode] < limit).any():
-                rows = nests.index(rows, kept)
-                yield replay(rows), order[rows.episode] % FOLDS
-
-    chunks: Any = list(replayed(count))
-    if ActionCodec(contents.specs.action).num_choices <= MOST_CHOICES:
-        sample, folds = stores.concatenate(chunks)
-        model = CrossFitted(contents.specs, sample, folds, discount, seed)
-    if count < store.episodes:
-        chunks = replayed(store.episodes)
-    return stores.concatenate(
-        Decisions(
-            rows.age,
-            rows.reward.astype(np.float64),
-            rows.weight,
-            *model(rows, folds) if model else np.full([2, len(folds)], np.nan),
-        )
-        for rows, folds in chunks
-    )
-
-
-def _doubts(
-    contents: Contents, rows: Decisions, found: Estimates, sample: bool
-) -> Iterator[str]:
-    if contents.foreign_action:
-        yield f"The policy never takes some logged actions. {contents.foreign_action}"
-    if found.dm is None:
-        yield f"No model is fitted for more than {MOST_CHOICES:,} actions."
-    if found.effective_samples is None:
-        cause = f"{contents.name} has no propensities"
-        if ActionCodec(contents.specs.action).continuous and not sample:
-            cause = "Logs never match a greedy continuous action (see --sample)"
-        yield (
-            f"{cause}, so only the direct method applies. Its interval leaves out the "
-            "errors of its model."
-        )
-        return
-    if found.effective_samples < _FEWEST_SAMPLES:
-        yield (
-            f"The effective sample is only {found.effective_samples:.1f} of "
-            f"{contents.store.episodes:,} episodes, so the intervals of ips, snips and "
-            "dr are not to be trusted. Log more, by a policy nearer to this one."
-        )
-    first = rows.weight[rows.age == 0]
-    if abs(first.mean() - 1) > max(0.2, 4 * first.std() / math.sqrt(len(first))):
-        yield (
-            f"The weights have a mean of {first.mean():.2f}, not 1. Either the "
-            "propensities are wrong, or the logs lack some of the policy's actions."
-        )
+def _network_models(
+    specs: Specs, rows: Replayed, one_step: bool, discount: float, seed: int
+) -> dict[str, Model] | None:
+    """Each policy's action values; None where a regression on the features will do."""
+    sizes = [math.prod(x.shape) for x in tf.nest.flatten(specs.observation)]
+    is_wide = ActionCodec(specs.action).num_choices > MOST_CHOICES
+    is_table = schema.schema_of(specs.action) is not None
+    if one_step and (is_table or is_wide or max(sizes) <= _LARGEST_PLAIN_LEAF):
+        return None
+    if is_wide:
+        return {GREEDY: lambda _, options: np.full(options.choice.shape, np.nan)}
+    return FittedQ(specs, rows, discount, seed).models

@@ -1,46 +1,30 @@
-"""The off-policy estimators, per decision, and their bootstrap intervals."""
+"""The per-decision off-policy estimators, paired lifts, and bootstrap intervals."""
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from sestet.experiments.intervals import Interval, from_resamples
+from sestet.experiments.off_policy_evaluation.results import Estimates, Lift
 
-_RESAMPLES = 1000
-_MOST_GROUPS, _MOST_CELLS = 10_000, 2**24
+_RESAMPLES = _MOST_GROUPS = 1000
+_MOST_CELLS = 2**24
 _LARGEST_LOG_WEIGHT = 230.0  # Its square still fits a float64.
-
-
-class Estimates(NamedTuple):
-    """A policy's return in an episode. One that the logs cannot give is None.
-
-    Attributes:
-        ips: By inverse propensity scoring.
-        snips: The same, with weights that are normalised to a mean of 1.
-        dm: By the direct method: a model of the reward, or fitted Q evaluation.
-        dr: Doubly robust: the direct method, corrected by its weighted errors.
-        logged: The mean return in the logs themselves.
-        effective_samples: How many episodes of the policy's own the weights are worth.
-    """
-
-    ips: Interval | None
-    snips: Interval | None
-    dm: Interval | None
-    dr: Interval | None
-    logged: float
-    effective_samples: float | None
+_UNSEEN_EVENTS = 3.7  # The upper end of a 95% interval for a Poisson count of 0.
 
 
 class Decisions(NamedTuple):
-    """Arrays [N] over the rows of whole episodes, in order. NaN is for the unknown.
+    """What the estimators need to judge one policy: arrays over the rows [N].
+
+    The rows are those of whole episodes, in order.
 
     Attributes:
         age: The steps of the episode that came before.
         reward: As logged.
         weight: The policy's chance of the logged action, over its propensity.
-        taken: The model's value of the logged action.
-        expected: Its value of the policy's actions.
+        taken: The model's value of the logged action; NaN if there is no model.
+        expected: Its value of the policy's actions; likewise.
     """
 
     age: np.ndarray
@@ -48,6 +32,26 @@ class Decisions(NamedTuple):
     weight: np.ndarray
     taken: np.ndarray
     expected: np.ndarray
+
+
+class Terms(NamedTuple):
+    """Arrays over the episodes [E]. The mean of each of the first four is an estimate.
+
+    Attributes:
+        logged: The return.
+        ips: The weighted return.
+        dm: The model's value of the first state.
+        dr: The doubly robust return; without a model, the weighted one.
+        weight: The product of the episode's weights.
+        error: The return, less the model's value of the first logged action.
+    """
+
+    logged: np.ndarray
+    ips: np.ndarray
+    dm: np.ndarray
+    dr: np.ndarray
+    weight: np.ndarray
+    error: np.ndarray
 
 
 def products(weight: np.ndarray, age: np.ndarray) -> np.ndarray:
@@ -63,57 +67,116 @@ def products(weight: np.ndarray, age: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(logs, _LARGEST_LOG_WEIGHT)) * (sums(weight == 0) == 0)
 
 
-def estimates(rows: Decisions, discount: float, seed: int) -> Estimates:
-    """Whole episodes are resampled; if they are very many, in random groups."""
-    age, rng = rows.age, np.random.default_rng(seed)
-    episode, horizon = np.cumsum(age == 0) - 1, int(age.max()) + 1
-    episodes = int(episode[-1]) + 1
-    groups = min(episodes, _MOST_GROUPS, max(_MOST_CELLS // horizon, 100))
-    group = (rng.permutation(episodes) % groups)[episode]
-    # How often each group counts: once in the data, and then in each resample.
-    draws = rng.multinomial(groups, np.full(groups, 1 / groups), _RESAMPLES)
-    counts, fading = np.vstack([np.ones(groups), draws]), discount**age
+def effective_size(weight: np.ndarray) -> float:
+    """How many rows of equal weight these are worth."""
+    return float(weight.sum() ** 2 / np.square(weight).sum()) if weight.any() else 0.0
 
-    def total(terms: np.ndarray) -> np.ndarray:
-        return counts @ np.bincount(group, terms, groups)
 
-    def mean(terms: np.ndarray) -> np.ndarray:
-        return total(fading * terms) / total(age == 0)
-
-    def by_age(terms: np.ndarray) -> np.ndarray:
-        cells = np.bincount(group * horizon + age, terms, groups * horizon)
-        return counts @ cells.reshape(groups, horizon)
-
-    logged = float(mean(rows.reward)[0])
-    dm = _interval(mean(rows.expected * (age == 0)))
-    if np.isnan(rows.weight).any():
-        return Estimates(None, None, dm, None, logged, None)
-    weight, is_last = products(rows.weight, age), np.append(age[1:] == 0, True)
+def terms_of(rows: Decisions, discount: float) -> Terms:
+    age, starts = rows.age, np.flatnonzero(rows.age == 0)
+    weight, fading = products(rows.weight, age), discount**age
     before = np.where(age == 0, 1.0, np.roll(weight, 1))
-    final = weight[is_last]
-    return Estimates(
-        _interval(mean(weight * rows.reward)),
-        _interval(_normalised(by_age, weight, fading * rows.reward, is_last)),
-        dm,
-        _interval(mean(weight * (rows.reward - rows.taken) + before * rows.expected)),
-        logged,
-        float(final.sum() ** 2 / np.square(final).sum()) if final.any() else 0.0,
+    taken, expected = np.nan_to_num(rows.taken), np.nan_to_num(rows.expected)
+
+    def summed(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(fading * values, starts)
+
+    return Terms(
+        logged=summed(rows.reward),
+        ips=summed(weight * rows.reward),
+        dm=rows.expected[starts],
+        dr=summed(weight * (rows.reward - taken) + before * expected),
+        weight=weight[np.append(age[1:] == 0, True)],
+        error=summed(rows.reward) - taken[starts],
     )
 
 
-def _normalised(
-    by_age: Callable[[np.ndarray], np.ndarray],
-    weight: np.ndarray,
-    reward: np.ndarray,
-    is_last: np.ndarray,
-) -> np.ndarray:
-    """The sum of each step's weighted mean, in which ended episodes count with 0."""
-    weights = by_age(weight)
-    weights[:, 1:] += np.cumsum(by_age(weight * is_last), 1)[:, :-1]
-    means = by_age(weight * reward) / np.where(weights > 0, weights, 1.0)
-    return np.where(weights[:, 0] > 0, means.sum(1), np.nan)
+class Bootstrap:
+    """Resamples whole episodes; if they are many, in random groups.
+
+    Args:
+        age: That of each row of the episodes.
+        discount: Gamma.
+        seed: Decides the resamples.
+    """
+
+    def __init__(self, age: np.ndarray, discount: float, seed: int) -> None:
+        self._age, self._discount, rng = age, discount, np.random.default_rng(seed)
+        episodes, self._horizon = np.count_nonzero(age == 0), int(age.max()) + 1
+        groups = min(episodes, _MOST_GROUPS, max(_MOST_CELLS // self._horizon, 100))
+        self._group = rng.permutation(episodes) % groups
+        draws = rng.integers(groups, size=[_RESAMPLES, groups])
+        draws += groups * np.arange(_RESAMPLES)[:, None]
+        draws = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+        # How often each group counts: once in the data, and then in each resample.
+        self._counts = np.vstack([np.ones(groups), draws])
+
+    def estimates(self, rows: Decisions) -> Estimates:
+        """The estimates, and the lift over the logs."""
+        terms = terms_of(rows, self._discount)
+        has_model = not np.isnan(terms.dm).any()
+        ips, snips, dr = (
+            _widened(x, terms.weight, terms.error)
+            for x in (self._mean(terms.ips), self._snips(rows), self._mean(terms.dr))
+        )
+        logs = terms._replace(dr=terms.logged, weight=np.ones(len(terms.weight)))
+        return Estimates(
+            ips,
+            None if math.isnan(snips.value) else snips,
+            self._mean(terms.dm) if has_model else None,
+            dr if has_model else None,
+            float(terms.logged.mean()),
+            effective_size(terms.weight),
+            Lift(self.lift(terms, logs), None),
+        )
+
+    def lift(self, policy: Terms, other: Terms) -> Interval:
+        """The mean of paired differences, in which noise common to both cancels."""
+        differences = policy.dr - other.dr
+        rounding = 1e-12 * (np.abs(policy.dm) + np.abs(policy.logged))
+        differences[np.abs(differences) <= rounding] = 0
+        weight = policy.weight - other.weight
+        return _widened(self._mean(differences), weight, policy.error)
+
+    def _mean(self, terms: np.ndarray) -> Interval:
+        totals = self._counts @ np.bincount(self._group, terms)
+        means = totals / (self._counts @ np.bincount(self._group))
+        return from_resamples(means[0], means[1:])
+
+    def _snips(self, rows: Decisions) -> Interval:
+        """The sum of each step's weighted mean. Ended episodes count with 0."""
+        age, groups = self._age, self._counts.shape[1]
+        cells = self._group[np.cumsum(age == 0) - 1] * self._horizon + age
+
+        def by_age(terms: np.ndarray) -> np.ndarray:
+            sums = np.bincount(cells, terms, groups * self._horizon)
+            return self._counts @ sums.reshape(groups, self._horizon)
+
+        weight, is_last = products(rows.weight, age), np.append(age[1:] == 0, True)
+        weights = by_age(weight)
+        if not weights[0, 0]:
+            return Interval(math.nan, math.nan, math.nan)
+        weights[:, 1:] += np.cumsum(by_age(weight * is_last), 1)[:, :-1]
+        rewards = by_age(weight * rows.reward * self._discount**age)
+        returns = (rewards / np.where(weights > 0, weights, 1.0)).sum(1)
+        return from_resamples(returns[0], returns[1:][weights[1:, 0] > 0])
 
 
-def _interval(values: np.ndarray) -> Interval | None:
-    """From the value in the data, followed by that in each resample."""
-    return None if np.isnan(values[0]) else from_resamples(values[0], values[1:])
+def _widened(interval: Interval, weight: np.ndarray, error: np.ndarray) -> Interval:
+    """Makes room for rare rewards, such as clicks, that the weighted rows missed.
+
+    A bootstrap of rows with no click has no width. So each end also allows for a few
+    more errors of the size that skews the errors, on rows of typical weight. For
+    symmetric errors or large samples, the interval barely changes.
+    """
+    error = error - error.mean()
+    size = np.sum(error**3) / (np.sum(error**2) or 1.0) * _UNSEEN_EVENTS / len(error)
+    jumps = [0.0]
+    for part in (np.maximum(weight, 0), np.minimum(weight, 0)):
+        jumps.append(size * np.sum(part**2) / (part.sum() or 1.0))
+    value, low, high = interval
+    return Interval(
+        value,
+        value - math.hypot(value - low, min(jumps)),
+        value + math.hypot(high - value, max(jumps)),
+    )

@@ -8,57 +8,73 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.data.logged import store
+from sestet.data.logged.arrays import Actions, Logs, Reader
 from sestet.data.logged.store import Rows
 from sestet.networks import trunk
-from sestet.networks.actions import ActionCodec
 from sestet.training.policies import policy_specs
 from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.utils import nests, seeds
-from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
+
+GREEDY, SERVED = "greedy", "served"
 
 _DRAWS, _MOST_LISTED = 16, 8
 
 
-class Replayed(NamedTuple):
-    """Logged rows [N], and K actions that stand for the policy at each.
+class Played(NamedTuple):
+    """K actions that stand for a policy at each of N rows.
 
     Attributes:
-        observation: As logged.
-        action: Likewise, but moved inside the policy's actions.
-        known: False where it had to be moved.
-        reward: As logged.
+        options: The actions [N, K].
+        chances: Their probabilities, [N, K].
+        likelihood: The probability or density [N] of the logged action. It is `()` for
+            a deterministic policy, which has one option.
+    """
+
+    options: Actions
+    chances: np.ndarray
+    likelihood: Any = ()
+
+
+def deterministic(action: Actions) -> Played:
+    """The policy that takes these actions [N]."""
+    return Played(nests.index(action, np.s_[:, None]), np.ones([len(action.choice), 1]))
+
+
+class Replayed(NamedTuple):
+    """Logged rows [N] of whole episodes, and what the policies would have done.
+
+    Attributes:
+        observation: As the policy sees it.
+        logs: The same rows as plain arrays.
         age: The steps of the episode that came before.
-        weight: The policy's chance of the logged action over its propensity, or NaN.
-        options: The policy's actions [N, K].
-        chances: Theirs, [N, K].
+        fold: The episode's fold, for cross-fitting.
+        policies: The `GREEDY` policy's actions, and those of the `SERVED` one.
     """
 
     observation: Nest
-    action: Nest
-    known: np.ndarray
-    reward: np.ndarray
+    logs: Logs
     age: np.ndarray
-    weight: np.ndarray
-    options: Nest
-    chances: np.ndarray
+    fold: np.ndarray
+    policies: dict[str, Played]
 
 
 class Replayer:
-    """Plays an agent or a loaded export over logs, greedily or with `sample`."""
+    """Plays an agent or a loaded export over logs, greedily and with `sample`.
 
-    def __init__(self, policy: Any, action_spec: Nest, sample: bool, seed: int) -> None:
+    Attributes:
+        samples: False if the policy has no `log_prob`, without which its `sample`
+            cannot be judged.
+    """
+
+    def __init__(self, policy: Any, reader: Reader, seed: int) -> None:
         if isinstance(policy, Agent):
             policy = types.SimpleNamespace(**SavedPolicy(policy).functions)
         self._policy = policy_specs.on_specs(policy)
-        self._codec, self._sample, self._seed = ActionCodec(action_spec), sample, seed
-        if sample and not hasattr(self._policy, "log_prob"):
-            raise SestetError(
-                "This policy has no log_prob, so only its greedy form can be judged. "
-                "A run of release 0.1.0 gains one if it is trained for a step more."
-            )
+        self._reader, self._codec, self._seed = reader, reader.actions.codec, seed
+        self.samples = hasattr(self._policy, "log_prob")
 
-    def __call__(self, rows: Rows) -> Replayed:
+    def __call__(self, rows: Rows, fold: np.ndarray) -> Replayed:
         """`rows` are of whole episodes."""
         steps, specs = rows.steps, self._codec.spec
         age = np.arange(len(rows.episode)) - np.searchsorted(rows.episode, rows.episode)
@@ -66,25 +82,19 @@ class Replayer:
             lambda x, spec: np.clip(x, spec.minimum, spec.maximum), steps.action, specs
         )
         seen = steps.observation, self._states(steps.observation, action, age)
-        if self._sample:
+        logs, flatten = self._reader(rows), self._reader.actions.flatten
+        policies = {GREEDY: deterministic(flatten(self._policy.step(*seen)[0]))}
+        if self.samples:
             options, chances = self._spread(seen, int(rows.episode[0]), len(age))
-            chance = np.exp(np.float64(self._policy.log_prob(*seen, action)))
-        else:
-            options, chances = [self._policy.step(*seen)[0]], np.ones([len(age), 1])
-            chance = _same(options[0], action) * 1.0
-            if self._codec.continuous:  # One point has no density.
-                chance *= np.nan
-        known = _same(action, steps.action)
-        return Replayed(
-            steps.observation,
-            action,
-            known,
-            steps.reward,
-            age,
-            chance * known / rows.propensity,
-            tf.nest.map_structure(lambda *x: np.stack(x, 1), *options),
-            chances.astype(np.float32),
-        )
+            likelihood = np.exp(np.float64(self._policy.log_prob(*seen, action)))
+            policies[SERVED] = Played(
+                tf.nest.map_structure(
+                    lambda *x: np.stack(x, 1), *map(flatten, options)
+                ),
+                np.float64(chances),
+                likelihood * (logs.action.choice >= 0),
+            )
+        return Replayed(steps.observation, logs, age, fold, policies)
 
     def _spread(self, seen: Any, number: int, size: int) -> tuple[list[Nest], Any]:
         """All actions with their chances if they are few, and otherwise some draws."""
@@ -116,9 +126,3 @@ class Replayer:
             places.append(now[kept] + 1)
         order = np.argsort(np.concatenate(places))
         return nests.index(store.concatenate(states), order)
-
-
-def _same(first: Nest, second: Nest) -> np.ndarray:
-    """[N]: the rows that are equal in every leaf."""
-    pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
-    return np.all([np.equal(a, b).reshape(len(b), -1).all(1) for a, b in pairs], 0)

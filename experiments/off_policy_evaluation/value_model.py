@@ -1,27 +1,41 @@
-"""A policy's action values by fitted Q evaluation; for one step, a reward model."""
+"""A policy's action values in episodes, by fitted Q evaluation with a small network."""
 
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
 from sestet import networks
+from sestet.data.logged.arrays import Actions
 from sestet.data.logged.logged_data import Specs
-from sestet.experiments.off_policy_evaluation.replaying import Replayed
+from sestet.experiments.off_policy_evaluation.regression import FOLDS
+from sestet.experiments.off_policy_evaluation.replaying import Played, Replayed
 from sestet.networks.layers import initializers
 from sestet.utils import nests
 from sestet.utils.nests import Nest
 from sestet.utils.specs import Spec
 from sestet.utils.tracing import loops
 
-FOLDS = 3
+Model = Callable[[Replayed, Actions], np.ndarray]
+"""From rows [N] and actions [N, K] to the values [N, K] of those actions."""
 
 _AGE = "age of the episode"
 _HIDDEN_SIZES, _BATCH_SIZE, _LEARNING_RATE = (64, 64), 256, 2e-3
-_UPDATES_A_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 120, 1200
+_UPDATES_A_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 40, 1200
 _PATIENCE, _ROWS_AT_ONCE = 12, 4096
+
+
+class _Steps(NamedTuple):
+    """Rows in float32, with the logged action [N, 1] and the policy's [N, K]."""
+
+    seen: Nest
+    reward: np.ndarray
+    action: Actions
+    options: Actions
+    chances: np.ndarray
 
 
 def _with_age(observation: Nest, age: Any) -> Nest:
@@ -42,46 +56,49 @@ class Values(snt.Module):
             self.trunk, networks.MLP(_HIDDEN_SIZES), 1, True
         )
 
-    def __call__(self, rows: Replayed, options: Nest) -> tf.Tensor:
-        """The values [N, K] of actions [N, K]."""
-        seen = _with_age(rows.observation, tf.cast(rows.age, tf.float32))
-        features, count = self.trunk(seen, {})[0], tf.nest.flatten(options)[0].shape[1]
-        code = self._codec.encode(nests.merge_time(options))
+    def encode(self, options: Actions) -> Actions:
+        """Actions as the critic takes them."""
+        leaves, vector = self._codec.continuous, options.vector
+        if leaves:
+            centre = np.concatenate([np.ravel(x.center) for x in leaves])
+            radius = np.concatenate([np.ravel(x.radius) for x in leaves])
+            vector = (vector - centre) / np.where(radius > 0, radius, 1)
+        return Actions(np.int32(options.choice.clip(0)), np.float32(vector))
+
+    def __call__(self, seen: Nest, options: Actions) -> tf.Tensor:
+        """The values [N, K] of encoded actions [N, K]."""
+        features, count = self.trunk(seen, {})[0], options.choice.shape[1]
         if self._codec.continuous:
-            many = tf.repeat(features, count, 0)
-            values = self._critic.lowest(many, self._codec.vector(code))
-            values = tf.reshape(self._critic.chosen(values, code), [-1, count])
+            choice, vector = nests.merge_time(options)
+            values = self._critic.lowest(tf.repeat(features, count, 0), vector)
+            values = tf.reshape(tf.gather(values, choice, batch_dims=1), [-1, count])
         else:
-            choices = tf.reshape(self._codec.choice(code), [-1, count])
-            values = tf.gather(self._critic.lowest(features), choices, batch_dims=1)
+            values = self._critic.lowest(features)
+            values = tf.gather(values, options.choice, batch_dims=1)
         return self._centre + self._scale * values
 
-    def taken(self, rows: Replayed) -> tf.Tensor:
-        return self(rows, nests.index(rows.action, np.s_[:, None]))[:, 0]
 
-    def expected(self, rows: Replayed) -> tf.Tensor:
-        return tf.reduce_sum(self(rows, rows.options) * rows.chances, 1)
-
-
-class CrossFitted:
-    """Values each episode by a model that was fitted to the other `FOLDS`' episodes.
+class FittedQ:
+    """Fits cross-fitted action values for each of the policies that `rows` show.
 
     Args:
         specs: The policy's.
         rows: The episodes to learn from.
-        folds: That of each of those rows.
         discount: Gamma.
         seed: Of the initial weights and the batches.
+
+    Attributes:
+        models: For each policy. An episode is valued by a fit to the other folds.
     """
 
     def __init__(
-        self, specs: Specs, rows: Replayed, folds: Any, discount: float, seed: int
+        self, specs: Specs, rows: Replayed, discount: float, seed: int
     ) -> None:
         self._rows, self._discount, self._seed = rows, discount, seed
-        self._horizon = int(rows.age.max()) + 1
+        self._horizon, reward = int(rows.age.max()) + 1, rows.logs.reward
         self._reach = min(self._horizon, 1 / max(1 - discount, 1e-9))
         starts = np.flatnonzero(rows.age == 0)
-        returns = np.add.reduceat(np.float64(rows.reward) * discount**rows.age, starts)
+        returns = np.add.reduceat(reward * discount**rows.age, starts)
         centre = returns.mean() / (2 if self._horizon > 1 else 1)
         self._scale = float(np.sqrt(np.mean((returns - centre) ** 2))) or 1e-6
         with initializers.seeded(seed):
@@ -94,35 +111,50 @@ class CrossFitted:
         self._adam = snt.optimizers.Adam(self._rate)
         self._adam.apply([tf.zeros_like(x) for x in weights], weights)
         self._round = tf.function(self._one_round, jit_compile=True, autograph=False)
-        self._predict = tf.function(
-            lambda x: tf.stack([self._model.taken(x), self._model.expected(x)]),
-            autograph=False,
-            reduce_retracing=True,
-        )
         everything = [*self._model.variables, *self._adam.variables]
-        fresh, self._fitted = _read(everything), []
-        for fold in range(FOLDS):
-            _write(everything, fresh)
-            self._fitted.append(self._fit(rows.known & (folds != fold)))
+        fresh, fitted, usable = _read(everything), [], rows.logs.action.choice >= 0
+        self.models: dict[str, Model] = {}
+        for name, played in rows.policies.items():
+            # With one step, the values are mean rewards, whatever the policy.
+            if self._horizon > 1 or not fitted:
+                steps, fitted = self._steps(played), []
+                for fold in range(FOLDS):
+                    _write(everything, fresh)
+                    fitted.append(self._fit(steps, usable & (rows.fold != fold)))
+            self.models[name] = functools.partial(self._predict, fitted)
 
-    def _fit(self, usable: np.ndarray) -> list[tf.Tensor]:
+    def _steps(self, played: Played) -> _Steps:
+        """Pads all policies to as many options, so that they share one trace."""
+        rows, own = self._rows, played.chances.shape[1]
+        count = max(x.chances.shape[1] for x in rows.policies.values())
+        columns = np.arange(count)
+        return _Steps(
+            _with_age(rows.observation, np.float32(rows.age)),
+            np.float32(rows.logs.reward),
+            self._model.encode(nests.index(rows.logs.action, np.s_[:, None])),
+            self._model.encode(nests.index(played.options, np.s_[:, columns % own])),
+            np.float32(played.chances[:, columns % own] * (columns < own)),
+        )
+
+    def _fit(self, steps: _Steps, usable: np.ndarray) -> list[tf.Tensor]:
         """With one step, it keeps the weights that are best on a fifth of the rows."""
-        rows, places = self._rows, np.flatnonzero(usable)
+        places = np.flatnonzero(usable)
         best, least, waited = _read(self._model.variables), np.inf, 0
         if not len(places):
             return best
-        checks, rng = None, np.random.default_rng(self._seed)
+        held, rng = None, np.random.default_rng(self._seed)
         if self._horizon == 1 and len(places) >= 5:
             places = rng.permutation(places)
-            held = min(len(places) // 5, _ROWS_AT_ONCE)
-            checks, places = nests.index(rows, places[:held]), places[held:]
-        # Each round carries the values one step further back.
-        rounds = int(np.clip(3 * self._reach, _FEWEST_ROUNDS, _MOST_ROUNDS))
-        goes_on = np.append(rows.age[1:] > 0, False)
+            count = min(len(places) // 5, _ROWS_AT_ONCE)
+            held, places = nests.index(steps, places[:count]), places[count:]
+        # Each round carries the values one step further back. Few rows need few rounds.
+        fewest = np.clip(len(places) // 200, _FEWEST_ROUNDS, 3 * _FEWEST_ROUNDS)
+        rounds = int(np.clip(3 * self._reach, fewest, _MOST_ROUNDS))
+        goes_on = np.append(self._rows.age[1:] > 0, False)
         for number in range(rounds):
-            if checks is not None:
-                error = np.mean((self._predict(checks)[0] - checks.reward) ** 2)
-                waited += 1
+            if held is not None:
+                values = self._model(*_tensors((held.seen, held.action)))
+                error, waited = np.mean((values[:, 0] - held.reward) ** 2), waited + 1
                 if error < least:
                     best, least, waited = _read(self._model.variables), error, 0
                 if waited > _PATIENCE:
@@ -130,47 +162,53 @@ class CrossFitted:
             self._rate.assign(_LEARNING_RATE * (1 - number / rounds))
             picks = rng.choice(places, [_UPDATES_A_ROUND, _BATCH_SIZE])
             more = goes_on[picks]
-            self._round(*(nests.index(rows, x) for x in (picks, picks + more)), more)
-        return _read(self._model.variables) if checks is None else best
+            self._round(*(nests.index(steps, x) for x in (picks, picks + more)), more)
+        return _read(self._model.variables) if held is None else best
 
-    def _one_round(self, batches: Replayed, after: Replayed, more: tf.Tensor) -> None:
+    def _one_round(self, batches: _Steps, after: _Steps, more: tf.Tensor) -> None:
         _write(self._target.variables, self._model.variables)
         weights, targets = self._model.trainable_variables, batches.reward
         if self._horizon > 1:
             after = nests.merge_time(after)
+            values = self._target(after.seen, after.options)
+            values = tf.reduce_sum(values * after.chances, 1)
             # No policy can earn more or less in the steps that are left.
-            left = tf.minimum(
-                tf.cast(self._horizon - after.age, tf.float32), self._reach
-            )
-            rewards = self._rows.reward
-            low, high = (
-                left * x for x in (rewards.min(initial=0), rewards.max(initial=0))
-            )
-            values = tf.clip_by_value(self._target.expected(after), low, high)
+            left = tf.minimum(self._horizon - after.seen[_AGE], self._reach)
+            rewards = self._rows.logs.reward
+            low, high = float(rewards.min(initial=0)), float(rewards.max(initial=0))
+            values = tf.clip_by_value(values, left * low, left * high)
             targets += tf.where(
                 more, self._discount * tf.reshape(values, more.shape), 0
             )
 
         def update(i: tf.Tensor, _: Nest) -> tuple[Nest, dict[str, tf.Tensor]]:
-            batch = tf.nest.map_structure(lambda x: tf.gather(x, i), batches)
+            seen, action, target = tf.nest.map_structure(
+                lambda x: tf.gather(x, i), (batches.seen, batches.action, targets)
+            )
             with tf.GradientTape() as tape:
-                errors = self._model.taken(batch) - tf.gather(targets, i)
+                errors = self._model(seen, action)[:, 0] - target
                 loss = tf.reduce_mean(tf.square(errors / self._scale))
             self._adam.apply(tape.gradient(loss, weights), weights)
             return (), {"loss": loss}
 
         loops.accumulate(update, _UPDATES_A_ROUND)
 
-    def __call__(self, rows: Replayed, folds: np.ndarray) -> np.ndarray:
-        """[2, N]: the value of each logged action, and of the policy's."""
-        values = np.zeros([2, len(folds)])
-        for fold, weights in enumerate(self._fitted):
+    def _predict(
+        self, fitted: list[list[tf.Tensor]], rows: Replayed, options: Actions
+    ) -> np.ndarray:
+        seen = _with_age(rows.observation, np.float32(rows.age))
+        inputs, values = (seen, self._model.encode(options)), 0.0 * options.choice
+        for fold, weights in enumerate(fitted):
             _write(self._model.variables, weights)
-            places = np.flatnonzero(folds == fold)
+            places = np.flatnonzero(rows.fold == fold)
             for start in range(0, len(places), _ROWS_AT_ONCE):
                 some = places[start : start + _ROWS_AT_ONCE]
-                values[:, some] = self._predict(nests.index(rows, some))
+                values[some] = self._model(*_tensors(nests.index(inputs, some)))
         return values
+
+
+def _tensors(nest: Nest) -> Nest:
+    return tf.nest.map_structure(tf.constant, nest)
 
 
 def _read(variables: Any) -> list[tf.Tensor]:

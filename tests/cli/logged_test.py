@@ -27,14 +27,25 @@ class LoggedTest(fakes.TestCase, support.TestCase):
         found = json.loads(
             self.sestet("estimate", run, "--data=april.csv", "--json").out
         )
-        self.assertCountEqual(
-            found, ["ips", "snips", "dm", "dr", "logged", "effective_samples"]
-        )
+        for own in (found, found["sampling"]):
+            self.assertContainsSubset(
+                ["ips", "snips", "dm", "dr", "logged", "effective_samples"], own
+            )
+            self.assertCountEqual(own["lift"]["logged"], ["value", "low", "high"])
+            self.assertIn(own["lift"]["best_constant"]["action"], ["coupon", "upgrade"])
+        self.assertEqual(found["verdict"], "better")
+        for check in found["checks"]:
+            self.assertEqual(list(check), ["name", "passed", "message"])
+            self.assertIs(check["passed"], True)
         self.assertBetween(0.72, found["dr"]["low"], found["dr"]["high"])
         self.assertNear(found["logged"], columns["sold"].mean(), 1e-6)
         self.sestet("train", "linucb", "--data", "april.csv", "--start_from", run)
         (last,) = fakes.checkpoints(self.folder / "runs/linucb-april-0")
         self.assertEqual(fakes.saved_tensors(last)["agent/posterior/count"], 3000)
+        words = run, "--data=march.csv", "--report=march.html"
+        said = self.sestet("estimate", *words).out
+        self.assertRegex(said, r"FAILED +unseen_rows(.|\n)*Verdict: unsupported\n$")
+        self.assertIn("Unsupported", (self.folder / "march.html").read_text("utf-8"))
         self.assertRefused(fakes.sestet("eval", self.folder / run), "sestet estimate")
 
     def test_a_recording_is_learned_from_and_the_run_resumes(self):

@@ -35,5 +35,9 @@ def decisions(logs):
     )
 
 
+def estimates(rows, discount=1.0, seed=0):
+    return estimators.Bootstrap(rows.age, discount, seed).estimates(rows)
+
+
 FIRST = [3.1, 4.7, 0.2, 5.5, 4.1, 9.8, 3.9, 4.4, 5.0, 2.6]
 SECOND = [2.2, 3.9, 1.0, 4.5, 3.3, 2.8, 0.7]

@@ -1,3 +1,6 @@
+"""`experiments.estimate`, from a policy and a table to a verdict and a report."""
+
+import html.parser
 import warnings
 from unittest import mock
 
@@ -5,65 +8,54 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, experiments, training, utils
-from sestet.experiments.off_policy_evaluation import estimation, estimators
+from sestet.experiments.off_policy_evaluation import estimation
 from tests.data import support
 from tests.data.support import OFFERS, customers, payoffs, shop
-from tests.experiments import cases
 
 
-def simulated(rng, count):
-    return cases.decisions(cases.bandit_logs(rng, count))
+class Page(html.parser.HTMLParser):
+    """The tags, the attributes and the visible text of a report."""
 
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(path.read_text("utf-8"))
 
-class EstimatorsTest(tf.test.TestCase):
-    def test_the_numbers_of_open_bandit_pipeline(self):
-        # obp 0.5.7 gives these; `python -m benchmarks.agreement` compares anew.
-        found = estimators.estimates(simulated(np.random.default_rng(0), 500), 1.0, 0)
-        theirs = [0.546666666667, 0.585365853659, 0.653075806134, 0.572581558415]
-        self.assertAllClose([x.value for x in found[:4]], theirs, atol=1e-11, rtol=0)
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
 
-    def test_intervals_cover_the_true_value(self):
-        covered = np.zeros(2)
-        for seed in range(200):
-            rows = simulated(np.random.default_rng(seed), 400)
-            found = estimators.estimates(rows, 1.0, seed)
-            covered += [
-                x.low <= cases.TRUE_VALUE <= x.high for x in (found.ips, found.dr)
-            ]
-        self.assertAllInRange(covered, 180, 198)
-
-    def test_episodes_are_weighted_per_decision(self):
-        rows = estimators.Decisions(
-            age=np.array([0, 1, 0, 0, 1]),
-            reward=np.array([1.0, 2.0, 3.0, 4.0, 5.0]),
-            weight=np.array([2.0, 1.5, 0.5, 0.0, 3.0]),
-            taken=np.array([1.0, 1.0, 1.0, 1.0, 1.0]),
-            expected=np.array([3.0, 2.0, 6.0, 0.0, 9.0]),
-        )
-        found = estimators.estimates(rows, 0.5, 0)
-        self.assertNear(found.ips.value, (2 + 0.5 * 3 * 2 + 1.5) / 3, 1e-12)
-        self.assertNear(found.snips.value, 3.5 / 2.5 + 0.5 * 6 / 3.5, 1e-12)
-        self.assertNear(found.dm.value, 3, 1e-12)
-        self.assertNear(found.dr.value, (3 + 0.5 * (3 + 4) + 6 + 1) / 3, 1e-12)
-        self.assertNear(found.logged, (2 + 3 + 6.5) / 3, 1e-12)
-        self.assertNear(found.effective_samples, 3.5**2 / 9.25, 1e-12)
+    def handle_data(self, text):
+        self.text += "" if self.lasttag == "style" else f" {text}"
 
 
 class EstimateTest(support.TestCase):
-    def trained(self, path, like=None):
-        data, run = self.load(path, like), self.path("run")
-        agent = agents.LinUCB(data.observation_spec, data.action_spec, epsilon=0.6)
-        training.Trainer(agent, data, run, progress=False).run(100)
-        return run
+    def trained(self, columns, run=None, epsilon=0.6, **settings):
+        data = self.load(self.write(columns), **settings)
+        agent = agents.LinUCB(data.observation_spec, data.action_spec, epsilon=epsilon)
+        training.Trainer(agent, data, run, eager=True, progress=False).run(100)
+        return agent
+
+    def failures(self, policy, source, **options):
+        """The estimates, and the message of each failed check, which is a warning."""
+        source = self.write(source) if isinstance(source, dict) else source
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found = experiments.estimate(policy, source, **options)
+        failed = {x.name: x.message for x in found.checks if not x.passed}
+        said = [str(x.message) for x in caught if x.category is UserWarning]
+        self.assertEqual(said, list(failed.values()))
+        return found, failed
 
     def test_the_full_circle(self):
         """A poor policy serves and logs; the next learns from that, and is judged."""
-        poor = shop(200) | {"reward": -shop(200)["reward"]}
-        first, rng = self.trained(self.write(poor)), np.random.default_rng(1)
+        first = self.trained(shop(200) | {"reward": -shop(200)["reward"]})
+        rng, folder = np.random.default_rng(1), self.path("export")
+        training.export(first, folder)
 
-        def serve(run, count, seed):
+        def serve(policy, count, seed):
             seen = customers(rng, count)
-            served = training.load_policy(run).signatures["sample"](
+            served = policy.signatures["sample"](
                 observation_plan=tf.constant(seen["plan"]),
                 observation_age=tf.constant(seen["age"], tf.float32),
                 seed=tf.constant(seed),
@@ -76,36 +68,69 @@ class EstimateTest(support.TestCase):
                 "propensity": np.exp(served["log_prob"]),
             }
 
-        second = self.trained(self.write(serve(first, 3000, 0)))
-        later = self.write(serve(first, 5000, 1))
-        best = payoffs(customers(rng, 100_000)).max(1).mean()
+        first, run = tf.saved_model.load(folder), self.path("run")
+        self.trained(learned := serve(first, 3000, 0), run)
+        second, later = training.load_policy(run), serve(first, 5000, 1)
+        means = payoffs(customers(rng, 100_000))
         sampled = serve(second, 100_000, 2)["reward"].mean()
-        for sample, truth in ((False, best), (True, sampled)):
-            with (
-                warnings.catch_warnings(),
-                mock.patch.object(
-                    estimation, "_MOST_ROWS_TO_FIT", 4000 + 9000 * sample
-                ),
-            ):
-                warnings.simplefilter("error", UserWarning)
-                found = experiments.estimate(second, later, sample=sample)
-            for x in found[:4]:
-                self.assertNear(x.value, truth, 0.05)
-                self.assertGreater(x.low, found.logged + 0.1)
-            self.assertNear(found.dm.value, truth, 0.02)
+        # So that some of the rows stream past the models.
+        with mock.patch.object(estimation, "_MOST_ROWS_HELD", 3000):
+            found, failed = self.failures(second, later)
+        self.assertEqual(failed, {})
+        for own, truth in ((found, means.max(1).mean()), (found.sampling, sampled)):
+            self.assertAllClose([x.value for x in own[:4]], [truth] * 4, atol=0.05)
+            self.assertNear(own.dm.value, truth, 0.02)
+            self.assertNear(own.lift.logged.value, truth - later["reward"].mean(), 0.03)
+            self.assertNear(own.lift.best_constant.value, truth - 0.5, 0.03)
+            self.assertEqual(own.verdict, "better")
 
-    def test_it_warns_of_what_it_cannot_show(self):
-        columns = shop(150) | {"propensity": [1.0] * 150}
-        run = self.trained(path := self.write(columns))
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            experiments.estimate(run, path)
-        said = " ".join(str(x.message) for x in caught)
-        self.assertRegex(said, "was trained on.*sample is only.*a mean of 0.[34]")
-        del columns["propensity"]
-        with self.assertWarnsRegex(UserWarning, "no propensities"):
-            found = experiments.estimate(run, self.write(columns | {"age": [30] * 150}))
-        self.assertEqual((found.ips, found.dr, found.effective_samples), (None,) * 3)
+        found, failed = self.failures(run, learned, sample=True)
+        self.assertEqual(
+            (found.verdict, list(failed)), ("unsupported", ["unseen_rows"])
+        )
+        self.assertEqual(found.dr, found.sampling.dr)
+
+    def test_leaks_and_drift(self):
+        def logs(seed):
+            columns = shop(1000, seed)
+            return columns | {"visit": columns["reward"] > 0.5, "flat": [7] * 1000}
+
+        agent = self.trained(logs(0), known_before=["visit"])
+        found, failed = self.failures(agent, logs(1))
+        self.assertEqual(found.verdict, "unsupported")
+        self.assertRegex(found.reason, "'visit' seems to have been measured after")
+        # The columns change their units and spelling, and `visit` leaks no more.
+        later = logs(1) | {"visit": logs(2)["visit"], "age": 12 * logs(1)["age"]}
+        later["plan"] = np.char.add(later["plan"], "_2")
+        found, failed = self.failures(agent, later)
+        self.assertEqual(list(failed), ["drift"])
+        self.assertRegex(
+            failed["drift"], r"'plan' .* 100% of rows; 'age' .* mean of 4\d\d"
+        )
+        self.assertNotRegex(failed["drift"], "visit|flat")
+        self.assertNotEqual(found.verdict, "unsupported")
+
+    def test_the_report_keeps_names_and_labels_as_text(self):
+        column, label = '<img src=x onerror="f()">', '"><script>f()</script>&amp;'
+
+        def logs(seed):
+            columns = shop(1500, seed)
+            columns[column] = np.where(columns.pop("plan") == "pro", "</b>é", "\x1b[2J")
+            action = columns["action"]
+            return columns | {"action": np.where(action == "upgrade", label, action)}
+
+        agent, path = self.trained(logs(0)), self.path("reports") / "april.html"
+        found, _ = self.failures(agent, logs(1), report=path)
+        page = Page(path)
+        self.assertFalse(page.tags & {"script", "img", "link", "a"})
+        self.assertFalse(page.attributes & {"src", "href", "onerror"})
+        lift = f"{found.lift.logged.low:+.3f} to {found.lift.logged.high:+.3f}"
+        for text in (column, label, "</b>é", r"\x1b[2J", "Better than the logs", lift):
+            self.assertIn(text, page.text)
+        # The policy offers those on the "pro" plan little but the upgrade.
+        self.assertRegex(page.text, r"</b>é +5?4?\d% of rows +Policy +(9\d|100)% +Logs")
+        with self.assertRaisesRegex(utils.SestetError, "ends in .html"):
+            experiments.estimate(agent, path, report=self.write(logs(1)))
 
     def test_fitted_q_evaluation_of_a_policy_with_memory(self):
         # Action 1 climbs a ladder, and each of four steps pays the height before it.
@@ -113,13 +138,19 @@ class EstimateTest(support.TestCase):
         action = rng.integers(2, size=[2000, 4])
         seen = (np.cumsum(action, 1) - action).ravel()
         columns = {"episode": np.arange(8000) // 4, "x": seen, "action": action.ravel()}
-        path = self.write(columns | {"reward": seen, "propensity": [0.5] * 8000})
         choice = utils.Spec([], tf.int32, 0, 1, categorical=True)
         agent = agents.BC(height, choice, hidden_sizes=(4,), recurrent=True)
-        agent.policy.head.variables[0].assign([-9.0, 9.0])
-        found = experiments.estimate(agent, path, discount=0.9)
+        bias, weights = agent.policy.head.variables
+        bias.assign([0.0, np.log(3)])  # Its `sample` climbs on three steps of four.
+        weights.assign(0 * weights)
+        columns |= {"reward": seen, "propensity": [0.5] * 8000}
+        found, failed = self.failures(agent, columns, discount=0.9)
         truth = 0.9 + 2 * 0.9**2 + 3 * 0.9**3
         self.assertNear(found.logged, truth / 2, 0.1)
-        self.assertNear(found.dm.value, truth, 0.1)
-        self.assertNear(found.dr.value, truth, 0.05)
-        self.assertBetween(truth, found.ips.low, found.ips.high)
+        for own, value in ((found, truth), (found.sampling, 0.75 * truth)):
+            self.assertNear(own.dm.value, value, 0.1)
+            self.assertNear(own.dr.value, value, 0.05)
+            self.assertBetween(value, own.ips.low, own.ips.high)
+            self.assertNear(own.lift.best_constant.value, value - truth, 0.1)
+        self.assertEqual((found.verdict, failed), ("better", {}))
+        self.assertEqual(found.lift.best_constant.action, 1)
