@@ -12,7 +12,7 @@ import tensorflow as tf
 from sestet.blocks import adam, optimizer_adapters
 from sestet.blocks.schedules import Schedule, scheduled
 from sestet.networks.interop import calls, gradient_step
-from sestet.utils import checks
+from sestet.utils import settings
 from sestet.utils.distribute import reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.seeds import Seed
@@ -95,8 +95,8 @@ class Optimizer(tf.Module):
         momentum: float = 0.9,
     ) -> None:
         super().__init__()
-        checks.check("schedule", "rate", rate)
-        checks.check("positive", "max_norm", max_norm, optional=True)
+        settings.require(settings.Schedule, rate=rate)
+        settings.require(settings.Positive | None, max_norm=max_norm)
         if not 0 <= momentum < 1:
             raise SestetError(f"momentum must be from 0 to below 1; got {momentum!r}.")
         self.rate, self._max_norm, self._momentum = rate, max_norm, momentum

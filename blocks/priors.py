@@ -7,13 +7,10 @@ import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from sestet.utils.checks import require
-from sestet.utils.errors import SestetError
-
-_RELEASED_GIN_MODULE = "sestet.agents.priors"
+from sestet.utils import settings
 
 
-@gin.register(module=_RELEASED_GIN_MODULE)
+@gin.register
 class UniformPrior:
     """The same density for every allowed action. Subclass it for a prior of your own.
 
@@ -44,7 +41,7 @@ class UniformPrior:
         return allowed / tf.reduce_sum(allowed, -1, keepdims=True)
 
 
-@gin.configurable(module=_RELEASED_GIN_MODULE)
+@gin.configurable
 @dataclasses.dataclass(frozen=True)
 class RepeatActionPrior(UniformPrior):
     """A mixture of uniform and repeating the last action.
@@ -54,13 +51,13 @@ class RepeatActionPrior(UniformPrior):
         scale: The standard deviation about a repeated continuous action.
     """
 
-    probability: float = 0.9
-    scale: float = 0.1
+    probability: settings.Positive = 0.9
+    scale: settings.Positive = 0.1
 
     def __post_init__(self) -> None:
-        require(self, "positive", "probability", "scale")
+        settings.check(self)
         if self.probability >= 1:
-            raise SestetError("RepeatActionPrior.probability must be below 1.")
+            settings.refuse(self, "probability", "below 1")
 
     def continuous_log_prob(
         self, action: tf.Tensor, previous: tf.Tensor, started: tf.Tensor

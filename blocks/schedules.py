@@ -15,7 +15,7 @@ Schedule = float | Callable[[tf.Tensor], tf.Tensor]
 """A number, or a function of the agent's count of environment steps."""
 
 
-@gin.configurable(module="sestet.agents.schedules")  # Its released gin name.
+@gin.configurable
 @dataclasses.dataclass(frozen=True)
 class LinearSchedule:
     """Goes from `start` to `end` over `steps` environment steps, and stays there.

@@ -13,13 +13,13 @@ from sestet.blocks.priors import UniformPrior
 from sestet.networks.actions import ActionCodec
 from sestet.networks.heads.critics import Critics
 from sestet.networks.heads.policy import Policy
-from sestet.utils.checks import require
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.settings import Fraction, NonNegative, Number, Positive, check
 from sestet.utils.tracing.loops import Metrics
 
 
-@gin.configurable(module="sestet.agents.temperatures")  # Its released gin name.
+@gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EntropySettings:
     """How much entropy a policy should keep.
@@ -33,16 +33,13 @@ class EntropySettings:
             them at `initial_temperature`.
     """
 
-    continuous_target: float = -1.0
-    discrete_target: float = 0.3
-    initial_temperature: float = 0.1
-    learning_rate: float = 1e-3
+    continuous_target: Number = -1.0
+    discrete_target: Fraction = 0.3
+    initial_temperature: Positive = 0.1
+    learning_rate: NonNegative = 1e-3
 
     def __post_init__(self) -> None:
-        require(self, "number", "continuous_target")
-        require(self, "fraction", "discrete_target")
-        require(self, "positive", "initial_temperature")
-        require(self, "non-negative", "learning_rate")
+        check(self)
 
 
 class SoftDraw(NamedTuple):

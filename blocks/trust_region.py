@@ -10,15 +10,14 @@ import tensorflow_probability as tfp
 from sestet import ops
 from sestet.blocks.optimizer import Multiplier
 from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
-from sestet.utils import distributions
-from sestet.utils.checks import require
+from sestet.utils import distributions, settings
 from sestet.utils.nests import Nest
 from sestet.utils.tracing.loops import Metrics
 
 tfd = tfp.distributions
 
 
-@gin.configurable(module="sestet.agents.trust_region")  # Its released gin name.
+@gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KLBounds:
     """How far MPO and V-MPO may move from their target policy, in nats.
@@ -33,17 +32,15 @@ class KLBounds:
         learning_rate: The rate of the temperature and multipliers, in log space.
     """
 
-    reweighting: float = 0.1
-    mean: float = 0.01
-    spread: float = 1e-4
-    discrete: float = 0.01
-    per_dimension: bool = False
-    learning_rate: float = 0.01
+    reweighting: settings.Positive = 0.1
+    mean: settings.Positive = 0.01
+    spread: settings.Positive = 1e-4
+    discrete: settings.Positive = 0.01
+    per_dimension: settings.Flag = False
+    learning_rate: settings.NonNegative = 0.01
 
     def __post_init__(self) -> None:
-        require(self, "positive", "reweighting", "mean", "spread", "discrete")
-        require(self, "non-negative", "learning_rate")
-        require(self, "flag", "per_dimension")
+        settings.check(self)
 
 
 class TrustRegion(tf.Module):

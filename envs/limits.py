@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from sestet.utils.checks import positive_integer
+from sestet.utils import settings
 from sestet.utils.errors import SestetError
 
 _MOST_ENVIRONMENTS = {
@@ -16,7 +16,7 @@ _MOST_ENVIRONMENTS = {
 def batch_size(num_envs: Any, place: str) -> int:
     """`num_envs`, once it is checked to suit "graph", "host" or "subprocess"."""
     most, where = _MOST_ENVIRONMENTS[place]
-    count = positive_integer(num_envs, "num_envs")
+    count = settings.count(num_envs, "num_envs")
     if count > most:
         raise SestetError(f"num_envs must be at most {most:,}{where}; got {count:,}.")
     return count
@@ -28,4 +28,4 @@ def steps(max_episode_steps: Any) -> int | None:
         isinstance(max_episode_steps, numbers.Integral) and max_episode_steps == -1
     ):
         return None
-    return positive_integer(max_episode_steps, "max_episode_steps")
+    return settings.count(max_episode_steps, "max_episode_steps")

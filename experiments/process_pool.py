@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
 from sestet.utils.processes.child import Child, usable_cores
@@ -65,7 +65,7 @@ class Pool:
     """
 
     def __init__(self, size: int | None, most: int) -> None:
-        check("count", "jobs", size, optional=True)
+        settings.require(settings.Count | None, jobs=size)
         self.size, self.is_closed = min(size or usable_cores(), most), False
         self._processes = {i: _Process(i, fork=True) for i in range(self.size)}
         self._idle: queue.LifoQueue[int] = queue.LifoQueue()

@@ -13,8 +13,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
 from sestet.training.compiling.compilation import Mode, flat_function
-from sestet.utils import nests, seeds, specs
-from sestet.utils.checks import check
+from sestet.utils import nests, seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -173,8 +172,8 @@ class FrozenPolicy(tf.Module):
         keeps the policy's state, which its method `reset` clears for a new episode.
         With no `seed`, each player of a copy gets the next from 0.
         """
-        check("flag", "sample", sample)
-        check("whole", "seed", seed, optional=True)
+        settings.require(settings.Flag, sample=sample)
+        settings.require(settings.Whole | None, seed=seed)
         seed = next(self._others.seeds) if seed is None else seed
         if sample not in self._others.hosts:
             self._others.hosts[sample] = _on_the_host(self, sample)

@@ -4,8 +4,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.training.trainer import Trainer
-from sestet.utils import seeds
-from sestet.utils.checks import positive_integer
+from sestet.utils import seeds, settings
 
 _OF_THE_RUN = ("step", "skipped_updates", "steps_per_second")
 _LAST_UPDATES = 500
@@ -25,7 +24,7 @@ def train_from_dataset(
     Returns:
         The mean metrics of the last updates, up to 500.
     """
-    updates = positive_integer(updates, "updates")
+    updates = settings.count(updates, "updates")
     # Going on from the agent's step count, a second call draws other samples.
     high, low = seeds.fold_seed(seed, int(agent.steps.numpy()) % 2**31).numpy().tolist()
     # All settings are given, since those that gin has are meant for other trainers.

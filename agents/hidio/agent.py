@@ -36,7 +36,7 @@ _NETWORKS = ("recurrent", "actor", "critic")
 _FIXED = {"observation_spec", "action_spec", "replay", "rollout_length", "burn_in"}
 
 
-@gin.configurable(module="sestet.agents.hidio")  # Its released gin name.
+@gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class HIDIO(NetworkAgent):
     """A scheduler picks skills for the task; a worker learns to make them distinct.

@@ -11,8 +11,8 @@ from sestet.envs.adapters.envpool import NO_LIMIT, make_pool
 from sestet.envs.adapters.gymnasium_vector import VectorEnvironment
 from sestet.envs.host.environment import HostEnvironment
 from sestet.envs.host.observations import Reading
-from sestet.utils.checks import check
 from sestet.utils.errors import import_extra
+from sestet.utils.settings import Whole, require
 
 _FRAME_SKIP, _NOOP_MAX, _SIZE, _STACK = 4, 30, 84, 4
 _FRAME_LIMIT = 108_000  # The default, for ids that set no limit.
@@ -57,7 +57,7 @@ def _shared_settings(spec: EnvSpec, kwargs: dict[str, Any]) -> dict[str, Any]:
 def _take_frame_limit(settings: dict[str, Any]) -> int | None:
     """Removes the limit on frames from `settings`. To the emulator, 0 means none."""
     frames = settings.pop("max_num_frames_per_episode", _FRAME_LIMIT)
-    check("whole", "max_num_frames_per_episode", frames, optional=True)
+    require(Whole | None, max_num_frames_per_episode=frames)
     return frames or None
 
 

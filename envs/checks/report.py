@@ -16,8 +16,7 @@ from sestet.envs.host.environment import HostEnvironment, describe, in_brief
 from sestet.envs.host.observations import SpaceError
 from sestet.envs.host.serial import SerialEnvironment, checked_reset
 from sestet.envs.loading.loader import load
-from sestet.utils import masks, nests, specs
-from sestet.utils.checks import positive_integer
+from sestet.utils import masks, nests, settings, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 
@@ -46,8 +45,8 @@ def check(
     Raises:
         SestetError: The environment is unknown, or cannot be made at all.
     """
-    episodes = positive_integer(episodes, "episodes")
-    max_steps = positive_integer(max_steps, "max_steps")
+    episodes = settings.count(episodes, "episodes")
+    max_steps = settings.count(max_steps, "max_steps")
     try:
         env = load(name, backend=backend, subprocess=False, **kwargs)
     except SpaceError as error:

@@ -13,10 +13,10 @@ from gymnasium.vector.utils import iterate
 
 from sestet.envs.host.arrays import Layout, Leaf
 from sestet.utils import spaces as conversion
-from sestet.utils.checks import positive_integer
 from sestet.utils.errors import SestetError, suggest
 from sestet.utils.masks import MASK_KEY
 from sestet.utils.nests import Nest
+from sestet.utils.settings import count
 from sestet.utils.spaces import ITEM_MASK_KEY, ITEMS_KEY
 from sestet.utils.specs import Spec
 
@@ -62,7 +62,7 @@ class Reading:
             if value is None:
                 continue
             if name == "max_sequence_length":
-                checked[name] = positive_integer(value, name)
+                checked[name] = count(value, name)
                 continue
             keys = [value] if isinstance(value, str) else value
             if not isinstance(keys, list | tuple) or not all(

@@ -23,7 +23,7 @@ from sestet.envs.host.serial import SerialEnvironment
 from sestet.envs.host.subprocesses import SubprocessEnvironment
 from sestet.envs.loading import lookup
 from sestet.envs.tasks.registry import GRAPH_TASKS
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.errors import SestetError
 
 
@@ -107,7 +107,7 @@ class Request:
         kwargs = dict(self.kwargs)
         switches = [kwargs.pop(name, False) for name in episodic_life.OPTIONS]
         for name, value in zip(episodic_life.OPTIONS, switches, strict=True):
-            check("flag", name, value)
+            settings.require(settings.Flag, **{name: value})
         env: Any = dataclasses.replace(self, kwargs=kwargs)._from_id(found)
         if any(switches):
             env.arcade_rules = episodic_life.ArcadeRules(env.num_envs, *switches)

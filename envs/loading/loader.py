@@ -20,8 +20,8 @@ from sestet.envs.loading import lookup
 from sestet.envs.loading import wrappers as named_wrappers
 from sestet.envs.loading.backends import Request
 from sestet.utils import configurables
-from sestet.utils.checks import check
 from sestet.utils.errors import SestetError, suggest
+from sestet.utils.settings import Flag, require
 
 BACKENDS = ("auto", "graph", "gym", "envpool")
 _OURS = ("wrappers", *(field.name for field in dataclasses.fields(Reading)))
@@ -90,7 +90,7 @@ def load(
     kwargs = _with_bindings(**kwargs)
     subprocess = _processes(kwargs.pop("subprocess", None))
     any_thread = kwargs.pop("any_thread", False)
-    check("flag", "any_thread", any_thread)
+    require(Flag, any_thread=any_thread)
     if subprocess and backend in ("graph", "envpool"):
         raise SestetError(f'subprocess=True needs the "gym" backend, not "{backend}".')
     request = _request(name, num_envs, backend, subprocess, any_thread, kwargs)

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.envs.graph import GraphEnvironment
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.goals import ACHIEVED, DESIRED
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed, random_uniform
@@ -23,7 +23,7 @@ class BitFlip(GraphEnvironment):
     def __init__(
         self, num_envs: int = 1, max_episode_steps: int | None = None, bits: int = 30
     ) -> None:
-        check("size", "bits", bits)
+        settings.require(settings.Size, bits=bits)
         self._bits = self.max_episode_steps = bits
         super().__init__(num_envs, max_episode_steps)
         flags = Spec([bits], tf.float32, 0, 1)

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.graph import GraphEnvironment
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.specs import Spec
@@ -24,7 +24,7 @@ class DeepSea(GraphEnvironment):
     def __init__(
         self, num_envs: int = 1, max_episode_steps: int | None = None, size: int = 20
     ) -> None:
-        check("size", "size", size)
+        settings.require(settings.Size, size=size)
         super().__init__(num_envs, max_episode_steps)
         self._size, cells = size, (size + 1) ** 2
         self.observation_spec = Spec([], tf.int32, 0, cells - 1, categorical=True)

@@ -23,8 +23,8 @@ from sestet.training.configuration import gin_files as gin_texts
 from sestet.training.reports.logs import read_metrics
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files
-from sestet.utils.checks import check
 from sestet.utils.errors import SestetError, import_extra
+from sestet.utils.settings import Count, require
 
 _ESTIMATE = "estimate"
 
@@ -83,8 +83,7 @@ def tune(
         gin_params: Likewise.
         **flags: Likewise.
     """
-    check("count", "trials", trials)
-    check("count", "seeds", seeds)
+    require(Count, trials=trials, seeds=seeds)
     import_extra("optuna", "Tuning", "tune")
     recipe, first = (
         Recipe.of(agent, env, gin_files, gin_params, flags),

@@ -18,8 +18,7 @@ from sestet.networks.encoders.preprocessing import (
 )
 from sestet.networks.layers import initializers
 from sestet.networks.layers.mlp import linear
-from sestet.utils import nests
-from sestet.utils.checks import check
+from sestet.utils import nests, settings
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 
@@ -123,9 +122,9 @@ class ConvEncoder(NestEncoder):
                 f"such as ((16, 8, 4), (32, 4, 2)); got {layers!r}."
             )
         for layer in layers:
-            check("sizes", "Each of ConvEncoder.layers", layer)
-        check("size", "ConvEncoder.size", size)
-        check("flag", "ConvEncoder.standardize", standardize)
+            settings.require(settings.Sizes, **{"Each of ConvEncoder.layers": layer})
+        settings.require(settings.Size, self, size=size)
+        settings.require(settings.Flag, self, standardize=standardize)
         self._shape, self._standardize = (layers, size), standardize
 
     def _for_image(self) -> Any:
@@ -142,8 +141,7 @@ class GridEncoder(NestEncoder):
         self, channels: int = 16, size: int = 128, name: str | None = None
     ) -> None:
         super().__init__(name=name)
-        check("size", "GridEncoder.channels", channels)
-        check("size", "GridEncoder.size", size)
+        settings.require(settings.Size, self, channels=channels, size=size)
         self._sizes = channels, size
 
     def _for_image(self) -> Any:
@@ -163,8 +161,8 @@ class ResidualConvEncoder(NestEncoder):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        check("sizes", "ResidualConvEncoder.channels", channels)
-        check("size", "ResidualConvEncoder.size", size)
+        settings.require(settings.Sizes, self, channels=channels)
+        settings.require(settings.Size, self, size=size)
         self._sizes = channels, size
 
     def _for_image(self) -> Any:
@@ -179,7 +177,7 @@ class SetEncoder(NestEncoder):
 
     def __init__(self, size: int = 64, name: str | None = None) -> None:
         super().__init__(name=name)
-        check("size", "SetEncoder.size", size)
+        settings.require(settings.Size, self, size=size)
         self._size = size
 
     def _for_set(self) -> Any:

@@ -11,7 +11,7 @@ from sestet.networks.actions import few_choices
 from sestet.networks.interop import calls, cloning
 from sestet.networks.layers.mlp import Network, linear
 from sestet.networks.trunk import Trunk, action_rows
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.nests import Nest
 from sestet.utils.tracing.loops import Metrics
 
@@ -141,7 +141,7 @@ class Critics(snt.Module):
         atoms: int | None = None,
     ) -> None:
         super().__init__()
-        check("size", "count", count)
+        settings.require(settings.Size, count=count)
         codec = self._codec = trunk.codec
         self._rows, self._atoms = action_rows(trunk), atoms
         choices = 1 if self._rows else few_choices(codec)

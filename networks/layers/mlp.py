@@ -9,7 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet.networks.layers.initializers import Orthogonal
-from sestet.utils.checks import check
+from sestet.utils import settings
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
 Network = Callable[..., tf.Tensor]
@@ -33,7 +33,7 @@ class MLP(snt.Module):
     ) -> None:
         super().__init__(name=name)
         hidden_sizes = list(hidden_sizes)
-        check("sizes", "hidden_sizes", hidden_sizes)
+        settings.require(settings.Sizes, hidden_sizes=hidden_sizes)
         self._layers = [linear(size, math.sqrt(2.0)) for size in hidden_sizes]
         self._activation = activation
 
@@ -60,7 +60,7 @@ class LayerNormMLP(snt.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        check("sizes", "LayerNormMLP.hidden_sizes", hidden_sizes)
+        settings.require(settings.Sizes, self, hidden_sizes=hidden_sizes)
         self._layers = [linear(size, math.sqrt(2.0)) for size in hidden_sizes]
         self._norms = [layer_norm() for _ in hidden_sizes]
         self._activation = activation
@@ -89,8 +89,7 @@ class ResidualMLP(snt.Module):
         self, size: int = 128, blocks: int = 2, name: str | None = None
     ) -> None:
         super().__init__(name=name)
-        check("size", "ResidualMLP.size", size)
-        check("size", "ResidualMLP.blocks", blocks)
+        settings.require(settings.Size, self, size=size, blocks=blocks)
         self._input, self._norm = linear(size), layer_norm()
         self._blocks = [
             snt.Sequential(

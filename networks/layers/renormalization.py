@@ -9,7 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet.networks.layers.mlp import Activation, linear
-from sestet.utils.checks import check
+from sestet.utils import settings
 
 _EPSILON = 1e-3
 _MOST_STRETCH, _MOST_SHIFT = 3.0, 5.0
@@ -73,9 +73,9 @@ class BatchRenormMLP(snt.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        check("sizes", "BatchRenormMLP.hidden_sizes", hidden_sizes)
-        check("fraction", "BatchRenormMLP.momentum", momentum)
-        check("whole", "BatchRenormMLP.warmup", warmup)
+        settings.require(settings.Sizes, self, hidden_sizes=hidden_sizes)
+        settings.require(settings.Fraction, self, momentum=momentum)
+        settings.require(settings.Whole, self, warmup=warmup)
         self._activation = activation
         self._layers = [linear(size, math.sqrt(2.0)) for size in hidden_sizes]
         self._norms = [BatchRenorm(momentum, warmup) for _ in (0, *hidden_sizes)]

@@ -10,7 +10,7 @@ import tensorflow as tf
 from sestet.networks.actions import MASKED
 from sestet.networks.layers import initializers
 from sestet.networks.layers.mlp import layer_norm, linear
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.nests import Nest
 
 
@@ -91,7 +91,7 @@ class GTrXL(snt.RNNCore):
         super().__init__(name=name)
         given = {"size": size, "steps": steps, "layers": layers, "heads": heads}
         for setting, value in given.items():
-            check("size", f"GTrXL.{setting}", value)
+            settings.require(settings.Size, **{f"GTrXL.{setting}": value})
         self._shape, self._input = (steps, size), linear(size)
         self._layers = [_Layer(size, heads, steps) for _ in range(layers)]
 
