@@ -79,7 +79,9 @@ class Recipe:
 
     def build(self, run_dir: pathlib.Path | None, **more: Any) -> tuple[Trainer, int]:
         given = self.configure(run_dir).given
-        made = experiment.make_trainer(self.agent, self.env, run_dir, **more)
+        made = experiment.make_trainer(
+            self.agent, self.env, run_dir, given=given, **more
+        )
         config.warn_if_unused(given)
         return made
 

@@ -5,7 +5,7 @@ import math
 import pathlib
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from sestet.utils.checks import check
 from sestet.utils.errors import SestetError
 
 _MOST_MEMBERS = 100_000
+_MOST_ORDERS = 720  # Every order of six settings.
 
 
 class Member(NamedTuple):
@@ -76,9 +77,10 @@ def sweep(
         dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values())
     ]
     folder, first = folder_for_runs(run_dir), flags.get("seed") or 0
+    existing = {path.name for path in folder.iterdir()}
     members = [
-        Member(folder / _name(settings) / f"seed-{seed}", seed, settings)
-        for settings in points
+        Member(folder / name / f"seed-{seed}", seed, settings)
+        for name, settings in ((_folder_name(x, existing), x) for x in points)
         for seed in range(first, first + seeds)
     ]
     with Pool(jobs, count) as pool:
@@ -113,9 +115,16 @@ def _values(name: str, values: Any, recipe: Recipe) -> list[Any]:
     return values
 
 
-def _name(settings: Mapping[str, Any]) -> str:
-    """Of a folder. Where it cannot show the values as they are, a checksum follows."""
-    text = ",".join(f"{name}={value!r}" for name, value in settings.items())
+def _folder_name(settings: Mapping[str, Any], existing: Container[str]) -> str:
+    """The settings by alphabet, or in any other order that a folder has already."""
+    orders = itertools.islice(itertools.permutations(settings.items()), _MOST_ORDERS)
+    found = (name for name in map(_name, orders) if name in existing)
+    return next(found, _name(sorted(settings.items())))
+
+
+def _name(settings: Iterable[tuple[str, Any]]) -> str:
+    """Where a name cannot show the values as they are, a checksum follows."""
+    text = ",".join(f"{name}={value!r}" for name, value in settings)
     plain = re.sub(r"[^\w.,=+-]+", "_", text, flags=re.A)[:120]
     return plain if plain == text else f"{plain}-{zlib.crc32(text.encode()):08x}"
 

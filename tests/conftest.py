@@ -15,7 +15,7 @@ os.environ.setdefault(
 
 # Commands keep what they compile here, and not in the home folder.
 _CACHE = tempfile.TemporaryDirectory()
-os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = _CACHE.name
 
 # A shell's background job ignores Ctrl-C, as its runs then would; tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -15,6 +15,7 @@ from sestet.training.offline import train_from_dataset
 from sestet.training.reports.logs import read_metrics
 from sestet.training.runs.restoring import restore, warm_start
 from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.trust import trust
 from sestet.training.trainer import Trainer
 
 __all__ = [
@@ -36,5 +37,6 @@ __all__ = [
     "restore",
     "table_bandit",
     "train_from_dataset",
+    "trust",
     "warm_start",
 ]

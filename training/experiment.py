@@ -1,4 +1,4 @@
-"""From names and gin settings to a trained run, and from a run to its environment."""
+"""From names and gin settings to a trainer, as `sestet train` builds it."""
 
 import contextlib
 import dataclasses
@@ -8,10 +8,10 @@ import pathlib
 import random
 import re
 from collections.abc import Callable, Sequence
+from os.path import realpath
 from typing import Any, NamedTuple
 
 import gin
-import gymnasium
 import numpy as np
 import tensorflow as tf
 
@@ -20,12 +20,13 @@ from sestet.data.logged.logged_data import LoggedData
 from sestet.data.logged.table import Table
 from sestet.envs.base import Environment
 from sestet.envs.loading import lookup
-from sestet.envs.tasks.registry import GRAPH_TASKS
-from sestet.training.configuration import config, gin_files, presets, usage
-from sestet.training.configuration.bindings import Binding, Held, qualified
+from sestet.training.configuration import config, gin_files, presets
+from sestet.training.configuration.bindings import Binding, Held
 from sestet.training.logged.loading import load_data
-from sestet.training.runs import files, restoring
+from sestet.training.runs import restoring, trust
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_environment import load_environment  # noqa: F401
+from sestet.training.runs.run_record import require_same
 from sestet.training.trainer import Trainer
 from sestet.utils.checks import require
 from sestet.utils.distribute import devices
@@ -135,6 +136,18 @@ def _named_preset(agent: str, env_name: str | None) -> pathlib.Path | None:
     return presets.for_environment(agent, env_name)
 
 
+def _require_same_start(run_dir: Any, began: Run, now: Run) -> None:
+    """A run that exists cannot start again from other weights."""
+    for name in ("start_from", *_WARM_START):
+        old, new = getattr(began, name), getattr(now, name)
+        are_paths = isinstance(old, str) and isinstance(new, str)
+        if old != new and not (are_paths and realpath(old) == realpath(new)):
+            raise SestetError(
+                f"{run_dir} exists, and began with --{name} {old!r}, not {new!r}. "
+                "Leave the flag out to resume it, or choose another run directory."
+            )
+
+
 def configure(
     agent_name: str,
     env_name: str | None,
@@ -154,14 +167,15 @@ def configure(
         overrides: Values by gin name, applied last; None leaves one as it is.
     """
     agent_class = find_agent(agent_name)
-    agent, preset = agent_class.__name__, None
+    agent, preset, began = agent_class.__name__, None, None
     if env_name:
         lookup.import_all_of(env_name)
     if run_dir and not _is_new(run_dir):
         run = RunDirectory(run_dir)
         saved = run.read()["experiment"]
-        run.require_free_for(saved | {"agent": agent, "environment": env_name})
-        gin_files.parse(qualified(run.config()), str(run.config_path))
+        require_same(run, saved, saved | {"agent": agent, "environment": env_name})
+        gin_files.parse(trust.Inspection(run).checked_config(), str(run.config_path))
+        began = _settings()
         # These are for one start, or one machine.
         config.bind("Trainer.eager", False)
         config.bind("Trainer.allow_changes", False)
@@ -176,6 +190,8 @@ def configure(
         if value is not None:
             config.bind(name, value)
     config.require_sense(agent_class, seed_before)
+    if began is not None:
+        _require_same_start(run_dir, began, _settings())
     given = [x for x in Held().bindings if x not in before]
     if _takes_a_preset(run_dir) and (preset := _named_preset(agent, env_name)):
         presets.apply(preset)
@@ -242,22 +258,24 @@ def make_trainer(
     strategy: tf.distribute.Strategy | None = None,
     note_preset: Callable[[str], Any] = str,
     before_building: Callable[[type, Environment], Any] | None = None,
+    given: Sequence[Binding] = (),
 ) -> tuple[Trainer, int]:
     """The trainer that gin describes, and its steps. See `closing`.
 
     Only now is the kind of task known, so this applies any preset for that, and calls
     `note_preset` with its name. `before_building` gets the agent's class and the
-    environment to train on, before Sestet has run any op.
+    environment to train on, before Sestet has run any op. The run records the bindings
+    that were `given` for it, whatever calls their configurables.
     """
     agent_class, settings = find_agent(agent_name), _settings()
     # For the user's own networks; Keras's initialisers take seeds from Python's.
     tf.random.set_seed(settings.seed)
     _seed_python(settings.seed)
     device = devices.find(settings.device) if settings.device is not None else None
-    with contextlib.ExitStack() as stack, devices.scope(device), usage.building():
+    with contextlib.ExitStack() as stack, devices.scope(device):
         source: Any
         more: dict[str, Any]
-        env, more = None, {}
+        env, more = None, {"configurables": [x.configurable for x in given]}
         if settings.data is not None:
             if env_name:
                 env = envs.load(env_name, settings.num_envs or 10, settings.backend)
@@ -291,37 +309,3 @@ def closing(trainer: Trainer) -> contextlib.AbstractContextManager:
     """Closes the environment that `make_trainer` has loaded."""
     env = trainer.env if isinstance(trainer.env, Environment) else trainer.eval_env
     return env if isinstance(env, Environment) else contextlib.nullcontext()
-
-
-def load_environment(
-    run_dir: files.PathLike, name: str | None, num_envs: int, **options: Any
-) -> Environment:
-    """The environment of a run, or another by its name.
-
-    Where Gymnasium has the task, this is Gymnasium's own version of it.
-    """
-    run = RunDirectory(run_dir)
-    record = run.read()
-    saved = record["experiment"]
-    if name is None and saved["environment"] is None:
-        raise SestetError(
-            f"{run_dir} was trained on logged data. Name an environment with --env, "
-            "or judge it by other logs with `sestet estimate`."
-        )
-    if name is None and not record["environment_is_loadable"]:
-        raise SestetError(
-            f"{run_dir} was trained on {saved['environment']}, which was made in "
-            "Python. Name an environment with --env, as an id or as module:factory."
-        )
-    if name in (None, saved["environment"]):
-        name, options = saved["environment"], saved["environment_options"] | options
-        if ":" in name:  # The user's own code, which gin may have configured.
-            lookup.import_all_of(name)
-            text = qualified(run.config())
-            gin.parse_config(text, skip_unknown=True)
-    backend = "auto"
-    if name in GRAPH_TASKS and name in gymnasium.registry:
-        backend = "gym"
-    elif name == saved["environment"] and saved["backend"] == "envpool":
-        backend = "auto" if "render_mode" in options else "envpool"
-    return envs.load(name, num_envs, backend, **options)

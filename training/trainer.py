@@ -20,7 +20,6 @@ from sestet.envs.base import Environment, share_episodes
 from sestet.training.bonuses import base as bonuses
 from sestet.training.compiling import compilation
 from sestet.training.compiling.compilation import Mode
-from sestet.training.configuration import usage
 from sestet.training.deployment.versions import Publisher
 from sestet.training.distribution import workers
 from sestet.training.evaluation import periodic
@@ -38,6 +37,7 @@ from sestet.training.reports.progress import Progress
 from sestet.training.runs import files, migrations
 from sestet.training.runs.experiment_record import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_record import RunRecord
 from sestet.training.runs.snapshots import Snapshots
 from sestet.utils import seeds
 from sestet.utils.checks import require
@@ -49,7 +49,9 @@ from sestet.utils.variables import modules
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
 
-@gin.configurable(denylist=["agent", "env", "run_dir", "seed", "strategy"])
+@gin.configurable(
+    denylist=["agent", "env", "run_dir", "seed", "strategy", "configurables"]
+)
 @dataclasses.dataclass(eq=False, repr=False)
 class Trainer:
     """Trains an agent on an environment or on logs, and resumes the run in `run_dir`.
@@ -78,6 +80,7 @@ class Trainer:
             line are logged. It ends the run by returning True.
         allow_changes: Whether a run may go on with other settings than it had, as
             long as no shape changes. `run.json` records them.
+        configurables: Further gin configurables whose bindings belong to the run.
         publish_to: A folder that gains a numbered SavedModel at each checkpoint, as
             TensorFlow Serving expects.
         publish_best: Whether that is the best policy, and only when it has changed.
@@ -106,6 +109,7 @@ class Trainer:
     held_out: float | None = None
     callbacks: Sequence[Callback] = ()
     allow_changes: bool = False
+    configurables: Sequence[Callable[..., object]] = ()
     publish_to: files.PathLike | None = None
     publish_best: bool = False
     strategy: tf.distribute.Strategy | None = None
@@ -146,10 +150,14 @@ class Trainer:
         if isinstance(self._source, LoggedData):
             self._marks = contents_of(self._source).marks
             self._experiment |= {"data": self._marks[0], "held_out": self.held_out}
-        self._run = None
+        self._run = self._record = None
         if self.run_dir is not None:
             self._run = RunDirectory(self.run_dir, self._reducer.index)
-            self._run.require_free_for(self._experiment, self.allow_changes)
+            more = self.bonus, *self._others.values(), *self.configurables
+            self._record = RunRecord(
+                self._run, self._experiment, self.agent, self._task, more
+            )
+            self._record.require_free(self.allow_changes)
         train_seed, self._eval_seed = seeds.split_seed(seed)
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
         self._device = devices.short_name(self.agent.steps.device)
@@ -172,8 +180,6 @@ class Trainer:
             )
         self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
-        parts = self.agent, self.bonus, self._task, *self._others.values()
-        self._config = usage.record(parts) if self._run else ""
 
     def _checked_source(self) -> Environment | LoggedData:
         env, others = self.env, self._others.values()
@@ -258,13 +264,11 @@ class Trainer:
     def _open(self, stack: contextlib.ExitStack) -> None:
         """Takes the run directory, and brings the run to where it left off."""
         self._logs, latest = None, 0
-        if self._run and self._snapshots:
+        if self._run and self._record and self._snapshots:
             stack.enter_context(files.locked(self._run.own))
-            self._run.require_free_for(self._experiment, self.allow_changes)
+            self._record.require_free(self.allow_changes)
             if self._chief:
-                self._run.create(
-                    self._experiment, self._config, self._task, self._marks
-                )
+                self._record.open(self._marks)
             latest = self._snapshots.latest()
         if not self._sound or (self._run and latest != self.step):
             if self._started and not latest:
@@ -272,15 +276,15 @@ class Trainer:
                     "This trainer has no checkpoint to go on from. Make a new agent "
                     "and a new trainer."
                 )
-            if self._snapshots:
-                self._snapshots.restore(latest)
+            if self._record and self._snapshots:
+                self._record.restore(self._snapshots, latest)
             if not latest:
                 shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
                 reduction.copy_from_chief(self._reducer, shared)
             self._runner.start(restored=latest > 0)
             self.step, self._started = latest, True
-        if self._run and self._chief:
-            self._run.record_changes(self._experiment, self._config, self.step)
+        if self._run and self._record and self._chief:
+            self._record.write_changes(self.step)
             self._logs = stack.enter_context(
                 contextlib.closing(Logs(self._run, self.step))
             )
@@ -317,6 +321,8 @@ class Trainer:
             count = min(pace.count, -((before - boundary) // self._stride))
             self._advance(count, bool(eval_every))
             self.step += count * self._stride
+            if self._record and self._chief:
+                self._record.add_new_bindings()
 
             def due(period: int | None, before: int = before) -> bool:
                 return bool(period and self.step // period > before // period)

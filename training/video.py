@@ -14,11 +14,11 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.host.environment import whole_games
-from sestet.training import experiment
 from sestet.training.evaluation import scoring
 from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_environment import load_environment
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError, import_extra
 
@@ -86,7 +86,7 @@ def record(
         import_extra("imageio_ffmpeg", "Recording a video", "play")
     _draw_off_screen()
     policy = load_policy(run_dir, best)
-    env = experiment.load_environment(run_dir, env_name, 1, render_mode="rgb_array")
+    env = load_environment(run_dir, env_name, 1, render_mode="rgb_array")
     with env, whole_games(env), destinations.publishing(path) as fresh:
         policy_specs.require_fit(policy, env)
         rate, period, most = _steps_a_second(env), 1, scoring.most_steps(env)

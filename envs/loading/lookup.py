@@ -71,11 +71,15 @@ def _registered(key: str) -> registration.EnvSpec | None:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def import_module(module: str, name: str) -> ModuleType:
-    """Imports a module that the user named in `name`, or says what is wrong."""
-    # An installed command does not have the current folder on its path.
+def add_current_folder() -> None:
+    """An installed command does not have the current folder on its import path."""
     if "" not in sys.path and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+
+
+def import_module(module: str, name: str) -> ModuleType:
+    """Imports a module that the user named in `name`, or says what is wrong."""
+    add_current_folder()
     try:
         return importlib.import_module(module)
     except Exception as error:

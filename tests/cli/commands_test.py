@@ -167,8 +167,6 @@ class ConfigurationTest(fakes.TestCase):
         windows, path = text.replace("\n", "\r\n"), self.folder / "saved.gin"
         for data in (
             codecs.BOM_UTF8 + windows.encode(),
-            windows.encode("utf-16"),
-            windows.encode("cp1252") + b"\x1a",
             text.replace("\n", "\r").rstrip().encode(),
             text.replace(" = ", "\xa0=\t").encode(),
             text.replace("PPO", "  PPO").encode(),
@@ -179,6 +177,12 @@ class ConfigurationTest(fakes.TestCase):
             self.assertEqual(
                 gin.get_bindings("PPO"), {"epochs": 3, "hidden_sizes": (8, 8)}
             )
+
+    def test_a_file_in_another_encoding_is_refused(self):
+        for encoding in ("utf-16", "cp1252"):
+            (path := self.folder / "own.gin").write_text("# Réglages", encoding)
+            outcome = fakes.sestet("train", "ppo", WALK, "--gin_file", path)
+            self.assertRefused(outcome, "own.gin is not UTF-8. Save it as UTF-8")
 
     def test_an_error_names_the_file_and_the_line(self):
         (path := self.folder / "own.gin").write_bytes(

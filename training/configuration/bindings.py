@@ -5,7 +5,7 @@ import dataclasses
 import pkgutil
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gin
@@ -68,13 +68,37 @@ def values(text: str) -> dict[str, Any]:
     }
 
 
-def written(text: str) -> dict[str, str]:
-    """`values` as text, of a file that gin wrote. It leaves out what it cannot read."""
-    found: dict[str, str] = {}
+def short(name: str) -> str:
+    """A binding's name without the modules that gin adds where one is ambiguous."""
+    return re.sub(r"(?:\w+\.)+(?=\w+\.\w+$)", "", name)
+
+
+def plain(value: Any, macros: Mapping[str, Any] | None = None) -> Any:
+    """A parsed value as JSON would give it back, with its macros replaced."""
+    macros = macros or {}
+    if isinstance(value, Reference):
+        if value.is_macro and value.name in macros:
+            others = {name: x for name, x in macros.items() if name != value.name}
+            return plain(macros[value.name], others)
+        return re.sub(r"(\w+\.)+", "", repr(value))
+    if isinstance(value, dict):
+        return {str(key): plain(part, macros) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(part, macros) for part in value]
+    is_json = isinstance(value, str | int | float | None) and value == value
+    return value if is_json else repr(value)
+
+
+def resolved(text: str) -> dict[str, Any]:
+    """The `plain` values of the settings in a file that gin wrote, by `short` names.
+
+    It leaves out any statement that it cannot read.
+    """
+    found: dict[str, Any] = {}
     for statement in re.split(r"\n(?=\S)", text):
         with contextlib.suppress(SyntaxError, RecursionError, tokenize.TokenError):
-            found |= {name: repr(x) for name, x in values(statement).items()}
-    return found
+            found |= values(statement)
+    return {short(name): plain(x, found) for name, x in found.items() if "." in name}
 
 
 def qualified(text: str) -> str:
@@ -118,6 +142,7 @@ class Binding:
         value: With a `Reference` for each of gin's.
         name: How gin writes what is left of the equals sign.
         text: How it writes the whole statement.
+        configurable: The class or function itself, if it can be found.
     """
 
     scope: str
@@ -126,6 +151,7 @@ class Binding:
     value: Any
     name: str = dataclasses.field(compare=False)
     text: str = dataclasses.field(compare=False)
+    configurable: Any = dataclasses.field(compare=False)
 
     @property
     def is_ours(self) -> bool:
@@ -161,15 +187,21 @@ class Held:
         scope, selector, setting, value, _ = statement
         name = text.partition(" = ")[0]
         scope, owner = (scope, self.owner(selector)) if setting else (name, None)
-        self.bindings.append(Binding(scope, owner, setting, value, name, text))
+        target = self.configurable(selector) if setting else None
+        self.bindings.append(Binding(scope, owner, setting, value, name, text, target))
 
-    def owner(self, selector: str) -> tuple[str, str]:
-        """The `identity` of what a name, with or without a scope, stands for."""
+    def configurable(self, selector: str) -> Any:
+        """What a name, with or without a scope, stands for; None if it is unknown."""
         selector = selector.rpartition("/")[2]
         first, _, rest = selector.partition(".")
         try:
             if "dynamic_registration" in self._modules and first in self._modules:
-                return identity(pkgutil.resolve_name(f"{self._modules[first]}.{rest}"))
-            return identity(gin.get_configurable(selector))
+                return pkgutil.resolve_name(f"{self._modules[first]}.{rest}")
+            return gin.get_configurable(selector)
         except (AttributeError, ImportError, KeyError, ValueError):
-            return "", selector
+            return None
+
+    def owner(self, selector: str) -> tuple[str, str]:
+        """The `identity` of that configurable."""
+        found = self.configurable(selector)
+        return ("", selector.rpartition("/")[2]) if found is None else identity(found)

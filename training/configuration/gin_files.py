@@ -1,6 +1,5 @@
 """Handing files and bindings to gin, with errors that say what to mend."""
 
-import codecs
 import contextlib
 import inspect
 import pathlib
@@ -33,19 +32,17 @@ _FAULTS = (
 
 
 def _read(path: pathlib.Path) -> str:
-    """A file's text, however an editor has encoded it and ended its lines."""
     try:
-        data = path.read_bytes()
+        # Settings that were copied from a web page may have no-break spaces.
+        return path.read_text("utf-8-sig").replace("\xa0", " ")
     except OSError as error:
         raise SestetError(
             f"Cannot read the gin file {path}: {error.strerror}."
         ) from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ").removesuffix("\x1a")
+        raise SestetError(
+            f"The gin file {path} is not UTF-8. Save it as UTF-8."
+        ) from None
 
 
 def parse(text: str, source: str) -> None:
@@ -55,18 +52,12 @@ def parse(text: str, source: str) -> None:
         gin.parse_config(text)
 
 
-def parse_file(path: pathlib.Path, is_ours: bool = False) -> None:
-    """Applies a file. An `include` is sought beside it, then as gin seeks it.
-
-    In one that `is_ours`, a name that has since become ambiguous means Sestet's.
-    """
+def parse_file(path: pathlib.Path) -> None:
+    """Applies a file. An `include` is sought beside it, then as gin seeks it."""
     with tempfile.TemporaryDirectory() as scratch:
         originals: dict[str, pathlib.Path] = {}
         found = path.exists()
         name = _stage(path, pathlib.Path(scratch), originals) if found else str(path)
-        if found and is_ours:
-            copy = pathlib.Path(name)
-            copy.write_text(bindings.qualified(copy.read_text("locale")), "locale")
         with _explained(str(path), originals):
             gin.parse_config_file(name)
 

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
-from sestet.training import experiment
 from sestet.training.deployment import agreement, litert, metadata, onnx_graph, versions
 from sestet.training.deployment.metadata import Description
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_environment import load_environment
 from sestet.utils.checks import check
 from sestet.utils.errors import SestetError, suggest
 
@@ -102,7 +102,7 @@ def _environment(
 ) -> contextlib.AbstractContextManager[Environment | None]:
     is_run = env is None and not isinstance(source, Agent)
     if is_run and RunDirectory(source).read()["environment_is_loadable"]:
-        return experiment.load_environment(source, None, 8)
+        return load_environment(source, None, 8)
     return contextlib.nullcontext(env)
 
 

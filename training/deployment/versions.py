@@ -3,7 +3,6 @@
 import errno
 import os
 import pathlib
-import tempfile
 import warnings
 
 import tensorflow as tf
@@ -21,6 +20,8 @@ def next_number(path: files.PathLike) -> int:
     with files.writing(path):
         destinations.require_outside_checkpoints(folder)
         tf.io.gfile.makedirs(folder)
+        if not files.url(folder):
+            destinations.clear_leftovers(folder)
         names = destinations.names_in(folder)
     if "saved_model.pb" in names:
         raise SestetError(
@@ -38,7 +39,7 @@ def publish(
     beside = None if files.url(folder) else folder
     with (
         files.writing(path),
-        tempfile.TemporaryDirectory(dir=beside, prefix=".sestet") as scratch,
+        destinations.scratch_in(beside) as scratch,
     ):
         fresh = pathlib.Path(scratch, "new")
         description = metadata.save(source, best, fresh)[1]

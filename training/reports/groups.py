@@ -2,10 +2,12 @@
 
 import json
 import pathlib
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sestet.training.configuration import bindings
+from sestet.training.reports.logs import read_metrics
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
 
@@ -57,10 +59,10 @@ def _split(
     return list(parts.values())
 
 
-def _bound(run: _Run, of_one_start: bool) -> dict[str, str]:
+def _bound(run: _Run, of_one_start: bool) -> dict[str, Any]:
     """What gin gave to networks and the like, or else to the trainer."""
     folder = RunDirectory(run.path)
-    found = bindings.written(folder.config()) if folder.config_path.is_file() else {}
+    found = bindings.resolved(folder.config()) if folder.config_path.is_file() else {}
     return {
         name: value
         for name, value in found.items()
@@ -91,12 +93,30 @@ def _name(own: dict[str, Any], others: list[dict[str, Any]]) -> str:
     )
 
 
+def _one_for_each_seed(runs: list[_Run]) -> list[_Run]:
+    """Of runs with the same settings and seed, the one that has got furthest."""
+
+    def last_step(run: _Run) -> float:
+        return max((line["step"] for line in read_metrics(run.path)), default=0)
+
+    kept: dict[int, _Run] = {}
+    for run in runs:
+        if (first := kept.setdefault(run.seed, run)) is not run:
+            kept[run.seed], other = sorted((first, run), key=last_step, reverse=True)
+            warnings.warn(
+                f"{other.path} is left out: it repeats {kept[run.seed].path}, with the "
+                "same settings and seed.",
+                stacklevel=2,
+            )
+    return list(kept.values())
+
+
 def groups(runs: Sequence[pathlib.Path]) -> list[Group]:
     parts = _split(list(map(_read, runs)), lambda _: {}) if runs else []
     parts = [x for part in parts for x in _split(part, lambda run: _bound(run, False))]
     # Runs may well differ in how long or often they log. But not the same seed twice.
     parts = [
-        x
+        _one_for_each_seed(x)
         for part in parts
         for x in (
             [part]

@@ -3,10 +3,13 @@
 import contextlib
 import os
 import pathlib
+import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
 
+import filelock
 import tensorflow as tf
 
 from sestet.training.runs import files
@@ -52,6 +55,44 @@ def resolve(destination: files.PathLike) -> str:
     return os.path.realpath(files.local_path(destination))
 
 
+def clear_leftovers(folder: str) -> None:
+    """Removes the scratch folders that killed processes have left in a local folder."""
+    for path in pathlib.Path(folder).glob(".sestet*"):
+        scratch = path.with_name(path.name.removesuffix(".lock"))
+        if not re.fullmatch(r"\.sestet\w{8}", scratch.name):
+            continue
+        with contextlib.suppress(OSError):  # Such as the timeout of a held lock.
+            names = {x.stem for x in scratch.iterdir()} if scratch.is_dir() else set()
+            # Beside "new", "old" is the only copy of what was being replaced.
+            if names <= {"new", "saved"} or names == {"old"}:
+                with _owning(scratch):
+                    pass
+
+
+@contextlib.contextmanager
+def _owning(scratch: pathlib.Path) -> Iterator[None]:
+    """Locks a scratch folder, and removes it afterwards."""
+    lock = scratch.with_name(scratch.name + ".lock")
+    with filelock.FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Windows removes it on release.
+                lock.unlink()
+
+
+@contextlib.contextmanager
+def scratch_in(folder: str | None) -> Iterator[pathlib.Path]:
+    """A hidden temporary folder, in a local folder or else in the system's."""
+    folder = folder or tempfile.gettempdir()
+    clear_leftovers(folder)
+    scratch = pathlib.Path(folder, f".sestet{secrets.token_hex(4)}")
+    with _owning(scratch):
+        scratch.mkdir(0o700)
+        yield scratch
+
+
 @contextlib.contextmanager
 def publishing(destination: files.PathLike) -> Iterator[pathlib.Path]:
     """Gives a local path to make a file or a folder at, which then replaces any other.
@@ -65,7 +106,7 @@ def publishing(destination: files.PathLike) -> Iterator[pathlib.Path]:
             require_outside_checkpoints(target)
             beside = os.path.dirname(target)
             os.makedirs(beside, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=beside, prefix=".sestet") as scratch:
+        with scratch_in(beside) as scratch:
             fresh = pathlib.Path(scratch, "new" + os.path.splitext(target)[1].lower())
             yield fresh
             replaces_folder = fresh.is_dir() and tf.io.gfile.exists(target)

@@ -121,6 +121,17 @@ def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[st
     return names
 
 
+def settings_at(
+    record: Mapping[str, Any], step: int, latest: dict[str, Any]
+) -> dict[str, Any]:
+    """A run's `latest` settings, with the changes since a checkpoint's step undone."""
+    for change in reversed(record.get("changes", [])):
+        if change["step"] >= step:
+            latest = {k: x for k, x in latest.items() if k not in change["to"]}
+            latest |= change["from"]
+    return latest
+
+
 def apply_settings(
     agent: Agent, record: Mapping[str, Any] | None = None, step: int = 0
 ) -> None:
@@ -136,11 +147,7 @@ def apply_settings(
     """
     changed: list[str] = []
     if record is not None:
-        saved = dict(record["experiment"])
-        for change in reversed(record.get("changes", [])):
-            if change["step"] >= step:
-                saved = {k: x for k, x in saved.items() if k not in change["to"]}
-                saved |= change["from"]
+        saved = settings_at(record, step, record["experiment"])
         present = describe_agent(agent)
         changed = [name for name in differences(saved, present) if name in present]
     prefixes = {

@@ -3,14 +3,10 @@
 import importlib.metadata
 import json
 import pathlib
-import platform
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from sestet.envs.base import Environment
 from sestet.training.policies import policy_specs
 from sestet.training.runs import files, migrations
 from sestet.training.runs.checkpoints import Checkpoints
@@ -18,21 +14,6 @@ from sestet.training.runs.migrations import FORMAT_VERSION
 from sestet.utils.errors import SestetError
 
 LAST_POLICY, BEST_POLICY = "policy", "best_policy"
-
-_PACKAGES = (
-    "sestet",
-    "tensorflow-probability",
-    "dm-sonnet",
-    "gin-config",
-    "gymnasium",
-    "numpy",
-)
-# The others are decided by the checkpoint, or are what the run is known by.
-_MAY_CHANGE = re.compile(
-    r"environment_options|(?!agent\.(seed|encoder_version|optimizer)\b)(agent|bonus)\..+"
-)
-# What a trainer leaves if it is killed before it has written run.json.
-_EARLY_FILES = {".lock", "workers", "config.gin"}
 
 
 def version_of(package: str) -> str:
@@ -108,90 +89,13 @@ class RunDirectory:
             )
         return record
 
-    def require_free_for(
-        self, experiment: dict[str, Any], changes: bool = False
-    ) -> None:
-        """Raises an error unless the folder is new, empty, or holds this experiment.
-
-        With `changes`, some of its settings may differ.
-        """
-        advice = "Choose another run directory"
-        if self.exists():
-            # Only what the run recorded counts: a later release may add settings.
-            saved = self.read()["experiment"]
-            old, new = (x.get("data", "none") for x in (saved, experiment))
-            if old != new:
-                raise SestetError(
-                    f"{self.path} holds another experiment: its logged data is {old}, "
-                    f"not {new}. {advice}; with --start_from, it goes on from this "
-                    "one's weights."
-                )
-            for name, value in saved.items():
-                may = bool(_MAY_CHANGE.fullmatch(name))
-                if experiment.get(name) != value and not (changes and may):
-                    raise SestetError(
-                        f"{self.path} holds another experiment: its {name} is "
-                        f"{value!r}, not {experiment.get(name)!r}. {advice}, or repeat "
-                        f"its settings{', or give --allow_changes' * may}."
-                    )
-        elif self.path.exists():
-            with files.writing(self.path):
-                names = {
-                    p.name.removesuffix(files.PARTIAL) for p in self.path.iterdir()
-                }
-            if (
-                ".lock" not in names and names - {"workers"}
-            ) or names - _EARLY_FILES - {"run.json"}:
-                raise SestetError(
-                    f"{self.path} holds files that are not a run's. {advice}."
-                )
-
-    def create(
-        self,
-        experiment: dict[str, Any],
-        config: str,
-        env: Environment | None,
-        marks: Sequence[str] = (),
-    ) -> None:
-        """Records a new run, with the `marks` of any data; leaves an existing one."""
-        if self.exists():
-            return
-        versions = {"python": platform.python_version()}
-        versions |= {package: version_of(package) for package in _PACKAGES}
-        versions["tensorflow"] = tf.__version__  # It may be tensorflow-cpu.
-        record = {
-            "format_version": FORMAT_VERSION,
-            "experiment": experiment,
-            "environment_is_loadable": bool(env and env.loadable),
-            "versions": versions,
-        } | ({"data_marks": list(marks)} if marks else {})
+    def write(self, record: dict[str, Any], config: str) -> None:
+        """Replaces config.gin and then run.json, each whole or not at all."""
         with files.writing(self.path):
             files.replace_file(self.config_path, config)
+            files.sync(self.path)
             files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
-
-    def record_changes(
-        self, experiment: dict[str, Any], config: str, step: int
-    ) -> None:
-        """Makes these the run's settings from `step` on, if they are not yet."""
-        record = self.read()
-        saved = record["experiment"]
-        if all(experiment.get(name) == value for name, value in saved.items()):
-            return
-        # A setting that is new to this release is no change; one inside a change is.
-        changed = tuple(x for x in saved if experiment.get(x) != saved[x])
-        names = [*changed, *(x for x in experiment if x.rpartition(".")[0] in changed)]
-        change: dict[str, Any] = {
-            "step": step,
-            "from": {name: saved[name] for name in names if name in saved},
-            "to": {name: experiment[name] for name in names if name in experiment},
-        }
-        record["experiment"] = {x: saved[x] for x in saved if x not in names} | change[
-            "to"
-        ]
-        record["changes"] = [*record.get("changes", []), change]
-        with files.writing(self.path):
-            files.replace_file(self.config_path, config)
-            files.replace_file(self._record_path, json.dumps(record, indent=2) + "\n")
+            files.sync(self.path)
 
     def upgrade(self) -> None:
         """Writes an older run's run.json and config.gin in the present format.
@@ -199,12 +103,7 @@ class RunDirectory:
         This must precede a new checkpoint, so that older releases refuse the run.
         """
         if self._read_as_stored()["format_version"] < FORMAT_VERSION:
-            config, record = self.config(), json.dumps(self.read(), indent=2)
-            with files.writing(self.path):
-                files.replace_file(self.config_path, config)
-                files.sync(self.path)
-                files.replace_file(self._record_path, record + "\n")
-                files.sync(self.path)
+            self.write(self.read(), self.config())
 
     def specs(self) -> policy_specs.Leaves:
         """The specs that the run was trained with, as far as it has recorded them."""

@@ -4,6 +4,7 @@ import functools
 import json
 import pathlib
 import shutil
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ from sestet.training.distribution import workers
 from sestet.training.loop.base import Runner
 from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.training.runs import files, restoring, variable_files
+from sestet.training.runs.experiment_record import apply_settings
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
 from sestet.training.runs.task_state import TaskState
 from sestet.utils.errors import SestetError
@@ -140,14 +142,18 @@ class Snapshots:
             )
         return step
 
-    def restore(self, step: int) -> None:
-        """Goes back to a checkpoint, or to none for step 0, and removes any later."""
+    def restore(self, step: int, new_task_settings: Collection[str]) -> None:
+        """Goes back to a checkpoint, or to none for step 0, and removes any later.
+
+        The agent's settings, and those of the task that are named, win over it.
+        """
         if step:
             folder = self._checkpoints.path(step)
             for name, part in self._parts.items():
                 restoring.load(folder / name, part)
+            apply_settings(self._agent, self._run.read(), step)
             with restoring.advising(folder):
-                self.task.restore(folder)
+                self.task.restore(folder, new_task_settings)
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])

@@ -4,6 +4,7 @@ import contextlib
 import json
 import pathlib
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from sestet.utils.errors import SestetError
 from sestet.utils.variables import checkpoint_names
 
 _VARIABLES, _PARAMETERS = "task", "parameters.json"
+_UNMOVED = "unmoved.json"
 _CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
 
 
@@ -53,6 +55,7 @@ class TaskState:
         self._agent, self._env = agent, env
         in_graph = isinstance(env, GraphEnvironment)
         self._own = graph_parameters.all_variables(env) if in_graph else {}
+        self._initial = {name: x.numpy() for name, x in self._own.items()}
         self._unsaved: set[str] = set()
         self.restored: list[str] = []
 
@@ -68,8 +71,18 @@ class TaskState:
             variables = {k: x for k, x in variables.items() if not untouched(env, k)}
         if variables:
             variable_files.write(folder / _VARIABLES, variables)
+            files.write_json(folder / _UNMOVED, self._unmoved())
         if isinstance(env, environment.HostEnvironment) and env._was_set:
             files.write_json(folder / _PARAMETERS, self._parameters(env))
+
+    def _unmoved(self) -> list[str]:
+        """The task's variables that still hold what its constructor gave them."""
+        return [
+            name
+            for name, first in self._initial.items()
+            if np.array_equal(first, self._own[name].numpy())
+            and name not in self._env._was_set  # type: ignore[union-attr]
+        ]
 
     def _parameters(self, env: environment.HostEnvironment) -> dict[str, Any]:
         found = {}
@@ -86,11 +99,18 @@ class TaskState:
                     )
         return found
 
-    def restore(self, folder: pathlib.Path) -> None:
-        """What the checkpoint lacks stays as it is."""
-        env, self.restored = self._env, []
+    def restore(self, folder: pathlib.Path, new_settings: Collection[str]) -> None:
+        """What the checkpoint lacks stays as it is.
+
+        So does a parameter that has the name of one of the task's `new_settings`. If
+        there are any, so do the variables that the run had never moved.
+        """
+        env, self.restored, given = self._env, [], set(new_settings)
+        if given and (folder / _UNMOVED).exists():
+            given.update(json.loads((folder / _UNMOVED).read_text("utf-8")))
         if (folder / f"{_VARIABLES}.index").exists():
-            changed = variable_files.load_any(folder / _VARIABLES, self._variables())
+            wanted = {k: x for k, x in self._variables().items() if k not in given}
+            changed = variable_files.load_any(folder / _VARIABLES, wanted)
             frozen.note_change()
             self.restored = [name for name in changed if "/" not in name]
             if env is not None:
@@ -100,8 +120,8 @@ class TaskState:
             and (folder / _PARAMETERS).exists()
         ):
             saved = json.loads((folder / _PARAMETERS).read_text("utf-8"))
-            for name, encoded in saved.items():
-                rows = list(map(_decoded, encoded))
+            for name in (name for name in saved if name not in given):
+                rows = list(map(_decoded, saved[name]))
                 with contextlib.suppress(SestetError):  # A call may have added it.
                     if attributes.is_same(env.reach("get", name), rows):
                         parameters.note(env, name)

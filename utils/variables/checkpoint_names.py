@@ -19,7 +19,7 @@ from typing import Any
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.utils.variables import modules
+from sestet.utils.variables import modules, optimizers
 
 OF = "/of/"
 
@@ -208,14 +208,18 @@ def everything(root: Any) -> dict[str, tf.Variable | Slice | Rows]:
 def optimizer_variables(
     optimizer: Any, trained: list[tf.Variable], names: dict[int, str]
 ) -> dict[str, tf.Variable]:
-    """The variables of an optimiser of Sonnet's or Keras's that `names` lacks."""
+    """The variables of an optimiser of Sonnet's or Keras's that `names` lacks.
+
+    Its hyperparameters are left out, so that loading does not overwrite a setting.
+    """
+    known = {*names, *map(id, optimizers.hyperparameter_variables(optimizer))}
     found = sorted(  # Keras has them all a second time, in one list by position.
         _walk(optimizer, lambda _: True), key=lambda pair: "variables/" in pair[0]
     )
     for path, holder in list(found):
         if isinstance(holder, list) and "variables" not in path:
             found[:0] = [(f"{path}/{i}", entry) for i, entry in enumerate(holder)]
-    named = dict(v for key, v in _variables(found).items() if key not in names)
+    named = dict(v for key, v in _variables(found).items() if key not in known)
     for slot in getattr(optimizer, "get_slot_names", tuple)():  # As before Keras 2.11.
         for weight in filter(lambda x: id(x) in names, trained):
             try:

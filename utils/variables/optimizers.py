@@ -18,7 +18,11 @@ def _arguments(optimizer: Any) -> dict[str, Any]:
     if not hasattr(optimizer, "get_config"):
         names = inspect.signature(type(optimizer).__init__).parameters
         return found | {name: held[name] for name in names if name in held}
-    for name, value in optimizer.get_config().items():
+    try:
+        config = optimizer.get_config()
+    except NotImplementedError:  # Its learning rate is a schedule with no config.
+        return found
+    for name, value in config.items():
         # The attribute for a schedule is only its present value, so its config is kept.
         is_schedule = name == "learning_rate" and isinstance(value, dict)
         found[name] = value if is_schedule else getattr(optimizer, name, value)

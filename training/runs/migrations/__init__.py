@@ -19,6 +19,7 @@ from sestet.training.runs.migrations import (
     acting_parts,
     encoder_version,
     format_1,
+    hyperparameters,
     moved_names,
     replay_layout,
 )
@@ -40,6 +41,7 @@ _STEPS_TO: dict[int, tuple[Step, ...]] = {
         encoder_version.STEP,
         replay_layout.STEP,
         acting_parts.STEP,
+        hyperparameters.STEP,
     ),
 }
 
