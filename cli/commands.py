@@ -15,6 +15,7 @@ from sestet.training.configuration import config, gin_files, presets, threads
 from sestet.training.distribution import cluster
 from sestet.training.reports import plotting, summary
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_environment import load_environment
 from sestet.utils.distribute import devices
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
@@ -82,7 +83,7 @@ def train(
 def eval(run_dir: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
     count = min(flags.episodes, 10)
-    with experiment.load_environment(run_dir, flags.env, count) as env:
+    with load_environment(run_dir, flags.env, count) as env:
         result = training.evaluate(
             policy, env, flags.episodes, flags.seed, flags.sample
         )
@@ -130,7 +131,7 @@ def record(run_dir: str, out: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
     options = flag_values.values(flags, "episodes", "steps", "sample", "seed")
     count = min(flags.episodes or 10, 10)
-    with experiment.load_environment(run_dir, flags.env, count) as env:
+    with load_environment(run_dir, flags.env, count) as env:
         score = training.record(policy, env, out, **options)
     print(
         f"Wrote {out}: {round(score.mean_length * score.episodes):,} steps in "
@@ -150,6 +151,11 @@ def estimate(run_dir: str, flags: FlagValues) -> None:
         print(json.dumps(printing.plain(found.estimates)))
     else:
         print(verdict_text.render(found))
+
+
+def trust(run_dir: str, flags: FlagValues) -> None:
+    training.trust(run_dir)
+    print(f"Signed {run_dir} as your own.")
 
 
 def check_env(env: str, flags: FlagValues) -> int:

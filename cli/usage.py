@@ -213,6 +213,9 @@ COMMANDS = {
     ),
     "tune": Command("AGENT [ENV]", "Search for the best settings.", _tune),
     "compare": Command("DIR...", "Rank groups of runs, with intervals.", _compare),
+    "trust": Command(
+        "DIR", "Let a run from someone else run its code.", lambda _: None
+    ),
     "list": Command("", "Show the agents and their presets.", lambda _: None),
 }
 

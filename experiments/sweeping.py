@@ -16,8 +16,8 @@ from sestet.experiments.recipes import Recipe
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
-from sestet.utils.checks import check
 from sestet.utils.errors import SestetError
+from sestet.utils.settings import Count, require
 
 _MOST_MEMBERS = 100_000
 _MOST_ORDERS = 720  # Every order of six settings.
@@ -68,7 +68,7 @@ def sweep(
         gin_params: Likewise.
         **flags: Likewise.
     """
-    check("count", "seeds", seeds)
+    require(Count, seeds=seeds)
     recipe = Recipe.of(agent, env, gin_files, gin_params, flags)
     grid = {name: _values(name, x, recipe) for name, x in (grid or {}).items()}
     if (count := seeds * math.prod(map(len, grid.values()))) > _MOST_MEMBERS:

@@ -25,12 +25,11 @@ from sestet.training.configuration.bindings import Binding, Held
 from sestet.training.logged.loading import load_data
 from sestet.training.runs import restoring, trust
 from sestet.training.runs.run_directory import RunDirectory
-from sestet.training.runs.run_environment import load_environment  # noqa: F401
 from sestet.training.runs.run_record import require_same
 from sestet.training.trainer import Trainer
-from sestet.utils.checks import require
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, suggest
+from sestet.utils.settings import Count, Flag, Positive, Whole, require
 
 _WARM_START = ("best", "encoder_only", "freeze_normalizer")
 
@@ -68,10 +67,12 @@ class Run:
     data: str | None = None
 
     def __post_init__(self) -> None:
-        require(self, "positive", "steps")
-        require(self, "whole", "seed")
-        require(self, "count", "num_envs", optional=True)
-        require(self, "flag", "preset", *_WARM_START)
+        require(Positive, self, steps=self.steps)
+        require(Whole, self, seed=self.seed)
+        require(Count | None, self, num_envs=self.num_envs)
+        require(
+            Flag, self, preset=self.preset, **{x: getattr(self, x) for x in _WARM_START}
+        )
         for name in _WARM_START:
             if getattr(self, name) and self.start_from is None:
                 raise SestetError(f"--{name} needs --start_from, a run to start from.")

@@ -58,6 +58,15 @@ class CompareTest(fakes.TestCase):
             ],
         )
 
+    def test_a_seed_counts_once(self):
+        self.write("first", [1, 2, 3, 4, 5])
+        self.write("again", [1, 2, 3, 4, 5])
+        with open(self.folder / "first/0/metrics.jsonl", "a") as file:
+            file.write(json.dumps({"step": 2.1, "eval_return": 9}) + "\n")
+        with self.assertWarnsRegex(UserWarning, "again.0 is left out: it repeats"):
+            (only,) = experiments.compare(self.folder)
+        self.assertEqual((only.seeds, only.iqm), (5, 4))
+
     def test_it_says_when_the_seeds_cannot_tell(self):
         self.write("a", [1, 5, 3], epochs=1, metric="held_out_loss")
         self.write("b", [2, 4, 9], metric="held_out_loss")

@@ -6,7 +6,7 @@ import gin
 import tensorflow as tf
 
 from sestet import agents, experiments, training
-from sestet.experiments import recipes
+from sestet.experiments import recipes, sweeping
 from sestet.training.compiling import compilation
 from tests.experiments import toys
 from tests.training import fakes
@@ -97,7 +97,7 @@ class SweepTest(fakes.TestCase):
         words = ["sweep", toys.AGENT, toys.ENV, "--seeds=1", "--steps=1", "--jobs=1"]
         words += ["--run_dir", self.folder / "runs", *fakes.params(*toys.QUICK)]
         words += ["--grid", f"Dial.fate=[None, {str(gate)!r}]"]
-        with fakes.Process("-m", "sestet.cli", *words) as process:
+        with fakes.Forked("-m", "sestet.cli", *words) as process:
             process.wait_until(lambda: "1/2" in process.output)
             process.send_signal(signal.SIGKILL)
         before = fakes.contents(
@@ -107,6 +107,24 @@ class SweepTest(fakes.TestCase):
         self.assertEqual(fakes.sestet(*words).status, 0)
         self.assertEqual(fakes.contents(first), before)
         self.assertLen(list(self.folder.glob("runs/*/seed-0/checkpoints/*")), 2)
+
+    def test_members_are_the_same_in_any_order_of_the_grid(self):
+        def folders(*names):
+            grid = {name: [1, 2] for name in names}
+            with mock.patch.object(sweeping, "train_all", lambda *x: x[2]):
+                members = experiments.sweep(
+                    "ppo", WALK, run_dir=self.folder, seeds=1, grid=grid
+                )
+            return {x.run_dir.parent.name for x in members}
+
+        (
+            self.folder / "PPO.n=2,PPO.epochs=1"
+        ).mkdir()  # As release 0.2.0 could name it.
+        found = folders("PPO.epochs", "PPO.n")
+        self.assertEqual(found, folders("PPO.n", "PPO.epochs"))
+        self.assertContainsSubset(
+            {"PPO.n=2,PPO.epochs=1", "PPO.epochs=1,PPO.n=1"}, found
+        )
 
     def test_bad_grids_are_refused_at_once(self):
         for words, message in {

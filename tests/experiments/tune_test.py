@@ -88,8 +88,8 @@ class TuneTest(fakes.TestCase, support.TestCase):
         )
         gate.touch()
         with (
-            fakes.Process(*words, "--run_dir", self.folder / "a") as first,
-            fakes.Process(*words, "--run_dir", self.folder / "b") as second,
+            fakes.Forked(*words, "--run_dir", self.folder / "a") as first,
+            fakes.Forked(*words, "--run_dir", self.folder / "b") as second,
         ):
             first.wait_until(lambda: len(list(self.folder.glob("?/trials/?"))) == 2)
             gate.unlink()

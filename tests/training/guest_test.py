@@ -96,7 +96,7 @@ class GinTest(fakes.TestCase):
             made = experiments.prepare("ppo", "CartPole-v1", steps=7)
             print(host.Trainer(), host.load(), made.agent.learning_rate.steps)
         """
-        with fakes.Process("-c", textwrap.dedent(program)) as child:
+        with fakes.Forked("-c", textwrap.dedent(program)) as child:
             self.assertEqual(child.wait(fakes.PATIENCE), 0, child.output)
             self.assertIn(
                 "host.Trainer or sestet.training.trainer.Trainer", child.output

@@ -7,11 +7,12 @@ import shutil
 import sys
 from unittest import mock
 
+import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import training
 from sestet.training.runs import run_environment, trust
-from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_directory import RunDirectory, load_saved
 from sestet.utils import SestetError
 from tests.training import fakes
 
@@ -117,7 +118,7 @@ class TrustTest(fakes.TestCase, parameterized.TestCase):
         self.add_module(self.folder / "project", "script")
         self.edit("import script\nmake.pay = 2.0\n")
         self.assertNothingRuns(fakes.sestet("eval", self.run_dir))
-        training.trust(self.run_dir)
+        self.assertEqual(fakes.sestet("trust", self.run_dir).status, 0)
         self.assertEqual(self.score(), 10)
         self.assertTrue(os.path.exists(self.mark))
 
@@ -138,6 +139,13 @@ class TrustTest(fakes.TestCase, parameterized.TestCase):
         self.edit(config)
         inspection = trust.Inspection(RunDirectory(self.run_dir))
         self.assertEqual(inspection.checked_config(), config)
+
+    def test_a_policy_that_writes_a_file_is_not_loaded(self):
+        module = tf.Module()
+        module.step = tf.function(lambda: (tf.io.write_file(self.mark, ""), 0)[1], [])
+        tf.saved_model.save(module, str(self.folder / "policy"))
+        with self.assertRaisesRegex(SestetError, "'WriteFile', which reads or writes"):
+            load_saved(self.folder / "policy")
 
     def test_the_key_is_private(self):
         self.as_another_user()

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sestet.training.policies import policy_specs
+from sestet.training.policies import file_ops, policy_specs
 from sestet.training.runs import files, migrations
 from sestet.training.runs.checkpoints import Checkpoints
 from sestet.training.runs.migrations import FORMAT_VERSION
@@ -133,6 +133,7 @@ class RunDirectory:
 
 
 def load_saved(folder: pathlib.Path) -> Any:
+    file_ops.require_none(folder)
     with files.plain_path(folder) as plain:
         return tf.saved_model.load(str(plain))
 
