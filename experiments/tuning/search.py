@@ -3,15 +3,14 @@
 import dataclasses
 import json
 import pathlib
-import re
 import statistics
-import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import filelock
 
+from sestet import agents
 from sestet.experiments import comparison, intervals, recipes, sweeping
 from sestet.experiments.intervals import Interval
 from sestet.experiments.off_policy_evaluation.estimation import estimate
@@ -19,6 +18,7 @@ from sestet.experiments.process_pool import Pool
 from sestet.experiments.recipes import Recipe
 from sestet.experiments.tuning import search_spaces
 from sestet.experiments.tuning.studies import Study
+from sestet.training import experiment
 from sestet.training.configuration import gin_files as gin_texts
 from sestet.training.reports.logs import read_metrics
 from sestet.training.reports.progress import Progress
@@ -89,13 +89,14 @@ def tune(
         Recipe.of(agent, env, gin_files, gin_params, flags),
         flags.get("seed") or 0,
     )
-    if metric is None:
-        metric = _ESTIMATE if eval_data else "eval_return" if env else "held_out_loss"
+    if metric is None and (eval_data or env):
+        metric = _ESTIMATE if eval_data else "eval_return"
     folder = sweeping.folder_for_runs(run_dir)
     with Pool(jobs, max(trials, comparison.FEWEST_SEEDS)) as pool:
         usual = pool.call(
             search_spaces.left_open, recipe
         )  # It also checks the settings.
+        metric = metric or pool.call(_loss_as_metric, agent)
         search = _Search(
             pool,
             recipe,
@@ -112,6 +113,18 @@ def tune(
             if (best := study.best()) is None:
                 raise SestetError(f"No trial has ended well. {''.join(failures[:1])}")
             return search.crown(best, folder, progress)
+
+
+def _loss_as_metric(agent: str) -> str:
+    """In a pool's process: the held-out loss, for an agent whose policy it measures."""
+    supervised = agents.BC, agents.LinUCB, agents.LinearThompson, agents.NeuralLinear
+    if not issubclass(experiment.find_agent(agent), supervised):
+        raise SestetError(
+            f"The loss of {agent} does not say how good its policy is, so a search "
+            "needs an environment, or other logs as --eval_data. To go by the loss "
+            "all the same, give --metric held_out_loss."
+        )
+    return "held_out_loss"
 
 
 def _estimated(run_dir: pathlib.Path, data: str) -> float:
@@ -137,13 +150,6 @@ class _Search:
         for name in self.space:
             sweeping.require_free(name, self.recipe)
         self._sign = comparison.sign_of(self.metric)
-        has_one_loss = re.match(r"(?i)bc$|lin|neurallin", self.recipe.agent)
-        if self.metric == "held_out_loss" and not has_one_loss:
-            warnings.warn(
-                "The search goes by held_out_loss, which says little of how good this "
-                "agent's policy is. Give an environment, or --eval_data.",
-                stacklevel=2,
-            )
 
     def claim(self, folder: pathlib.Path) -> str:
         """The study's name, which follows from all that decides a trial's score."""

@@ -139,6 +139,11 @@ class TuneTest(fakes.TestCase, support.TestCase):
         )
         self.assertNear(best.score.value, 0.72, 0.06)
 
+    def test_a_loss_that_does_not_measure_the_policy_is_no_default_score(self):
+        logs = self.write(support.shop(60, 0))
+        with self.assertRaisesRegex(utils.SestetError, "loss of iql.*--eval_data"):
+            experiments.tune("iql", run_dir=self.folder, trials=1, jobs=1, data=logs)
+
     def test_each_agent_has_a_space_of_its_own_settings(self):
         for name, agent_class in experiment.built_in_agents().items():
             self.assertContainsSubset(

@@ -85,10 +85,13 @@ class CurriculumTest(parameterized.TestCase, fakes.TestCase):
         lines = self.lines(TASKS["graph"](), 60, frozen, eager=True)
         self.assertEqual(lines[-1]["episode_return"], 4)
 
-    def test_a_value_that_cannot_be_saved_is_named(self):
+    def test_a_value_that_cannot_be_saved_must_be_set_again(self):
         change = at(20, lambda env: env.set("note", object()))
-        with self.assertWarnsRegex(UserWarning, "note is not in the checkpoint"):
-            self.lines(TASKS["serial"](), 20, change)
+        self.lines(TASKS["serial"](), 20, change)
+        with self.assertRaisesRegex(utils.SestetError, "changed note.*Set it again"):
+            self.lines(TASKS["serial"](), 40)
+        (env := TASKS["serial"]()).set("note", object())
+        self.assertLen(self.lines(env, 40), 2)
 
     def test_each_named_environment_is_logged(self):
         others = {"easy": TASKS["graph"](), "hard": TASKS["serial"]()}

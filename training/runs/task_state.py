@@ -3,7 +3,6 @@
 import contextlib
 import json
 import pathlib
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -20,7 +19,7 @@ from sestet.utils.errors import SestetError
 from sestet.utils.variables import checkpoint_names
 
 _VARIABLES, _PARAMETERS = "task", "parameters.json"
-_UNMOVED = "unmoved.json"
+_UNMOVED, _UNSAVED = "unmoved.json", "unsaved.json"
 _CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
 
 
@@ -56,7 +55,6 @@ class TaskState:
         in_graph = isinstance(env, GraphEnvironment)
         self._own = graph_parameters.all_variables(env) if in_graph else {}
         self._initial = {name: x.numpy() for name, x in self._own.items()}
-        self._unsaved: set[str] = set()
         self.restored: list[str] = []
 
     def _variables(self) -> dict[str, Any]:
@@ -73,7 +71,7 @@ class TaskState:
             variable_files.write(folder / _VARIABLES, variables)
             files.write_json(folder / _UNMOVED, self._unmoved())
         if isinstance(env, environment.HostEnvironment) and env._was_set:
-            files.write_json(folder / _PARAMETERS, self._parameters(env))
+            self._save_parameters(env, folder)
 
     def _unmoved(self) -> list[str]:
         """The task's variables that still hold what its constructor gave them."""
@@ -84,20 +82,29 @@ class TaskState:
             and name not in self._env._was_set  # type: ignore[union-attr]
         ]
 
-    def _parameters(self, env: environment.HostEnvironment) -> dict[str, Any]:
-        found = {}
+    def _save_parameters(
+        self, env: environment.HostEnvironment, folder: pathlib.Path
+    ) -> None:
+        found, unsaved = {}, {}
         for name in env._was_set:
             try:
                 found[name] = list(map(_encoded, env.reach("get", name)))
             except (SestetError, TypeError) as error:
-                if name not in self._unsaved:
-                    self._unsaved.add(name)
-                    warnings.warn(
-                        f"{env.name}: {name} is not in the checkpoint ({error}). Set "
-                        "it again when the run is resumed.",
-                        stacklevel=2,
-                    )
-        return found
+                unsaved[name] = str(error)
+        files.write_json(folder / _PARAMETERS, found)
+        if unsaved:
+            files.write_json(folder / _UNSAVED, unsaved)
+
+    def _require_set_again(self, path: pathlib.Path, given: Collection[str]) -> None:
+        """Refuses to go on without a value that the run had and could not save."""
+        if self._env is None or not path.exists():
+            return
+        for name, reason in json.loads(path.read_bytes()).items():
+            if name not in given and name not in self._env._was_set:
+                raise SestetError(
+                    f"{self._env.name}: the run had changed {name}, which is not in "
+                    f"its checkpoint ({reason}). Set it again before the run resumes."
+                )
 
     def restore(self, folder: pathlib.Path, new_settings: Collection[str]) -> None:
         """What the checkpoint lacks stays as it is.
@@ -106,6 +113,7 @@ class TaskState:
         there are any, so do the variables that the run had never moved.
         """
         env, self.restored, given = self._env, [], set(new_settings)
+        self._require_set_again(folder / _UNSAVED, given)
         if given and (folder / _UNMOVED).exists():
             given.update(json.loads((folder / _UNMOVED).read_text("utf-8")))
         if (folder / f"{_VARIABLES}.index").exists():
