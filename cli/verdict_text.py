@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sestet.cli import printing
-from sestet.experiments.off_policy_evaluation import wording
+from sestet.experiments.off_policy_evaluation import checks, wording
 from sestet.experiments.off_policy_evaluation.estimation import Evaluation
 from sestet.utils.terminal import printable
 
@@ -30,8 +30,9 @@ def render(evaluation: Evaluation) -> str:
     rows.append(["verdict", *(x.verdict for x in columns)])
     lines = [printing.table(rows), ""]
     for check in found.checks:
-        start = f"{'ok' if check.passed else 'FAILED':8}{check.name:18}"
-        lines.append(_wrapped(start, check.message))
+        state = "note" if checks.was_skipped(check) else "ok"
+        state = state if check.passed else "FAILED"
+        lines.append(_wrapped(f"{state:8}{check.name:18}", check.message))
     lines += ["", _wrapped("", found.reason), f"Verdict: {found.verdict}"]
     return printable("\n".join(lines))
 

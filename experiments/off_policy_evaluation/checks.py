@@ -18,6 +18,11 @@ _STANDARD_ERRORS = 4  # A deviation this large is no accident.
 _TOLERATED_SHARE = 0.05
 
 
+def was_skipped(check: Check) -> bool:
+    """Whether a check passed only because the logs gave it nothing to test."""
+    return check.message.startswith("Not checked")
+
+
 def _standard_error(values: np.ndarray) -> float:
     return float(values.std()) / math.sqrt(len(values))
 
@@ -63,10 +68,10 @@ def propensities(scored: Scored, scorer: Scorer, too_small: bool) -> Check:
         return Check(
             "propensities",
             True,
-            "The logs have no propensities, so they were estimated from the features. "
-            "Hidden causes are not covered: the results are biased if anything else "
-            "influenced both the action and the reward. For a randomised test, set "
-            "Table.propensity to the chance of each action.",
+            "Not checked: the logs have no propensities, so they were estimated from "
+            "the columns. Hidden causes are not covered: the results are biased if "
+            "anything else influenced both the action and the reward. For a randomised "
+            "test, set Table.propensity to the chance of each action.",
         )
     weight = scored.decisions.weight
     excess = max(_TOLERATED_SHARE, _STANDARD_ERRORS * _standard_error(weight))
@@ -141,14 +146,15 @@ def agreement(terms: Terms, scorer: Scorer, one_step: bool) -> Check:
     # A window around a continuous action, and estimated propensities, bias IPS a bit.
     share = 0.05 + 0.25 * scorer.is_continuous + 0.1 * scorer.estimates_propensities
     limit = max(share * spread, _STANDARD_ERRORS * _standard_error(gaps))
-    both = (
-        f"Reweighting the logs gives {number(ips.mean())}, and the doubly robust "
-        f"estimate is {number(terms.dr.mean())}"
+    gap = (
+        "Reweighting the logs and the doubly robust estimate differ by "
+        f"{number(abs(gaps.mean()), 2)}"
     )
     if abs(gaps.mean()) <= limit + 1e-9 * abs(centre):
-        return Check("agreement", True, f"{both}. They agree within their errors.")
+        return Check("agreement", True, f"{gap}, which is within their errors.")
     return Check(
         "agreement",
         False,
-        f"{both}. They should agree, so the propensities are probably wrong.",
+        f"{gap}, far more than their errors allow. Either the propensities are wrong, "
+        "or a column was measured after the decision.",
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from sestet.data.logged import arrays, leakage, schema
+from sestet.data.logged import arrays, balance, leakage, schema
 from sestet.data.logged import store as stores
 from sestet.data.logged.logged_data import Contents, Specs, contents_of
 from sestet.data.logged.store import Rows, RowStore
@@ -34,8 +34,7 @@ from sestet.experiments.off_policy_evaluation.value_model import FittedQ, Model
 from sestet.networks.actions import MOST_CHOICES, ActionCodec
 from sestet.training.logged import history, loading
 from sestet.training.runs.run_directory import load_policy
-from sestet.utils import nests
-from sestet.utils.checks import check
+from sestet.utils import nests, settings
 from sestet.utils.errors import SestetError
 from sestet.utils.terminal import printable
 
@@ -97,10 +96,9 @@ def evaluate(
     report: str | os.PathLike[str] | None,
 ) -> Evaluation:
     """What `estimate` does, without its warnings."""
-    check("flag", "sample", sample)
-    check("flag", "best", best)
-    check("fraction", "discount", discount)
-    check("whole", "seed", seed)
+    settings.require(settings.Flag, sample=sample, best=best)
+    settings.require(settings.Fraction, discount=discount)
+    settings.require(settings.Whole, seed=seed)
     page = None if report is None else _page_path(report)
     learned, name = history.learned_from(policy), None
     if isinstance(policy, str | os.PathLike):
@@ -141,7 +139,7 @@ def evaluate(
         checks.unseen_rows(history.reused(learned, contents), bool(learned)),
         drift.check(reader, logs.values),
     ]
-    too_small = leakage.has_small_propensities(logs)
+    too_small = balance.has_small_propensities(logs)
     by_policy = verdicts.judge(scores, scorer, of_the_logs, too_small, discount, seed)
     judged = SERVED if sample else GREEDY
     unit = verdicts.unit_of(scores[judged])

@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sestet.experiments.off_policy_evaluation import wording
+from sestet.experiments.off_policy_evaluation import checks, wording
 from sestet.experiments.off_policy_evaluation.breakdown import (
     Breakdown,
     Segment,
@@ -263,7 +263,7 @@ def _overlap(subject: Subject, choices: Breakdown) -> _Markup:
 
 def _check(check: Check) -> _Markup:
     tone, word = ("better", "✓ Passed") if check.passed else ("worse", "✗ Failed")
-    if check.passed and check.message.startswith(("Not checked", "The logs have no")):
+    if checks.was_skipped(check):
         tone, word = "unsupported", "! Note"
     text = _tag("div", _tag("b", _QUESTIONS[check.name]), _tag("p.note", check.message))
     return _tag("div.check", _tag(f"div.state.{tone}", word), text)

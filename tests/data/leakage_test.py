@@ -42,6 +42,8 @@ class LeakageTest(tf.test.TestCase):
         for propensity in (0.5, np.nan):
             found = leaks([self.x, visit, sale], self.action, spend, propensity)
             self.assertEqual(found, ["x1", "x2"])
+            found = leaks([self.x, sale, spend], self.action, visit, propensity)
+            self.assertEqual(found, ["x1", "x2"])
 
     def test_a_value_that_only_some_actions_fill_in(self):
         opened = np.where(self.action & self.happens(0.2), self.noise, np.nan)
@@ -82,3 +84,7 @@ class LeakageTest(tf.test.TestCase):
         self.assertEqual(leaks([self.x], self.action, strong, 0.5), [])
         self.assertEqual(leaks([self.x], self.action, self.x, 0.5, one_step=False), [])
         self.assertEqual(leaks([self.x], self.action, strong), ["x0"])
+        # The input of a rule, and a confounder whose effect turns back.
+        self.assertEqual(leaks([self.x], 1 * (self.x > 0.3), strong), [])
+        action = 1 * self.happens(0.3 + 0.4 * (self.x > 0))
+        self.assertEqual(leaks([self.x], action, np.abs(strong)), [])

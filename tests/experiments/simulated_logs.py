@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import utils
-from sestet.data.logged import leakage
+from sestet.data.logged import balance, leakage
 from sestet.data.logged.arrays import Actions, ActionSpace, Feature, Logs
 from sestet.experiments.off_policy_evaluation import checks, replaying, verdicts
 from sestet.experiments.off_policy_evaluation.regression import FOLDS
@@ -42,7 +42,7 @@ def judge(features, space, logs, action, seed=0):
     unknown = np.isnan(logs.propensity).any()
     scorer = Scorer([rows], features, space, 1.0, seed, None, unknown)
     leaks = [checks.leakage(leakage.find(features, logs, True), ())]
-    too_small = leakage.has_small_propensities(logs)
+    too_small = balance.has_small_propensities(logs)
     return verdicts.judge(scorer(rows), scorer, leaks, too_small, 1.0, seed)[GREEDY]
 
 
