@@ -10,7 +10,6 @@ import tensorflow as tf
 from sestet.data.logged import schema as schemas
 from sestet.data.logged.logged_data import Specs
 from sestet.data.logged.store import Rows
-from sestet.networks.actions import ActionCodec, ContinuousLeaf, DiscreteLeaf
 from sestet.utils import masks, nests
 from sestet.utils.nests import Nest
 
@@ -71,31 +70,33 @@ class ActionSpace:
     """Converts nested actions to `Actions`, and names them as the user does.
 
     Attributes:
-        codec: The networks' view of the space.
+        spec: The nest of the actions' specs.
         low: The least value of each continuous entry, [C].
         high: The greatest.
     """
 
     def __init__(self, spec: Nest) -> None:
-        self.codec = codec = ActionCodec(spec)
-        schema = schemas.schema_of(spec)
+        self.spec, schema = spec, schemas.schema_of(spec)
         self._labels = schema.action.labels if schema else None
-        self.low, self.high = (
-            _joined([getattr(x.spec, end)[None] for x in codec.continuous], 1)[0]
-            for end in ("minimum", "maximum")
-        )
-        self._starts = [int(x) for y in codec.discrete for x in y.spec.minimum.ravel()]
-        self._counts = [int(x) for leaf in codec.discrete for x in leaf.counts]
+        counts = [masks.choice_counts(x) for x in tf.nest.flatten(spec)]
+        self._is_discrete = [x is not None for x in counts]
+        discrete, continuous = self._split(spec)
+        self.low = _joined([x.minimum for x in continuous], 1)[0]
+        self.high = _joined([x.maximum for x in continuous], 1)[0]
+        self._starts = [int(x) for leaf in discrete for x in leaf.minimum.ravel()]
+        self._counts = [int(x) for leaf in counts if leaf is not None for x in leaf]
         self._strides = [
             math.prod(self._counts[i + 1 :]) for i in range(len(self._counts))
         ]
 
+    def _split(self, nest: Nest) -> tuple[list[Any], list[Any]]:
+        """The discrete leaves, and the continuous ones."""
+        pairs = list(zip(tf.nest.flatten(nest), self._is_discrete, strict=True))
+        return [x for x, flag in pairs if flag], [x for x, flag in pairs if not flag]
+
     def flatten(self, action: Nest) -> Actions:
         size = len(tf.nest.flatten(action)[0])
-        entries, vector = (
-            _joined([x for _, x in self.codec.pair(action, kind)], size)
-            for kind in (DiscreteLeaf, ContinuousLeaf)
-        )
+        entries, vector = (_joined(x, size) for x in self._split(action))
         entries = entries.astype(np.int64) - np.array(self._starts, np.int64)
         inside = np.all((entries >= 0) & (entries < self._counts), 1)
         inside &= np.all((vector >= self.low) & (vector <= self.high), 1)

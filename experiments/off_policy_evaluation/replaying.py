@@ -11,6 +11,7 @@ from sestet.data.logged import store
 from sestet.data.logged.arrays import Actions, Logs, Reader
 from sestet.data.logged.store import Rows
 from sestet.networks import trunk
+from sestet.networks.actions import ActionCodec
 from sestet.training.policies import policy_specs
 from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.utils import nests, seeds
@@ -71,7 +72,8 @@ class Replayer:
         if isinstance(policy, Agent):
             policy = types.SimpleNamespace(**SavedPolicy(policy).functions)
         self._policy = policy_specs.on_specs(policy)
-        self._reader, self._codec, self._seed = reader, reader.actions.codec, seed
+        self._reader, self._seed = reader, seed
+        self._codec = ActionCodec(reader.actions.spec)
         self.samples = hasattr(self._policy, "log_prob")
 
     def __call__(self, rows: Rows, fold: np.ndarray) -> Replayed:
