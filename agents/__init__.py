@@ -11,6 +11,7 @@ from sestet.agents.network_agent import NetworkAgent
 
 # isort: split
 # The algorithms import those names from here, as a user's would.
+from sestet.agents.bandit import BanditAgent, LinearBanditAgent
 from sestet.agents.sac import SAC
 
 # isort: split
@@ -61,12 +62,14 @@ __all__ = [
     "TQC",
     "VMPO",
     "Agent",
+    "BanditAgent",
     "CrossQ",
     "DataRequest",
     "EntropySettings",
     "Hindsight",
     "KLBounds",
     "LinUCB",
+    "LinearBanditAgent",
     "LinearSchedule",
     "LinearThompson",
     "NetworkAgent",

@@ -6,7 +6,7 @@ import functools
 import math
 import types
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import sonnet as snt
 import tensorflow as tf
@@ -58,13 +58,15 @@ class NetworkAgent(Agent):
         max_gradient_norm: The limit on the gradient's norm, or None.
         normalize_observations: Whether to standardise continuous non-image leaves.
         seed: Decides the default networks' initial weights.
-        encoder_version: As for `networks.Trunk`. None is 2, or the version of a run
-            that the agent resumes, is restored from or starts from.
+        encoder_version: As for `networks.Trunk`. None is `NEWEST_ENCODER`, or the
+            version of a run that the agent resumes, is restored from or starts from.
         device: Such as "CPU" or "GPU:1". By default that of the caller's `tf.device`,
             or of any weights that you give; else a GPU only for large images or layers.
         codec: The `networks.ActionCodec`; not a setting.
         trunk: The `networks.Trunk`; not a setting.
     """
+
+    NEWEST_ENCODER: ClassVar[int] = trunks.DEFAULT_VERSION
 
     observation_spec: Nest
     action_spec: Nest
@@ -94,8 +96,8 @@ class NetworkAgent(Agent):
             settings.refuse(
                 self, "recurrent", "True, False, a Sonnet core or a Keras cell"
             )
-        if self.encoder_version not in (None, 1, 2):
-            settings.refuse(self, "encoder_version", "1, 2 or None")
+        if self.encoder_version and self.encoder_version > self.NEWEST_ENCODER:
+            settings.refuse(self, "encoder_version", f"at most {self.NEWEST_ENCODER}")
         given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
         self.device = self._choose_device(given)
         with devices.scope(self.device):
@@ -139,15 +141,16 @@ class NetworkAgent(Agent):
         # An unused copy. A namespace keeps it out of the agent's variables.
         self._unused = types.SimpleNamespace(optimizer=networks.clone(self.optimizer))
         self._unbuilt = None
-        if self.encoder_version is None and trunks.versions_differ(
-            self.observation_spec
+        if self.encoder_version is None and (
+            self.NEWEST_ENCODER > trunks.DEFAULT_VERSION
+            or trunks.versions_differ(self.observation_spec)
         ):
             self._unbuilt = unbuilt.Unbuilt(given.values())
         self._build_networks()
 
     def settle_encoder_version(self, version: int) -> None:
         """Sets an `encoder_version` of None. If the features change, it builds anew."""
-        if self.encoder_version is not None or version == trunks.DEFAULT_VERSION:
+        if self.encoder_version is not None or version >= self.NEWEST_ENCODER:
             return
         self.encoder_version = version
         if self._unbuilt is not None:
@@ -204,7 +207,7 @@ class NetworkAgent(Agent):
             "encoder": self.encoder,
             "core": core,
             "normalize": self.normalize_observations,
-            "version": self.encoder_version or trunks.DEFAULT_VERSION,
+            "version": self.encoder_version or self.NEWEST_ENCODER,
         }
         return networks.Trunk(self.observation_spec, self.codec, **arguments | changes)
 
@@ -238,7 +241,7 @@ class NetworkAgent(Agent):
         """A `DataRequest` with these fields, and all that follows from the networks."""
         fixed = constructor_settings(self)
         fixed.pop("device")  # A run may be resumed on another.
-        fixed["encoder_version"] = self.encoder_version or trunks.DEFAULT_VERSION
+        fixed["encoder_version"] = self.encoder_version or self.NEWEST_ENCODER
         defaults: dict[str, Any] = {
             "rollout_length": self.rollout_length,
             "window_length": self.rollout_length,

@@ -2,27 +2,32 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from sestet import blocks, networks, utils
-from sestet.agents import DataRequest, NetworkAgent, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Spec, Transition, nests, settings
+from sestet.agents import BanditAgent
+from sestet.utils import Metrics, Nest, Seed, Spec, nests, settings
+
+_HELD_OUT = 0.25
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class NeuralLinear(NetworkAgent):
+class NeuralLinear(BanditAgent):
     """A network learns the rewards, and a linear posterior explores on its features.
 
     It remembers its latest rows. After each round of gradient steps on them, the
-    posterior is computed anew from them all, so it is always that of today's features.
+    posterior is computed anew from them all, so it always fits the present features.
+    The network never trains on a quarter of the rows. The posterior's prior is chosen
+    on those, so that noise which the network has memorised does not pass for a signal.
 
     Attributes:
         alpha: As for `LinearThompson`.
-        ridge: The precision of the prior on each weight.
         memory_size: How many rows are remembered.
         batch_size: The rows of each gradient step.
         rows_per_step: New rows for each gradient step.
@@ -37,34 +42,30 @@ class NeuralLinear(NetworkAgent):
     batch_size: settings.Rows = 128
     rows_per_step: settings.Positive = 4.0
 
-    def make_trunk(self, **changes: Any) -> networks.Trunk:
-        if self.recurrent:
-            settings.refuse(
-                self, "recurrent", "False, as a bandit's episode is one step"
-            )
-        return super().make_trunk(**changes)
-
     def build(self) -> None:
-        self.codec.require("discrete", self)
+        self.arms = blocks.Arms.of(self.codec, self)
         self.torso = self.critic or networks.MLP(self.hidden_sizes)
-        context, own = example = self._last_layer(tf.zeros([1, self.trunk.size]))
-        # With features of its own, an action needs no output of its own.
-        self.output = networks.linear(self.codec.num_choices if own is None else 1, 0.1)
+        self.rewards = networks.Normalizer(clip=math.inf)
+        context, own = self.regressors(tf.zeros([1, self.trunk.size]))
+        # The network has an output for each choice, or for each term of a polynomial in
+        # a continuous action. If actions have features, one output serves them all.
+        outputs = len(self.arms.groups) + 1 if self.arms.groups else self.arms.count
+        self.output = networks.linear(outputs if own is None else 1, 0.1)
         self.output(context if own is None else own)
-        self.rewards = blocks.RewardScale()
         self.learner = self.make_optimizer(self.trunk, self.torso, self.output)
         self.posterior = blocks.LinearPosterior(
-            self.codec.num_choices, example, self.ridge
+            self.arms.count,
+            self.arms.offered((context, own)),
+            self.ridge,
+            own_groups=self.arms.groups,
         )
-        row = (self.observation_spec, Spec([], tf.int32), Spec([]))
+        row = (self.observation_spec, self.arms.spec, Spec([]))
         self.memory = blocks.Memory(row, self.memory_size)
+        # At random places, since a table's rows may repeat a pattern.
+        self._held_out = np.random.default_rng(0).random(self.memory_size) < _HELD_OUT
 
-    @property
-    def data_request(self) -> DataRequest:
-        return self.request(one_pass=True)
-
-    def _last_layer(self, features: tf.Tensor, training: bool = False) -> Any:
-        """The posterior's features: of the context, or else of each action in it."""
+    def regressors(self, features: tf.Tensor, training: bool = False) -> Any:
+        """The last layer: for the context, or else for each action in it."""
         context, own = self.trunk.split(features)
         if own is None:
             return networks.call(self.torso, context, training=training), None
@@ -73,61 +74,36 @@ class NeuralLinear(NetworkAgent):
         hidden = networks.call(self.torso, nests.merge_time(rows), training=training)
         return context[:, :0], nests.split_time(hidden, size, actions)
 
-    def _of_choice(
-        self, observation: Nest, choice: tf.Tensor, training: bool = False
+    def exploring_probs(self, offered: Any, allowed: tf.Tensor) -> tf.Tensor:
+        return self.posterior.thompson_probs(offered, allowed, self.alpha)
+
+    def _taken(
+        self, observation: Nest, code: tf.Tensor, training: bool = False
     ) -> tuple[Any, tf.Tensor]:
-        """`_last_layer` for the chosen actions alone, and their indices in it."""
+        """`regressors` for the actions that were taken, and their indices in them."""
         features = self.trunk(observation, {}, training)[0]
         context, own = self.trunk.split(features)
         if own is None:
-            return self._last_layer(features, training), choice
-        rows = tf.concat([context, tf.gather(own, choice, batch_dims=1)], 1)
+            return self.arms.taken(self.regressors(features, training), code)
+        rows = tf.concat([context, tf.gather(own, code, batch_dims=1)], 1)
         hidden = networks.call(self.torso, rows, training=training)
-        return (context[:, :0], hidden[:, None]), tf.zeros_like(choice)
+        return (context[:, :0], hidden[:, None]), tf.zeros_like(code)
 
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        if greedy:
-            scores = self.posterior.means(self._last_layer(features))
-        else:
-            scores = self.posterior.thompson(
-                self._last_layer(features), self.alpha, seed
-            )
-        scores = self.codec.masked(scores, observation)
-        return blocks.epsilon_greedy(self.codec, scores, None, seed), ()
-
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        allowed = self.codec.allowed_choices(observation)
-        choice = self.codec.choice(self.codec.encode(action))
-        return self.posterior.thompson_log_prob(
-            self._last_layer(features), self.alpha, allowed, choice
-        )
-
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.posterior.means(self._last_layer(features))
-
-    def update(
+    def learn(
         self,
-        batch: Transition,
-        state: Nest,
+        observation: Nest,
+        code: tf.Tensor,
+        reward: tf.Tensor,
+        weights: tf.Tensor,
         seed: Seed,
-        weights: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        batch, weights = self.check_batch(batch, weights)
-        observation, action, reward, weights = nests.merge_time(
-            (batch.observation, batch.action, batch.reward, 0 * batch.reward + weights)
-        )
-        errors = reward - self._expected(observation, action)
+    ) -> Metrics:
+        taken, choice = self._taken(observation, code)
+        errors = reward - tf.gather(self.posterior.means(taken), choice, batch_dims=1)
         loss = tf.math.divide_no_nan(
             tf.reduce_sum(weights * errors**2), tf.reduce_sum(weights)
         )
-        choice = self.codec.choice(self.codec.encode(action))
-        self.memory.add((observation, choice, reward), weights, self.reducer)
-        self.rewards(batch, self.reducer)
-        self.advance(batch)
+        self.memory.add((observation, code, reward), weights, self.reducer)
+        self.rewards.update(reward, self.reducer, weights > 0)
 
         def step(number: tf.Tensor) -> list[tf.Tensor]:
             step_seed = utils.fold_seed(seed, number)
@@ -136,23 +112,45 @@ class NeuralLinear(NetworkAgent):
 
         steps = math.ceil(reward.shape[0] / self.rows_per_step)
         tf.while_loop(lambda number: number < steps, step, [0], parallel_iterations=1)
-        (observation, choice, reward), weights = self.memory.everything()
-        features, choice = self._of_choice(observation, choice)
-        self.posterior.update(features, choice, reward, weights, afresh=True)
-        return UpdateResult({"loss": loss})
-
-    def _expected(self, observation: Nest, action: Nest) -> tf.Tensor:
-        choice = self.codec.choice(self.codec.encode(action))
-        features, choice = self._of_choice(observation, choice)
-        return tf.gather(self.posterior.means(features), choice, batch_dims=1)
+        (observation, code, reward), weights = self.memory.everything()
+        held_out = np.flatnonzero(self._held_out)
+        self.posterior.update(
+            *self._taken(observation, code),
+            reward,
+            weights,
+            afresh=True,
+            held_out=held_out,
+        )
+        return {"loss": loss}
 
     def loss(self, seed: Seed) -> tuple[tf.Tensor, Metrics]:
         """The network's squared error on some remembered rows."""
-        (observation, choice, reward), weights = self.memory.sample(
-            seed, self.batch_size
+        (observation, code, reward), weights = self.memory.sample(
+            seed, self.batch_size, left_out=self._held_out
         )
-        (context, own), choice = self._of_choice(observation, choice, training=True)
-        outputs = self.output(context if own is None else own[:, 0])
-        predicted = tf.reduce_sum(outputs * tf.one_hot(choice, outputs.shape[1]), 1)
-        errors = predicted - reward / self.rewards.undo(1.0)
-        return tf.reduce_mean(weights * errors**2), {}
+        (context, own), choice = self._taken(observation, code, training=True)
+        if self.arms.groups:
+            outputs = self.output(context)
+            predicted = outputs[:, -1] + tf.reduce_sum(outputs[:, :-1] * own[:, 0], 1)
+        else:
+            outputs = self.output(context if own is None else own[:, 0])
+            predicted = tf.reduce_sum(outputs * tf.one_hot(choice, outputs.shape[1]), 1)
+        return tf.reduce_mean(weights * (predicted - self.rewards(reward)) ** 2), {}
+
+    def carry_over(
+        self, stored: Mapping[str, np.ndarray], change: utils.SchemaChange
+    ) -> dict[str, np.ndarray]:
+        """Also encodes the remembered rows as the new schema does."""
+        carried = super().carry_over(stored, change)
+        for key, places in change.labels.items():
+            name = f"memory/rows/0/labels/{key}"
+            carried[name] = np.maximum(places, 0)[stored[name]].astype(np.int64)
+        name = "memory/rows/0/numbers"
+        if name in stored:
+            numbers = stored[name] @ change.numbers[:-1] + change.numbers[-1]
+            carried[name] = numbers.astype(np.float32)
+        carried["memory/rows/1"], kept = self.arms.moved(
+            stored["memory/rows/1"], change
+        )
+        carried["memory/weights"] = stored["memory/weights"] * kept
+        return carried

@@ -1,6 +1,7 @@
-"""The bandits' regret, and their speed on a large table, beside two peers.
+"""The bandits' regret and speed beside two peers, and their decisions from logs.
 
-python -m benchmarks.bandits [linear] [wheel] [table]
+python -m benchmarks.bandits [linear] [linear_peers] [wheel] [table] [price]
+python -m benchmarks.bandits hillstrom --path hillstrom.csv
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from benchmarks import peers, records
 
@@ -37,7 +39,11 @@ def _regrets(name: str, kinds: tuple[str, ...]) -> dict[str, list[float]]:
 
 
 def linear() -> dict[str, list[float]]:
-    found = _regrets("LinearBandit-v0", ("LinUCB", "LinearThompson"))
+    return _regrets("LinearBandit-v0", ("LinUCB", "LinearThompson"))
+
+
+def linear_peers() -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {}
     for seed in range(_SEEDS):
         for setting, regret in peers.ask("bandits", "regret", seed).items():
             found.setdefault(setting, []).append(round(regret, 1))
@@ -46,6 +52,77 @@ def linear() -> dict[str, list[float]]:
 
 def wheel() -> dict[str, list[float]]:
     return _regrets("WheelBandit-v0", ("LinUCB", "NeuralLinear"))
+
+
+def _greedy(kind: str, logs: Any, seen: dict[str, np.ndarray], **roles: Any) -> Any:
+    """The actions for some columns, by the export of a bandit that learned `logs`."""
+    from sestet import agents, training
+
+    with tempfile.TemporaryDirectory() as folder:
+        logs.write_parquet(f"{folder}/logs.parquet")
+        data = training.load_data(training.Table(f"{folder}/logs.parquet", **roles))
+        agent = getattr(agents, kind)(data.observation_spec, data.action_spec)
+        trainer = training.Trainer(
+            agent, data, f"{folder}/run", progress=False, xla=False
+        )
+        trainer.run(data.rows)
+        act = training.load_policy(f"{folder}/run").act
+        specs = act.input_signature[0]
+        columns = {k: seen[k].astype(x.dtype.as_numpy_dtype) for k, x in specs.items()}
+        return act(columns).numpy()
+
+
+def price() -> dict[str, list[float]]:
+    """The share of the best revenue, after 20,000 prices drawn evenly from 10 to 50.
+
+    A customer buys with a probability that falls logistically in the price. Its middle
+    depends on the first of three normal features.
+    """
+
+    def revenue(prices: Any, seen: dict[str, np.ndarray]) -> np.ndarray:
+        return prices / (1 + np.exp((prices - 25 - 7 * seen["x0"]) / 4))
+
+    found: dict[str, list[float]] = {}
+    for seed in range(_SEEDS):
+        rng = np.random.default_rng(seed)
+        logs, seen = (
+            {f"x{i}": rng.normal(size=20_000) for i in range(3)} for _ in "ab"
+        )
+        logs["action"] = prices = rng.uniform(10, 50, 20_000)
+        logs["reward"] = prices * (rng.random(20_000) * prices < revenue(prices, logs))
+        constants = revenue(np.linspace(10, 50, 201)[:, None], seen)
+        earned = {"best constant": constants.mean(1).max()}
+        for kind in ("LinUCB", "NeuralLinear"):
+            chosen = _greedy(kind, duckdb.sql("FROM logs"), seen)
+            earned[kind] = revenue(chosen, seen).mean()
+        for name, mean in earned.items():
+            found.setdefault(name, []).append(round(mean / constants.max(0).mean(), 4))
+    return found
+
+
+def hillstrom(path: str) -> dict[str, list[float]]:
+    """The mean spend on one half of the MineThatData e-mail test, over 20 splits.
+
+    Each e-mail had a probability of a third, which makes these estimates unbiased.
+    """
+    whole = duckdb.read_csv(path).select("* EXCLUDE (visit, conversion)").fetchnumpy()
+    found: dict[str, list[float]] = {}
+    for seed in range(20):
+        halves = np.split(np.random.default_rng(seed).permutation(64_000), 2)
+        logs, test = ({k: x[rows] for k, x in whole.items()} for rows in halves)
+        means = {
+            x: logs["spend"][logs["segment"] == x].mean() for x in set(logs["segment"])
+        }
+        chosen = _greedy(
+            "LinUCB", duckdb.sql("FROM logs"), test, action="segment", reward="spend"
+        )
+        for name, action in (
+            ("LinUCB", chosen.astype(str)),
+            ("best constant", max(means, key=means.__getitem__)),
+        ):
+            value = 3 * np.mean(test["spend"] * (test["segment"] == action))
+            found.setdefault(name, []).append(round(value, 4))
+    return found
 
 
 def _write(rows: int, folder: str) -> None:
@@ -86,11 +163,17 @@ def table() -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["table", "linear", "wheel"])
-    for name in parser.parse_args().parts:
-        records.store("bandits", name, found := globals()[name]())
+    usual = ["table", "linear", "linear_peers", "wheel", "price"]
+    parser.add_argument("parts", nargs="*", default=usual)
+    parser.add_argument("--path", help="Hillstrom's table, as a CSV file")
+    options = parser.parse_args()
+    if "hillstrom" in options.parts and not options.path:
+        parser.error("hillstrom needs --path")
+    for name in options.parts:
+        found = hillstrom(options.path) if name == "hillstrom" else globals()[name]()
+        records.store("bandits", name, found)
         for key, x in found.items():
-            print(name, key, x, round(statistics.mean(x)) if name != "table" else "")
+            print(name, key, x, f"{statistics.mean(x):.4g}" if name != "table" else "")
 
 
 if __name__ == "__main__":

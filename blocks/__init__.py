@@ -1,6 +1,10 @@
 """The parts that agents are made of."""
 
 from sestet.blocks.actor_critic import ActorCritic, Outputs, Rollout
+from sestet.blocks.bandits.arms import Arms
+from sestet.blocks.bandits.choosing import greedy_probs
+from sestet.blocks.bandits.posterior import LinearPosterior
+from sestet.blocks.bandits.trunk import LinearTrunk
 from sestet.blocks.exploration import (
     epsilon_greedy,
     epsilon_greedy_log_prob,
@@ -9,7 +13,6 @@ from sestet.blocks.exploration import (
 from sestet.blocks.history import Memory
 from sestet.blocks.minibatches import run_epochs
 from sestet.blocks.optimizer import Optimizer
-from sestet.blocks.posterior import LinearPosterior
 from sestet.blocks.priors import RepeatActionPrior, UniformPrior
 from sestet.blocks.rewards import RewardScale
 from sestet.blocks.schedules import LinearSchedule, scheduled
@@ -20,10 +23,12 @@ from sestet.blocks.windows import Steps, Windows
 
 __all__ = [
     "ActorCritic",
+    "Arms",
     "EntropySettings",
     "KLBounds",
     "LinearPosterior",
     "LinearSchedule",
+    "LinearTrunk",
     "Memory",
     "Optimizer",
     "Outputs",
@@ -39,6 +44,7 @@ __all__ = [
     "Windows",
     "epsilon_greedy",
     "epsilon_greedy_log_prob",
+    "greedy_probs",
     "noisy_log_prob",
     "run_epochs",
     "scheduled",

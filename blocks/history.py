@@ -3,6 +3,7 @@
 import math
 from typing import ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from sestet.utils import memory, nests, seeds
@@ -53,10 +54,12 @@ class Memory(tf.Module):
     def _columns(self) -> list[tf.Variable]:
         return [self._leaves[path] for path in self._paths]
 
-    def add(self, rows: Nest, weights: tf.Tensor, reducer: Reducer) -> None:
+    def add(
+        self, rows: Nest, weights: tf.Tensor, reducer: Reducer | None = None
+    ) -> None:
         """Keeps those of all workers' rows [N] whose weight is above 0."""
         leaves = [*tf.nest.flatten(rows), weights]
-        if reducer.workers > 1:
+        if reducer is not None and reducer.workers > 1:
             leaves = [reducer.join(tf.cast(x, tf.float64)) for x in leaves]
         count = min(leaves[-1].shape[0], self._size)
         # The rows to keep come first; the places after them get their own rows back.
@@ -69,12 +72,20 @@ class Memory(tf.Module):
             column.scatter_update(tf.IndexedSlices(new, places))
         self._written.assign_add(tf.reduce_sum(tf.cast(kept, tf.int64)))
 
-    def sample(self, seed: seeds.Seed, count: int) -> tuple[Nest, tf.Tensor]:
-        """So many rows, drawn with replacement, and their weights."""
+    def sample(
+        self, seed: seeds.Seed, count: int, left_out: np.ndarray | None = None
+    ) -> tuple[Nest, tf.Tensor]:
+        """So many rows, drawn with replacement, and their weights.
+
+        `left_out` flags the places in the ring whose rows get the weight 0.
+        """
         held = tf.minimum(self._written, self._size)
         places = seeds.random_integers(seed, [count], held)
         rows = self._pack([tf.gather(column, places) for column in self._columns])
-        return rows, tf.gather(self._weights, places)
+        weights = tf.gather(self._weights, places)
+        if left_out is not None:
+            weights = tf.where(tf.gather(left_out, places), 0.0, weights)
+        return rows, weights
 
     def everything(self) -> tuple[Nest, tf.Tensor]:
         """All its rows and their weights, which are 0 where it is still empty."""

@@ -16,6 +16,7 @@ from sestet.utils.distributions import (
 )
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
+from sestet.utils.schema_change import SchemaChange
 from sestet.utils.seeds import (
     Seed,
     fold_seed,
@@ -34,6 +35,7 @@ __all__ = [
     "Metrics",
     "Nest",
     "Reducer",
+    "SchemaChange",
     "Seed",
     "SestetError",
     "Spec",

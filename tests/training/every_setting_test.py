@@ -131,7 +131,9 @@ class EverySettingTest(fakes.TestCase, parameterized.TestCase):
             for name in decided:
                 self.assertNotAllEqual(found[name], trained[name], name)
         lost = {k for k in found if not np.array_equal(found[k], trained[k])}
-        self.assertEmpty([k for k in lost - set(decided) if "log_scale" not in k])
+        # A bandit's posterior is computed again from its sums, for the new ridge.
+        derived = re.compile(r"log_scale|^posterior/(?!sums/)")
+        self.assertEmpty([k for k in lost - set(decided) if not derived.search(k)])
 
         require_same(run, run.read()["experiment"], describe(second), True)
         for name, holder, own in leaves("agent", first):

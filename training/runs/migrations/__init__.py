@@ -17,6 +17,7 @@ from sestet.agents.base import Agent
 from sestet.training.runs import files
 from sestet.training.runs.migrations import (
     acting_parts,
+    bandit_prior,
     encoder_version,
     format_1,
     hyperparameters,
@@ -38,6 +39,7 @@ FORMAT_VERSION = 3
 _STEPS_TO: dict[int, tuple[Step, ...]] = {
     3: (
         moved_names.STEP,
+        bandit_prior.STEP,
         encoder_version.STEP,
         replay_layout.STEP,
         acting_parts.STEP,

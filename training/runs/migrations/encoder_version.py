@@ -25,15 +25,16 @@ _MAY_DIFFER = re.compile(r"u?int\d+ .*|\w+ \[.*,.*\]")
 _WEIGHT_OF_2 = re.compile(r".*encoder/(preprocessor/.*/table|parts/\d+/convolution/w)")
 
 
-def _weight_names(run_dir: pathlib.Path) -> list[str]:
+def weight_shapes(run_dir: pathlib.Path) -> dict[str, list[int]]:
+    """Those in the last checkpoint that can be read, by name."""
     for index in sorted(run_dir.glob("checkpoints/*[0-9]/agent.index"), reverse=True):
         try:
             with files.plain_path(index.parent) as folder:
                 variables = tf.train.list_variables(str(folder / "agent"))
         except (tf.errors.OpError, ValueError):  # Damaged, or just removed.
             continue
-        return [name for name, _ in variables]
-    return []
+        return dict(variables)
+    return {}
 
 
 def _version(experiment: Record, run_dir: pathlib.Path) -> int:
@@ -43,7 +44,7 @@ def _version(experiment: Record, run_dir: pathlib.Path) -> int:
         return 2
     if not any(map(_MAY_DIFFER.fullmatch, leaves.values())):
         return 2
-    names = _weight_names(run_dir)
+    names = weight_shapes(run_dir)
     return 1 if names and not any(map(_WEIGHT_OF_2.fullmatch, names)) else 2
 
 
