@@ -76,6 +76,7 @@ py_library(
         ":utils",
         "@pypi//dm_sonnet",
         "@pypi//gin_config",
+        "@pypi//numpy",
         "@pypi//tensorflow",
         "@pypi//tensorflow_probability",
     ],

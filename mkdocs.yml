@@ -32,6 +32,7 @@ nav:
       - runs.md
       - troubleshooting.md
       - logs.md
+      - bandits.md
       - exploration.md
       - hidio.md
       - curricula.md

@@ -41,7 +41,8 @@ class LoggedTest(fakes.TestCase, support.TestCase):
         self.assertNear(found["logged"], columns["sold"].mean(), 1e-6)
         self.sestet("train", "linucb", "--data", "april.csv", "--start_from", run)
         (last,) = fakes.checkpoints(self.folder / "runs/linucb-april-0")
-        self.assertEqual(fakes.saved_tensors(last)["agent/posterior/count"], 3000)
+        gram = fakes.saved_tensors(last)["agent/posterior/sums/gram"]
+        self.assertEqual(gram[:, -1, -1].sum(), 3000)
         words = run, "--data=march.csv", "--report=march.html"
         said = self.sestet("estimate", *words).out
         self.assertRegex(said, r"FAILED +unseen_rows(.|\n)*Verdict: unsupported\n$")

@@ -115,8 +115,8 @@ class TablePolicyTest(support.TestCase, parameterized.TestCase):
         training.warm_start(daily, run)
         train(daily, tuesday, 100)
         train(at_once, whole, 100)
-        self.assertAllClose(daily.posterior.mean, at_once.posterior.mean, atol=1e-9)
-        self.assertEqual(float(daily.posterior.count), 2200)
+        self.assertAllClose(daily.posterior.weights, at_once.posterior.weights)
+        self.assertEqual(float(daily.posterior.sums.count()), 2200)
 
     def test_an_action_that_the_policy_lacks_is_named(self):
         data, later = self.load(self.write(shop())), shop(9)
@@ -127,7 +127,7 @@ class TablePolicyTest(support.TestCase, parameterized.TestCase):
         train(
             agent := build(agents.LinUCB, roomy), training.Table(self.write(later)), 1
         )
-        self.assertEqual(float(agent.posterior.gram[3, -1, -1]), 1)
+        self.assertEqual(float(agent.posterior.sums.gram[3, -1, -1]), 1)
 
     def test_a_labelled_table_is_a_bandit(self):
         columns = support.customers(np.random.default_rng(0), 200)
