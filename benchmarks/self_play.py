@@ -5,11 +5,14 @@ python -m benchmarks.self_play
 
 import statistics
 from typing import Any
+from unittest import mock
 
 import gymnasium
 
 from benchmarks import records
 from sestet import agents, envs, training
+from sestet.training.opponents import frozen as opponents
+from sestet.training.opponents.numpy_graph import UntranslatableError
 
 
 class _Answered(gymnasium.Wrapper):
@@ -41,6 +44,8 @@ def rate(kind: str) -> float:
 
 def main() -> None:
     found = {kind: rate(kind) for kind in ("none", "player")}
+    with mock.patch.object(opponents, "NumpyGraph", side_effect=UntranslatableError):
+        found["player_in_tensorflow"] = rate("player")
     records.store("self_play", "steps_per_second", found)
     print(found)
 

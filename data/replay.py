@@ -30,8 +30,8 @@ class Replay(tf.Module):
     """Keeps the newest rows of each environment, each leaf in its own dtype.
 
     A window is consecutive rows of one environment. It may span episodes, whose ends
-    it shows, but never the write position. All methods compile with XLA, but for
-    `sample` where `Hindsight` asks a host environment for rewards.
+    it shows, but never the write position. All methods compile with XLA, except
+    `sample` if `Hindsight` asks a host environment for rewards outside a trainer.
     """
 
     def __init__(
@@ -223,15 +223,19 @@ class Replay(tf.Module):
             tf.maximum(self._top_priority, tf.reduce_max(priorities))
         )
 
+    @property
+    def compiles(self) -> bool:
+        """Whether `sample` compiles with XLA."""
+        return not self._relabeller or self._relabeller.compiles
 
-def compiles(replay: Replay) -> bool:
-    """Whether `sample` compiles with XLA."""
-    return not replay._relabeller or replay._relabeller.compiles
+    def check(self) -> None:
+        """Raises the error, if any, that `Hindsight` has met in a graph's `sample`."""
+        if self._relabeller:
+            self._relabeller.check()
 
-
-def share_held(replay: Replay) -> float:
-    """The share of the rows that its capacity allows which it still has."""
-    if not replay._store.shares_frames:
-        return 1.0
-    wanted = min(int(replay._written.numpy()), replay._rows)
-    return int(replay._held()) / wanted if wanted else 1.0
+    def share_held(self) -> float:
+        """The share that it still holds of the rows that its capacity allows."""
+        if not self._store.shares_frames:
+            return 1.0
+        wanted = min(int(self._written.numpy()), self._rows)
+        return int(self._held()) / wanted if wanted else 1.0

@@ -7,11 +7,11 @@ from sestet.training.bonuses.base import Bonus
 from sestet.training.bonuses.rnd import RND
 from sestet.training.deployment.exporting import export
 from sestet.training.evaluation.scoring import Evaluation, evaluate
-from sestet.training.frozen import FrozenPolicy
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.recorder import record
 from sestet.training.logged.table_bandit import table_bandit
 from sestet.training.offline import train_from_dataset
+from sestet.training.opponents.frozen import FrozenPolicy
 from sestet.training.reports.logs import read_metrics
 from sestet.training.runs.restoring import restore, warm_start
 from sestet.training.runs.run_directory import load_policy

@@ -17,6 +17,7 @@ from sestet.agents.base import Agent
 from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.data.logged.table import Table
 from sestet.envs.base import Environment, share_episodes
+from sestet.envs.host.interrupts import Interrupted
 from sestet.training.bonuses import base as bonuses
 from sestet.training.compiling import compilation
 from sestet.training.compiling.compilation import Mode
@@ -25,7 +26,7 @@ from sestet.training.distribution import workers
 from sestet.training.evaluation import periodic
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.offline_runners import for_data
-from sestet.training.loop.base import Runner
+from sestet.training.loop.base import EnvironmentStoppedError, Runner
 from sestet.training.loop.diagnostics import Doubts
 from sestet.training.loop.pacing import Pace
 from sestet.training.loop.rollout_runner import RolloutRunner
@@ -180,6 +181,7 @@ class Trainer:
             )
         self._pace, self._stride = Pace(), self._runner.stride
         self._started = self._sound = False
+        self._failure: BaseException | None = None  # Raised once the run is saved.
 
     def _checked_source(self) -> Environment | LoggedData:
         env, others = self.env, self._others.values()
@@ -225,7 +227,8 @@ class Trainer:
 
         A bandit on logged data stops sooner, once it has seen all the rows.
         On Ctrl-C or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`;
-        or if the program has a handler, calls that and returns.
+        or if the program has a handler, calls that and returns. If an environment
+        fails, it saves the last sound state, then raises a `SestetError`.
 
         Returns:
             The last line of metrics; empty if there was nothing left to do.
@@ -234,6 +237,7 @@ class Trainer:
         if not is_number or not 1 <= steps < math.inf:
             raise SestetError(f"steps must be a positive number, got {steps!r}.")
         steps = int(min(steps, self._runner.last_step))
+        line: dict[str, float] = {}
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             stack.enter_context(devices.scope(self._device))
             stack.enter_context(workers.plain_errors(self._reducer))
@@ -243,7 +247,7 @@ class Trainer:
             self._open(stack)
             stack.callback(self._bar.close)
             stack.callback(self._runner.settle)
-            self._sound = False
+            self._sound, self._failure = False, None
             try:
                 line = self._train(steps, signals)
             except Exception:
@@ -252,7 +256,11 @@ class Trainer:
                         self._snapshots.rescue_best()
                 raise
             self._sound = True
-            return line
+            if isinstance(self._failure, Interrupted) and not signals.received:
+                raise SestetError("The environment of another worker has failed.")
+            if self._failure:
+                raise self._failure
+        return line
 
     def _require_agreement(self, steps: int) -> None:
         """Workers that differed in any of these would wait for each other for ever."""
@@ -311,7 +319,7 @@ class Trainer:
         warmup = self._runner.warmup
         line: dict[str, float] = {}
         pace, score, over = self._pace, None, self.step >= steps
-        saved_at, broken, logging = time.monotonic(), None, True
+        saved_at, saved_step, logging = time.monotonic(), self.step, True
         while not over:
             if logging and self._chief:
                 self._doubts.look_ahead(steps - self.step)
@@ -319,7 +327,10 @@ class Trainer:
             boundary = min(steps, *((before // p + 1) * p for p in periods))
             boundary = min(boundary, warmup) if before < warmup else boundary
             count = min(pace.count, -((before - boundary) // self._stride))
-            self._advance(count, bool(eval_every))
+            try:
+                self._advance(count, bool(eval_every))
+            except EnvironmentStoppedError as stop:
+                count, self._failure = stop.iterations, stop.cause
             self.step += count * self._stride
             if self._record and self._chief:
                 self._record.add_new_bindings()
@@ -339,8 +350,9 @@ class Trainer:
                 score = line.get("episode_return", score)
                 try:
                     over |= self._call_back(line)
-                except BrokenPipeError as error:  # It printed, and nobody reads.
-                    over, broken = True, error
+                except (BrokenPipeError, Interrupted) as error:
+                    self._failure = self._failure or error  # The state is still sound.
+            over |= self._failure is not None
             self._bar.update(self.step, score)
 
             # All workers take the same decisions, from the clock and signals of any.
@@ -350,16 +362,14 @@ class Trainer:
             signals.received = signals.received or round(received)
             over = bool(ended or received)
             late = not self.checkpoint_every and unsaved > _SECONDS_BETWEEN_CHECKPOINTS
-            if over or late or due(self.checkpoint_every):
+            if (over or late or due(self.checkpoint_every)) and self.step > saved_step:
                 self._save()
-                saved_at = time.monotonic()
+                saved_at, saved_step = time.monotonic(), self.step
             pace.adapt(count, seconds)
             if before < warmup <= self.step:
                 pace.count = 1  # With updates, an iteration takes far longer.
-        if broken:
-            raise broken
         caveat = self._runner.caveat(self.step)
-        if caveat and line and self._chief and not signals.received:
+        if caveat and line and self._chief and not (signals.received or self._failure):
             warnings.warn(caveat, stacklevel=3)
         return line
 
@@ -371,8 +381,8 @@ class Trainer:
         return ends
 
     def _advance(self, count: int, evaluates: bool) -> None:
-        """Runs iterations. While XLA compiles the first, on one core and without
-        Python, another thread readies evaluation and export."""
+        """Runs iterations. XLA compiles the first on one core, without holding the
+        GIL, so another thread prepares evaluation and export meanwhile."""
         idle = self._runner.is_one_call and not self._pace.compiled
         # Two threads in one Sonnet module would mix up its name scopes.
         idle &= not tf.config.functions_run_eagerly()
@@ -398,8 +408,11 @@ class Trainer:
         line = {"step": self.step, **self._runner.take_line()}
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
-        if evaluating and self._chief:
-            line |= self._evaluate(line)
+        if evaluating and self._chief and not self._failure:
+            try:
+                line |= self._evaluate(line)
+            except (SestetError, Interrupted) as error:  # Training's state is sound.
+                self._failure = error
         if self._chief:
             self._doubts.read(line)
         if self._logs:

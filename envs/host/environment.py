@@ -50,6 +50,8 @@ class HostEnvironment(Environment):
         remake: Makes another batch of a given size for `clone`, if one can be made.
         observer: Makes what the agent sees of one environment's observation and info.
         any_thread: Whether other threads than the user's may step it.
+        only_waits: Whether a step only waits for other processes. Such a wait warns
+            when it is long, and `abandoning` can end it.
         step_buffer: Holds the result of the last step.
         step_discounts: Set if the steps have discounts of their own.
         arcade_rules: Set if an Atari game trains with clipped rewards or episodic life.
@@ -57,7 +59,7 @@ class HostEnvironment(Environment):
 
     backend = "gym"
     remake: Callable[[int], Environment] | None = None
-    any_thread = False
+    any_thread = only_waits = False
     step_discounts: Discounts | None = None
     arcade_rules: ArcadeRules | None = None
     _info_has_a_mask = False
@@ -101,9 +103,9 @@ class HostEnvironment(Environment):
     def _step(self, actions: Leaves, out: StepBuffer) -> None:
         """Steps, resets where an episode ends, and fills `out`."""
 
-    def awaited(self) -> str:
-        """What a step that has not returned is waiting for, in words."""
-        return "its step"
+    def awaited(self, method: str = "step") -> str:
+        """What a call of `method` that has not returned is waiting for, in words."""
+        return f"its {method}"
 
     @contextlib.contextmanager
     def abandoning(self) -> Iterator[None]:
@@ -249,6 +251,8 @@ class HostEnvironment(Environment):
             with interrupts.allowed():
                 observation = self._reset(env_seeds.tolist())
             self._observation.require_finite(observation)
+        except interrupts.Interrupted:
+            raise interrupts.gave_up(self.name, self.awaited("reset")) from None
         except Exception as error:
             raise self._named(error, "reset") from error
         self._started = True

@@ -11,7 +11,7 @@ _thread = threading.local()
 
 
 class Interrupted(BaseException):
-    """A wait for an environment was given up. The message says what was awaited.
+    """A wait for an environment was given up. Any message says what was awaited.
 
     It is no `Exception`, so that an environment's own error handling lets it through.
     """
@@ -31,6 +31,11 @@ def interrupt() -> None:
     """For a signal handler: raises `Interrupted` if its thread is in such a wait."""
     if getattr(_thread, "allowed", False):
         raise Interrupted
+
+
+def gave_up(name: str, awaited: str) -> Interrupted:
+    """An `Interrupted` that names the environment, and what was awaited."""
+    return Interrupted(f"{name}: stopped waiting for {awaited}.")
 
 
 def warn_of_wait(name: str, awaited: str) -> None:

@@ -103,7 +103,7 @@ class SubprocessEnvironment(SerialEnvironment):
         except BaseException:
             self._stop()
             raise
-        self.any_thread = True
+        self.any_thread = self.only_waits = True
 
     def _make(self, name: str, payloads: Sequence[bytes]) -> list[_Remote]:
         bindings = gin.config_str()
@@ -130,9 +130,9 @@ class SubprocessEnvironment(SerialEnvironment):
         self._steps[:] = self._ask_all("step", [(action,) for action in rows])
         super()._step(actions, out)
 
-    def awaited(self) -> str:
+    def awaited(self, method: str = "step") -> str:
         silent = (x.awaited() for x in self.processes)
-        return next(filter(None, silent), super().awaited())
+        return next(filter(None, silent), super().awaited(method))
 
     @contextlib.contextmanager
     def abandoning(self) -> Iterator[None]:

@@ -119,6 +119,18 @@ class Faulty(Counter):
         return tuple(result)
 
 
+class Hanging(Counter):
+    """Never returns from the step after `limit` steps."""
+
+    limit, total = 99, 0
+
+    def step(self, action):
+        self.total += 1
+        if self.total > self.limit:
+            time.sleep(600)
+        return super().step(action)
+
+
 class Informed(Counter):
     """Tells its step in `info`, and succeeds if its last action is even."""
 

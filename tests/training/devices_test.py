@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from sestet import agents, envs, testing, training, utils
 from sestet.training import experiment
+from sestet.training.collecting import collection
 from sestet.training.compiling import compilation
 from sestet.training.distribution import cluster
 from sestet.training.loop import rollout_runner
@@ -97,7 +98,7 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         def note(*arguments):
             traced.append(compilation._traced(*arguments))
 
-        with mock.patch.object(rollout_runner, "flat_function", note):
+        with mock.patch.object(collection, "flat_function", note):
             runner = rollout_runner.RolloutRunner(agent, env, 0, compilation.Mode.XLA)
         (function,) = traced
         self.assertTrue(function.function_def.attr["_XlaMustCompile"].b)
@@ -105,9 +106,9 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         self.assertContainsSubset(map(id, used), map(id, function.variables))
         self.assertEmpty([x for x in function.variables if x.dtype == tf.int32])
 
-    def test_neither_numpy_nor_the_cpus_executor_is_used(self):
+    def test_neither_the_host_call_nor_the_cpus_executor_is_used(self):
         trainer = fakes.trainer(agents.A2C, envs.load(fakes.Counter, 2), xla=True)
-        self.assertIsNone(trainer._runner._collector.numpy_graph)
+        self.assertFalse(trainer._runner.is_one_call)
         with mock.patch.object(tf.raw_ops, "StatefulPartitionedCall", None):
             self.assertEqual(trainer.run(32)["episodes"], 6)
 

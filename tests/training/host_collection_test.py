@@ -1,3 +1,8 @@
+"""A Python environment inside the compiled loop, and in the plain paths beside it."""
+
+import threading
+from unittest import mock
+
 import gymnasium
 import numpy as np
 import sonnet as snt
@@ -6,13 +11,33 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import agents, envs, training
-from sestet.training.collecting.collection import Behaviour
-from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.compiling.compilation import Mode
+from sestet.utils.tracing import host_call
+from tests.training import fakes
 
 DISCRETE = spaces.Dict(a=spaces.MultiDiscrete([3, 2]), b=spaces.Discrete(3, start=-1))
 REAL = spaces.Box(np.array([-1, 0.0]), np.array([3, np.inf]), dtype=np.float64)
 MIXED = spaces.Dict(a=DISCRETE["a"], real=REAL, wide=spaces.Box(0, 999, (), np.int32))
+
+ON_ONE_THREAD = """
+import tensorflow as tf
+tf.config.threading.set_inter_op_parallelism_threads(1)
+tf.config.threading.set_intra_op_parallelism_threads(1)
+from sestet import agents, envs
+from tests.training import fakes
+
+x = tf.ones([200, 200])
+both = [
+    tf.function(lambda x: x @ x + tf.sin(x) @ x, jit_compile=xla, autograph=False)
+    for xla in (False, True)
+]
+for xla in (True, False):
+    hook = lambda env: env.age == 1 and [f(x) for f in both]
+    env = envs.load(fakes.Counter, 32, hook=hook)
+    make = lambda *specs: agents.A2C(*specs, hidden_sizes=(256, 256), rollout_length=5)
+    assert fakes.trainer(make, env, xla=xla).run(320)["episodes"] == 32
+"""
 
 
 class Noise(gymnasium.Env):
@@ -37,67 +62,87 @@ class Noise(gymnasium.Env):
         return observation, 1.0, observation["flag"] == 0, False, {}
 
 
-class Sine(snt.Module):
-    def __call__(self, features):
-        return tf.sin(features)
-
-
 def collect(agent, space, mode):
-    """Two rollouts, between which the weights change, and the collector."""
+    """Two rollouts, between which the weights change."""
     behaviour = Behaviour(
         agent.initial_state,
         agent.reset_state,
         agent.act,
         agent.data_request.extras_spec,
     )
-    collector = HostCollector(behaviour, envs.load(lambda: Noise(space), 3), 5, mode)
+    collector = Collector(behaviour, envs.load(lambda: Noise(space), 3), 3, mode)
     collector.start(0)
     rollouts, rng = [], np.random.default_rng(0)
     for _ in range(2):
         for weight in agent.trainable_variables:
             weight.assign(rng.normal(0, 0.3, weight.shape))
-        rollouts.append(collector.collect())
-    return rollouts, collector
+        rollouts.append(collector.next_batch())
+    return tf.nest.flatten(rollouts)
 
 
-class HostCollectionTest(parameterized.TestCase, tf.test.TestCase):
-    def assert_equals_eager(self, agent, space, in_numpy):
-        rollouts, collector = collect(agent, space, Mode.XLA)
-        self.assertEqual(collector.numpy_graph is not None, in_numpy)
-        expected, _ = collect(agent, space, Mode.EAGER)
-        for wanted, got in zip(
-            *map(tf.nest.flatten, (expected, rollouts)), strict=True
-        ):
-            self.assertEqual((wanted.dtype, wanted.shape), (got.dtype, got.shape))
-            self.assertAllClose(wanted, got, 1e-4, 1e-4)
-
+class HostCollectionTest(parameterized.TestCase, fakes.TestCase):
     @parameterized.parameters(
-        (agents.PPO, MIXED, {"recurrent": True}),
-        (agents.HIDIO, REAL, {"recurrent": True}),
-        (agents.SAC, MIXED, {"prior": agents.RepeatActionPrior()}),
-        (agents.DQN, DISCRETE, {"epsilon": 0.3}),
-        (agents.C51, DISCRETE, {"epsilon": 0.3}),
-        (agents.SARSA, REAL, {"deterministic": True}),
+        (agents.A2C, MIXED, {"recurrent": True}, (Mode.XLA, Mode.GRAPH)),
+        (agents.DQN, DISCRETE, {"epsilon": 0.3}, (Mode.XLA,)),
     )
-    def test_numpy_acts_as_tensorflow_does(self, make, space, settings):
-        agent = make(
-            Noise(space).observation_space, space, hidden_sizes=(8,), **settings
-        )
-        self.assert_equals_eager(agent, space, in_numpy=True)
+    def test_a_traced_loop_collects_what_eager_does(self, make, space, settings, modes):
+        shown = Noise(space).observation_space
+        agent = make(shown, space, hidden_sizes=(8,), **settings)
+        expected = collect(agent, space, Mode.EAGER)
+        for mode in modes:
+            for wanted, got in zip(expected, collect(agent, space, mode), strict=True):
+                self.assertEqual((wanted.dtype, wanted.shape), (got.dtype, got.shape))
+                self.assertAllClose(wanted, got, 1e-4, 1e-4)
 
-    def test_a_users_own_sonnet_networks_run_in_numpy_too(self):
-        space, settings = (
-            DISCRETE,
-            {"recurrent": snt.GRU(4), "actor": snt.nets.MLP([3, 3])},
-        )
-        agent = agents.A2C(Noise(space).observation_space, space, **settings)
-        self.assert_equals_eager(agent, space, in_numpy=True)
+    def test_training_is_one_call_and_gives_the_same_without_the_host_call(self):
+        def train(is_one_call):
+            replay = agents.ReplaySettings(warmup_steps=8, batch_size=4, capacity=99)
+            trainer = fakes.trainer(
+                lambda *specs: agents.DQN(*specs, hidden_sizes=(4,), replay=replay),
+                envs.load("CartPole-v1", 2, "gym"),
+                xla=True,
+                log_every=80,
+            )
+            self.assertEqual(trainer._runner.is_one_call, is_one_call)
+            (line,) = fakes.untimed([trainer.run(80)])
+            self.assertGreater(line["episodes"], 1)
+            return line, [x.numpy() for x in trainer.agent.variables]
 
-    def test_a_network_with_other_ops_stays_in_tensorflow(self):
-        agent = agents.A2C(
-            Noise(REAL).observation_space, REAL, actor=Sine(), recurrent=True
+        compiled = train(host_call.is_available())
+        with mock.patch.object(host_call, "is_available", lambda: False):
+            self.assertAllClose(train(False), compiled, atol=1e-5)
+
+    @parameterized.product(xla=[True, False], any_thread=[None, True])
+    def test_only_the_callers_thread_steps_a_users_environment(self, xla, any_thread):
+        threads = set()
+        env = envs.load(
+            fakes.Counter,
+            any_thread=any_thread,
+            hook=lambda _: threads.add(threading.current_thread()),
         )
-        self.assert_equals_eager(agent, REAL, in_numpy=False)
+        line = fakes.trainer(fakes.Scripted, env, xla=xla, eval_every=10).run(10)
+        self.assertEqual((line["episode_return"], line["eval_return"]), (5, 5))
+        if any_thread:
+            self.assertNotEmpty(threads - {threading.current_thread()})
+        else:
+            self.assertEqual(threads, {threading.current_thread()})
+
+    def test_which_environments_are_known_to_run_on_any_thread(self):
+        transform = gymnasium.wrappers.TransformReward
+        own = type("Own", (gymnasium.Wrapper,), {})
+        for options, expected in (
+            ({}, True),
+            ({"wrappers": ["ClipReward(-1, 1)"]}, True),
+            ({"wrappers": [own]}, False),
+            ({"wrappers": [lambda x: transform(x, abs)]}, False),
+            ({"render_mode": "rgb_array"}, False),
+        ):
+            env = envs.load("CartPole-v1", 1, "gym", **options)
+            self.assertEqual(env.any_thread, expected, options)
+
+    def test_an_environment_may_use_tensorflow_when_that_has_one_thread(self):
+        with fakes.Forked("-c", ON_ONE_THREAD) as process:
+            self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
 
     def test_convolutions_with_an_op_that_xla_lacks_still_train(self):
         def shrink(images):

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet.training.collecting import numpy_kernels
+from sestet.training.opponents import numpy_kernels
 
 FLOATS = [0.0, 1e-20, 0.5, 1.5, 2.5, -0.5, -20, 20, 200, -200, np.inf, -np.inf]
 DTYPES = (tf.float32, tf.float64, tf.int32, tf.int64, tf.uint8, tf.bool)

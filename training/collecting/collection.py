@@ -1,6 +1,6 @@
-"""Stepping a policy through a batch of environments, and the in-graph way to."""
+"""The loop that steps a policy through a batch of environments."""
 
-import abc
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ import tensorflow as tf
 from sestet.envs import graph_parameters
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
-from sestet.training.compiling.compilation import Mode
+from sestet.envs.host.environment import HostEnvironment
+from sestet.training.collecting.host_op import HostOp
+from sestet.training.compiling.compilation import Mode, flat_function
 from sestet.utils import masks, memory, nests, seeds, specs
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
@@ -18,7 +20,7 @@ from sestet.utils.variables import checkpoint_names, storage
 
 
 class Behaviour(NamedTuple):
-    """A way to act: three methods as an agent has them, and the spec of the extras."""
+    """How a policy acts: three of an agent's methods, and the spec of its extras."""
 
     initial_state: Callable[[int], Nest]
     reset_state: Callable[[Nest, tf.Tensor], Nest]
@@ -29,7 +31,7 @@ class Behaviour(NamedTuple):
 def find_faults(
     batch: Transition, observation_spec: Nest, action_spec: Nest
 ) -> dict[str, tf.Tensor]:
-    """Complaints about a rollout, each with whether it is true.
+    """The error messages that a rollout could deserve, each with whether it does.
 
     They are flags, not assertions, because XLA drops assertions.
     """
@@ -48,7 +50,7 @@ def find_faults(
 
 
 class _Variables(dict[str, tf.Variable]):
-    """Variables by name, which a checkpoint takes in their order."""
+    """Variables by name, which a checkpoint stores in this order."""
 
     def _checkpoint_slots(
         self, name_of: checkpoint_names.NameOf
@@ -56,24 +58,43 @@ class _Variables(dict[str, tf.Variable]):
         return dict(self)
 
 
-class Collector(abc.ABC):
+class Collected(NamedTuple):
+    """Transitions [T, B], the policy state before each, and whether all were made."""
+
+    batch: Transition
+    states: Nest
+    is_complete: tf.Tensor
+
+
+class Collector:
     """Makes rollouts of `length` steps, each going on where the last one stopped.
 
     Attributes:
+        env: The environment as the loop sees it; `host`, if it runs in Python.
+        host: The op that calls a Python environment; None for an in-graph one.
+        mode: How the loop must run. It is a plain graph if XLA cannot call Python.
         variables: All that a checkpoint can keep of the episodes in flight.
-        leaf_specs: The specs of a rollout's leaves, all [length, num_envs, ...].
+        leaf_specs: The specs of the leaves of (batch, states).
     """
 
-    def __init__(self, behaviour: Behaviour, env: Any, length: int) -> None:
-        self._behaviour, self._env, self._length = behaviour, env, length
+    def __init__(
+        self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
+    ) -> None:
+        self.host = HostOp(env, mode) if isinstance(env, HostEnvironment) else None
+        self.env, self.mode = self.host or env, mode
+        if mode is Mode.XLA and self.host and not self.host.compiles:
+            self.mode = Mode.GRAPH
+            act = tf.function(behaviour.act, jit_compile=True, autograph=False)
+            behaviour = behaviour._replace(act=act)
+        self._behaviour, self._length = behaviour, length
         self._seed = storage.variable([0, 0])
         self._steps = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.variables = _Variables(seed=self._seed, steps=self._steps)
-        self._state_spec = specs.specs_of(behaviour.initial_state(1))
         row = transition_spec(
             env.observation_spec, env.action_spec, behaviour.extras_spec
         )
-        self._spec = specs.tensor_specs((row, self._state_spec), length, env.num_envs)
+        state_spec = specs.specs_of(behaviour.initial_state(1))
+        self._spec = specs.tensor_specs((row, state_spec), length, env.num_envs)
         self.leaf_specs = tf.nest.flatten(self._spec)
         # Learning holds a rollout about three times over.
         memory.require(
@@ -81,79 +102,73 @@ class Collector(abc.ABC):
             f"A rollout of {length:,} steps in {env.num_envs:,} environments",
             "Lower rollout_length or num_envs.",
         )
-
-    def pack(self, leaves: Sequence[Any]) -> tuple[Transition, Nest]:
-        """The transitions, and the policy state before each, from their leaves."""
-        return tf.nest.pack_sequence_as(self._spec, list(leaves))
-
-    def start(self, seed: seeds.Seed, steps: int = 0) -> None:
-        """Begins new episodes, with `steps` of each environment already behind."""
-        act_seed, reset_seed = seeds.split_seed(seed)
-        self._seed.assign(tf.cast(act_seed, tf.int64))
-        self._steps.assign(steps)
-        env_state, observation = self._env.reset(
-            seeds.fold_seed(reset_seed, steps % 2**31)
-        )
-        self._begin(
-            env_state, observation, self._behaviour.initial_state(self._env.num_envs)
-        )
-
-    def _seeds(self, count: int) -> tf.Tensor:
-        """[count, 2, 2]: for each of the next steps, seeds to act and to step with."""
-        steps = self._steps.assign_add(count) - count + tf.range(count, dtype=tf.int64)
-        return seeds.fold_seed(self._seed, 2 * steps[:, None] + [0, 1])
-
-    def require_unchanged(self) -> None:  # noqa: B027
-        """Raises an error if the task has a change that `collect` would miss."""
-
-    @abc.abstractmethod
-    def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
-        """Makes the next rollout begin here."""
-
-    @abc.abstractmethod
-    def collect(self) -> Sequence[Any]:
-        """The leaves of the next rollout."""
-
-
-class GraphCollector(Collector):
-    """Its `collect` is a loop of TensorFlow ops, for the caller to compile."""
-
-    def __init__(
-        self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
-    ) -> None:
-        super().__init__(behaviour, env, length)
         self._frozen = None
         if isinstance(env, GraphEnvironment):
             graph_parameters.open_up(env)
             self._frozen = None if mode is Mode.EAGER else graph_parameters.Frozen(env)
-        first = (*env.reset(0), behaviour.initial_state(env.num_envs))
+        self._make_carry()
+
+    def _make_carry(self) -> None:
+        """Makes the variables that carry the episodes from rollout to rollout."""
+        env = self.env
+        if self.host:
+            start = tf.constant(True), specs.zeros(env.observation_spec, env.num_envs)
+        else:
+            start = env.reset(0)
+        first = (*start, self._behaviour.initial_state(env.num_envs))
         self._carry = tf.nest.map_structure(storage.variable, first)
         self._dtypes = tf.nest.map_structure(
             lambda leaf: tf.convert_to_tensor(leaf).dtype, first
         )
+        if self.host:  # Its own state cannot be saved, so it resumes with a reset.
+            return
         for part, nest in zip(
             ("environment", "observation", "state"), self._carry, strict=True
         ):
             for path, variable in nests.flatten_with_paths(nest):
                 self.variables[nests.path_name(f"carry/{part}", path)] = variable
 
+    def pack(self, leaves: Sequence[Any]) -> tuple[Transition, Nest]:
+        """The transitions, and the policy state before each, from their leaves."""
+        return tf.nest.pack_sequence_as(self._spec, list(leaves))
+
+    def start(self, seed: seeds.Seed, steps: int = 0) -> None:
+        """Begins new episodes, with `steps` of each environment already taken."""
+        act_seed, reset_seed = seeds.split_seed(seed)
+        self._seed.assign(tf.cast(act_seed, tf.int64))
+        self._steps.assign(steps)
+        start = self.env.reset(seeds.fold_seed(reset_seed, steps % 2**31))
+        self._keep((*start, self._behaviour.initial_state(self.env.num_envs)))
+
     def require_unchanged(self) -> None:
+        """Raises an error if the task has a change that the traced loop would miss."""
         if self._frozen:
             self._frozen.check()
 
-    def _begin(self, env_state: Nest, observation: Nest, state: Nest) -> None:
-        leaves = tf.nest.flatten((env_state, observation, state))
+    def _keep(self, carry: Nest) -> None:
+        leaves = tf.nest.flatten(carry)
         for variable, leaf in zip(tf.nest.flatten(self._carry), leaves, strict=True):
             variable.assign(tf.cast(leaf, variable.dtype), read_value=False)
 
-    def collect(self) -> Sequence[tf.Tensor]:
+    def _seeds(self, count: int) -> tf.Tensor:
+        """[count, 2, 2]: for each of the next steps, seeds to act and to step with."""
+        steps = self._steps.assign_add(count) - count + tf.range(count, dtype=tf.int64)
+        return seeds.fold_seed(self._seed, 2 * steps[:, None] + [0, 1])
+
+    def collect(self) -> Collected:
+        """The next rollout, as ops for a function that is given to `traced`."""
         behaviour, step_seeds = self._behaviour, self._seeds(self._length)
+
+        def goes_on(t: tf.Tensor, carry: Nest, _: Nest) -> tf.Tensor:
+            # XLA removes a loop of one step, if its condition is only the count.
+            stops_early = self.host and self._length > 1
+            return (t < self._length) & carry[0] if stops_early else t < self._length
 
         def step(t: tf.Tensor, carry: Nest, arrays: Nest) -> Nest:
             env_state, observation, state = carry
             act_seed, env_seed = tf.unstack(tf.gather(step_seeds, t))
             action, extras, next_state = behaviour.act(observation, state, act_seed)
-            env_state, result = self._env.step(env_state, action, env_seed)
+            env_state, result = self.env.step(env_state, action, env_seed)
             row = result.as_transition(observation, action, extras)
             leaves = tf.nest.flatten((row, state))
             arrays = [a.write(t, leaf) for a, leaf in zip(arrays, leaves, strict=True)]
@@ -168,13 +183,34 @@ class GraphCollector(Collector):
             lambda x, dtype: tf.cast(x.read_value(), dtype), self._carry, self._dtypes
         )
         _, carry, arrays = tf.while_loop(
-            lambda t, *_: t < self._length,
-            step,
-            (tf.constant(0), carry, arrays),
-            parallel_iterations=1,
+            goes_on, step, (tf.constant(0), carry, arrays), parallel_iterations=1
         )
-        self._begin(*carry)
-        return [
+        self._keep(carry)
+        leaves = [
             tf.ensure_shape(array.stack(), spec.shape)
             for array, spec in zip(arrays, self.leaf_specs, strict=True)
         ]
+        is_complete = carry[0] if self.host else tf.constant(True)
+        return Collected(*self.pack(leaves), is_complete)
+
+    def traced(
+        self,
+        function: Callable[..., Sequence[tf.Tensor]],
+        input_specs: Sequence[tf.TensorSpec] = (),
+    ) -> Callable[..., Sequence[tf.Tensor]]:
+        """`flat_function`, for a function that calls `collect`."""
+        if not self.host:
+            return flat_function(function, input_specs, self.mode)
+        flat = flat_function(function, input_specs, self.mode, calls_python=True)
+        return functools.partial(self.host.run, flat)
+
+    @functools.cached_property
+    def _next_leaves(self) -> Callable[[], Sequence[tf.Tensor]]:
+        return self.traced(lambda: tf.nest.flatten(self.collect()[:2]))
+
+    def next_batch(self) -> Transition:
+        """Collects a rollout now, and raises any error of the environment's."""
+        leaves = self._next_leaves()
+        if self.host and self.host.error:
+            raise self.host.error
+        return self.pack(leaves)[0]

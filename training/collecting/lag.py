@@ -1,6 +1,7 @@
 """Acting on copies of an agent's variables, while the agent itself learns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,26 +9,34 @@ from sestet.agents.base import Agent
 from sestet.utils.tracing import graphs
 from sestet.utils.variables import storage
 
-Flat = Callable[..., Sequence[tf.Tensor]]
-
 
 class Lag:
-    """Copies of those variables of an agent that some functions only read."""
+    """Keeps copies of the agent's variables that acting reads and does not write."""
 
     def __init__(self, agent: Agent) -> None:
         self._sources = {graphs.handle_id(x): x for x in agent.variables}
         self._copies: dict[int, tf.Variable] = {}
 
-    def on_copies(self, function: Flat, input_specs: Sequence[tf.TensorSpec]) -> Flat:
-        """The function, reading the copies in place of the agent's variables."""
-        traced = tf.function(function, autograph=False)
-        concrete = traced.get_concrete_function(*input_specs)
+    def on_copies(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For use in a graph: `function`, reading the copies in place of the agent."""
+
+        def call(*inputs: Any) -> Any:
+            traced = tf.function(function, autograph=False)
+            concrete = traced.get_concrete_function(*inputs)
+            self._copy_what_is_read(concrete)
+            outputs = graphs.call_on(self._copies, concrete, tf.nest.flatten(inputs))
+            shapes = (x.shape for x in concrete.outputs)
+            outputs = list(map(tf.ensure_shape, outputs, shapes))
+            return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs)
+
+        return call
+
+    def _copy_what_is_read(self, concrete: Any) -> None:
         used = graphs.variables(concrete)
         written = set(map(graphs.handle_id, graphs.written(concrete.graph, used)))
         for key in map(graphs.handle_id, used):
             if key in self._sources and key not in (*written, *self._copies):
                 self._copies[key] = storage.copy_of(self._sources[key])
-        return lambda *inputs: graphs.call_on(self._copies, concrete, inputs)
 
     def catch_up(self) -> list[tf.Tensor]:
         """Gives the copies the agent's present values. It has no outputs."""

@@ -1,4 +1,4 @@
-"""Whose episodes are in flight in each host environment."""
+"""Which trainer or evaluation last reset each host environment."""
 
 import weakref
 
@@ -8,13 +8,13 @@ _holders: weakref.WeakKeyDictionary[Environment, object] = weakref.WeakKeyDictio
 
 
 class Claim:
-    """One user's hold on an environment's episodes, which lasts until another's."""
+    """Ownership of an environment's episodes, until something else resets it."""
 
     def __init__(self, env: Environment) -> None:
         self._env, self._token = env, object()
 
     def take(self) -> None:
-        """To be called on resetting the environment."""
+        """Takes ownership. Call it whenever the environment is reset."""
         if self._env.backend != "graph":
             for other in list(_holders):
                 if share_episodes(other, self._env):
@@ -23,7 +23,7 @@ class Claim:
 
     @property
     def is_lost(self) -> bool:
-        """Whether another user has reset the environment since `take`."""
+        """Whether something else has reset the environment since `take`."""
         return (
             self._env.backend != "graph" and _holders.get(self._env) is not self._token
         )

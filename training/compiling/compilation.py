@@ -9,11 +9,12 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training.compiling.inbox import Inbox
 from sestet.utils import seeds, specs
 from sestet.utils.distribute import devices, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.tracing import graphs, runtime_constants
+
+_ONE_THREAD = "SINGLE_THREADED_EXECUTOR"
 
 
 class Mode(enum.Enum):
@@ -38,9 +39,9 @@ _shared: _Shared | None = None
 
 
 def share_with_the_last_run() -> None:
-    """Begins one of a process's many runs. XLA compiles again only what differs.
+    """Begins another run in this process, in which XLA compiles only what differs.
 
-    A function of the last run is then called on this one's variables and numbers.
+    An equal function of the last run is called with this run's variables and numbers.
     """
     global _shared
     _shared = _shared or _Shared()
@@ -83,21 +84,25 @@ def flat_function(
     function: Callable[..., Sequence[tf.Tensor]],
     input_specs: Sequence[tf.TensorSpec],
     mode: Mode,
-    from_host: bool = False,
+    calls_python: bool = False,
 ) -> Callable[..., Sequence[tf.Tensor]]:
-    """Traces a function from tensors to a list of tensors, once and for all.
+    """Traces a function from tensors to a list of tensors, once.
 
     The result takes arrays too, and runs on the present device from any thread. With
     XLA on a CPU it is called as a single op, which skips the binding of arguments that
     is most of the cost of a small `tf.function`. It heeds TensorFlow's eager switch.
 
-    `from_host` promises arrays, and one call at a time. Small ones then cross quicker.
+    With `calls_python`, a plain graph on a CPU runs on the calling thread alone. On one
+    of TensorFlow's threads, Python code that uses TensorFlow could deadlock.
     """
     device, traced = devices.current(), None
+    is_only_device = len(devices.available()) == 1
     if mode is not Mode.EAGER and not tf.config.functions_run_eagerly():
         with runtime_constants.numbers_as_inputs():
             if mode is Mode.XLA and devices.is_cpu(device):
-                traced = _single_op(function, input_specs, from_host)
+                traced = _compiled_op(function, input_specs)
+            elif calls_python and devices.is_cpu(device) and is_only_device:
+                traced = _single_op(_traced(function, input_specs, mode))
             else:
                 traced = _traced(function, input_specs, mode)
 
@@ -106,7 +111,7 @@ def flat_function(
             return function(*map(tf.convert_to_tensor, inputs))
         return traced(*inputs)
 
-    if len(devices.available()) == 1:
+    if is_only_device:
         return call
 
     def placed(*inputs: Any) -> Sequence[tf.Tensor]:
@@ -125,27 +130,29 @@ def _traced(
     return traced.get_concrete_function(*input_specs)
 
 
-def _single_op(
-    function: Callable[..., Sequence[tf.Tensor]],
-    input_specs: Sequence[tf.TensorSpec],
-    from_host: bool,
+def _compiled_op(
+    function: Callable[..., Sequence[tf.Tensor]], input_specs: Sequence[tf.TensorSpec]
 ) -> Callable[..., Sequence[tf.Tensor]]:
-    inbox = Inbox(input_specs, shares=from_host)
-    inner = tf.function(
-        lambda *inputs: function(*inbox.take(inputs)), jit_compile=True, autograph=False
-    )
-    outer = tf.function(lambda *inputs: inner(*inbox.detached(inputs)), autograph=False)
-    concrete = outer.get_concrete_function(*inbox.specs)
+    inner = tf.function(function, jit_compile=True, autograph=False)
+    concrete = _traced(lambda *inputs: inner(*inputs), input_specs, Mode.GRAPH)
+    return _single_op(concrete, _shared and _shared.twin_of(concrete))
+
+
+def _single_op(concrete: Any, twin: Any = None) -> Callable[..., Sequence[tf.Tensor]]:
+    """Calls a concrete function, or an equal `twin`, on the calling thread."""
     captured, dtypes = concrete.captured_inputs, [x.dtype for x in concrete.outputs]
-    if _shared is not None:
-        concrete = _shared.twin_of(concrete)
+    function = concrete if twin is None else twin
+    # This also keeps loops and branches in the form that such an executor runs.
+    config = tf.compat.v1.ConfigProto(experimental={"executor_type": _ONE_THREAD})
+    serialized = config.SerializeToString()
 
     def call(*inputs: Any) -> Sequence[tf.Tensor]:
         return tf.raw_ops.StatefulPartitionedCall(
-            args=inbox.put(inputs) + captured,
+            args=[*inputs, *captured],
             Tout=dtypes,
-            f=concrete,
-            executor_type="SINGLE_THREADED_EXECUTOR",
+            f=function,
+            config_proto=serialized,
+            executor_type=_ONE_THREAD,
         )
 
     return call

@@ -1,6 +1,5 @@
 """Scoring a policy on whole episodes."""
 
-import collections
 import contextlib
 import os
 import re
@@ -16,9 +15,8 @@ from sestet.envs import graph
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import whole_games
 from sestet.training.collecting import collection
-from sestet.training.collecting.host_collection import HostCollector
 from sestet.training.collecting.ownership import Claim
-from sestet.training.compiling.compilation import Mode, flat_function, loop_mode
+from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.policies import policy_specs
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import seeds, specs
@@ -26,6 +24,7 @@ from sestet.utils.checks import check, positive_integer
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
+from sestet.utils.transition import Transition
 
 _CHUNK = 50
 _MOST_STEPS_WITHOUT_A_LIMIT = 30_000
@@ -136,31 +135,27 @@ class Evaluator:
         policy_specs.require_fit(policy, env)
         self._env, self._claim = env, Claim(env)
         self.success_rate: float | None = None
-        # The successes and the verdicts in each step of the last rollout.
-        verdicts = collections.deque([(0.0, 0.0)] * _CHUNK, _CHUNK)
-        self._verdicts = verdicts
-        behaviour = behaviour_of(policy, sample)
-        self._collector: collection.Collector
-        if env.backend == "graph":
-            self._collector = collection.GraphCollector(behaviour, env, _CHUNK, mode)
-            self._collect = flat_function(
-                self._collector.collect, [], loop_mode(mode, policy)
-            )
-        else:
-            self._collector = host = HostCollector(behaviour, env, _CHUNK, mode)
-            self._collect, step = host.collect, host.step_host
-
-            def step_and_note(action: Sequence[np.ndarray]) -> list[np.ndarray]:
-                result = step(action)
-                verdicts.append(env.take_info_totals().get("success_rate", (0, 0)))
-                return result
-
-            host.step_host = step_and_note
+        mode = loop_mode(mode, policy)
+        self._collector = collection.Collector(
+            behaviour_of(policy, sample), env, _CHUNK, mode
+        )
 
     def compile(self) -> None:
         """Takes a few steps, so that the first evaluation need not wait for XLA."""
         self._collector.start(0)
-        self._collect()
+        self._collector.next_batch()
+
+    def _play(self) -> tuple[Transition, np.ndarray]:
+        """A rollout, and where an episode ends in it, its success [T, B] or NaN."""
+        if host := self._collector.host:
+            host.successes = []
+        with plain_assertions(self._env), whole_games(self._env):
+            batch = self._collector.next_batch()
+        if host:
+            return batch, np.array(host.successes)
+        if succeeded := graph.success_test(self._env):
+            return batch, np.asarray(succeeded(batch.next_observation), float)
+        return batch, np.full(batch.reward.shape, np.nan)
 
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
         episodes = positive_integer(episodes, "episodes")
@@ -172,11 +167,8 @@ class Evaluator:
         self._collector.require_unchanged()
         self._claim.take()
         self._collector.start(seed)
-        self._env.take_info_totals()  # They are of an earlier user.
         while left.any():
-            with plain_assertions(self._env), whole_games(self._env):
-                leaves = self._collect()
-            batch = self._collector.pack(list(map(tf.convert_to_tensor, leaves)))[0]
+            batch, successes = self._play()
             faults = collection.find_faults(
                 batch, self._env.observation_spec, self._env.action_spec
             )
@@ -185,12 +177,8 @@ class Evaluator:
             ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
             played.add(np.asarray(batch.reward, np.float64), ends & counted)
-            if succeeded := graph.success_test(self._env):
-                won = np.asarray(succeeded(batch.next_observation))[ends & counted]
-                verdicts += won.sum(), won.size
-            # Episodes beyond an environment's share have verdicts too.
-            share = (ends & counted).sum(1) / np.maximum(ends.sum(1), 1)
-            verdicts += share @ np.array(self._verdicts)
+            scored = successes[ends & counted]
+            verdicts += np.nansum(scored), np.count_nonzero(~np.isnan(scored))
             left = np.maximum(left - ends.sum(0), 0)
             if np.any(endless := (played.ages >= most) & (left > 0)):
                 warnings.warn(
@@ -201,6 +189,7 @@ class Evaluator:
                 for column in np.flatnonzero(endless):
                     played.end(column)
                 left[endless] = 0
+        self._env.take_info_totals()  # They do not belong in a training log.
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
         return of_episodes(played.returns, played.lengths)
 

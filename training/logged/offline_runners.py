@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent, UpdateResult
-from sestet.data import replay as replays
 from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.envs.base import Environment
 from sestet.training.compiling.compilation import Mode, flat_function, learning_mode
@@ -97,7 +96,7 @@ class _Replayed(_FromData):
         else:
             self._feed.fill()
         update: Callable[..., UpdateResult] = agent.update
-        if mode is Mode.XLA and not replays.compiles(replay):
+        if mode is Mode.XLA and not replay.compiles:
             update = tf.function(update, jit_compile=True, autograph=False)
             mode = Mode.GRAPH
 
@@ -158,6 +157,7 @@ class _Replayed(_FromData):
                 now = min(count, period - done % period)
             self._record(self._learn(np.int32(now)))
             count -= now
+        self._feed.replay.check()
         self.health.check()
 
     def take_line(self) -> dict[str, float]:

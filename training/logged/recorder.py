@@ -17,9 +17,8 @@ from sestet.envs.base import Environment
 from sestet.envs.host.environment import whole_games
 from sestet.networks.actions import ActionCodec
 from sestet.training.collecting import collection
-from sestet.training.collecting.host_collection import HostCollector
 from sestet.training.collecting.ownership import Claim
-from sestet.training.compiling.compilation import Mode, flat_function
+from sestet.training.compiling.compilation import Mode
 from sestet.training.evaluation import scoring
 from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
@@ -117,13 +116,7 @@ def _play(
 ) -> Iterator[Rows]:
     """Episodes from each environment in turn, so that short ones do not come first."""
     behaviour = _behaviour(policy, env, sample)
-    collector: collection.Collector
-    if env.backend == "graph":
-        collector = collection.GraphCollector(behaviour, env, _CHUNK, Mode.GRAPH)
-        collect = flat_function(collector.collect, [], Mode.GRAPH)
-    else:
-        collector = HostCollector(behaviour, env, _CHUNK, Mode.GRAPH)
-        collect = collector.collect
+    collector = collection.Collector(behaviour, env, _CHUNK, Mode.GRAPH)
     Claim(env).take()
     collector.start(seed)
     # For each environment, its rows that are yet to be given out.
@@ -133,7 +126,7 @@ def _play(
 
     def play_on() -> None:
         with scoring.plain_assertions(env), whole_games(env):
-            batch = collector.pack(list(map(tf.convert_to_tensor, collect())))[0]
+            batch = collector.next_batch()
         faults = collection.find_faults(batch, env.observation_spec, env.action_spec)
         raise_first(faults, f"{env.name}: ")
         batch = tf.nest.map_structure(np.array, batch)

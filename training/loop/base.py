@@ -1,4 +1,4 @@
-"""What a trainer needs of whatever makes its updates."""
+"""The interface through which a trainer runs iterations of learning."""
 
 import abc
 import collections
@@ -16,17 +16,30 @@ from sestet.training.loop.health import Health
 from sestet.utils.tracing.loops import Metrics
 
 
+class EnvironmentStoppedError(Exception):
+    """`advance` ended early, with the agent and the replay buffer in a sound state.
+
+    Attributes:
+        iterations: How many were completed.
+        cause: The environment's error, or an `Interrupted`.
+    """
+
+    def __init__(self, iterations: int, cause: BaseException) -> None:
+        super().__init__(iterations, cause)
+        self.iterations, self.cause = iterations, cause
+
+
 class Runner(abc.ABC):
     """Runs iterations of learning, and adds up their metrics.
 
     Attributes:
         stride: The steps of one iteration, over all workers.
         warmup: The step after which updates begin.
-        last_step: The step at which there is no more to learn from.
+        last_step: The step at which the data runs out.
         totals: Sums over the iterations that have finished, until `take_line`.
         histograms: The latest of the agent's metrics that are not scalars.
         health: Whether the agent's updates are finite.
-        state: All variables of the run but the agent's.
+        state: The run's variables, other than the agent's.
         is_one_call: Whether `advance` is a single XLA call.
     """
 
@@ -45,7 +58,7 @@ class Runner(abc.ABC):
         """What it learns from, in a few phrases."""
 
     def start(self, restored: bool) -> None:  # noqa: B027
-        """Comes before the first iteration of a new or a `restored` run."""
+        """Called before the first iteration of a new or a `restored` run."""
 
     @abc.abstractmethod
     def advance(self, count: int) -> None:
@@ -55,11 +68,11 @@ class Runner(abc.ABC):
         """Waits for any learning that is under way."""
 
     def caveat(self, step: int) -> str | None:
-        """What a user should know of a run that ends at `step`."""
+        """A warning for a run that ends at `step`, if it needs one."""
         return None
 
     def take_line(self) -> dict[str, float]:
-        """All workers' metrics since the last call. They all wait for it."""
+        """The metrics of all workers since the last call. All must call it."""
         return self._summarize(self._take_totals())
 
     def _summarize(self, totals: dict[str, float]) -> dict[str, float]:
@@ -74,7 +87,7 @@ class Runner(abc.ABC):
         return dict(zip(names, sums.sum(0).tolist(), strict=True))
 
     def _flatten(self, metrics: Metrics) -> list[tf.Tensor]:
-        """One vector of the scalars, then the histograms; notes their names."""
+        """One vector of the scalars, then the histograms. `_record` reads them."""
         metrics = {name: tf.cast(value, tf.float64) for name, value in metrics.items()}
         self._scalars = sorted(k for k, v in metrics.items() if v.shape.rank == 0)
         self._others = sorted(metrics.keys() - set(self._scalars))

@@ -15,7 +15,7 @@ class InfoSums:
     def __init__(self, env: Environment, reducer: Reducer) -> None:
         self._env, self._reducer = env, reducer
         self._totals: dict[str, np.ndarray] = {}
-        self._names: list[str] = []  # All so far, the same on every worker.
+        self._names: list[str] = []  # Every name seen so far, on any worker.
 
     def collect(self) -> None:
         """Takes the environment's totals, before an evaluation can add to them."""
@@ -26,7 +26,7 @@ class InfoSums:
         self._totals.clear()
 
     def take(self) -> dict[str, list[float]]:
-        """Each sum and count since the last call. All workers wait for it."""
+        """Each sum and count since the last call. All workers must call it."""
         self._learn_names()
         if not self._names:
             return {}

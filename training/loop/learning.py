@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from sestet.agents.base import Agent, DataRequest, UpdateResult
-from sestet.data import replay as replays
 from sestet.data.replay import Replay
 from sestet.envs import graph
 from sestet.envs.base import Environment
@@ -25,11 +24,11 @@ from sestet.utils.transition import Transition
 METRIC = "mean/"
 """The prefix of an agent's metrics in what `learn` returns."""
 TOTAL_REGRET = "total_regret"
-"""The one total that goes on from line to line."""
+"""The only total that is not reset after each log entry."""
 
 
 def totals_of(metrics: Metrics, updates: Any) -> Metrics:
-    """What to add up, given the sums of an agent's metrics over so many updates."""
+    """The totals to log, from the sums of an agent's metrics over `updates`."""
     return {METRIC + name: x for name, x in metrics.items()} | {"updates": updates}
 
 
@@ -53,7 +52,7 @@ def summarize(totals: dict[str, float]) -> dict[str, float]:
 
 
 def idle_rollouts(request: DataRequest, num_envs: int) -> int:
-    """How many rollouts are only stored, before the first that updates follow."""
+    """How many rollouts are only stored, before updates begin."""
     if request.replay is None:
         return 0
     warmup = max(request.replay.warmup_steps, request.window_length * num_envs)
@@ -114,7 +113,7 @@ class Learning(tf.Module):
         num_envs, self._bonus = env.num_envs, bonus
         self._succeeded, self._warned = graph.success_test(env), False
         self._regret = graph.regret_of(env)
-        self._agent = lambda: agent  # In a closure, checkpoints do not follow it.
+        self._agent = lambda: agent  # Keeps the agent out of this module's variables.
         self._seed, self._num_envs = seeds.make_seed(seed), num_envs
         self._complaints: tuple[str, ...] = ()
         request = agent.data_request
@@ -145,18 +144,22 @@ class Learning(tf.Module):
     @property
     def compiles(self) -> bool:
         """Whether XLA can compile all that surrounds the agent's update."""
-        return self._replay is None or replays.compiles(self._replay)
+        return self._replay is None or self._replay.compiles
 
-    def warn_if_cramped(self) -> None:
-        """Says so, once, if the replay holds far fewer rows than were asked for."""
-        if self._replay is None or self._warned:
+    def check_replay(self) -> None:
+        """Raises any error of `Hindsight`'s, and warns once if rows are dropped."""
+        if self._replay is None:
             return
-        if (share := replays.share_held(self._replay)) < 0.9:
+        self._replay.check()
+        if self._warned:
+            return
+        if (share := self._replay.share_held()) < 0.9:
             self._warned = True
             warnings.warn(
-                "The replay is dropping rows before it holds ReplaySettings.capacity "
-                f"(it has {share:.0%} of them), since episodes are very short. To "
-                "keep all, set ReplaySettings.observations_once=False in a new run.",
+                "The replay buffer is dropping rows before it holds "
+                f"ReplaySettings.capacity (it has {share:.0%} of them), since episodes "
+                "are very short. To keep all, set "
+                "ReplaySettings.observations_once=False in a new run.",
                 stacklevel=2,
             )
 
@@ -166,9 +169,22 @@ class Learning(tf.Module):
         if self._replay is not None:
             self._replay.cut_episodes()
 
-    def complaint(self) -> str | None:
-        """What was wrong with the first faulty rollout, if there was one."""
+    def accepts(self, batch: Transition) -> tf.Tensor:
+        """Whether a rollout is fit to learn from. If not, `take_complaint` says why."""
+        agent = self._agent()
+        faults = collection.find_faults(
+            batch, agent.observation_spec, agent.action_spec
+        )
+        self._complaints, code = tuple(faults), tf.constant(0, tf.int64)
+        for number, found in reversed(list(enumerate(faults.values(), 1))):
+            code = tf.where(found, tf.constant(number, tf.int64), code)
+        self.fault.assign(code, read_value=False)
+        return tf.equal(code, 0)
+
+    def take_complaint(self) -> str | None:
+        """What was wrong with the last rollout, if anything was."""
         code = int(self.fault.numpy())
+        self.fault.assign(0)
         return self._complaints[code - 1] if code else None
 
     def learn(
@@ -185,14 +201,6 @@ class Learning(tf.Module):
             update: Stands in for the agent's `update`.
         """
         agent = self._agent()
-        faults = collection.find_faults(
-            batch, agent.observation_spec, agent.action_spec
-        )
-        self._complaints, code = tuple(faults), tf.constant(0, tf.int64)
-        for number, found in reversed(list(enumerate(faults.values(), 1))):
-            code = tf.where(found, tf.constant(number, tf.int64), code)
-        self.fault.assign(tf.where(self.fault > 0, self.fault, code))
-
         iteration = self.iterations.assign_add(1)
         seed = seeds.fold_seed(lifted(self._seed, tf.int64), iteration)
         update = update or agent.update
@@ -211,7 +219,7 @@ class Learning(tf.Module):
         return totals_of(metrics, updates) | self._count_episodes(batch)
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:
-        """How many updates are due in all, once so many rollouts are stored."""
+        """The total number of updates that are due after `iteration` rollouts."""
         request = self._agent().data_request
         assert request.replay is not None
         steps = request.rollout_length * self._num_envs
@@ -225,7 +233,7 @@ class Learning(tf.Module):
     def _count_episodes(self, batch: Transition) -> Metrics:
         rows = tf.range(1, batch.reward.shape[0] + 1)[:, None]
         done = tf.cast(batch.done, tf.int32)
-        # In each column, all up to the last end belongs to finished episodes.
+        # In each column, the rows up to the last end belong to finished episodes.
         last_end = tf.reduce_max(rows * done, 0)
         amounts = tf.cast(
             tf.stack([batch.reward, tf.ones_like(batch.reward)]), tf.float64

@@ -1,6 +1,7 @@
 """Alternating collection and learning, compiled as far as the two allow."""
 
 import concurrent.futures
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,9 @@ import tensorflow as tf
 from sestet.agents.base import Agent, UpdateResult
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import sampled_discounts
+from sestet.envs.host.interrupts import Interrupted
 from sestet.training.bonuses.base import Bonus
-from sestet.training.collecting.collection import Behaviour, Collector, GraphCollector
-from sestet.training.collecting.host_collection import HostCollector
+from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.collecting.lag import Lag
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import (
@@ -21,7 +22,8 @@ from sestet.training.compiling.compilation import (
     learning_mode,
     loop_mode,
 )
-from sestet.training.loop.base import Runner
+from sestet.training.distribution import workers
+from sestet.training.loop.base import EnvironmentStoppedError, Runner
 from sestet.training.loop.info_totals import InfoSums
 from sestet.training.loop.learning import Learning, idle_rollouts
 from sestet.utils import seeds
@@ -34,10 +36,9 @@ from sestet.utils.tracing.loops import Metrics
 class RolloutRunner(Runner):
     """Runs iterations of one rollout and the learning that follows it.
 
-    With an in-graph environment, any number of iterations is one XLA call. XLA is
-    left out where it cannot serve: around an all-reduce, and for loops over
-    convolutions. On the host, learning runs beside collection if the update comes in
-    two halves, or with `overlap`.
+    Any number of iterations is one XLA call, whatever the environment is written in.
+    Where XLA cannot serve for both halves, or with `overlap`, an iteration is one call
+    to collect and one to learn. Either way, nothing is learned from a faulty rollout.
     """
 
     def __init__(
@@ -49,122 +50,193 @@ class RolloutRunner(Runner):
         bonus: Bonus | None = None,
         overlap: bool = False,
     ) -> None:
-        request, in_graph = agent.data_request, env.backend == "graph"
+        request = agent.data_request
         super().__init__(
             agent, request.rollout_length * env.num_envs * agent.reducer.workers
         )
         self.warmup = idle_rollouts(request, env.num_envs) * self.stride
-        self._env, self._claim = env, Claim(env)
+        self._env, self._claim, self._was_stopped = env, Claim(env), False
         self._infos = InfoSums(env, agent.reducer)
         self._collect_seed, learn_seed = seeds.split_seed(seed)
         self._pending: concurrent.futures.Future | None = None
 
-        learn_mode = learning_mode(mode, agent)
-        behaviour = Behaviour(
-            agent.initial_state, agent.reset_state, agent.act, request.extras_spec
+        hindsight = request.replay and request.replay.hindsight
+        # Learning can run beside a host environment, unless it calls that itself.
+        may_overlap = not (
+            env.backend == "graph"
+            or mode is Mode.EAGER
+            or replicas.is_mirror(agent.steps)
+            or (hindsight and hindsight.compute_reward is None)
         )
-        self._learning = Learning(agent, env, learn_seed, bonus)
-        # A replay that does not compile calls the environment, which is then busy.
-        beside = self._learning.compiles and not (
-            in_graph or mode is Mode.EAGER or replicas.is_mirror(agent.steps)
+        # An update in halves gives the same results either way, so it always overlaps.
+        overlap = may_overlap and (overlap or bool(request.halves))
+        self._lag = Lag(agent) if overlap and not request.halves else None
+        self._collector = Collector(
+            self._behaviour(), env, request.rollout_length, loop_mode(mode, agent)
         )
-        self._lag = Lag(agent) if beside and overlap and not request.halves else None
-        self._collector: Collector = (
-            GraphCollector(behaviour, env, request.rollout_length, mode)
-            if in_graph
-            else HostCollector(behaviour, env, request.rollout_length, mode, self._lag)
-        )
+        self._learning = Learning(agent, self._collector.env, learn_seed, bonus)
         self.state = {
             "collector": self._collector.variables,
             "learning": self._learning,
         }
 
-        self._fused = self._publish = None
+        learn_mode = learning_mode(mode, agent)
+        compiles = learn_mode is Mode.XLA and self._collector.mode is Mode.XLA
         # A loop keeps only the scalar metrics.
-        if in_graph and learn_mode is Mode.XLA and not request.histograms:
-            self._fused = flat_function(
-                self._iterate, [tf.TensorSpec([], tf.int32)], mode
-            )
-            self.is_one_call = True
+        self.is_one_call = compiles and not (request.histograms or overlap)
+        if self.is_one_call:
+            count = tf.TensorSpec([], tf.int32)
+            self._loop = self._collector.traced(self._iterate, [count])
             return
-        self._collect = self._collector.collect
+        self._collect = self._collector.traced(
+            lambda: tf.nest.flatten(self._checked_rollout())
+        )
+        # If this is set, it renews the acting weights, and learning runs on a thread.
+        self._publish: Callable[[], Any] | None = None
         update: Callable[..., UpdateResult] = agent.update
-        if in_graph:
-            self._collect = flat_function(
-                self._collector.collect, [], loop_mode(mode, agent)
-            )
-        elif self._lag:
+        if self._lag:
             self._publish = flat_function(self._lag.catch_up, [], mode)
-        elif beside and request.halves:
+        elif overlap and request.halves:
             publish, update = request.halves
-            self._publish = tf.function(
-                publish, autograph=False
-            ).get_concrete_function()
-        if self._publish:
-            self._thread = concurrent.futures.ThreadPoolExecutor(1)
+            traced = tf.function(publish, autograph=False)
+            self._publish = traced.get_concrete_function()
+        self._thread = concurrent.futures.ThreadPoolExecutor(1)
+        self._learn = self._trace_learning(update, learn_mode)
 
-        if learn_mode is Mode.XLA and not self._learning.compiles:
-            # The replay calls into Python, so each update is an XLA call of its own.
+    def _behaviour(self) -> Behaviour:
+        agent = self._agent
+        acting = agent.reset_state, agent.act
+        if self._lag:
+            acting = self._lag.on_copies(acting[0]), self._lag.on_copies(acting[1])
+        return Behaviour(agent.initial_state, *acting, agent.data_request.extras_spec)
+
+    def _trace_learning(
+        self, update: Callable[..., UpdateResult], mode: Mode
+    ) -> Callable[..., Any]:
+        if mode is Mode.XLA and not self._learning.compiles:
+            # Sampling calls Python, in a plain graph. Each update is compiled alone.
             update = tf.function(update, jit_compile=True, autograph=False)
-            learn_mode = Mode.GRAPH
+            mode = Mode.GRAPH
 
         def learn(*leaves: tf.Tensor) -> list[tf.Tensor]:
             batch, states = self._collector.pack(leaves)
             return self._flatten(self._learning.learn(batch, states, update))
 
-        self._learn = flat_function(
-            learn, self._collector.leaf_specs, learn_mode, from_host=not in_graph
-        )
+        traced = flat_function(learn, self._collector.leaf_specs, mode)
+        host = self._collector.host
+        if host and host.judges_goals:
+            return functools.partial(host.run, traced)
+        return traced
 
     def describe(self) -> list[str]:
         agent, env = type(self._agent).__name__, self._env
         return [f"{agent} on {env.num_envs} x {env.name}", f"{env.backend} backend"]
 
-    def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
-        def iteration(i: tf.Tensor, carry: Any) -> tuple[Any, Metrics]:
-            return carry, self._learning.learn(
-                *self._collector.pack(self._collector.collect())
-            )
+    def _checked_rollout(self) -> tuple[Any, ...]:
+        """Whether the next rollout is sound, its transitions and its policy states."""
+        batch, states, is_complete = self._collector.collect()
+        return self._learning.accepts(batch) & is_complete, batch, states
 
-        return self._flatten(loops.accumulate(iteration, count).sums)
+    def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
+        """How many of `count` iterations were completed, then their metrics."""
+        reducer = self._agent.reducer
+
+        def iteration(i: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
+            sound, *rollout = self._checked_rollout()
+            if reducer.workers > 1:  # All must leave the loop in the same iteration.
+                sound = tf.equal(reducer.mean(tf.cast(~sound, tf.float32)), 0.0)
+            # A loop of one pass or none: unlike tf.cond, it updates variables in place.
+            learned = loops.accumulate(
+                lambda *_: ((), self._learning.learn(*rollout)),
+                tf.cast(sound, tf.int32),
+            )
+            return ~sound, learned.sums
+
+        stopped = tf.constant(False)
+        result = loops.accumulate(iteration, count, stopped, stop=tf.identity)
+        completed = result.count - tf.cast(result.carry, tf.int32)
+        return [completed, *self._flatten(result.sums)]
 
     def start(self, restored: bool) -> None:
         self._infos.clear()
-        self._start_episodes(restored)
+        if not (restored and self._env.backend == "graph"):
+            self._start_episodes(drop=restored)
         if self._lag:
             self._lag.catch_up()
 
-    def _start_episodes(self, restored: bool) -> None:
-        """Resets the environments, unless a checkpoint has restored them too."""
+    def _start_episodes(self, drop: bool) -> None:
+        """Resets the environments, and may `drop` the episodes that were in flight."""
         self.settle()
         self._claim.take()
-        if not (restored and self._env.backend == "graph"):
-            rollouts = int(self._learning.iterations.numpy())
-            length = self._agent.data_request.rollout_length
-            self._collector.start(self._collect_seed, rollouts * length)
-            if restored:
-                self._learning.drop_episodes()
-        self._env.take_info_totals()  # They are of an earlier user.
+        self._was_stopped = True  # In case the reset fails.
+        rollouts = int(self._learning.iterations.numpy())
+        length = self._agent.data_request.rollout_length
+        if drop:
+            self._learning.drop_episodes()
+        self._collector.start(self._collect_seed, rollouts * length)
+        self._was_stopped = False
+        self._env.take_info_totals()  # They come from steps that were not ours.
 
     def advance(self, count: int) -> None:
         self._collector.require_unchanged()
-        if self._claim.is_lost:  # An evaluation has reset the environments.
-            self._start_episodes(restored=True)
-        if self._fused:
-            self._record(self._fused(np.int32(count)))
-        else:
-            with sampled_discounts(self._env), self._env.plain_errors():
-                for _ in range(count):
-                    self._collect_and_learn()
+        if self._was_stopped or self._claim.is_lost:
+            try:
+                self._start_episodes(drop=True)
+            except (SestetError, Interrupted) as error:
+                if self._agent.reducer.workers > 1:  # The others are in their loops.
+                    raise
+                raise EnvironmentStoppedError(0, error) from None
+        with sampled_discounts(self._env):
+            if self.is_one_call:
+                completed, *metrics = self._loop(np.int32(count))
+                self._record(metrics)
+            else:
+                completed = self._iterate_in_turns(count)
+        self._infos.collect()
+        host = self._collector.host
+        if int(completed) < count or (host and host.error):
+            raise EnvironmentStoppedError(int(completed), self._wind_up())
         if self._agent.reducer.workers > 1:
             self.settle()  # The caller's all-reduces must not race with the thread's.
         if not self._pending:
             self._check()
-        self._infos.collect()
+
+    def _iterate_in_turns(self, count: int) -> int:
+        """`_iterate`, as separate calls. Returns how many were completed."""
+        host = self._collector.host
+        for completed in range(count):
+            # The last update may have failed to call the environment's compute_reward.
+            failed = completed and host and host.error
+            sound, *leaves = [False] if failed else self._collect()
+            self.settle()
+            if not workers.gather(self._agent.reducer, [bool(sound)]).all():
+                return completed
+            if self._publish:
+                self._publish()
+                self._pending = self._thread.submit(self._learn, *leaves)
+            else:
+                self._record(self._learn(*leaves))
+        return count
+
+    def _wind_up(self) -> BaseException:
+        """After a stop: leaves a state that can be saved, and returns the cause."""
+        host, complaint = self._collector.host, self._learning.take_complaint()
+        cause = host.error if host else None
+        if cause and not isinstance(cause, Exception | Interrupted):
+            raise cause  # Such as a second Ctrl-C, which does not wait for a save.
+        self.settle()
+        self.health.check()  # A diverged agent may be why the environment failed.
+        self._was_stopped = True
+        if not host:  # The checkpoint holds its state, which may have a NaN.
+            self._start_episodes(drop=True)
+        if cause is None and complaint:
+            return SestetError(f"{self._env.name}: {complaint}.")
+        return cause or Interrupted()  # It was on another worker.
 
     def take_line(self) -> dict[str, float]:
         totals, infos = self._take_totals(), self._infos.take()
-        if "episode_return" in infos:  # The flags also show a task's own discounts.
+        # These count the true episodes, where the agent sees altered flags or rewards.
+        if "episode_return" in infos:
             totals["returns"], totals["episodes"] = infos.pop("episode_return")
             totals["lengths"], _ = infos.pop("episode_length")
         means = {name: total / n for name, (total, n) in infos.items() if n}
@@ -179,15 +251,6 @@ class RolloutRunner(Runner):
             "ReplaySettings.warmup_steps."
         )
 
-    def _collect_and_learn(self) -> None:
-        leaves = self._collect()
-        if self._publish:
-            self.settle()
-            self._publish()
-            self._pending = self._thread.submit(self._learn, *leaves)
-        else:
-            self._record(self._learn(*leaves))
-
     def settle(self) -> None:
         pending, self._pending = self._pending, None
         if pending:
@@ -195,7 +258,5 @@ class RolloutRunner(Runner):
             self._check()
 
     def _check(self) -> None:
-        if complaint := self._learning.complaint():
-            raise SestetError(f"{self._env.name}: {complaint}.")
         self.health.check()
-        self._learning.warn_if_cramped()
+        self._learning.check_replay()

@@ -2,15 +2,23 @@
 
 import signal
 import threading
+import warnings
 from types import FrameType
 from typing import Any, Self
+
+from sestet.envs.host import interrupts
+
+# After a signal, a step of an environment has this long to end before it is given up.
+_SECONDS_OF_GRACE = 0.5
+_SECONDS_BETWEEN_TRIES = 0.05
 
 
 class DeferredSignals:
     """Notes a signal, and on leaving the `with` block does what it would have done.
 
     That is to call the program's own handler, if it has one. A signal that the program
-    ignores stays ignored, and a second Ctrl-C is not held back.
+    ignores stays ignored, and a second Ctrl-C is not held back. If an environment keeps
+    the run waiting after a signal, that wait raises `Interrupted`.
 
     Attributes:
         received: The first signal's number, or 0.
@@ -20,12 +28,31 @@ class DeferredSignals:
         self.received = 0
         self._held: dict[int, FrameType | None] = {}
         self._previous: dict[int, Any] = {}
+        self._left = threading.Event()
+        self._nudger: threading.Thread | None = None
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.received = self.received or number
         if number == signal.SIGINT and number in self._held:
             self._deliver(number, self._held.pop(number))
         self._held[number] = frame
+        if self._nudger is None and hasattr(signal, "pthread_kill"):
+            self._nudger = threading.Thread(target=self._nudge, daemon=True)
+            # Only a signal wakes a thread that sleeps or reads. This one does nothing
+            # by default, so a late one is harmless.
+            self._hold(signal.SIGURG, lambda *_: interrupts.interrupt())
+            self._nudger.start()
+
+    def _nudge(self) -> None:
+        seconds = _SECONDS_OF_GRACE
+        while not self._left.wait(seconds) and signal.SIGURG in self._previous:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+            seconds = _SECONDS_BETWEEN_TRIES
+
+    def _hold(self, number: int, handler: Any) -> None:
+        # None stands for a handler in C, which could not be put back.
+        if signal.getsignal(number) is not None:
+            self._previous[number] = signal.signal(number, handler)
 
     def _deliver(self, number: int, frame: FrameType | None) -> None:
         if callable(handler := self._previous.get(number)):
@@ -38,22 +65,27 @@ class DeferredSignals:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             numbers = [signal.SIGINT, signal.SIGTERM]
-            # A terminal that closes sends this. A handler gives it another meaning.
+            # A closing terminal sends SIGHUP. A program that handles it keeps it.
             hangup = getattr(signal, "SIGHUP", None)
             if hangup and signal.getsignal(hangup) == signal.SIG_DFL:
                 numbers.append(hangup)
             for number in numbers:
-                # None stands for a handler in C, which could not be put back.
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._previous[number] = signal.signal(number, self._note)
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    self._hold(number, self._note)
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        for number, handler in self._previous.items():
+    def __exit__(self, _: object, error: BaseException | None, trace: object) -> bool:
+        self._left.set()
+        for number, handler in list(self._previous.items()):
             signal.signal(number, handler)
-        if self.received and not self._held and kind is None:
-            self._held[self.received] = None  # Another worker has got it.
+        interrupted = isinstance(error, interrupts.Interrupted)
+        if interrupted and str(error):
+            warnings.warn(str(error), stacklevel=3)
+        ended_well = error is None or interrupted
+        if self.received and not self._held and ended_well:
+            self._held[self.received] = None  # Another worker received it.
         for number, frame in self._held.items():
             usual = signal.SIG_DFL, signal.default_int_handler, None
-            if kind is None or self._previous.get(number) not in usual:
+            if ended_well or self._previous.get(number) not in usual:
                 self._deliver(number, frame)
+        return interrupted

@@ -13,7 +13,7 @@ from sestet.envs import graph_parameters, parameters
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.host import attributes, environment
-from sestet.training import frozen
+from sestet.training.opponents import frozen
 from sestet.training.runs import files, variable_files
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import checkpoint_names

@@ -1,9 +1,9 @@
-"""Runs a traced policy step with NumPy, to spare a host environment the crossing.
+"""Runs a traced policy step with NumPy, for an opponent inside a Python environment.
 
-One call into TensorFlow costs more than a small network's arithmetic, and about as
-much as a simple environment's step. So the step's own graph is split in three. What
-depends on the weights alone, and what depends on the seed but not on the inputs, is
-computed by TensorFlow once for a whole rollout. The rest runs op by op in NumPy.
+The environment calls its opponent in mid-step, where the compiled loop cannot act for
+it, and a call into TensorFlow costs several times a small network's arithmetic
+(`benchmarks/self_play.py`). So the step's graph is split. TensorFlow computes what does
+not depend on the inputs, for many steps at once. The rest runs op by op in NumPy.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.training.collecting import numpy_kernels
+from sestet.training.opponents import numpy_kernels
 
 Step = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.training.collecting.numpy_graph import NumpyGraph, Step, UntranslatableError
 from sestet.training.compiling.compilation import Mode, flat_function
+from sestet.training.opponents.numpy_graph import NumpyGraph, Step, UntranslatableError
 from sestet.utils import nests, seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
@@ -168,7 +168,7 @@ class FrozenPolicy(tf.Module):
     def player(self, sample: bool = False, seed: int | None = None) -> "Player":
         """For a host environment: a function from one observation to one action.
 
-        It runs in NumPy where the trainer's own step does, and follows `refresh`. It
+        It runs in NumPy if its ops have counterparts there, and follows `refresh`. It
         keeps the policy's state, which its method `reset` clears for a new episode.
         With no `seed`, each player of a copy gets the next from 0.
         """

@@ -1,0 +1,1 @@
+"""Frozen copies of an agent, which play inside environments."""
