@@ -13,6 +13,10 @@ from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 from sestet.utils.variables import storage
 
+# A goal that is stored with less precision can fall on the other side of a threshold.
+_MOST_MISMATCHES = 0.01
+_TOLERANCE = 1e-3
+
 
 def _rules(settings: Hindsight, observation_spec: Nest, env: Any) -> goals.GoalRules:
     if not goals.has_goals(observation_spec):
@@ -53,10 +57,31 @@ class Relabeller(tf.Module):
         super().__init__()
         self._outcome, self.compiles = _rules(settings, observation_spec, env)
         self._probability, self._rows, self._width = settings.probability, rows, width
-        # By a row's place, its episode's number; and by that, the episode's newest row.
+        # The episode number of each row, and the newest row of each episode.
         self._episodes, self._last_rows = (
             storage.variable(tf.zeros([rows * width], tf.int64)) for _ in range(2)
         )
+        # How many stored rewards have been computed again, and how many differed.
+        self._compared = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
+
+    def check(self) -> None:
+        """Raises an error if `compute_reward` does not give the stored rewards."""
+        compared, different = self._compared.numpy()
+        if different > _MOST_MISMATCHES * compared:
+            raise SestetError(
+                "Hindsight: compute_reward, given a step's own goals and an empty "
+                f"info, differs from its reward in {different / compared:.0%} of "
+                "steps, so relabelled rewards would be wrong. Compute the whole reward "
+                "there, also what a wrapper changes, and put anything else that it "
+                "needs into achieved_goal."
+            )
+
+    def _compare(self, stored: tf.Tensor, again: tf.Tensor, judged: tf.Tensor) -> None:
+        close = tf.abs(stored - again) <= _TOLERANCE * (1.0 + tf.abs(stored))
+        counts = [tf.size(close, tf.int64), tf.math.count_nonzero(~close)]
+        self._compared.assign_add(tf.stack(counts) * tf.cast(judged, tf.int64))
+        if tf.executing_eagerly():
+            self.check()
 
     def slots(self) -> dict[str, tf.Variable]:
         return {"episodes": self._episodes, "last_rows": self._last_rows}
@@ -114,10 +139,14 @@ class Relabeller(tf.Module):
             self._outcome(*nests.merge_time(pairs)), 2 * length, count
         )
         terminated = ends[:length] | (batch.terminated & ~ends[length:])
-        chosen = tf.broadcast_to(chance < self._probability, [length, count])
+        judged = ~tf.reduce_all(tf.math.is_nan(reward))
+        self._compare(batch.reward, reward[length:], judged)
+        # Any rare or small part of a reward that the goals do not explain is kept.
+        reward = reward[:length] + (batch.reward - reward[length:])
+        chosen = tf.broadcast_to(judged & (chance < self._probability), [length, count])
         goal, next_goal, reward, terminated, truncated = nests.select(
             chosen,
-            (goal, goal, reward[:length], terminated, batch.done & ~terminated),
+            (goal, goal, reward, terminated, batch.done & ~terminated),
             (own, old, batch.reward, batch.terminated, batch.truncated),
         )
         return batch._replace(

@@ -17,11 +17,24 @@ NUMBER = utils.Spec([], tf.int32)
 OWN_GOAL, WIDTH = -1, 2
 
 
-def reached(achieved, desired, info):
+def reached(achieved, desired, info=None):
     return tf.equal(achieved, desired)
 
 
-def make_replay(window, rules=(reached, reached), goal=NUMBER, **settings):
+def paid(rule):
+    """A `compute_reward` that gives the rows' own goals their stored reward of 7."""
+
+    def compute_reward(achieved, desired):
+        own = tf.reduce_all(tf.reshape(desired < 0, [desired.shape[0], -1]), -1)
+        return tf.where(own, 7.0, tf.cast(rule(achieved, desired), tf.float32))
+
+    return compute_reward
+
+
+RULES = paid(reached), reached
+
+
+def make_replay(window, rules=RULES, goal=NUMBER, **settings):
     spec = transition_spec({"achieved_goal": goal, "desired_goal": goal}, NUMBER, ())
     hindsight = agents.Hindsight(compute_reward=rules[0], compute_terminated=rules[1])
     settings = agents.ReplaySettings(batch_size=3000, hindsight=hindsight, **settings)
@@ -71,6 +84,19 @@ class Line(gymnasium.Env):
 class NeedsInfo(Line):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return info["distance"]
+
+
+class Fuelled(Line):
+    """Its reward has a part that `compute_reward` takes from `info`."""
+
+    def step(self, action):
+        seen, _, *flags, info = super().step(action)
+        info["fuel"] = 0.5
+        return seen, self.compute_reward(self._at, self._goal, info), *flags, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        reward = super().compute_reward(achieved_goal, desired_goal, info)
+        return reward - info.get("fuel", 0)
 
 
 def with_hindsight(agent_class, env, **settings):
@@ -138,18 +164,38 @@ class RelabellingTest(support.TestCase):
         def at_most(achieved, desired):
             return desired <= achieved - 100
 
-        replay = make_replay(1, (at_most, at_most), capacity=8)
+        replay = make_replay(1, (paid(at_most), at_most), capacity=8)
         replay.add(rows_with(np.ones([4, WIDTH], bool), goal=-100))
         batch = replay.sample(0).batch
         new = batch.observation["desired_goal"] != -100
         self.assertAllEqual(batch.terminated, ~new)
         self.assertAllEqual(batch.truncated, new)
 
+    def test_a_rare_part_of_the_reward_is_kept_under_new_goals(self):
+        rows = rows_with(np.zeros([200, WIDTH], bool))
+        replay = make_replay(1, capacity=200 * WIDTH)
+        replay.add(rows._replace(reward=tf.where(rows.action == 9, 4.0, rows.reward)))
+        batch = tf.nest.map_structure(np.ravel, replay.sample(0).batch)
+        goal, fined = batch.observation["desired_goal"], batch.action == 9
+        self.assertTrue(np.any(fined & (goal != OWN_GOAL)))
+        expected = np.where(goal == OWN_GOAL, 7, goal == batch.action) - 3 * fined
+        self.assertAllEqual(batch.reward, expected)
+
+    def test_a_wrapper_that_changes_the_reward_is_refused(self):
+        env = envs.load(Line, wrappers=["ClipReward(-0.1, 0)"])
+        agent = with_hindsight(agents.TD3, env)
+        replay = training.Replay.for_agent(agent, 1, env)
+        replay.add(rollouts.collect(agent, env, 2)[0], {})
+        with self.assertRaisesRegex(utils.SestetError, "also what a wrapper changes"):
+            replay.sample(0)
+
     def test_large_goals_are_borrowed_from_the_shared_frames(self):
         def equal(achieved, desired):
             return tf.reduce_all(tf.equal(achieved, desired), -1)
 
-        replay = make_replay(1, (equal, None), utils.Spec([80], tf.int32), capacity=8)
+        replay = make_replay(
+            1, (paid(equal), None), utils.Spec([80], tf.int32), capacity=8
+        )
         rows = rows_with(np.zeros([4, WIDTH], bool))
         wide = tf.nest.map_structure(
             lambda x: x[..., None] + tf.zeros([80], tf.int32),
@@ -191,7 +237,7 @@ class TrainingTest(parameterized.TestCase, fakes.TestCase):
         self.assertEqual(lines[-1]["eval_success_rate"], 1)
 
     @support.each([agents.TQC, agents.HIDIO])
-    def test_it_trains_on_the_host_with_only_the_update_compiled(self, agent_class):
+    def test_it_trains_on_the_host(self, agent_class):
         env = envs.load(Line, 2)
         agent = with_hindsight(agent_class, env)
         xla = agent_class is agents.TQC
@@ -234,6 +280,7 @@ class TrainingTest(parameterized.TestCase, fakes.TestCase):
             "compute_reward.* has none",
         ),
         ("needs_info", NeedsInfo, "with an empty info, raised KeyError"),
+        ("fuel_in_info", Fuelled, "differs from its reward in 100% of steps"),
     )
     def test_a_task_that_cannot_serve_is_refused(self, name, pattern):
         env = envs.load(name)
