@@ -1,9 +1,15 @@
 """Other libraries, each installed into its own virtual environment at first use."""
 
+import io
 import json
+import os
+import pathlib
 import re
+import shutil
 import subprocess
 import sys
+import tarfile
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,3 +68,54 @@ def ask(side: str, *arguments: Any) -> Any:
     return json.loads(
         records.output(python_of(side), "-m", module, *map(str, arguments))
     )
+
+
+def release(source: str) -> pathlib.Path:
+    """A folder from which `sestet` imports as in another checkout, or at a git ref."""
+    shutil.rmtree(folder := FOLDER / "release", ignore_errors=True)
+    folder.mkdir(parents=True)
+    if os.path.isdir(source):
+        (folder / "sestet").symlink_to(os.path.abspath(source))
+    else:
+        archive = subprocess.check_output(["git", "archive", source], cwd=records.ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder / "sestet", filter="data")
+    return folder
+
+
+class Side:
+    """A running `benchmarks.sides.SIDE`, which keeps time with a `workloads.Clock`.
+
+    Attributes:
+        warmup: Its first report. The constructor waits for it.
+    """
+
+    def __init__(self, side: str, *arguments: str, path: Any = None) -> None:
+        """With a `path` from `release`, the side imports that Sestet."""
+        variables = {"PYTHONPATH": str(path)} if path else {}
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._process: Any = subprocess.Popen(
+            [python_of(side), "-m", f"benchmarks.sides.{side}", *arguments],
+            cwd=records.ROOT,
+            env=os.environ | variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+        )
+        self.warmup = self._report()
+
+    def _report(self) -> dict[str, float]:
+        for line in self._process.stdout:
+            if line.startswith('{"'):
+                return json.loads(line)
+        self._errors.seek(0)
+        sys.exit(f"{' '.join(self._process.args)} failed:\n{self._errors.read()}")
+
+    def run_round(self) -> dict[str, float]:
+        print(file=self._process.stdin, flush=True)
+        return self._report()
+
+    def close(self) -> None:
+        self._process.communicate()
+        self._errors.close()

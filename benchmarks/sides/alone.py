@@ -1,7 +1,6 @@
 """Times a workload's Gymnasium environments with no agent: the ceiling on the host."""
 
 import sys
-import time
 
 import gymnasium
 
@@ -15,12 +14,12 @@ def main(name: str) -> None:
     env.action_space.seed(0)
     window = work.window["alone"]
     actions = [env.action_space.sample() for _ in range(window // work.num_envs)]
-    times = [time.perf_counter()]
-    for _ in range(workloads.WINDOWS):
+
+    def play() -> None:
         for action in actions:
             env.step(action)
-        times.append(time.perf_counter())
-    workloads.report(rate=workloads.rate(window, times))
+
+    workloads.Clock(window).repeat(play)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Times rejax, with its whole training loop compiled and no logging."""
 
+import itertools
 import sys
-import time
 from typing import Any
 
 import jax
@@ -45,13 +45,9 @@ def make_algorithm(work: workloads.Workload, steps: int) -> Any:
 
 def main(name: str) -> None:
     work = workloads.WORKLOADS[name]
-    window, began = work.window["rejax"], time.perf_counter()
-    train, times = jax.jit(make_algorithm(work, window).train), []
-    for seed in range(workloads.WINDOWS + 1):
-        jax.block_until_ready(train(jax.random.PRNGKey(seed)))
-        times.append(time.perf_counter())
-    rate = workloads.rate(window, times)
-    workloads.report(rate=rate, compile_seconds=times[0] - began - window / rate)
+    clock, seeds = workloads.Clock(work.window["rejax"]), itertools.count()
+    train = jax.jit(make_algorithm(work, work.window["rejax"]).train)
+    clock.repeat(lambda: jax.block_until_ready(train(jax.random.PRNGKey(next(seeds)))))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import sys
-import time
 
 import gymnasium
 import rltools
@@ -20,6 +19,7 @@ def make_env(name: str, seed: int = 0) -> gymnasium.Env:
 def main(name: str) -> None:
     work = workloads.WORKLOADS[name]
     window, (width, _) = work.window["rltools"], work.hidden_sizes
+    clock = workloads.Clock(window)
     state = rltools.SAC(
         functools.partial(make_env, work.env),
         interface_name=f"width_{width}",
@@ -31,12 +31,9 @@ def main(name: str) -> None:
         N_WARMUP_STEPS=workloads.WARMUP_STEPS,
         STEP_LIMIT=100_000,
     ).State(0)
-    times = []
-    for steps in (2 * workloads.WARMUP_STEPS, *[window] * workloads.WINDOWS):
-        for _ in range(steps):
-            state.step()
-        times.append(time.perf_counter())
-    workloads.report(rate=workloads.rate(window, times))
+    for _ in range(workloads.WARMUP_STEPS):
+        state.step()
+    clock.repeat(lambda: [state.step() for _ in range(window)])
 
 
 def race() -> None:

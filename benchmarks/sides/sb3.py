@@ -5,7 +5,8 @@
 import os
 import sys
 import tempfile
-import time
+import timeit
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -65,26 +66,24 @@ def make_model(work: workloads.Workload, logs: str, library: Any = sb3) -> Any:
     )
 
 
-def time_model(model: Any, work: workloads.Workload, window: int) -> float:
+def learner(model: Any, work: workloads.Workload, window: int) -> Callable[[], Any]:
+    """A function that trains for one window."""
     rounds = max(window // (work.rollout_length * work.num_envs), 1)
-    times = [time.perf_counter()]
-    for _ in range(workloads.WINDOWS):
-        model.learn(window, log_interval=rounds, reset_num_timesteps=False)
-        times.append(time.perf_counter())
-    return workloads.rate(window, times)
+    return lambda: model.learn(window, log_interval=rounds, reset_num_timesteps=False)
 
 
 def main(name: str) -> None:
-    work, rates = workloads.WORKLOADS[name], {}
+    work = workloads.WORKLOADS[name]
     with tempfile.TemporaryDirectory() as logs:
-        model = make_model(work, logs)
-        # Only convolutions are sure to gain from threads.
-        for threads in sorted({os.cpu_count() or 1, *[1] * bool(work.hidden_sizes)}):
+        clock = workloads.Clock(work.window["sb3"])
+        learn = learner(make_model(work, logs), work, work.window["sb3"])
+
+        def seconds_with(threads: int) -> float:
             torch.set_num_threads(threads)
-            rates[threads] = time_model(model, work, work.window["sb3"])
-    workloads.report(
-        rate=max(rates.values()), threads=max(rates, key=rates.__getitem__)
-    )
+            return timeit.timeit(learn, number=1)
+
+        torch.set_num_threads(min(1, os.cpu_count() or 1, key=seconds_with))
+        clock.repeat(learn)
 
 
 def race(library: Any = sb3) -> None:

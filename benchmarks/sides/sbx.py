@@ -12,8 +12,9 @@ from benchmarks.sides import sb3
 def main(name: str) -> None:
     work = workloads.WORKLOADS[name]
     with tempfile.TemporaryDirectory() as logs:
+        clock = workloads.Clock(work.window["sbx"])
         model = sb3.make_model(work, logs, sbx)
-        workloads.report(rate=sb3.time_model(model, work, work.window["sbx"]))
+        clock.repeat(sb3.learner(model, work, work.window["sbx"]))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 Its arguments name a workload and a way.
 """
 
-import dataclasses
 import sys
 import tempfile
-import time
 from typing import Any
 
+import gymnasium
 import tensorflow as tf
 
 from benchmarks import workloads
@@ -40,34 +39,31 @@ def make_agent(work: workloads.Workload, env: envs.Environment) -> agents.Agent:
     )
 
 
+class _Own(gymnasium.Wrapper):
+    """Sestet knows nothing of this class, so it keeps it on the caller's thread."""
+
+
 def main(name: str, way_name: str) -> None:
     work, way = workloads.WORKLOADS[name], workloads.WAYS[way_name]
-    work = dataclasses.replace(
-        work,
-        rollout_length=way.group * work.rollout_length,
-        passes=way.group * work.passes,
-    )
     if work.hidden_sizes == (64, 64):  # As the docs advise for small networks.
         tf.config.threading.set_intra_op_parallelism_threads(1)
-    window, clock = work.window["sestet"], {}
+    window, wrappers = work.window["sestet"], [_Own] if way.own else None
     with (
-        envs.load(work.env, work.num_envs, way.backend) as env,
+        envs.load(work.env, work.num_envs, way.backend, wrappers=wrappers) as env,
         tempfile.TemporaryDirectory() as folder,
     ):
-        began = time.perf_counter()
+        clock = workloads.Clock(window)
         training.Trainer(
             make_agent(work, env),
             env,
             folder,
             log_every=min(window, 10_240),
             eval_every=0,
+            checkpoint_every=10**9,
             overlap=way.overlap,
             progress=False,
-            callbacks=[lambda line: clock.update({line["step"]: time.perf_counter()})],
-        ).run((workloads.WINDOWS + 1) * window)
-    times = [clock[step] for step in sorted(clock) if step % window == 0]
-    rate = workloads.rate(window, times)
-    workloads.report(rate=rate, compile_seconds=times[0] - began - window / rate)
+            callbacks=[lambda line: None if line["step"] % window else clock.tick()],
+        ).run(10**9)
 
 
 if __name__ == "__main__":
