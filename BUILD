@@ -14,6 +14,7 @@ py_library(
     deps = [
         "@pypi//cloudpickle",
         "@pypi//dm_sonnet",
+        "@pypi//gin_config",
         "@pypi//gymnasium",
         "@pypi//numpy",
         "@pypi//tensorflow",

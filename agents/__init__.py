@@ -11,7 +11,12 @@ from sestet.agents.network_agent import NetworkAgent
 
 # isort: split
 # The algorithms import those names from here, as a user's would.
+from sestet.agents.actor_critic_agent import ActorCriticAgent
 from sestet.agents.bandit import BanditAgent, LinearBanditAgent
+from sestet.agents.replay_agent import ReplayAgent
+
+# isort: split
+from sestet.agents.dqn import DQN
 from sestet.agents.sac import SAC
 
 # isort: split
@@ -20,7 +25,6 @@ from sestet.agents.bc import BC
 from sestet.agents.c51 import C51
 from sestet.agents.cql import CQL
 from sestet.agents.crossq import CrossQ
-from sestet.agents.dqn import DQN
 from sestet.agents.hidio import HIDIO
 from sestet.agents.impala import IMPALA
 from sestet.agents.iql import IQL
@@ -61,6 +65,7 @@ __all__ = [
     "TD3",
     "TQC",
     "VMPO",
+    "ActorCriticAgent",
     "Agent",
     "BanditAgent",
     "CrossQ",
@@ -75,9 +80,8 @@ __all__ = [
     "NetworkAgent",
     "NeuralLinear",
     "RepeatActionPrior",
+    "ReplayAgent",
     "ReplaySettings",
     "UniformPrior",
     "UpdateResult",
 ]
-
-DQN.register(C51)  # It was released as a subclass, and still counts as one.

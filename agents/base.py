@@ -11,6 +11,7 @@ import gin
 import tensorflow as tf
 
 from sestet.blocks import Optimizer
+from sestet.blocks.reducer_slot import ReducerSlot
 from sestet.utils import nests, settings
 from sestet.utils.distribute import mirroring, replicas
 from sestet.utils.distribute.reduction import Reducer
@@ -132,8 +133,8 @@ class UpdateResult(NamedTuple):
     priorities: tf.Tensor | None = None
 
 
-class Agent(tf.Module, abc.ABC):
-    """Acts and learns, knowing nothing of environments, replay stores or logs.
+class Agent(modules.HasReferences, tf.Module, abc.ABC):
+    """Acts and learns, knowing nothing of environments, replay buffers or logs.
 
     A subclass makes all its variables in its constructor, and keeps Python control
     flow off tensors, since the trainer traces it without AutoGraph.
@@ -144,7 +145,6 @@ class Agent(tf.Module, abc.ABC):
         seed: What the initial weights followed from, and a trainer's default seed.
         steps: The environment steps, over all workers, that updates have accounted
             for. Schedules read it.
-        reducer: The hook that combines gradients and statistics across workers.
     """
 
     seed: int = 0
@@ -154,7 +154,7 @@ class Agent(tf.Module, abc.ABC):
         self.observation_spec = as_specs(observation_spec, "observation_spec")
         self.action_spec = as_specs(action_spec, "action_spec")
         self.steps = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="steps")
-        self.reducer = Reducer()
+        self.reducer_slot = ReducerSlot(Reducer())
         strategy = tf.distribute.get_strategy()
         if replicas.is_mirrored(strategy):
             self.reducer = mirroring.ReplicaReducer(strategy)
@@ -162,12 +162,14 @@ class Agent(tf.Module, abc.ABC):
         elif not (tf.executing_eagerly() or tf.inside_function()):
             self.__dict__["update"] = _as_one_op(self.update)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # tf.Module swaps dicts for tracking wrappers, which would leak into nests.
-        if name.endswith("_spec"):
-            object.__setattr__(self, name, value)
-        else:
-            super().__setattr__(name, value)
+    @property
+    def reducer(self) -> Reducer:
+        """Combines gradients and statistics across workers. A trainer may set it."""
+        return self.reducer_slot.reducer
+
+    @reducer.setter
+    def reducer(self, reducer: Reducer) -> None:
+        self.reducer_slot.reducer = reducer
 
     @property
     def global_step(self) -> tf.Tensor:

@@ -7,32 +7,29 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops, utils
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+from sestet.agents import ReplayAgent
+from sestet.utils import Metrics, Seed, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class CQL(NetworkAgent):
+class CQL(ReplayAgent):
     """Pushes down the values of all actions, and up those of the logged ones.
 
     For discrete actions it is double DQN with that penalty; for others, SAC with it,
     and with no entropy in the targets.
 
     Attributes:
+        target_rate: The fraction of the way that the target networks move.
+        target_period: The target networks move once in so many updates.
         conservative_weight: The weight of the penalty.
         num_samples: Continuous actions that the penalty draws from the policy, and
             likewise uniformly.
         epsilon: For discrete actions, the chance that a sample is any allowed one.
     """
 
-    hidden_sizes: settings.Sizes = (256, 256)
-    max_gradient_norm: settings.Positive | None = None
-    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
-    sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.005
+    target_period: settings.Count = 1
     normalize_rewards: settings.Flag = True
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
@@ -44,13 +41,9 @@ class CQL(NetworkAgent):
     epsilon: settings.Chance = 0.05
 
     def build(self) -> None:
-        self.windows = blocks.Windows(
-            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
-        actor, critic = (
-            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
-        )
+        super().build()
+        actor = self.actor or networks.MLP(self.hidden_sizes)
+        critic = self.critic or networks.MLP(self.hidden_sizes)
         has_actor = bool(self.codec.continuous)
         if has_actor:
             self.policy = networks.Policy(
@@ -63,47 +56,13 @@ class CQL(NetworkAgent):
         self.learner = self.make_optimizer()
         self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
 
-    @property
-    def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
-
-    def _values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.codec.masked(self.critics.lowest(features), observation)
-
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
+    def policy_head(self) -> networks.Policy | blocks.EpsilonGreedy:
         if self.codec.continuous:
-            return self.policy.act(features, observation, seed, greedy), ()
-        values = self._values(features, observation)
-        epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
-        return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
+            return self.policy
+        values = self.critics.lowest
+        return blocks.EpsilonGreedy(self.codec, values, self.epsilon, self.steps)
 
-    def policy_head(self) -> networks.Policy | None:
-        return self.policy if self.codec.continuous else None
-
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        if self.codec.continuous:
-            return super().likelihood(features, observation, action)
-        values = self._values(features, observation)
-        epsilon = blocks.scheduled(self.epsilon, self.steps)
-        return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
-
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        steps = self.windows.steps(batch, state, self.discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         target_seed, penalty_seed, actor_seed = utils.split_seed(seed, 3)
         targets = steps.reward + steps.discount * self._next_values(steps, target_seed)
         code = self.codec.encode(steps.action)
@@ -126,9 +85,8 @@ class CQL(NetworkAgent):
             return steps.mean(losses), metrics, errors
 
         metrics, errors = self.learner.minimize(loss, seed)
-        self.target.follow(self.target_rate)
-        self.advance(batch)
-        return UpdateResult(metrics, steps.priorities(errors))
+        self.target.follow(self.target_rate, self.target_period)
+        return metrics, errors
 
     def _next_values(self, steps: blocks.Steps, seed: Seed) -> tf.Tensor:
         """The target critics' values [N] of what the agent would do next."""
@@ -138,7 +96,8 @@ class CQL(NetworkAgent):
             draw = self.temperature.draw(self.policy, policy, seed, after)
             vector, chances = draw.vector, draw.probabilities
         else:
-            vector, chances = None, ops.greedy().probs(self._values(features, after))
+            values = self.codec.masked(self.critics.lowest(features), after)
+            vector, chances = None, ops.greedy().probs(values)
         features = steps.next_features(self.target.trunk)
         return tf.reduce_sum(chances * self.target.critics.lowest(features, vector), -1)
 

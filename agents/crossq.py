@@ -6,13 +6,13 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, utils
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, settings
+from sestet.agents import ReplayAgent
+from sestet.utils import Metrics, Seed, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class CrossQ(NetworkAgent):
+class CrossQ(ReplayAgent):
     """Critics that bootstrap from themselves, and so learn from few samples.
 
     Settings that are not listed are those of `SAC`.
@@ -26,14 +26,8 @@ class CrossQ(NetworkAgent):
     """
 
     learning_rate: settings.Schedule = 1e-3
-    hidden_sizes: settings.Sizes = (256, 256)
-    max_gradient_norm: settings.Positive | None = None
-    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
-    sequence_length: settings.Size | None = None
-    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
+    actor_learning_rate: settings.Schedule | None = None
     distribution: str = "squashed_normal"
     noise_period: settings.Count = 16
     entropy: blocks.EntropySettings = dataclasses.field(
@@ -45,10 +39,7 @@ class CrossQ(NetworkAgent):
     momentum: settings.Fraction = 0.5
 
     def build(self) -> None:
-        self.windows = blocks.Windows(
-            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
+        super().build()
         actor = self.actor or networks.MLP(self.hidden_sizes)
         critic = self.critic or networks.BatchRenormMLP(
             [self.critic_widening * size for size in self.hidden_sizes]
@@ -61,35 +52,15 @@ class CrossQ(NetworkAgent):
         self.critic_learner = self.make_optimizer(
             self.trunk, self.critics, momentum=self.momentum
         )
+        actor_and_rate = self.policy, self.actor_learning_rate
         self.actor_learner = self.make_optimizer(
-            self.policy, self.temperature, momentum=self.momentum
+            actor_and_rate, self.temperature, momentum=self.momentum
         )
-
-    @property
-    def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
-
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.policy.act(features, observation, seed, greedy), ()
 
     def policy_head(self) -> networks.Policy:
         return self.policy
 
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        steps = self.windows.steps(batch, state, self.discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         critic_seed, actor_seed = utils.split_seed(seed)
 
         def actor_loss() -> tuple[tf.Tensor, Metrics]:
@@ -105,8 +76,7 @@ class CrossQ(NetworkAgent):
         )
         due = tf.equal(self.critic_learner.count % self.actor_period, 0)
         more = self.actor_learner.minimize(actor_loss, actor_seed, enabled=due)
-        self.advance(batch)
-        return UpdateResult(more | metrics, steps.priorities(errors))
+        return more | metrics, errors
 
     def critic_loss(
         self, steps: blocks.Steps, seed: Seed

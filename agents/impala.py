@@ -1,25 +1,22 @@
 """IMPALA: an actor-critic whose collecting weights lag (Espeholt et al., 2018)."""
 
 import dataclasses
-from typing import Any
 
 import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops
-from sestet.agents import DataRequest, NetworkAgent, UpdateResult
+from sestet.agents import ActorCriticAgent, DataRequest, UpdateResult
 from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class IMPALA(NetworkAgent):
+class IMPALA(ActorCriticAgent):
     """One V-trace step on each rollout.
 
     Sampling with `act` uses the collecting weights. Greedy actions, evaluation and
     export use the learner's.
-
-    Settings that are not listed are those of `NetworkAgent` and `blocks.ActorCritic`.
 
     Attributes:
         publish_period: The collecting weights are renewed before every so many
@@ -28,17 +25,6 @@ class IMPALA(NetworkAgent):
         debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
-    learning_rate: settings.Schedule = 1e-3
-    rollout_length: settings.Rows = 16
-    max_gradient_norm: settings.Positive | None = 0.5
-    actor: settings.Network | None = None
-    head: networks.PolicyBaselineHead | None = None
-    distribution: Any = "normal"
-    initial_scale: settings.Positive = 1.0
-    trace_decay: settings.Fraction = 0.95
-    entropy_cost: settings.Schedule = 1e-3
-    value_cost: settings.NonNegative = 0.5
-    normalize_rewards: settings.Flag = True
     publish_period: settings.Count = 1
     max_ratio: settings.Limit = 1.0
     debug_summaries: settings.Flag = False
@@ -46,8 +32,7 @@ class IMPALA(NetworkAgent):
     def build(self) -> None:
         if self.max_ratio < 1:
             settings.refuse(self, "max_ratio", "at least 1")
-        self.heads = blocks.ActorCritic(self)
-        self.learner = self.make_optimizer()
+        super().build()
         self.collector = blocks.Target(
             share_preprocessing=False, trunk=self.trunk, policy=self.heads.policy
         )
@@ -79,16 +64,8 @@ class IMPALA(NetworkAgent):
         action, _, state = super().act(observation, state, seed, greedy)
         return action, state
 
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.heads.act(features, observation, seed, greedy)
-
     def policy_head(self) -> networks.Policy:
-        return self.heads.policy
-
-    def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.heads.value(features)
+        return self.heads.policy  # Declared again, since `serve` still draws from it.
 
     def update(
         self,
@@ -113,19 +90,11 @@ class IMPALA(NetworkAgent):
         weights: tf.Tensor | None = None,
     ) -> UpdateResult:
         """The second half. It may run in one thread while `act` samples in another."""
-        rollout = self.heads.begin(*self.check_batch(batch, weights), state)
-        metrics = self.learner.minimize(
-            lambda: self.loss(rollout, self.heads.evaluate(rollout, training=True)),
-            seed,
-        )
-        self.heads.move_statistics(rollout, seed)
-        self.advance(rollout.batch)
-        return UpdateResult(metrics)
+        return super().update(batch, state, seed, weights)
 
     def loss(
         self, rollout: blocks.Rollout, outputs: blocks.Outputs
     ) -> tuple[tf.Tensor, Metrics]:
-        """The loss and metrics of the gradient step; a subclass may add to both."""
         ratio, capped, metrics = self.heads.ratios(
             rollout,
             outputs.policy,
@@ -134,10 +103,8 @@ class IMPALA(NetworkAgent):
             self.debug_summaries,
         )
         metrics["ratio_deviation"] = tf.reduce_mean(tf.abs(ratio - 1.0))
-        batch, (values, next_values) = (
-            rollout.batch,
-            self.heads.baselines(rollout, outputs),
-        )
+        batch = rollout.batch
+        values, next_values = self.heads.baselines(rollout, outputs)
         errors, advantages, _ = ops.vtrace_td_error_and_advantage(
             values,
             next_values,

@@ -8,30 +8,27 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, settings
+from sestet.agents import ReplayAgent
+from sestet.utils import Metrics, Nest, Seed, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class IQL(NetworkAgent):
+class IQL(ReplayAgent):
     """Values only the logged actions, and clones the better ones more.
 
     Attributes:
-        expectile: That of the logged actions' values which a state is worth. 0.5 is
-            their mean, and near 1 their best.
+        target_rate: The fraction of the way that the target networks move.
+        target_period: The target networks move once in so many updates.
+        expectile: The expectile of the logged actions' Q-values that the value function
+            is fitted to. 0.5 is their mean, and near 1 their maximum.
         inverse_temperature: An action is cloned with the weight exp(this * advantage).
         max_weight: The limit on that weight.
         distribution: As for `networks.Policy`.
     """
 
-    hidden_sizes: settings.Sizes = (256, 256)
-    max_gradient_norm: settings.Positive | None = None
-    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
-    sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.005
+    target_period: settings.Count = 1
     normalize_rewards: settings.Flag = True
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
@@ -41,10 +38,7 @@ class IQL(NetworkAgent):
     distribution: Any = "normal"
 
     def build(self) -> None:
-        self.windows = blocks.Windows(
-            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
+        super().build()
         actor, critic, baseline = (
             x or networks.MLP(self.hidden_sizes)
             for x in (self.actor, self.critic, networks.clone(self.critic))
@@ -56,17 +50,8 @@ class IQL(NetworkAgent):
         self.learner = self.make_optimizer()
         self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
 
-    @property
-    def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
-
     def _state_value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.baseline(self.trunk.split(features)[0], training)
-
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.policy.act(features, observation, seed, greedy), ()
 
     def policy_head(self) -> networks.Policy:
         return self.policy
@@ -74,19 +59,7 @@ class IQL(NetworkAgent):
     def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
         return self.rewards.undo(self._state_value(features))
 
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        steps = self.windows.steps(batch, state, self.discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         code = self.codec.encode(steps.action)
         q = self.target.critics.lowest(
             steps.features(self.target.trunk), self.codec.vector(code)
@@ -113,6 +86,5 @@ class IQL(NetworkAgent):
             return steps.mean(losses + value_losses + actor_losses), metrics, errors
 
         metrics, errors = self.learner.minimize(loss, seed)
-        self.target.follow(self.target_rate)
-        self.advance(batch)
-        return UpdateResult(metrics, steps.priorities(errors))
+        self.target.follow(self.target_rate, self.target_period)
+        return metrics, errors

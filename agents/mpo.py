@@ -7,8 +7,8 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops, utils
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+from sestet.agents import ReplayAgent
+from sestet.utils import Metrics, Nest, Seed, nests, settings
 
 
 class _Trial(NamedTuple):
@@ -35,7 +35,7 @@ class _Trial(NamedTuple):
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class MPO(NetworkAgent):
+class MPO(ReplayAgent):
     """Fits the policy to the target policy's samples, weighted by a target critic.
 
     Continuous actions are normal and clipped, and a mean outside the bounds is
@@ -43,29 +43,20 @@ class MPO(NetworkAgent):
     Discrete choices are all weighed, since a confident policy's samples would never
     show it a better one.
 
-    Beside the settings of `NetworkAgent`, it has those of `blocks.Windows` (where
-    `sequence_length` is `length`) and of `blocks.Target.follow`.
-
     Attributes:
-        replay: How experience is kept and drawn.
-        normalize_rewards: Whether to divide rewards by their running scale.
+        target_rate: The fraction of the way that the target networks move.
+        target_period: The target networks move once in so many updates.
         actor: Hidden layers for the actor; the agent adds the distribution head.
-        num_critics: How many critics there are; the lowest value counts.
+        num_critics: How many critics there are. Targets use the smallest value.
         num_samples: Continuous actions drawn in each state.
         uniform_share: How much of uniform is mixed into the target policy, as the
             prior of the discrete choices.
         bounds: The KL bounds.
     """
 
-    hidden_sizes: settings.Sizes = (256, 256)
     max_gradient_norm: settings.Positive | None = 40.0
-    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
-    sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.02
     target_period: settings.Count = 1
-    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 1
     num_samples: settings.Size = 16
@@ -75,13 +66,9 @@ class MPO(NetworkAgent):
     def build(self) -> None:
         if not self.uniform_share:
             settings.refuse(self, "uniform_share", "above 0")
-        self.windows = blocks.Windows(
-            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
-        actor, critic = (
-            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
-        )
+        super().build()
+        actor = self.actor or networks.MLP(self.hidden_sizes)
+        critic = self.critic or networks.MLP(self.hidden_sizes)
         self.policy = networks.Policy(
             self.trunk, actor, "normal", state_dependent_scale=True
         )
@@ -95,38 +82,13 @@ class MPO(NetworkAgent):
             trunk=self.trunk, policy=self.policy, critics=self.critics
         )
 
-    @property
-    def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
-
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.policy.act(features, observation, seed, greedy), ()
-
     def policy_head(self) -> networks.Policy:
         return self.policy
 
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-        discounts: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        discount = self.discount if discounts is None else discounts
-        steps = self.windows.steps(batch, state, discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
         self.target.follow(self.target_rate, self.target_period)
-        self.advance(batch)
-        return UpdateResult(metrics, steps.priorities(errors))
+        return metrics, errors
 
     def loss(
         self, steps: blocks.Steps, seed: Seed
@@ -153,9 +115,8 @@ class MPO(NetworkAgent):
         constraints, more = self.region.constraints(parts)
         log_probs = tf.zeros_like(trial.values) + self._choice_log_probs(policy)
         if self.codec.continuous:
-            log_probs += self.region.continuous_log_probs(parts, trial.sample)[
-                ..., None
-            ]
+            continuous = self.region.continuous_log_probs(parts, trial.sample)
+            log_probs += continuous[..., None]
         # The op counts its samples equally. Inside its softmax, this term makes each
         # discrete choice count by its prior probability instead.
         temperature = self.region.temperature()
@@ -191,11 +152,8 @@ class MPO(NetworkAgent):
         )
 
     def _choice_log_probs(self, policy: Nest) -> tf.Tensor:
-        return (
-            self.policy.head.choice_log_probs(policy)
-            if self.codec.discrete
-            else tf.zeros([1])
-        )
+        discrete = self.codec.discrete
+        return self.policy.head.choice_log_probs(policy) if discrete else tf.zeros([1])
 
     def _log_prior_ratio(self, trial: _Trial, observation: Nest) -> tf.Tensor:
         """[N, J]: the log of J times the target policy, with a share of uniform.
@@ -204,11 +162,7 @@ class MPO(NetworkAgent):
         the KL bound.
         """
         allowed = tf.cast(self.codec.allowed_choices(observation), tf.float32)
-        uniform, share = (
-            1 / tf.reduce_sum(allowed, 1, keepdims=True),
-            self.uniform_share,
-        )
+        uniform, share = 1 / tf.reduce_sum(allowed, 1, True), self.uniform_share
         prior = (1 - share) * tf.exp(trial.log_probs) + share * uniform
-        return self.codec.masked(
-            tf.math.log(prior * self.codec.num_choices), observation
-        )
+        log_ratio = tf.math.log(prior * self.codec.num_choices)
+        return self.codec.masked(log_ratio, observation)

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import math
-import types
 import warnings
 from typing import Any, ClassVar
 
@@ -41,8 +40,8 @@ class NetworkAgent(Agent):
     """An agent whose heads stand on one trunk. It checks all that it is given.
 
     A subclass is a dataclass of its further settings, and writes `build`,
-    `data_request`, `choose` and `update`. To show its values, it adds `estimate` or
-    `q_values`; and for its export to give propensities, `policy_head` or `likelihood`.
+    `data_request`, `update`, and `policy_head` or `choose`. To show its values, it adds
+    `state_values` or `q_values`. See `has_log_prob` for action probabilities.
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s, or a Gymnasium space.
@@ -67,6 +66,9 @@ class NetworkAgent(Agent):
     """
 
     NEWEST_ENCODER: ClassVar[int] = trunks.DEFAULT_VERSION
+    _REFERENCES = ("_optimizers", "_noisy_head")
+    # The acting methods whose probabilities `likelihood` and `log_prob` describe.
+    _described: ClassVar[tuple[Any, ...]] = ()
 
     observation_spec: Nest
     action_spec: Nest
@@ -84,6 +86,11 @@ class NetworkAgent(Agent):
     seed: settings.Whole = 0
     encoder_version: settings.Count | None = None
     device: str | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if {"policy_head", "likelihood", "log_prob"} & vars(cls).keys():
+            cls._described = cls.choose, cls.act, cls.serve
 
     def __post_init__(self) -> None:
         replicas.require_served_scope()
@@ -138,8 +145,8 @@ class NetworkAgent(Agent):
 
     def _set_up(self, given: dict[str, Any]) -> None:
         self.codec = networks.ActionCodec(self.action_spec)
-        # An unused copy. A namespace keeps it out of the agent's variables.
-        self._unused = types.SimpleNamespace(optimizer=networks.clone(self.optimizer))
+        unused = networks.clone(self.optimizer)
+        self._another_optimizer = functools.partial(networks.clone, unused)
         self._unbuilt = None
         if self.encoder_version is None and (
             self.NEWEST_ENCODER > trunks.DEFAULT_VERSION
@@ -161,7 +168,7 @@ class NetworkAgent(Agent):
                 self._build_networks()
 
     def _build_networks(self) -> None:
-        self._found = types.SimpleNamespace(noisy_head=None)
+        self._noisy_head: gsde.HeldNoiseHead | None = None
         before = set(vars(self))
         with initializers.seeded(self.seed), tf.GradientTape() as tape:
             self.trunk = self.make_trunk()
@@ -182,20 +189,20 @@ class NetworkAgent(Agent):
                     "module or Keras layer holds, so it would not be trained. Keep it "
                     "in one, or freeze that part of an encoder with tf.stop_gradient."
                 )
-        optimizers = tuple(
+        self._optimizers = tuple(
             x for x in modules.parts(self) if isinstance(x, blocks.Optimizer)
         )
-        self._found.noisy_head = gsde.head_in(self)
-        convolves = trunks.convolves(self) or calls.traits_of(self).convolves
-        self._request = functools.partial(
-            DataRequest, optimizers=optimizers, convolves=convolves
-        )
+        self._noisy_head = gsde.head_in(self)
+        self._convolves = trunks.convolves(self) or calls.traits_of(self).convolves
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "learning_rate" and "_request" in vars(self):
-            for optimizer in self.data_request.optimizers:
-                if optimizer.rate is self.learning_rate:
-                    optimizer.rate = value
+        """Passes a setting that is changed later on to the blocks that hold it."""
+        for optimizer in vars(self).get("_optimizers", ()):
+            if name == "learning_rate" and optimizer.rate is self.learning_rate:
+                optimizer.rate = value
+        for part in vars(self).values():
+            if isinstance(part, blocks.ActorCritic):
+                part.take_setting(name, value)
         super().__setattr__(name, value)
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
@@ -227,7 +234,7 @@ class NetworkAgent(Agent):
             )
         # An instance serves one set of weights. Any further set gets a copy.
         first = not any(isinstance(x, blocks.Optimizer) for x in modules.parts(self))
-        optimizer = self.optimizer if first else networks.clone(self._unused.optimizer)
+        optimizer = self.optimizer if first else self._another_optimizer()
         return blocks.Optimizer(
             self,
             trained or [self],
@@ -246,13 +253,15 @@ class NetworkAgent(Agent):
             "rollout_length": self.rollout_length,
             "window_length": self.rollout_length,
             "settings": fixed,
+            "optimizers": self._optimizers,
+            "convolves": self._convolves,
         }
-        return self._request(**defaults | fields)
+        return DataRequest(**defaults | fields)
 
     def initial_state(self, batch_size: Any) -> Nest:
         state = self.trunk.initial_state(batch_size)
-        if self._found.noisy_head:
-            state |= self._found.noisy_head.initial_state(batch_size)
+        if self._noisy_head:
+            state |= self._noisy_head.initial_state(batch_size)
         return state
 
     def act(
@@ -260,9 +269,8 @@ class NetworkAgent(Agent):
     ) -> tuple[Nest, Nest, Nest]:
         observation, state = self.check_step(observation, state)
         features, state = self.trunk(observation, state)
-        head = self._found.noisy_head
-        if head and not greedy:
-            seed, state = head.hold(seed, state)
+        if self._noisy_head and not greedy:
+            seed, state = self._noisy_head.hold(seed, state)
         action, extras = self.choose(features, observation, seed, greedy)
         return action, extras, self.trunk.record(state, action)
 
@@ -270,7 +278,12 @@ class NetworkAgent(Agent):
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
     ) -> tuple[Nest, Nest]:
         """The action and the extras, given the trunk's features of an observation."""
-        raise SestetError(f"{type(self).__name__} must define `choose`, or `act`.")
+        policy = self.policy_head()
+        if policy is None:
+            raise SestetError(
+                f"{type(self).__name__} must define `policy_head`, `choose` or `act`."
+            )
+        return policy.act(features, observation, seed, greedy), ()
 
     def log_prob(self, observation: Nest, state: Nest, action: Nest) -> tf.Tensor:
         """The log-probability [B], or log-density, that `serve` draws `action`."""
@@ -287,7 +300,7 @@ class NetworkAgent(Agent):
             raise SestetError(f"{type(self).__name__} does not define `likelihood`.")
         return policy.log_prob(features, observation, action)
 
-    def policy_head(self) -> networks.Policy | None:
+    def policy_head(self) -> networks.Policy | blocks.EpsilonGreedy | None:
         """The policy that `choose` draws from, if there is one."""
         return None
 
@@ -300,28 +313,30 @@ class NetworkAgent(Agent):
             return {"trunk": self.trunk, "critic": critics.first}
         return {}
 
-    def _knows_how_likely(self) -> bool:
-        """A subclass that acts in its own way does not inherit that."""
-        classes = type(self).__mro__
-        for own in map(vars, classes[: classes.index(NetworkAgent)]):
-            if {"likelihood", "log_prob", "policy_head"} & own.keys():
-                return True
-            if {"choose", "act", "serve"} & own.keys():
-                break
-        return False
+    @property
+    def has_log_prob(self) -> bool:
+        """Whether `log_prob` gives the probabilities of the actions that `serve` draws.
+
+        A class declares that by defining `policy_head`, `likelihood` or `log_prob`. A
+        subclass that then overrides `choose`, `act` or `serve` must declare it anew,
+        or set `has_log_prob = True`.
+        """
+        own = type(self)
+        return self._described == (own.choose, own.act, own.serve)
 
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
-        known = self._knows_how_likely()
+        known = self.has_log_prob
         return {"log_prob": (self.log_prob, self.action_spec)} if known else {}
 
     def action_distribution(self, observation: Nest, state: Nest) -> Nest:
         """The TFP distributions [B] that `serve` draws from, masks included.
 
-        With a `policy_head`, they have the action's structure: see
-        `networks.Policy.over_actions`. Otherwise, one categorical over the choices.
+        With a `networks.Policy`, they have the action's structure: see its
+        `over_actions`. Otherwise there is one categorical over the choices.
         """
-        policy = self.policy_head()
-        if not self._knows_how_likely() or (policy is None and self.codec.continuous):
+        has_own_likelihood = type(self).likelihood is not NetworkAgent.likelihood
+        policy = None if has_own_likelihood else self.policy_head()
+        if not self.has_log_prob or (policy is None and self.codec.continuous):
             raise SestetError(f"{type(self).__name__} has no action distribution.")
         observation, state = self.check_step(observation, state)
         features = self.trunk(observation, state)[0]

@@ -6,17 +6,15 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from sestet import blocks, networks, ops
-from sestet.agents import DataRequest, NetworkAgent, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+from sestet import blocks, ops
+from sestet.agents import ActorCriticAgent, DataRequest
+from sestet.utils import Metrics, Nest, Seed, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class PPO(NetworkAgent):
+class PPO(ActorCriticAgent):
     """PPO with the clipped objective, the adaptive KL penalty, or both.
-
-    Settings that are not listed are those of `NetworkAgent` and `blocks.ActorCritic`.
 
     Attributes:
         noise_period: With the distribution "state_dependent" (gSDE), the steps for
@@ -34,16 +32,8 @@ class PPO(NetworkAgent):
 
     learning_rate: settings.Schedule = 5e-4
     rollout_length: settings.Rows = 128
-    max_gradient_norm: settings.Positive | None = 0.5
-    actor: settings.Network | None = None
-    head: networks.PolicyBaselineHead | None = None
-    distribution: Any = "normal"
     noise_period: settings.Count = 16
-    initial_scale: settings.Positive = 1.0
-    trace_decay: settings.Fraction = 0.95
     entropy_cost: settings.Schedule = 0.0
-    value_cost: settings.NonNegative = 0.5
-    normalize_rewards: settings.Flag = True
     epochs: settings.Size = 10
     minibatch_size: settings.Count | None = 256
     ratio_clipping: settings.Schedule | None = 0.2
@@ -54,46 +44,21 @@ class PPO(NetworkAgent):
     debug_summaries: settings.Flag = False
 
     def build(self) -> None:
-        self.heads = blocks.ActorCritic(self, self.noise_period)
-        self.learner = self.make_optimizer()
+        super().build()
         self.kl_cost = tf.Variable(1.0, trainable=False, name="kl_cost")
 
     @property
     def data_request(self) -> DataRequest:
-        return self.request(
-            extras_spec=self.heads.extras_spec, histograms=self.debug_summaries
-        )
+        request = super().data_request
+        return dataclasses.replace(request, histograms=self.debug_summaries)
 
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.heads.act(features, observation, seed, greedy)
-
-    def policy_head(self) -> networks.Policy:
-        return self.heads.policy
-
-    def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.heads.value(features)
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        rollout = self.heads.begin(*self.check_batch(batch, weights), state)
+    def learn_from(self, rollout: blocks.Rollout, seed: Seed) -> Metrics:
         rollout = self.heads.advantages(rollout, self.heads.evaluate(rollout))
         if self.normalize_advantages:
             rollout = rollout.standardized(self.reducer)
 
         def step(minibatch: blocks.Rollout, seed: Seed) -> tuple[Metrics, Any]:
-            metrics = self.learner.minimize(
-                lambda: self.loss(
-                    minibatch, self.heads.evaluate(minibatch, training=True)
-                ),
-                seed,
-            )
+            metrics = self.descend(minibatch, seed)
             if self.kl_limit is None:
                 return metrics, False
             return metrics, self.reducer.mean(metrics["kl"]) > self.kl_limit
@@ -109,14 +74,11 @@ class PPO(NetworkAgent):
             metrics |= self._adapt_kl_cost(
                 self.heads.kl(rollout, policy), self.kl_target
             )
-        self.heads.move_statistics(rollout, seed)
-        self.advance(rollout.batch)
-        return UpdateResult(metrics | rollout.explained_variance())
+        return metrics | rollout.explained_variance()
 
     def loss(
         self, minibatch: blocks.Rollout, outputs: blocks.Outputs
     ) -> tuple[tf.Tensor, Metrics]:
-        """The loss and metrics of one gradient step; a subclass may add to both."""
         weights = nests.merge_time(minibatch.weights)
         advantages = nests.merge_time(minibatch.advantages) * weights
 

@@ -46,22 +46,9 @@ class PQN(NetworkAgent):
     def data_request(self) -> DataRequest:
         return self.request()
 
-    def _values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        return self.codec.masked(self.critics(features)[0], observation)
-
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        values = self._values(features, observation)
-        epsilon = None if greedy else blocks.scheduled(self.epsilon, self.steps)
-        return blocks.epsilon_greedy(self.codec, values, epsilon, seed), ()
-
-    def likelihood(
-        self, features: tf.Tensor, observation: Nest, action: Nest
-    ) -> tf.Tensor:
-        values = self._values(features, observation)
-        epsilon = blocks.scheduled(self.epsilon, self.steps)
-        return blocks.epsilon_greedy_log_prob(self.codec, values, epsilon, action)
+    def policy_head(self) -> blocks.EpsilonGreedy:
+        values = self.critics.values
+        return blocks.EpsilonGreedy(self.codec, values, self.epsilon, self.steps)
 
     def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
         return self.rewards.undo(self.critics.values(features))

@@ -7,23 +7,20 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, utils
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, settings
+from sestet.agents import DataRequest, ReplayAgent
+from sestet.utils import Metrics, Seed, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class SAC(NetworkAgent):
+class SAC(ReplayAgent):
     """Maximises reward plus entropy. Discrete choices are summed over exactly.
 
-    Beside the settings of `NetworkAgent`, it has those of `blocks.Windows` (where
-    `sequence_length` is `length`) and of `blocks.Target.follow`.
-
     Attributes:
-        replay: How experience is kept and drawn.
-        normalize_rewards: Whether to divide rewards by their running scale.
+        target_rate: The fraction of the way that the target networks move.
+        target_period: The target networks move once in so many updates.
         actor: Hidden layers for the actor; the agent adds the distribution head.
-        num_critics: How many critics there are; the lowest value counts.
+        num_critics: How many critics there are. Targets use the smallest value.
         entropy: The entropy targets, and how their temperatures learn.
         prior: If given, log pi - log prior takes the place of log pi. With any but
             the uniform one, the networks also see the previous action.
@@ -32,15 +29,8 @@ class SAC(NetworkAgent):
         noise_period: The steps for which gSDE holds its noise.
     """
 
-    hidden_sizes: settings.Sizes = (256, 256)
-    max_gradient_norm: settings.Positive | None = None
-    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
-    sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
-    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
     entropy: blocks.EntropySettings = dataclasses.field(
@@ -58,18 +48,18 @@ class SAC(NetworkAgent):
     def make_trunk(self, **changes: Any) -> networks.Trunk:
         return super().make_trunk(remember_action=self._sees_last_action, **changes)
 
+    def make_critics(self, **changes: Any) -> networks.Critics:
+        """The critics of the settings; `changes` are arguments of `Critics`."""
+        torso = self.critic or networks.MLP(self.hidden_sizes)
+        return networks.Critics(self.trunk, torso, self.num_critics, **changes)
+
     def build(self) -> None:
-        self.windows = blocks.Windows(
-            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
-        actor, critic = (
-            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
-        )
+        super().build()
+        actor = self.actor or networks.MLP(self.hidden_sizes)
         self.policy = networks.Policy.squashed(
             self.trunk, actor, self.distribution, self.noise_period
         )
-        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.critics = self.make_critics()
         self.temperature = blocks.Temperature(self.codec, self.entropy, self.prior)
         self.learner = self.make_optimizer(
             (self.policy, self.actor_learning_rate), self
@@ -84,38 +74,15 @@ class SAC(NetworkAgent):
                 "with this prior, it needs the action before each transition. Set "
                 "burn_in=1, to take it from the row before"
             )
-        return self.request(
-            window_length=self.windows.rows, replay=self.replay, why_not_logged=why
-        )
-
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.policy.act(features, observation, seed, greedy), ()
+        return dataclasses.replace(super().data_request, why_not_logged=why)
 
     def policy_head(self) -> networks.Policy:
         return self.policy
 
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-        discounts: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        discount = self.discount if discounts is None else discounts
-        steps = self.windows.steps(batch, state, discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
         self.target.follow(self.target_rate, self.target_period)
-        self.advance(batch)
-        return UpdateResult(metrics, steps.priorities(errors))
+        return metrics, errors
 
     def loss(
         self, steps: blocks.Steps, seed: Seed

@@ -7,26 +7,23 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops, utils
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+from sestet.agents import DataRequest, ReplayAgent, ReplaySettings
+from sestet.utils import Metrics, Nest, Seed, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class SARSA(NetworkAgent):
+class SARSA(ReplayAgent):
     """TD(lambda) critics and a dq/da actor, for continuous actions.
 
     With `replay=None` it learns once from each fresh rollout. The entropy of a
     stochastic actor enters the actor's loss only, so Q is the plain return.
 
-    Beside the settings of `NetworkAgent`, it has those of `blocks.Windows` (where
-    `sequence_length` is `length`) and of `blocks.Target.follow`.
-
     Attributes:
-        replay: How experience is kept and drawn.
-        normalize_rewards: Whether to divide rewards by their running scale.
+        target_rate: The fraction of the way that the target networks move.
+        target_period: The target networks move once in so many updates.
         actor: Hidden layers for the actor; the agent adds the distribution head.
-        num_critics: How many critics there are; the lowest value counts.
+        num_critics: How many critics there are. Targets use the smallest value.
         trace_decay: Lambda, over the rows of a window.
         dqda_clipping: The limit on each element of dq/da, or None.
         deterministic: Whether the actor is deterministic, and explores by adding
@@ -36,15 +33,12 @@ class SARSA(NetworkAgent):
         entropy: The entropy target of a stochastic actor.
     """
 
-    hidden_sizes: settings.Sizes = (256, 256)
-    max_gradient_norm: settings.Positive | None = None
-    replay: ReplaySettings | None = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
+    replay: ReplaySettings | None = dataclasses.field(  # type: ignore[assignment]
+        default_factory=ReplaySettings
+    )
     sequence_length: settings.Size | None = 4
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
-    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
     trace_decay: settings.Fraction = 0.5
@@ -62,14 +56,11 @@ class SARSA(NetworkAgent):
             settings.refuse(
                 self, "n_step", "1, since trace_decay sets how far returns reach"
             )
-        burn_in = self.burn_in if self.replay else 0
-        self.windows = blocks.Windows(
-            1, burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
-        actor, critic = (
-            x or networks.MLP(self.hidden_sizes) for x in (self.actor, self.critic)
-        )
+        super().build()
+        if not self.replay:
+            self.windows = dataclasses.replace(self.windows, burn_in=0)
+        actor = self.actor or networks.MLP(self.hidden_sizes)
+        critic = self.critic or networks.MLP(self.hidden_sizes)
         self.policy = networks.Policy(
             self.trunk, actor, "squashed_normal", state_dependent_scale=True
         )
@@ -125,26 +116,10 @@ class SARSA(NetworkAgent):
     def policy_head(self) -> networks.Policy | None:
         return None if self.deterministic else self.policy
 
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-        discounts: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        discount = self.discount if discounts is None else discounts
-        steps = self.windows.steps(batch, state, discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
         self.target.follow(self.target_rate, self.target_period)
-        self.advance(batch)
-        return UpdateResult(metrics, steps.priorities(errors))
+        return metrics, errors
 
     def loss(
         self, steps: blocks.Steps, seed: Seed

@@ -6,33 +6,26 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops, utils
-from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
-from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
+from sestet.agents import ReplayAgent
+from sestet.utils import Metrics, Nest, Seed, nests, settings
 
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class TD3(NetworkAgent):
+class TD3(ReplayAgent):
     """A deterministic actor that climbs the lowest of its critics.
 
     Attributes:
         target_rate: The fraction of the way that targets move with the actor.
         actor_period: The actor and the targets move once in so many updates.
-        noise_stddev: That of exploration, with the bounds scaled to [-1, 1].
-        target_noise: The deviation of the noise on the target's actions.
+        noise_stddev: The standard deviation of exploration, with bounds of -1 and 1.
+        target_noise: The standard deviation of the noise on the target's actions.
         target_noise_limit: Where that noise is clipped.
         cloning_weight: For logged data (Fujimoto and Gu, 2021): the weight of the
             squared distance to the logged action, beside values scaled to a size of 1.
     """
 
-    hidden_sizes: settings.Sizes = (256, 256)
-    max_gradient_norm: settings.Positive | None = None
-    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
-    n_step: settings.Size = 1
-    burn_in: settings.Whole | None = None
-    sequence_length: settings.Size | None = None
     target_rate: settings.Fraction = 0.005
-    normalize_rewards: settings.Flag = False
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
     actor_period: settings.Count = 2
@@ -43,10 +36,7 @@ class TD3(NetworkAgent):
 
     def build(self) -> None:
         self.codec.require("continuous", self)
-        self.windows = blocks.Windows(
-            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
-        )
-        self.rewards = blocks.RewardScale(self.normalize_rewards)
+        super().build()
         actor = self.actor or networks.MLP(self.hidden_sizes)
         critic = self.critic or networks.MLP(self.hidden_sizes)
         self.policy = networks.Policy(self.trunk, actor, "squashed_normal")
@@ -56,10 +46,6 @@ class TD3(NetworkAgent):
         self.target = blocks.Target(
             trunk=self.trunk, policy=self.policy, critics=self.critics
         )
-
-    @property
-    def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
 
     def choose(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
@@ -84,19 +70,7 @@ class TD3(NetworkAgent):
             blocks.noisy_log_prob(self.codec, tf.zeros_like(vector), None, action),
         )
 
-    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        return self.rewards.undo(self.critics.values(features, vector))
-
-    def update(
-        self,
-        batch: Transition,
-        state: Nest,
-        seed: Seed,
-        weights: tf.Tensor | None = None,
-    ) -> UpdateResult:
-        batch, weights = self.check_batch(batch, weights)
-        batch = self.rewards(batch, self.reducer)
-        steps = self.windows.steps(batch, state, self.discount, weights)
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         noise_seed, critic_seed, actor_seed = utils.split_seed(seed, 3)
 
         after, limit = steps.next_features(self.target.trunk), self.target_noise_limit
@@ -128,5 +102,4 @@ class TD3(NetworkAgent):
         due = tf.equal((self.target.updates + 1) % self.actor_period, 0)
         self.actor_learner.minimize(actor_loss, actor_seed, enabled=due)
         self.target.follow(self.target_rate, self.actor_period)
-        self.advance(batch)
-        return UpdateResult(metrics, steps.priorities(errors))
+        return metrics, errors

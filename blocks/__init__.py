@@ -6,13 +6,14 @@ from sestet.blocks.bandits.choosing import greedy_probs
 from sestet.blocks.bandits.posterior import LinearPosterior
 from sestet.blocks.bandits.trunk import LinearTrunk
 from sestet.blocks.exploration import (
+    EpsilonGreedy,
     epsilon_greedy,
     epsilon_greedy_log_prob,
     noisy_log_prob,
 )
 from sestet.blocks.history import Memory
 from sestet.blocks.minibatches import run_epochs
-from sestet.blocks.optimizer import Optimizer
+from sestet.blocks.optimizer import Multiplier, Optimizer
 from sestet.blocks.priors import RepeatActionPrior, UniformPrior
 from sestet.blocks.rewards import RewardScale
 from sestet.blocks.schedules import LinearSchedule, scheduled
@@ -25,11 +26,13 @@ __all__ = [
     "ActorCritic",
     "Arms",
     "EntropySettings",
+    "EpsilonGreedy",
     "KLBounds",
     "LinearPosterior",
     "LinearSchedule",
     "LinearTrunk",
     "Memory",
+    "Multiplier",
     "Optimizer",
     "Outputs",
     "RepeatActionPrior",

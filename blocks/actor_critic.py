@@ -1,6 +1,5 @@
 """A policy and a state value that learn from fresh rollouts."""
 
-import types
 import warnings
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,8 +7,8 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import networks, ops, utils
-from sestet.blocks.schedules import scheduled
-from sestet.networks import trunk as trunks
+from sestet.blocks import reducer_slot
+from sestet.blocks.schedules import Schedule, scheduled
 from sestet.networks.heads import distribution_heads, gsde
 from sestet.networks.interop import calls
 from sestet.networks.layers.normalizers import ReturnScale
@@ -20,18 +19,19 @@ from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition, follows_on
+from sestet.utils.variables import modules
 
 
 class Rollout(NamedTuple):
-    """A batch [T, B] with the state before it, and more for each row, [T, B].
+    """A batch [T, B] of fresh transitions, with what an update computes for each row.
 
     Attributes:
-        batch: With its rewards as they are learned from.
+        batch: The `Transition`s, with their rewards scaled as they are learned from.
         state: The policy state at the first row.
-        weights: A factor on each row's loss.
-        advantages: Empty, as the next two are, until `ActorCritic.advantages`.
-        returns: What the values learn toward.
-        values: Those from before the update.
+        weights: A factor [T, B] on each row's loss.
+        advantages: [T, B]. `ActorCritic.advantages` fills it and the next two.
+        returns: The targets [T, B] of the values.
+        values: The critic's values [T, B] from before the update.
     """
 
     batch: Transition
@@ -42,7 +42,7 @@ class Rollout(NamedTuple):
     values: Nest = ()
 
     def standardized(self, reducer: utils.Reducer) -> "Rollout":
-        """With advantages of mean 0 and deviation 1 over all workers, if they vary."""
+        """With advantages of mean 0 and variance 1 over all workers, if they vary."""
         mean = reducer.mean(tf.reduce_mean(self.advantages))
         variance = reducer.mean(tf.reduce_mean(tf.square(self.advantages - mean)))
         standard = (self.advantages - mean) * tf.math.rsqrt(variance + 1e-37)
@@ -73,6 +73,14 @@ class Outputs(NamedTuple):
     after: State
 
 
+class _Settings(NamedTuple):
+    discount: float
+    trace_decay: float
+    entropy_cost: Schedule
+    value_cost: float
+    normalize_rewards: bool
+
+
 class _JointPolicy(networks.Policy):
     """The policy half of a `PolicyBaselineHead`."""
 
@@ -82,25 +90,20 @@ class _JointPolicy(networks.Policy):
         logits = self._torso((features, None), seed=0).policy
         return distribution_heads.categorical_policy(self._codec, logits, observation)
 
+    def baseline(self, features: tf.Tensor) -> tf.Tensor:
+        return self._torso((features, None), seed=0).baseline
 
-class ActorCritic(snt.Module):
+
+class ActorCritic(modules.HasReferences, snt.Module):
     """The heads of an on-policy agent, and the parts of a loss that all such share.
 
     The trunk and the policy always run in inference mode, so that learning sees what
     acting saw and the first ratio is 1. The critic learns in training mode.
 
-    It is made for an `agents.NetworkAgent`, which declares these settings beside those
-    of all agents:
-
-    - `actor`: Hidden layers for the policy; by default `hidden_sizes`, with tanh.
-    - `head`: A `PolicyBaselineHead` in place of `actor` and `critic`, or None.
-    - `distribution`, `initial_scale`: As for `networks.Policy`.
-    - `trace_decay`: Lambda, of GAE.
-    - `entropy_cost`: The weight of the entropy bonus; may be a schedule.
-    - `value_cost`: The weight of the critic's mean squared error.
-    - `normalize_rewards`: Whether to divide rewards by the returns' running scale.
-
-    Given a `noise_period`, it also takes the distribution "state_dependent".
+    Args:
+        agent: Gives its trunk, steps and reducer, and the settings that
+            `agents.ActorCriticAgent` declares.
+        noise_period: If given, the distribution may be "state_dependent".
 
     Attributes:
         policy: The `networks.Policy`.
@@ -108,11 +111,14 @@ class ActorCritic(snt.Module):
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_critic": "critic", "_return_scale": "return_scale"}
+    _REFERENCES = ("_trunk", "_steps", "_settings")
 
     def __init__(self, agent: Any, noise_period: int | None = None) -> None:
         super().__init__()
         trunk, example = agent.trunk, tf.zeros([1, agent.trunk.size])
-        self._rows, self._return_scale = trunks.action_rows(trunk), ReturnScale()
+        self._trunk, self._return_scale = trunk, ReturnScale()
+        self._steps, self._workers = agent.steps, reducer_slot.slot_of(agent)
+        self._settings = _Settings(*(getattr(agent, x) for x in _Settings._fields))
         holds_noise = agent.distribution == gsde.NAME
         if holds_noise and (noise_period is None or agent.head is not None):
             raise SestetError(
@@ -126,7 +132,7 @@ class ActorCritic(snt.Module):
             )
             self._critic: Any = networks.ValueHead(critic)
             self._value(example)
-            self.policy = networks.Policy(
+            self.policy: Any = networks.Policy(
                 trunk,
                 actor,
                 "normal" if holds_noise else agent.distribution,
@@ -138,16 +144,12 @@ class ActorCritic(snt.Module):
             self._critic, self.policy = None, _JointPolicy(trunk, agent.head)
         _require_steady([trunk, self.policy])
         extras = self.act(example, None, 0, greedy=True)[1]
-        # In a namespace, tf.Module neither enters the agent nor wraps the nest.
-        self._others = types.SimpleNamespace(agent=agent, spec=specs.specs_of(extras))
+        self.extras_spec = specs.specs_of(extras)
 
-    @property
-    def _agent(self) -> Any:
-        return self._others.agent
-
-    @property
-    def extras_spec(self) -> Nest:
-        return self._others.spec
+    def take_setting(self, name: str, value: Any) -> None:
+        """Follows a setting that is assigned to the agent after it was built."""
+        if name in _Settings._fields:
+            self._settings = self._settings._replace(**{name: value})
 
     def act(
         self,
@@ -169,10 +171,9 @@ class ActorCritic(snt.Module):
 
     def _value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self._critic is None:
-            return self.policy._torso((features, None), seed=0).baseline
-        return self._critic(
-            self._rows.shared(features) if self._rows else features, training
-        )
+            return self.policy.baseline(features)
+        rows = self._trunk.action_rows
+        return self._critic(rows.shared(features) if rows else features, training)
 
     def value(self, features: tf.Tensor) -> tf.Tensor:
         """The estimate [N] of the discounted return, in the reward's units."""
@@ -180,8 +181,10 @@ class ActorCritic(snt.Module):
 
     def begin(self, batch: Transition, weights: tf.Tensor, state: State) -> Rollout:
         """The rollout to learn from, for weights [B]. It moves the rewards' scale."""
-        if self._agent.normalize_rewards:
-            self._return_scale.update(batch, self._agent.discount, self._agent.reducer)
+        if self._settings.normalize_rewards:
+            self._return_scale.update(
+                batch, self._settings.discount, self._workers.reducer
+            )
             batch = batch._replace(reward=batch.reward / self._return_scale())
         if isinstance(self.policy.head, gsde.HeldNoiseHead):
             # Learning needs none of it, and may shuffle rows if no other state is left.
@@ -191,7 +194,7 @@ class ActorCritic(snt.Module):
     def evaluate(self, rollout: Rollout, training: bool = False) -> Outputs:
         """Runs the networks over a rollout."""
         batch = rollout.batch
-        features, after = self._agent.trunk.unroll(batch, rollout.state)
+        features, after = self._trunk.unroll(batch, rollout.state)
         features = nests.merge_time(features)
         policy = self.policy(features, nests.merge_time(batch.observation))
         values = nests.split_time(
@@ -208,7 +211,7 @@ class ActorCritic(snt.Module):
         self, rollout: Rollout, outputs: Outputs
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Constant values [T, B] of each observation, and of its true next one."""
-        trunk, batch, values = self._agent.trunk, rollout.batch, outputs.values
+        trunk, batch, values = self._trunk, rollout.batch, outputs.values
         shape = nests.shape_of(values)
         if calls.traits_of(self._critic).has_modes:
             values = tf.reshape(self._value(outputs.features), shape)
@@ -221,7 +224,7 @@ class ActorCritic(snt.Module):
                 self._value(trunk(*nests.merge_time(inputs))[0]), [-1, shape[1]]
             )
 
-        if trunks.remembers(trunk) or not trunks.has_images(trunk):
+        if trunk.remembers or not trunk.has_images:
             return nests.stop_gradient((values, from_row(0)))
         # Images are dear to evaluate, and most are the next row's as well.
         next_values = tf.cond(
@@ -236,8 +239,8 @@ class ActorCritic(snt.Module):
         batch, (values, next_values) = rollout.batch, self.baselines(rollout, outputs)
         advantages = ops.generalized_advantage_estimation(
             batch.reward,
-            batch.bootstrap_discount(self._agent.discount),
-            self._agent.trace_decay,
+            batch.bootstrap_discount(self._settings.discount),
+            self._settings.trace_decay,
             values,
             next_values,
             continues_t=batch.continues,
@@ -287,9 +290,9 @@ class ActorCritic(snt.Module):
         entropy = tf.reduce_mean(
             self._entropy(rollout, policy) * nests.merge_time(rollout.weights)
         )
-        loss = policy_loss + self._agent.value_cost * value_loss
-        if self._agent.entropy_cost:
-            loss -= scheduled(self._agent.entropy_cost, self._agent.steps) * entropy
+        loss = policy_loss + self._settings.value_cost * value_loss
+        if self._settings.entropy_cost:
+            loss -= scheduled(self._settings.entropy_cost, self._steps) * entropy
         return loss, {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
@@ -327,10 +330,8 @@ class ActorCritic(snt.Module):
 
     def move_statistics(self, rollout: Rollout, seed: Seed) -> None:
         """Moves any batch-norm statistics of trunk and policy, after an update."""
-        trunk = self._agent.trunk
-        with calls.moving_statistics(
-            [trunk, self.policy], seed, self._agent.reducer
-        ) as has_any:
+        trunk, reducer = self._trunk, self._workers.reducer
+        with calls.moving_statistics([trunk, self.policy], seed, reducer) as has_any:
             if has_any:
                 features, _ = trunk.unroll(rollout.batch, rollout.state, training=True)
                 self.policy(nests.merge_time(features), training=True)
@@ -338,7 +339,7 @@ class ActorCritic(snt.Module):
 
 def _require_joint(head: Any, trunk: Trunk, other: Any) -> None:
     codec = trunk.codec
-    if other is not None or trunks.action_rows(trunk):
+    if other is not None or trunk.action_rows:
         raise SestetError(
             "head must be None when actor or critic is given, or with action_features."
         )

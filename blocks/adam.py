@@ -114,6 +114,8 @@ class Adam(tf.Module):
     large table with a sparse gradient, only the rows in the gradient move.
     """
 
+    scales_loss = False
+
     def __init__(
         self, variables: Sequence[tf.Variable], epsilon: float, momentum: float
     ) -> None:

@@ -1,9 +1,13 @@
 """Exploring around a best action, and how likely each action then is."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from sestet import ops
+from sestet.blocks.schedules import Schedule, scheduled
 from sestet.networks.actions import MASKED, ActionCodec
 from sestet.networks.heads import likelihoods
 from sestet.utils.nests import Nest
@@ -30,6 +34,44 @@ def epsilon_greedy_log_prob(
     probs = ops.epsilon_greedy(epsilon).probs(values, mask=values > MASKED)
     choice = codec.choice(codec.encode(action))
     return tf.math.log(tf.reduce_sum(probs * tf.one_hot(choice, codec.num_choices), 1))
+
+
+class EpsilonGreedy(NamedTuple):
+    """The policy of an agent that acts on values, for `NetworkAgent.policy_head`.
+
+    Attributes:
+        codec: That of the actions.
+        values: Maps features [N, F] to each choice's value [N, J].
+        epsilon: The probability of a uniformly drawn allowed action, or its schedule.
+        steps: The count of steps at which a schedule is read.
+    """
+
+    codec: ActionCodec
+    values: Callable[[tf.Tensor], tf.Tensor]
+    epsilon: Schedule
+    steps: Any
+
+    def act(
+        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
+    ) -> Nest:
+        """An action for the environment."""
+        values = self.codec.masked(self.values(features), observation)
+        epsilon = None if greedy else scheduled(self.epsilon, self.steps)
+        return epsilon_greedy(self.codec, values, epsilon, seed)
+
+    def over_actions(self, features: tf.Tensor, observation: Nest) -> Any:
+        """The categorical distribution [N] over the choices."""
+        values = self.codec.masked(self.values(features), observation)
+        policy = ops.epsilon_greedy(scheduled(self.epsilon, self.steps))
+        return tfd.Categorical(tf.math.log(policy.probs(values, mask=values > MASKED)))
+
+    def log_prob(
+        self, features: tf.Tensor, observation: Nest, action: Nest
+    ) -> tf.Tensor:
+        """The log-probability [N] that `act` draws `action`."""
+        values = self.codec.masked(self.values(features), observation)
+        epsilon = scheduled(self.epsilon, self.steps)
+        return epsilon_greedy_log_prob(self.codec, values, epsilon, action)
 
 
 def noisy_log_prob(

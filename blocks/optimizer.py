@@ -3,15 +3,15 @@
 import functools
 import itertools
 import math
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from sestet.blocks import adam, optimizer_adapters
+from sestet.blocks import adam, optimizer_adapters, reducer_slot
 from sestet.blocks.schedules import Schedule, scheduled
-from sestet.networks.interop import calls, gradient_step
+from sestet.networks import gradient_step
+from sestet.networks.interop import calls
 from sestet.utils import settings
 from sestet.utils.distribute import reduction, replicas
 from sestet.utils.errors import SestetError
@@ -24,10 +24,14 @@ _STEPS_TO_DOUBLE_THE_LOSS_SCALE = 2000
 class Multiplier(tf.Module):
     """A positive number, learned in log space: a temperature or Lagrange multiplier.
 
-    An `Optimizer` trains it by Adam at its own `rate`, with no clipping.
+    Calling it gives its value, which stays between 1e-5 and 1e5. An `Optimizer` whose
+    modules hold one trains it by Adam at the multiplier's own `rate`, with no clipping.
+
+    Attributes:
+        log_value: The variable.
     """
 
-    # The limits keep one whose constraint is slack for long within reach.
+    # Without limits, a constraint that was slack for long would be slow to bind again.
     LOG_LIMITS = (math.log(1e-5), math.log(1e5))
 
     def __init__(self, initial: float, rate: float, shape: Sequence[int] = ()) -> None:
@@ -66,11 +70,11 @@ class _Group(tf.Module):
             self.rule = optimizer_adapters.Foreign(weights, optimizer)
 
 
-class Optimizer(tf.Module):
+class Optimizer(modules.HasReferences, tf.Module):
     """Takes guarded gradient steps on some modules, with all slots made up front.
 
     Args:
-        agent: Whose `steps` schedules read, and whose `reducer` joins the workers.
+        agent: Gives its `steps`, which schedules read, and its `reducer`.
         trained: Modules and Keras layers that have been called. A pair of one and a
             rate gives it that rate, if no earlier entry holds its weights too.
         rate: The learning rate: a number, or a function of the agent's steps.
@@ -84,6 +88,8 @@ class Optimizer(tf.Module):
         skipped: How many were not, because a gradient was not finite.
         skipped_in_a_row: How many of those came since the last applied step.
     """
+
+    _REFERENCES = ("_steps", "_statistics", "_layers")
 
     def __init__(
         self,
@@ -102,20 +108,17 @@ class Optimizer(tf.Module):
         self.rate, self._max_norm, self._momentum = rate, max_norm, momentum
         self._keeps_its_rate = optimizer_adapters.is_instance(optimizer)
         pairs = [x if isinstance(x, tuple) else (x, None) for x in trained]
-        everything, traits = [x for x, _ in pairs], calls.traits_of(trained)
-        # In a namespace, tf.Module does not take these for parts of the optimiser.
-        self._others = types.SimpleNamespace(
-            agent=agent,
-            statistics=[v for v in traits.statistics if v.dtype.is_floating],
-            layers=modules.keras_layers(everything),
-        )
+        traits = calls.traits_of(trained)
+        self._steps, self._workers = agent.steps, reducer_slot.slot_of(agent)
+        self._statistics = [v for v in traits.statistics if v.dtype.is_floating]
+        self._layers = modules.keras_layers([module for module, _ in pairs])
         with tf.init_scope():  # The optimiser's reads are not a network's.
             self._groups = self._make_groups(pairs, traits.frozen, optimizer)
             self.count, self.skipped, self.skipped_in_a_row = (
                 tf.Variable(0, trainable=False, dtype=tf.int64) for _ in range(3)
             )
             self._scale = None
-            if traits.half_precision and not getattr(self._main, "scales_loss", False):
+            if traits.half_precision and not self._main.scales_loss:
                 self._scale = tf.Variable(2.0**15, trainable=False)
 
     def _make_groups(
@@ -180,11 +183,11 @@ class Optimizer(tf.Module):
             The metrics, with "loss", "gradient_norm" and "skipped_fraction"; in a
             tuple with those further values, if there are any.
         """
-        agent, statistics = self._others.agent, self._others.statistics
+        statistics = self._statistics
         before, scale = [v.read_value() for v in statistics], self._loss_scale()
         with tf.GradientTape() as tape, gradient_step.running(seed) as step:
             loss, metrics, *more = loss_function()
-            for layer in self._others.layers:
+            for layer in self._layers:
                 for penalty in step.losses.get(id(layer), ()):
                     loss += tf.reduce_sum(tf.cast(penalty, loss.dtype))
             target = loss if scale is None else loss * scale
@@ -213,22 +216,27 @@ class Optimizer(tf.Module):
         metrics = {"loss": loss, "gradient_norm": norm, **metrics}
         metrics["skipped_fraction"] = self._count_skip(~finite & enabled, applied)
         if callable(self.rate) and not self._keeps_its_rate:
-            metrics["learning_rate"] = scheduled(self.rate, agent.steps)
+            metrics["learning_rate"] = scheduled(self.rate, self._steps)
         return (metrics, *more) if more else metrics
+
+    def rate_at(self, steps: float) -> float | None:
+        """The learning rate at a count of steps, if that can be known."""
+        if not self._keeps_its_rate:
+            return float(scheduled(self.rate, steps))
+        rate = self._main.own_rate
+        # Keras shows only the present value of a schedule, which may yet rise.
+        is_fixed = isinstance(rate, int | float) or modules.raw(rate) is not None
+        return float(tf.convert_to_tensor(rate)) if is_fixed else None
 
     def _loss_scale(self) -> Any:
         """The factor that keeps float16 gradients from vanishing, if one is needed."""
         if self._scale is not None:
             return self._scale.read_value()
-        return (
-            self._main.loss_scale()
-            if getattr(self._main, "scales_loss", False)
-            else None
-        )
+        return self._main.loss_scale() if self._main.scales_loss else None
 
     def _reduce(self, gradients: list[Any], statistics: list[tf.Tensor]) -> Any:
         """Each group's packed gradients, and the statistics, as means over workers."""
-        reducer = self._others.agent.reducer
+        reducer = self._workers.reducer
         packed = [
             g.packing.pack(x) for g, x in zip(self._groups, gradients, strict=True)
         ]
@@ -256,8 +264,8 @@ class Optimizer(tf.Module):
                 factor = self._max_norm / tf.maximum(norm, self._max_norm)
                 parts = [adam.scaled(part, factor) for part in parts]
             rate = self.rate if group.rate is None else group.rate
-            rate = scheduled(rate, self._others.agent.steps)
-            if getattr(group.rule, "scales_loss", False):
+            rate = scheduled(rate, self._steps)
+            if group.rule.scales_loss:
                 # It must see that a gradient is not finite, to lower its scale.
                 parts = [
                     adam.scaled(x, tf.where(applied, 1.0, math.nan)) for x in parts
@@ -269,10 +277,10 @@ class Optimizer(tf.Module):
                 isinstance(group.rule, optimizer_adapters.Foreign)
                 and replicas.place().total > 1
             ):
-                reduction.copy_from_chief(self._others.agent.reducer, group.weights)
+                reduction.copy_from_chief(self._workers.reducer, group.weights)
             for dual in group.weights if group.dual else ():
                 dual.assign(tf.clip_by_value(dual, *Multiplier.LOG_LIMITS))
-        for layer in self._others.layers:
+        for layer in self._layers:
             for weight in layer.trainable_weights:
                 if weight.constraint is not None:
                     weight.assign(weight.constraint(weight))
@@ -289,16 +297,6 @@ class Optimizer(tf.Module):
                 self._scale * tf.where(skip, 0.5, tf.where(grows, 2.0, 1.0))
             )
         return tf.cast(skip, tf.float32)
-
-
-def rate_at(optimizer: Optimizer, steps: float) -> float | None:
-    """Its learning rate at a count of steps, if that can be known."""
-    if not optimizer._keeps_its_rate:
-        return float(scheduled(optimizer.rate, steps))
-    rate = optimizer._main.own_rate
-    # Keras shows only the present value of a schedule, which may yet rise.
-    is_fixed = isinstance(rate, int | float) or modules.raw(rate) is not None
-    return float(tf.convert_to_tensor(rate)) if is_fixed else None
 
 
 def _sum(values: tf.Tensor) -> tf.Tensor:

@@ -64,15 +64,13 @@ class Target(tf.Module):
         It does so at every `period`-th call, and only if the bool `enabled` is true.
         """
         due = tf.equal(self.updates.assign_add(1) % period, 0) & enabled
-        move(self, tf.cast(rate, tf.float32) * tf.cast(due, tf.float32))
+        self.move(tf.cast(rate, tf.float32) * tf.cast(due, tf.float32))
 
-
-def move(target: Target, rate: Any) -> None:
-    """`Target.follow`, without counting the call."""
-    for source, copy in zip(target._sources, target._copies, strict=True):
-        if source.dtype.is_floating:
-            copy.assign(
-                ops.incremental_update(source, copy, tf.cast(rate, source.dtype))
-            )
-        else:
-            copy.assign(tf.where(rate > 0, source, copy))
+    def move(self, rate: Any) -> None:
+        """Moves the copies a fraction `rate` of the way, and counts no update."""
+        for source, copy in zip(self._sources, self._copies, strict=True):
+            if source.dtype.is_floating:
+                own_rate = tf.cast(rate, source.dtype)
+                copy.assign(ops.incremental_update(source, copy, own_rate))
+            else:
+                copy.assign(tf.where(rate > 0, source, copy))

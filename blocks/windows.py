@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 
 from sestet import ops
-from sestet.networks import trunk as trunks
 from sestet.networks.interop import calls
 from sestet.networks.trunk import State, Trunk
 from sestet.utils import nests, settings
@@ -42,12 +41,8 @@ class Windows:
     @property
     def rows(self) -> int:
         """How many rows a window needs in all."""
-        return (
-            self._first
-            + (self.length or (8 if self.recurrent else 1))
-            + self.n_step
-            - 1
-        )
+        length = self.length or (8 if self.recurrent else 1)
+        return self._first + length + self.n_step - 1
 
     def steps(
         self, batch: Transition, state: State, discount: Any, weights: tf.Tensor
@@ -74,11 +69,12 @@ class Steps:
     """The n-step transitions of a batch of windows, flattened to N = L * B rows.
 
     Attributes:
-        observation: Where each begins; raw.
-        action: The action taken there.
-        reward: The discounted sum over its steps.
-        discount: The weight of the value at its end.
-        next_observation: Where it bootstraps from.
+        observation: The raw observation [N] at which each transition begins.
+        action: The action [N] taken there.
+        reward: The discounted sum [N] of its rewards.
+        discount: The weight [N] of the value at its end; 0 after a termination.
+        next_observation: The raw observation [N] that it bootstraps from.
+        weights: The importance weight [N] of its window.
         continues: [L, B]: whether the next row belongs to the same episode.
     """
 
@@ -99,17 +95,9 @@ class Steps:
             continues_t=batch.continues,
         )
         self._last = last[rows] if n_step > 1 else None
-        self.observation, self.action, self.reward, self.discount, self._weights = (
-            self._at_start(
-                (
-                    batch.observation,
-                    batch.action,
-                    reward,
-                    discount,
-                    tf.zeros_like(reward) + weights,
-                )
-            )
-        )
+        self.observation, self.action = self._at_start(batch[:2])
+        self.reward, self.discount = self._at_start((reward, discount))
+        self.weights = self._at_start(tf.zeros_like(reward) + weights)
         self.next_observation = self._at_end(batch.next_observation)
         self.continues = batch.continues[rows]
         self._after: dict[int, State] = {}
@@ -124,7 +112,7 @@ class Steps:
 
     def features(self, trunk: Trunk, training: bool = False) -> tf.Tensor:
         """What a trunk makes of each start, [N, F]."""
-        if not trunks.remembers(trunk):
+        if not trunk.remembers:
             return trunk(self.observation, {}, training)[0]
         features, after = trunk.unroll(self._batch, self._state, training)
         if not (training and calls.traits_of(trunk).has_modes):
@@ -133,21 +121,21 @@ class Steps:
 
     def next_features(self, trunk: Trunk) -> tf.Tensor:
         """Likewise of each end, in inference mode and as constants."""
-        if trunks.remembers(trunk) and id(trunk) not in self._after:
+        if trunk.remembers and id(trunk) not in self._after:
             self.features(trunk)
         state = self._at_end(self._after.get(id(trunk), {}))
         return tf.stop_gradient(trunk(self.next_observation, state)[0])
 
     def previous_actions(self, trunk: Trunk) -> tuple[Any, Any]:
         """The state's "previous_action" at the starts and at the ends, or Nones."""
-        if not trunks.remembers(trunk):
+        if not trunk.remembers:
             return None, None
-        before, after = trunks.previous_actions(trunk, self._batch, self._state)
+        before, after = trunk.previous_actions(self._batch, self._state)
         return self._at_start(before), self._at_end(after)
 
     def mean(self, losses: tf.Tensor) -> tf.Tensor:
         """The mean of losses [N], each with the importance weight of its window."""
-        return tf.reduce_mean(losses * self._weights)
+        return tf.reduce_mean(losses * self.weights)
 
     def priorities(self, errors: tf.Tensor) -> tf.Tensor:
         """The mean size [B] of each window's errors [N]."""

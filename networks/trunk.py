@@ -24,7 +24,7 @@ State = dict[str, Nest]
 DEFAULT_VERSION = 2
 
 
-class Trunk(snt.Module):
+class Trunk(modules.HasReferences, snt.Module):
     """An encoder and an optional recurrent core, which all heads share.
 
     Its state is a dict. "core" holds the core's tensors. "previous_action" holds
@@ -46,6 +46,8 @@ class Trunk(snt.Module):
         codec: That of the actions.
         version: That of the encoder.
         size: The width F of the features.
+        remembers: Whether the features depend on earlier steps.
+        action_rows: Where the features describe each action, or None.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_core": "core", "_actions": "action_features"}
@@ -71,12 +73,10 @@ class Trunk(snt.Module):
         self._fixed = fixed
         spec = as_specs(observation_spec, "observation_spec")
         masks.check_mask_spec(spec, codec.spec)
-        self._conform = lambda x, rank: specs.conform(x, spec, rank, "observation")
-        self._outer_rank = lambda x: specs.get_outer_rank(x, spec, "observation")
-        self.codec, self.version = codec, version
-        self._actions = self._rows = None
+        self._observation_spec, self.codec, self.version = spec, codec, version
+        self._actions = self.action_rows = None
         self._core = cores.KerasCore(core) if modules.keras_of(core) else core
-        self._remember_action = remember_action or core is not None
+        self.remembers = remember_action or core is not None
         example = specs.zeros(spec, 1)
         # A user's encoder gets all keys; ours skip those in the actions' order.
         self._whole = not (encoder is None or isinstance(encoder, NestEncoder))
@@ -86,7 +86,7 @@ class Trunk(snt.Module):
                 described, codec, normalize, not fixed
             )
             width = self._actions(example)[1].shape[1] // codec.num_choices
-            self._rows = action_features.ActionRows(codec.num_choices, width)
+            self.action_rows = action_features.ActionRows(codec.num_choices, width)
         self.encoder: Any = None
         rest = self._for_encoder(spec)
         if tf.nest.flatten(rest):
@@ -99,7 +99,7 @@ class Trunk(snt.Module):
         state: State = {}
         if self._core is not None:
             state["core"] = tuple(tf.nest.flatten(self._core.initial_state(batch_size)))
-        if self._remember_action:
+        if self.remembers:
             size = self.codec.feature_size + 1
             state["previous_action"] = tf.zeros([batch_size, size])
         return state
@@ -118,7 +118,10 @@ class Trunk(snt.Module):
         if self._actions is None and not self._fixed:
             return self.encoder(observation, training), []
         own: list[tf.Tensor]
-        observation, parts, own = self._conform(observation, 1), [], []
+        parts, own = [], []
+        observation = specs.conform(
+            observation, self._observation_spec, 1, "observation"
+        )
         if self.encoder is not None:
             parts.append(self.encoder(self._for_encoder(observation), training))
         if self._actions is not None:
@@ -132,11 +135,7 @@ class Trunk(snt.Module):
     ) -> tuple[tf.Tensor, State]:
         """The features [N, F] of one step, and the state that has seen it."""
         features, own = self._encode(observation, training)
-        parts = (
-            [features, state["previous_action"]]
-            if self._remember_action
-            else [features]
-        )
+        parts = [features, state["previous_action"]] if self.remembers else [features]
         if self._core is not None:
             before = self._core_state(self._core, state)
             inputs = tf.concat(parts, -1)
@@ -147,14 +146,16 @@ class Trunk(snt.Module):
 
     def split(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The features [N, C] of the observation, and any [N, A, F] of each action."""
-        if self._rows is None:
+        if self.action_rows is None:
             return features, None
-        shared = self._rows.shared(features)
-        return shared, tf.reshape(features[:, shared.shape[1] :], [-1, *self._rows])
+        shared = self.action_rows.shared(features)
+        return shared, tf.reshape(
+            features[:, shared.shape[1] :], [-1, *self.action_rows]
+        )
 
     def record(self, state: State, action: Nest) -> State:
         """The state after taking `action` [N, ...]."""
-        if not self._remember_action:
+        if not self.remembers:
             return state
         return with_action(self.codec, state, action)
 
@@ -163,11 +164,18 @@ class Trunk(snt.Module):
         recorded = self.record({}, nests.merge_time(batch.action))
         return nests.split_time(recorded, *nests.shape_of(batch.reward))
 
-    def _previous_actions(self, batch: Transition, state: State) -> tf.Tensor:
-        """The state's "previous_action" at each row of `batch`, [T, B, A + 1]."""
+    def previous_actions(self, batch: Transition, state: State) -> tuple[Any, Any]:
+        """The state's "previous_action" [T, B, A + 1] before and after each row."""
         taken = self._taken(batch)["previous_action"]
         kept = taken * tf.cast(batch.continues, tf.float32)[..., None]
-        return tf.concat([state["previous_action"][None], kept[:-1]], 0)
+        return tf.concat([state["previous_action"][None], kept[:-1]], 0), taken
+
+    @property
+    def has_images(self) -> bool:
+        """Whether any leaf of the observation is an image."""
+        parts = modules.parts(self)
+        found = (x for x in parts if isinstance(x, preprocessing.Preprocessor))
+        return any("image" in preprocessor.kinds for preprocessor in found)
 
     def unroll(
         self, batch: Transition, state: State, training: bool = False
@@ -179,8 +187,8 @@ class Trunk(snt.Module):
         encoded = self._encode(nests.merge_time(batch.observation), training)
         features, own = nests.split_time(encoded, *nests.shape_of(batch.reward))
         parts, after = [features], self._taken(batch)
-        if self._remember_action:
-            parts.append(self._previous_actions(batch, state))
+        if self.remembers:
+            parts.append(self.previous_actions(batch, state)[0])
         if self._core is not None:
             start = self._core_state(self._core, state)
             outputs, states = cores.unroll(
@@ -192,7 +200,8 @@ class Trunk(snt.Module):
     def update(self, observation: Nest, reducer: Reducer | None = None) -> None:
         """Adds observations [N] or [T, B] to the running statistics."""
         if self._actions is not None:
-            if self._outer_rank(observation) == 2:
+            spec = self._observation_spec
+            if specs.get_outer_rank(observation, spec, "observation") == 2:
                 observation = nests.merge_time(observation)
             self._actions.update(observation, reducer)
         if self.encoder is not None:
@@ -204,28 +213,6 @@ def with_action(codec: ActionCodec, state: State, action: Nest) -> State:
     features = codec.features(codec.encode(action))
     taken = tf.concat([features, tf.ones([nests.shape_of(features)[0], 1])], 1)
     return {**state, "previous_action": taken}
-
-
-def action_rows(trunk: Trunk) -> action_features.ActionRows | None:
-    """Where the trunk's features describe each action, if they do."""
-    return trunk._rows
-
-
-def remembers(trunk: Trunk) -> bool:
-    """Whether its features depend on earlier rows."""
-    return trunk._remember_action
-
-
-def previous_actions(trunk: Trunk, batch: Transition, state: State) -> tuple[Any, Any]:
-    """The state's "previous_action" [T, B, A + 1] before each row, and after it."""
-    return trunk._previous_actions(batch, state), trunk._taken(batch)["previous_action"]
-
-
-def has_images(trunk: Trunk) -> bool:
-    found = (
-        x for x in modules.parts(trunk) if isinstance(x, preprocessing.Preprocessor)
-    )
-    return any("image" in preprocessor.kinds for preprocessor in found)
 
 
 def versions_differ(observation_spec: Nest) -> bool:

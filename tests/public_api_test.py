@@ -1,12 +1,15 @@
 """The public names and signatures are those of public_api.txt.
 
+It lists each name of a package's `__all__`. Of a class's members, it lists those that
+users are shown, once, under the class that defines them.
+
 After an addition, write the list again with `python -m tests.public_api_test`.
-Nothing in it may be removed or changed in a way that breaks a caller.
 """
 
 import functools
 import importlib
 import inspect
+import itertools
 import pathlib
 import re
 import typing
@@ -16,6 +19,7 @@ import tensorflow as tf
 from sestet.cli import usage
 from sestet.ops.distributions import DiscreteDistribution
 from sestet.training.experiment import Run
+from tests.pages import PAGES, ROOT
 
 LIST = pathlib.Path(__file__).with_name("public_api.txt")
 PROPERTY = property | functools.cached_property
@@ -63,10 +67,29 @@ def documented_attributes(cls):
     return re.findall(r"^    (\w+): ", section, re.M)
 
 
-def describe(name, value):
+@functools.cache
+def shown():
+    """The words in the docs' code, and the members that examples and algorithms use.
+
+    The docs tell users to start from a copy of an algorithm's file.
+    """
+    docs = "\n".join(page.read_text() for page in PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", docs, re.S))
+    files = {*ROOT.glob("examples/*.py"), *ROOT.glob("agents/**/*.py")}
+    files -= {ROOT / "agents" / name for name in ("base.py", "network_agent.py")}
+    used = re.findall(r"\.(\w+)", " ".join(path.read_text() for path in files))
+    return {"__call__", *re.findall(r"\w+", code), *used}
+
+
+def is_exported(cls):
+    package = importlib.import_module(".".join(cls.__module__.split(".")[:2]))
+    return getattr(package, cls.__name__, None) is cls
+
+
+def describe(name, value, everything):
     if inspect.ismodule(value):
         for key in sorted(value.__all__):
-            yield from describe(f"{name}.{key}", getattr(value, key))
+            yield from describe(f"{name}.{key}", getattr(value, key), everything)
         return
     if value is typing.Any or typing.get_origin(value):  # A type, for annotations.
         yield name
@@ -80,8 +103,12 @@ def describe(name, value):
     yield name + (signature(constructor) if made_here else "")
     # Attributes count if they are documented, and are not the constructor's arguments.
     arguments = inspect.signature(constructor).parameters if made_here else ()
+    if not everything:
+        ours = [value, *itertools.takewhile(lambda x: not is_exported(x), ours[1:])]
     attributes = {key for base in ours for key in documented_attributes(base)}
     members = {key for base in ours for key in vars(base)}
+    if not everything:
+        attributes, members = attributes & shown(), members & shown()
     for key in sorted(attributes - set(arguments)):
         if not isinstance(inspect.getattr_static(value, key, None), PROPERTY):
             yield f"{name}.{key}"
@@ -93,13 +120,14 @@ def describe(name, value):
             yield f"{name}.{key}{signature(unwrapped(getattr(value, key)))}"
 
 
-def public_api():
+def public_api(everything=False):
+    """With `everything`, also members that are inherited or that no doc shows."""
     lines = []
     for package in PACKAGES:
         module = importlib.import_module(f"sestet.{package}")
         for name in sorted(module.__all__):
-            lines += describe(f"{package}.{name}", getattr(module, name))
-    lines += list(describe("ops.softmax()", DiscreteDistribution))[1:]
+            lines += describe(f"{package}.{name}", getattr(module, name), everything)
+    lines += list(describe("ops.softmax()", DiscreteDistribution, everything))[1:]
     lines.append(f"gin Run{signature(Run)}")
     for name, command in usage.COMMANDS.items():
         flags = re.findall(r"^  (--\w+)", usage.describe(name), re.M)

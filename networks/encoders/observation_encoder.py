@@ -15,6 +15,7 @@ from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.spaces import as_specs
+from sestet.utils.variables import modules
 
 _MOST_ONE_HOT_IN_VERSION_1 = 2**16
 _LARGEST_GRID = 10
@@ -39,7 +40,7 @@ def versions_differ(observation_spec: Nest) -> bool:
     )
 
 
-class Encoder(snt.Module):
+class Encoder(modules.HasReferences, snt.Module):
     """Maps a batch of raw observations, of any nest, to features [N, F].
 
     Args:
@@ -68,7 +69,7 @@ class Encoder(snt.Module):
         if version not in (None, 1, 2):
             raise SestetError(f"The encoder's version must be 1 or 2; got {version!r}.")
         self._version = version or _oldest_version(observation_spec)
-        self._conform = lambda x: specs.conform(x, observation_spec, 1, "observation")
+        self._observation_spec = observation_spec
         self.preprocessor = preprocessing.Preprocessor(
             observation_spec, normalize, self._version
         )
@@ -77,7 +78,8 @@ class Encoder(snt.Module):
         self._convolutions: dict[str, Any] = {}
 
     def __call__(self, observation: Nest, training: bool = False) -> tf.Tensor:
-        observation = self._conform(observation)
+        spec = self._observation_spec
+        observation = specs.conform(observation, spec, 1, "observation")
         if self._network is None:
             runs = self.preprocessor.runs(observation)
             return tf.concat([self._by_default(*run) for run in runs], 1)

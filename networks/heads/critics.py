@@ -10,7 +10,7 @@ from sestet import ops
 from sestet.networks.actions import few_choices
 from sestet.networks.interop import calls, cloning
 from sestet.networks.layers.mlp import Network, linear
-from sestet.networks.trunk import Trunk, action_rows
+from sestet.networks.trunk import Trunk
 from sestet.utils import settings
 from sestet.utils.nests import Nest
 from sestet.utils.tracing.loops import Metrics
@@ -143,7 +143,7 @@ class Critics(snt.Module):
         super().__init__()
         settings.require(settings.Size, count=count)
         codec = self._codec = trunk.codec
-        self._rows, self._atoms = action_rows(trunk), atoms
+        self._rows, self._atoms = trunk.action_rows, atoms
         choices = 1 if self._rows else few_choices(codec)
         dueling = dueling and bool(codec.discrete) and not self._rows
         torsos = [torso, *(cloning.clone(torso) for _ in range(count - 1))]
@@ -180,7 +180,8 @@ class Critics(snt.Module):
 
     def lowest(self, features: tf.Tensor, vector: tf.Tensor | None = None) -> tf.Tensor:
         """The lowest of the critics' values, [N, J]."""
-        return tf.reduce_min(self(features, vector), 0)
+        values = self(features, vector)
+        return values[0] if len(self._heads) == 1 else tf.reduce_min(values, 0)
 
     def values(self, features: tf.Tensor, vector: tf.Tensor | None = None) -> tf.Tensor:
         """What an actor goes by, [N, J]: `lowest`, or the mean of all quantiles."""

@@ -182,6 +182,17 @@ class DistributionHead(snt.Module):
             ]
         )
 
+    def in_action_units(self, policy: Nest) -> Nest:
+        """The distributions over actions, from before any clipping or rounding."""
+        return self.codec.pack(
+            [
+                x
+                if isinstance(leaf, DiscreteLeaf)
+                else likelihoods.in_action_units(leaf, self._kind(leaf), x)
+                for leaf, x in self.codec.pair(policy)
+            ]
+        )
+
     def action_log_prob(self, policy: Nest, action: Nest) -> tf.Tensor:
         """The log-probability [N] of an action; a density in the action's own units."""
         terms, actions = [], tf.nest.flatten(action)

@@ -8,10 +8,10 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from sestet.networks.actions import ContinuousLeaf, DiscreteLeaf
-from sestet.networks.heads import distribution_heads, gsde, likelihoods
+from sestet.networks.heads import distribution_heads, gsde
 from sestet.networks.interop import calls
 from sestet.networks.layers.mlp import linear
-from sestet.networks.trunk import Trunk, action_rows
+from sestet.networks.trunk import Trunk
 from sestet.utils import distribution_specs, distributions, nests
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -25,7 +25,7 @@ _FREE_MEAN = 2.5  # Its tanh is 0.987.
 _SATURATION_COST = 0.05
 
 
-class Policy(snt.Module):
+class Policy(modules.HasReferences, snt.Module):
     """Maps features [N, F] to a nest of TFP distributions, each of batch shape [N].
 
     Args:
@@ -59,7 +59,7 @@ class Policy(snt.Module):
         noise_period: int | None = None,
     ) -> None:
         super().__init__()
-        self._codec, self._rows = trunk.codec, action_rows(trunk)
+        self._codec, self._rows = trunk.codec, trunk.action_rows
         self._torso = tf.identity if torso is None else torso
         self._own = distribution if modules.is_network(distribution) else None
         if self._rows and self._own is not None:
@@ -84,9 +84,9 @@ class Policy(snt.Module):
                 f"actions; the action is {self._codec.spec}."
             )
         example = self(tf.zeros([1, trunk.size]))
-        recipes = tf.nest.map_structure(distribution_specs.DistributionSpec, example)
-        # In a closure, tf.Module leaves the nest as it is.
-        self._recipes = lambda: recipes
+        self._distribution_spec = tf.nest.map_structure(
+            distribution_specs.DistributionSpec, example
+        )
 
     @classmethod
     def squashed(
@@ -149,7 +149,7 @@ class Policy(snt.Module):
     def from_parameters(self, parameters: Nest) -> Nest:
         """The distributions again, from their `utils.distribution_parameters`."""
         return distribution_specs.nested_distributions_from_specs(
-            self._recipes(), parameters
+            self._distribution_spec, parameters
         )
 
     def draw(
@@ -188,14 +188,7 @@ class Policy(snt.Module):
 
         Those are from before any clipping or rounding. A categorical counts from 0.
         """
-        return self._codec.pack(
-            [
-                x
-                if isinstance(leaf, DiscreteLeaf)
-                else likelihoods.in_action_units(leaf, self.head._kind(leaf), x)
-                for leaf, x in self._codec.pair(self(features, observation))
-            ]
-        )
+        return self.head.in_action_units(self(features, observation))
 
     def cloning_loss(
         self, features: tf.Tensor, observation: Nest, action: Nest

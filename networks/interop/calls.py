@@ -10,7 +10,8 @@ from typing import Any
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks.interop import gradient_step, modes
+from sestet.networks import gradient_step
+from sestet.networks.interop import modes
 from sestet.networks.layers.mlp import MLP
 from sestet.utils import seeds
 from sestet.utils.distribute import replicas
@@ -64,6 +65,11 @@ def traits_of(root: Any) -> Traits:
         [v for x in found for v in x.frozen],
         next((x.unsteady for x in found if x.unsteady), ""),
     )
+
+
+def forget(network: Any) -> None:
+    """Drops a network's traits, because it will be built again."""
+    _TRAITS.pop(network, None)
 
 
 def leave_unexamined(root: Any) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from sestet.networks.interop import cloning
+from sestet.networks.interop import calls, cloning
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import checkpoint_names, modules
 
@@ -42,4 +42,5 @@ class Unbuilt:
             if now != then or checkpoint_names.is_optimizer(pairs[0][0]):
                 for original, copy in pairs:
                     object.__setattr__(original, "__dict__", vars(copy))
+                    calls.forget(original)
         self._pairs = []

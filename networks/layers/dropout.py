@@ -4,7 +4,7 @@ import gin
 import sonnet as snt
 import tensorflow as tf
 
-from sestet.networks.interop import gradient_step
+from sestet.networks import gradient_step
 from sestet.utils import nests, seeds
 from sestet.utils.errors import SestetError
 

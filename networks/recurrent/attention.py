@@ -89,9 +89,9 @@ class GTrXL(snt.RNNCore):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        given = {"size": size, "steps": steps, "layers": layers, "heads": heads}
-        for setting, value in given.items():
-            settings.require(settings.Size, **{f"GTrXL.{setting}": value})
+        settings.require(
+            settings.Size, self, size=size, steps=steps, layers=layers, heads=heads
+        )
         self._shape, self._input = (steps, size), linear(size)
         self._layers = [_Layer(size, heads, steps) for _ in range(layers)]
 

@@ -66,7 +66,7 @@ def breaks(released, present):
 
 class NamesTest(tf.test.TestCase):
     def test_every_name_parameter_default_and_flag_is_kept(self):
-        present = public_api()
+        present = public_api(everything=True)
         for folder in (FOLDER, FOLDER.with_name("0.2.0")):
             released = (folder / "public_api.txt").read_text().splitlines()
             self.assertEmpty(breaks(released, present), folder.name)

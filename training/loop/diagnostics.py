@@ -3,7 +3,6 @@
 import warnings
 
 from sestet.agents.base import Agent
-from sestet.blocks.optimizer import rate_at
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import HostEnvironment
 from sestet.networks.actions import ActionCodec
@@ -26,7 +25,7 @@ class Doubts:
         """Before so many more steps."""
         now, name = float(self._agent.steps.numpy()), type(self._agent).__name__
         ahead = now, now + steps / 2, now + steps
-        if any(all(rate_at(x, at) == 0 for at in ahead) for x in self._optimizers):
+        if any(all(x.rate_at(at) == 0 for at in ahead) for x in self._optimizers):
             self._say(
                 "rate",
                 f"The learning rate is 0 from the agent's step {now:,.0f} on, so its "

@@ -8,11 +8,10 @@ from typing import Any
 
 from sestet import blocks, networks
 from sestet.agents.base import Agent
-from sestet.blocks import target
 from sestet.training.runs import files, migrations, transfer, variable_files
 from sestet.training.runs.experiment_record import apply_settings, describe_specs
 from sestet.training.runs.run_directory import RunDirectory
-from sestet.utils import checks
+from sestet.utils import settings
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
 
@@ -91,9 +90,8 @@ def warm_start(
             may then be of another agent, and for other actions.
         freeze_normalizer: Whether the observations' statistics stay as they are.
     """
-    checks.check("flag", "best", best)
-    checks.check("flag", "encoder_only", encoder_only)
-    checks.check("flag", "freeze_normalizer", freeze_normalizer)
+    settings.require(settings.Flag, best=best, encoder_only=encoder_only)
+    settings.require(settings.Flag, freeze_normalizer=freeze_normalizer)
     run = RunDirectory(run_dir)
     prefix = run.last_checkpoint("agent.") / "agent"
     _require_specs(agent, run, "observation", *["action"] * (not encoder_only))
@@ -118,4 +116,4 @@ def warm_start(
                     normalizer.frozen.assign(True)
     for part in modules.parts(agent):
         if isinstance(part, blocks.Target):
-            target.move(part, 1.0)
+            part.move(1.0)

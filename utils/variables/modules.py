@@ -2,9 +2,29 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
+
+
+class HasReferences:
+    """A mixin for a module with attributes that are not parts of it.
+
+    Those are its specs, whose names end in `_spec`, and what it lists in `_REFERENCES`:
+    things that it uses and another module owns. They are not saved or trained with the
+    module, and TensorFlow does not swap their dicts for tracking wrappers.
+    """
+
+    _REFERENCES: ClassVar[tuple[str, ...]] = ()
+
+    def is_part(self, name: str) -> bool:
+        return not (name.endswith("_spec") or name in self._REFERENCES)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.is_part(name):
+            super().__setattr__(name, value)
+        else:
+            object.__setattr__(self, name, value)
 
 
 def keras_of(layer: Any) -> Any:
@@ -37,7 +57,10 @@ def attributes(holder: Any) -> dict[str, Any]:
         keys = getattr(holder, "_fields", range(len(holder)))
         return dict(zip(map(str, keys), holder, strict=True))
     if isinstance(holder, tf.Module) and not keras_of(holder):
-        return {k: v for k, v in vars(holder).items() if not k.startswith("_self_")}
+        found = {k: v for k, v in vars(holder).items() if not k.startswith("_self_")}
+        if isinstance(holder, HasReferences):
+            return {k: v for k, v in found.items() if holder.is_part(k)}
+        return found
     return {}
 
 

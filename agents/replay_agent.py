@@ -1,0 +1,68 @@
+"""What all agents share that learn values from a replay buffer."""
+
+import abc
+import dataclasses
+
+import tensorflow as tf
+
+from sestet import blocks, networks
+from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, settings
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class ReplayAgent(NetworkAgent):
+    """Turns replayed windows into n-step transitions, for a subclass to learn from.
+
+    A subclass writes `learn_from`. Its `build` calls this one, and sets `critics`.
+
+    Attributes:
+        replay: How the replay buffer stores and samples experience.
+        n_step: How many rewards a target sums before it bootstraps.
+        burn_in: As for `blocks.Windows`.
+        sequence_length: The `length` of `blocks.Windows`.
+        normalize_rewards: Whether to divide rewards by their running scale.
+    """
+
+    hidden_sizes: settings.Sizes = (256, 256)
+    max_gradient_norm: settings.Positive | None = None
+    replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    n_step: settings.Size = 1
+    burn_in: settings.Whole | None = None
+    sequence_length: settings.Size | None = None
+    normalize_rewards: settings.Flag = False
+
+    def build(self) -> None:
+        self.critics: networks.Critics
+        self.windows = blocks.Windows(
+            self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
+        )
+        self.rewards = blocks.RewardScale(self.normalize_rewards)
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return self.rewards.undo(self.critics.values(features, vector))
+
+    def update(
+        self,
+        batch: Transition,
+        state: Nest,
+        seed: Seed,
+        weights: tf.Tensor | None = None,
+        discounts: tf.Tensor | None = None,
+    ) -> UpdateResult:
+        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
+        batch, weights = self.check_batch(batch, weights)
+        batch = self.rewards(batch, self.reducer)
+        discount = self.discount if discounts is None else discounts
+        steps = self.windows.steps(batch, state, discount, weights)
+        metrics, errors = self.learn_from(steps, seed)
+        self.advance(batch)
+        return UpdateResult(metrics, steps.priorities(errors))
+
+    @abc.abstractmethod
+    def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
+        """Trains the networks. Returns metrics, and errors [N] for the priorities."""
