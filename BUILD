@@ -111,8 +111,11 @@ py_library(
         ":blocks",
         ":ops",
         ":utils",
+        "@pypi//duckdb",
         "@pypi//gin_config",
+        "@pypi//gymnasium",
         "@pypi//numpy",
+        "@pypi//pyarrow",
         "@pypi//tensorflow",
     ],
 )

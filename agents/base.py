@@ -106,6 +106,7 @@ class DataRequest:
             policy states, if it cannot.
         one_pass: Whether, with no replay, it learns from logged rows: each once, in
             their order, as batches [1, B]. Rows that pad a batch have the weight 0.
+        needs_rewards: False if it can learn from logs that have none.
         alarms: By the name of a metric, the most that it should be, and the warning
             that a run gives, once, if it is more.
     """
@@ -123,6 +124,7 @@ class DataRequest:
     settings: Mapping[str, Any] | None = _about_the_agent(None)
     why_not_logged: str | None = _about_the_agent(None)
     one_pass: bool = _about_the_agent(False)
+    needs_rewards: bool = _about_the_agent(True)
     alarms: Mapping[str, tuple[float, str]] | None = _about_the_agent(None)
 
 

@@ -38,7 +38,9 @@ class BC(NetworkAgent):
 
     @property
     def data_request(self) -> DataRequest:
-        return self.request(window_length=self.windows.rows, replay=self.replay)
+        return self.request(
+            window_length=self.windows.rows, replay=self.replay, needs_rewards=False
+        )
 
     def choose(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool

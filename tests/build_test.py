@@ -23,6 +23,7 @@ MAY_IMPORT = {
 MAY_IMPORT["training"] = set(MAY_IMPORT)
 MAY_IMPORT["experiments"] = set(MAY_IMPORT)
 MAY_IMPORT["testing"] = MAY_IMPORT["cli"] = set(MAY_IMPORT)
+TABLES = {"duckdb", "pyarrow"}
 DISTRIBUTIONS = {"absl": "absl_py", "gin": "gin_config", "sonnet": "dm_sonnet"}
 
 
@@ -96,7 +97,17 @@ class BuildTest(tf.test.TestCase):
             re.match(r"[\w-]+", x)[0].replace("-", "_") for x in project["dependencies"]
         }
         for folder in MAY_IMPORT:
-            self.assertEmpty(required_packages(folder) - declared, folder)
+            self.assertEmpty(required_packages(folder) - declared - TABLES, folder)
+
+    def test_only_the_reader_of_tables_needs_their_extra(self):
+        for folder in MAY_IMPORT:
+            for path in (ROOT / folder).rglob("*.py"):
+                found = re.search(
+                    r"^(import|from) (duckdb|pyarrow|sestet\.data\.tables)",
+                    path.read_text(),
+                    re.M,
+                )
+                self.assertTrue(path.parent.name == "tables" or not found, path)
 
     def test_no_private_module_of_a_dependency_is_imported(self):
         private = r"tensorflow(_probability)?\.python|sonnet\.src|(?!sestet)\w+.*\._"

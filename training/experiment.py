@@ -241,7 +241,7 @@ def _load(
 
 
 def _read(settings: Run, env: Environment | None, run_dir: Any) -> LoggedData:
-    """A run's data. Weights that it goes on from keep their vocabulary and scales."""
+    """A run's data. The schema of a run that it starts from grows to take them in."""
     like = env
     if env is None and _has_begun(run_dir):
         like = run_dir
@@ -249,7 +249,7 @@ def _read(settings: Run, env: Environment | None, run_dir: Any) -> LoggedData:
         like = settings.start_from  # type: ignore[assignment]
     with config.plain_errors():
         table = Table(settings.data)
-    return load_data(table, like)
+    return load_data(table, like, rescale=True)
 
 
 def make_trainer(

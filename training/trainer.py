@@ -24,6 +24,7 @@ from sestet.training.compiling.compilation import Mode
 from sestet.training.deployment.versions import Publisher
 from sestet.training.distribution import workers
 from sestet.training.evaluation import periodic
+from sestet.training.logged.history import History
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.offline_runners import for_data
 from sestet.training.loop.base import EnvironmentStoppedError, Runner
@@ -81,6 +82,8 @@ class Trainer:
             line are logged. It ends the run by returning True.
         allow_changes: Whether a run may go on with other settings than it had, as
             long as no shape changes. `run.json` records them.
+        allow_repeated_rows: Whether the agent may learn from logged rows that it, or a
+            run that it started from, has learned from before.
         configurables: Further gin configurables whose bindings belong to the run.
         publish_to: A folder that gains a numbered SavedModel at each checkpoint, as
             TensorFlow Serving expects.
@@ -110,6 +113,7 @@ class Trainer:
     held_out: float | None = None
     callbacks: Sequence[Callback] = ()
     allow_changes: bool = False
+    allow_repeated_rows: bool = False
     configurables: Sequence[Callable[..., object]] = ()
     publish_to: files.PathLike | None = None
     publish_best: bool = False
@@ -127,6 +131,7 @@ class Trainer:
         require(self, "fraction", "held_out", optional=True)
         require(self, "flag", "eager", "xla", "overlap", "publish_best")
         require(self, "flag", "progress", "eval_sample", "allow_changes")
+        require(self, "flag", "allow_repeated_rows")
         if not isinstance(self.agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
         require_callbacks(self.callbacks)
@@ -159,6 +164,9 @@ class Trainer:
                 self._run, self._experiment, self.agent, self._task, more
             )
             self._record.require_free(self.allow_changes)
+        self._history = History(
+            self.agent, self._source, self._run, self.allow_repeated_rows
+        )
         train_seed, self._eval_seed = seeds.split_seed(seed)
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
         self._device = devices.short_name(self.agent.steps.device)
@@ -289,6 +297,7 @@ class Trainer:
             if not latest:
                 shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
                 reduction.copy_from_chief(self._reducer, shared)
+            self._history.open(latest > 0, self._chief)
             self._runner.start(restored=latest > 0)
             self.step, self._started = latest, True
         if self._run and self._record and self._chief:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
@@ -12,7 +13,8 @@ from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.data.logged.store import Rows
 from sestet.utils import nests
 from sestet.utils.errors import SestetError, import_extra
-from sestet.utils.spaces import spec_from_space
+from sestet.utils.nests import Nest
+from sestet.utils.spaces import ITEM_MASK_KEY, ITEMS_KEY, spec_from_space
 from sestet.utils.transition import Transition
 
 _FIELDS = Transition._fields[:-1]
@@ -75,6 +77,27 @@ def is_minari_folder(path: str) -> bool:
     return os.path.isfile(os.path.join(path, "data", "metadata.json"))
 
 
+def _arrays(space: Any, values: Any, spec: Nest) -> Nest:
+    """An episode's observations in the form of `spec`, with text as padded codes."""
+    if isinstance(space, gymnasium.spaces.Dict) and isinstance(spec, Mapping):
+        keys = (key for key in space if str(key) in spec)
+        return {str(k): _arrays(space[k], values[k], spec[str(k)]) for k in keys}
+    if isinstance(space, gymnasium.spaces.Tuple) and isinstance(spec, tuple):
+        return tuple(map(_arrays, space, values, spec))
+    if not isinstance(space, gymnasium.spaces.Text):
+        return values
+    codes = {x: i for i, x in enumerate(sorted(space.character_set))}
+    items = np.zeros([len(values), space.max_length], np.int32)
+    for row, text in zip(items, values, strict=True):
+        if len(text) > len(row) or not codes.keys() >= set(text):
+            raise SestetError(
+                f"The observation {text!r:.80} is outside {space!s:.200}."
+            )
+        row[: len(text)] = [codes[x] for x in text]
+    mask = np.arange(space.max_length) < np.array(list(map(len, values)))[:, None]
+    return {ITEMS_KEY: items, ITEM_MASK_KEY: mask}
+
+
 def from_minari(source: Any, known: Specs | None) -> LoggedData:
     """`source` is a `MinariDataset`, its folder, or the id of one on this machine."""
     minari = import_extra("minari", "A Minari dataset", "minari")
@@ -96,7 +119,10 @@ def from_minari(source: Any, known: Specs | None) -> LoggedData:
 
     def episodes() -> Iterator[Rows]:
         for episode in dataset.iterate_episodes():
-            size, seen = len(episode.rewards), episode.observations
+            size, seen = (
+                len(episode.rewards),
+                _arrays(spaces[0], episode.observations, wanted.observation),
+            )
             ended = np.asarray(episode.terminations, bool)
             steps = Transition(
                 nests.index(seen, np.s_[:-1]),

@@ -3,16 +3,19 @@
 import pathlib
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from sestet.data.logged.fingerprints import Fingerprint
 from sestet.data.logged.store import Rows, RowStore
+from sestet.data.logged.table import Table
 from sestet.utils import masks, nests, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.specs import Spec
+from sestet.utils.terminal import printable
 from sestet.utils.transition import transition_spec
 
 
@@ -40,7 +43,7 @@ class LoggedData:
         size = f"{self.name}: {self.rows:,} rows"
         if self.episodes < self.rows:
             size += f" in {self.episodes:,} episodes"
-        self.description = "\n  ".join([size, *contents.notes])
+        self.description = printable("\n  ".join([size, *contents.notes]))
 
 
 class Contents(NamedTuple):
@@ -53,6 +56,9 @@ class Contents(NamedTuple):
         notes: The lines of the description.
         marks: Checksums, of all the rows and of each file, by which to know them again.
         foreign_action: The complaint about the first action that is not in the spec.
+        no_rewards: The complaint, if it is a table with no column of rewards.
+        fingerprint: That of a table's rows.
+        table: The settings that a table was read with.
     """
 
     name: str
@@ -62,6 +68,8 @@ class Contents(NamedTuple):
     marks: Sequence[str]
     foreign_action: str | None
     no_rewards: str | None = None
+    fingerprint: Fingerprint | None = None
+    table: Table | None = None
 
 
 def contents_of(data: LoggedData) -> Contents:
@@ -87,8 +95,12 @@ def gather(
     notes: Sequence[str] = (),
     marks: Sequence[str] = (),
     foreign_action: str | None = None,
+    **more: Any,
 ) -> LoggedData:
-    """Checks and stores all rows. Specs that are not `known` follow from the values."""
+    """Checks and stores all rows. Specs that are not `known` follow from the values.
+
+    `more` are further fields of `Contents`.
+    """
     store = RowStore()
     extremes: Nest = None
     for rows in chunks:
@@ -110,7 +122,9 @@ def gather(
             for path, spec in nests.flatten_with_paths(nest)
         ]
     marks = [f"{store.rows} rows, checksum {store.checksum:08x}", *marks]
-    return LoggedData(Contents(name, known, store, notes, marks, foreign_action))
+    return LoggedData(
+        Contents(name, known, store, notes, marks, foreign_action, **more)
+    )
 
 
 def _first(faults: dict[str, np.ndarray], name: str, before: int) -> str | None:

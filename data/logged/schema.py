@@ -4,15 +4,19 @@ Training and the export both go through these ops.
 """
 
 import dataclasses
+import functools
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
 from sestet.data.logged.logged_data import Specs
 from sestet.utils import masks
+from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
 from sestet.utils.specs import Spec
 
@@ -22,11 +26,8 @@ CONSTANT = "constant"
 """The one column of a table with no features, so that a batch has a size."""
 
 
-def search_keys(values: tf.Tensor) -> tf.Tensor:
-    """Numbers to search by. A hash needs no table that a loader must initialise."""
-    if values.dtype == tf.string:
-        return tf.strings.to_hash_bucket_fast(tf.strings.strip(values), 2**63 - 1)
-    return tf.cast(values, tf.int64) if values.dtype.is_bool else values
+ANY_CASE, ID, EXACT = "case-blind", "id", "exact"
+_SPACE = r"[\s\pZ\x{200b}\x{feff}]"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,67 +37,137 @@ class Column:
     Attributes:
         name: As the table has it.
         dtype: That of its raw values.
-        shape: That of one row's.
+        shape: That of one row's value.
         labels: Its vocabulary.
-        centre: Taken off each number, and put in place of a missing one.
-        scale: What numbers are then divided by.
-        flagged: Whether the network is told which numbers are missing.
+        centre: Taken off each number. A list column has one for each entry.
+        scale: What the numbers are then divided by.
+        flagged: Whether numbers may be missing. The network is told which are.
         bounds: The least and the greatest values of a continuous action.
+        match: Which texts are one label. For `ANY_CASE` and `ID`, white space does not
+            count at the ends and counts as one space inside; `ID` keeps the case.
+            `EXACT` only drops ASCII white space at the ends.
+        aliases: Other spellings, such as another Unicode form, with their labels.
+        counts: How many rows have had each label, if that is known.
+        moments: The count, mean and variance of each entry's numbers, if known.
     """
 
     name: str
     dtype: str
     shape: Sequence[int] = ()
     labels: Sequence[Any] | None = None
-    centre: float = 0.0
-    scale: float = 1.0
+    centre: Any = 0.0
+    scale: Any = 1.0
     flagged: bool = False
     bounds: Sequence[Any] | None = None
+    match: str = EXACT
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    counts: Sequence[int] | None = dataclasses.field(default=None, compare=False)
+    moments: Sequence[Any] | None = dataclasses.field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))  # JSON gives a list.
 
     @property
     def raw_spec(self) -> tf.TensorSpec:
         return tf.TensorSpec([None, *self.shape], self.dtype)
 
+    @property
+    def width(self) -> int:
+        """How many entries of the observation's "numbers" it fills."""
+        if self.labels is not None or self.name.lower() in RESERVED:
+            return 0
+        return math.prod(self.shape) * (1 + self.flagged)
+
+    def keys(self, raw: tf.Tensor) -> tf.Tensor:
+        """For each raw label, a number that all its spellings share.
+
+        Text is hashed, since a lookup table is something that a loader must initialise.
+        """
+        if raw.dtype != tf.string:
+            return tf.cast(raw, tf.int64) if raw.dtype.is_bool else raw
+        if self.match != EXACT:
+            raw = tf.strings.regex_replace(raw, f"{_SPACE}+", " ")
+        if self.match == ANY_CASE:
+            raw = tf.strings.lower(raw, "utf-8")
+        return tf.strings.to_hash_bucket_fast(tf.strings.strip(raw), 2**63 - 1)
+
+    def pattern(self, labels: Sequence[str]) -> str:
+        """The rule of `keys` for ONNX: an RE2 pattern for any spelling of `labels`."""
+
+        def literal(text: str) -> str:
+            return re.sub(
+                r"[\x00-/:-@\[-`{-\x7f]", lambda x: f"\\x{ord(x[0]):02x}", text
+            )
+
+        if self.match == EXACT:
+            return rf"\s*(?:{'|'.join(literal(x.strip()) for x in labels)})\s*"
+        words = (filter(None, re.split(r"[\s\u200b\ufeff]", x)) for x in labels)
+        options = "|".join(f"{_SPACE}+".join(map(literal, x)) for x in words)
+        return f"{'(?i)' * (self.match == ANY_CASE)}{_SPACE}*(?:{options}){_SPACE}*"
+
+    @property
+    def spellings(self) -> dict[Any, int]:
+        """The place among the labels of each label and each alias."""
+        places = {label: i for i, label in enumerate(self.labels or ())}
+        return places | {alias: places[x] for alias, x in self.aliases.items()}
+
+    @functools.cached_property
+    def _sorted_keys(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels' keys in order, padded to a power of two, and their places."""
+        spellings = self.spellings
+        with tf.init_scope():
+            keys = self.keys(tf.constant(list(spellings), self.dtype)).numpy()
+        order = np.argsort(keys)
+        padding = 2 ** (len(keys) - 1).bit_length() - len(keys)
+        order = np.pad(order, (0, padding), "edge")
+        return keys[order], np.array(list(spellings.values()), np.int32)[order]
+
     def find(self, raw: tf.Tensor) -> tf.Tensor:
-        """The int32 place [N] of each value among the labels, or -1."""
+        """The int32 place of each value among the labels, or -1."""
         if not self.labels:
             return tf.fill(tf.shape(raw), -1)
-        with tf.init_scope():
-            keys = search_keys(tf.constant(self.labels, self.dtype)).numpy()
-        order, wanted = np.argsort(keys).astype(np.int32), search_keys(raw)
-        places = tf.minimum(tf.searchsorted(keys[order], wanted), len(keys) - 1)
-        found = tf.equal(tf.gather(keys[order], places), wanted)
+        keys, order = map(tf.constant, self._sorted_keys)
+        wanted, places = self.keys(raw), tf.zeros(tf.shape(raw), tf.int32)
+        # A binary search of our own, since LiteRT and ONNX have no `searchsorted`.
+        for power in reversed(range(keys.shape[0].bit_length() - 1)):
+            is_below = tf.gather(keys, places + 2**power) <= wanted
+            places += 2**power * tf.cast(is_below, tf.int32)
+        found = tf.equal(tf.gather(keys, places), wanted)
         return tf.where(found, tf.gather(order, places), -1)
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
-        """Labels [N], where 0 is for any unseen; or standard numbers [N, F]."""
+        """Labels [N], where 0 is for any unseen; or standardised numbers [N, F]."""
         if self.labels is not None:
             return self.find(raw) + 1
         if self.name.lower() in RESERVED:
             return raw
-        numbers = tf.reshape(raw, [-1, int(np.prod(self.shape))])
+        numbers = tf.reshape(raw, [-1, math.prod(self.shape)])
         numbers = numbers if raw.dtype.is_floating else tf.cast(numbers, tf.float32)
         numbers = tf.cast((numbers - self.centre) / self.scale, tf.float32)
+        if not self.flagged:
+            return numbers
         missing = tf.not_equal(numbers, numbers)  # LiteRT has no `is_nan`.
-        numbers = tf.where(missing, 0.0, numbers)
-        flags = [tf.cast(missing, tf.float32)] if self.flagged else []
-        return tf.concat([numbers, *flags], 1)
+        flags = tf.cast(missing, tf.float32)
+        return tf.concat([tf.where(missing, 0.0, numbers), flags], 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """What a policy knows of the table that it was trained on.
+    """What a policy knows of the tables that it was trained on.
+
+    Two schemas are equal if they give the same observations and actions.
 
     Attributes:
         features: The columns of the observation.
         action: That of the action.
         roles: The names of the reward's column and the like, by setting of `Table`.
+        known_before: The features that the user says were fixed before the decision.
     """
 
     features: Sequence[Column]
     action: Column
-    roles: Mapping[str, Any]
-    known_before: Sequence[str] = ()
+    roles: Mapping[str, Any] = dataclasses.field(compare=False)
+    known_before: Sequence[str] = dataclasses.field(default=(), compare=False)
 
     def join(self, encoded: Sequence[Any]) -> dict[str, Nest]:
         """The observation, from what `encode` gives for each of the features."""
@@ -113,6 +184,13 @@ class Schema:
         return observation
 
     def encode(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Nest]:
+        """The observation. NaN is refused in a column that never lacked a number."""
+        for x in self.features:
+            if x.dtype.startswith("float") and not x.flagged:
+                is_nan = tf.reduce_any(tf.not_equal(raw[x.name], raw[x.name]))
+                assert_none(
+                    {f"{x.name!r} is NaN, but it never was in training": is_nan}
+                )
         return self.join([x.encode(raw[x.name]) for x in self.features])
 
     def decode_action(self, action: tf.Tensor) -> tf.Tensor:
@@ -121,19 +199,17 @@ class Schema:
         return tf.gather(tf.constant(self.action.labels, self.action.dtype), action)
 
     def specs(self) -> Specs:
-        example = self.encode(
-            {x.name: tf.zeros([1, *x.shape], x.dtype) for x in self.features}
-        )
-        observation = tf.nest.map_structure(
-            lambda x: Spec(x.shape[1:], x.dtype), example
-        )
+        observation: dict[str, Nest] = {}
         for x in self.features:
             if x.labels is not None:
-                observation["labels"][x.name] = Spec(
-                    [], tf.int32, 0, len(x.labels), True
-                )
+                spec = Spec([], tf.int32, 0, len(x.labels), True)
+                observation.setdefault("labels", {})[x.name] = spec
+            elif x.name.lower() in RESERVED:
+                observation[x.name.lower()] = Spec(x.shape, x.dtype)
+        if width := sum(x.width for x in self.features):
+            observation["numbers"] = Spec([width], tf.float32)
         if (labels := self.action.labels) is not None:
-            action = _ActionSpec([], tf.int32, 0, len(labels) - 1, True)
+            action = _ActionSpec(self.action.shape, tf.int32, 0, len(labels) - 1, True)
         else:
             action = _ActionSpec(
                 self.action.shape, tf.float32, *self.action.bounds or ()
@@ -154,6 +230,19 @@ class Schema:
             record["roles"],
             record.get("known_before", ()),
         )
+
+
+class Growth(NamedTuple):
+    """How a run's schema takes in a further table.
+
+    Attributes:
+        rescale: Whether centres and scales move to those of all the rows.
+        has_counted: From a table's marks and its digest, whether the schema has taken
+            it in already.
+    """
+
+    rescale: bool
+    has_counted: Callable[[Sequence[str], str], bool]
 
 
 class _ActionSpec(Spec):

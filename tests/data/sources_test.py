@@ -101,3 +101,22 @@ class DatasetTest(support.TestCase):
         self.assertAllEqual(steps.next_observation[:2], seen[1:])
         self.assertAllEqual(steps.reward, [1, 2, 1, 2])
         self.assertAllEqual(steps.terminated, [0, 1, 0, 1])
+
+    def test_minari_text(self):
+        space = gymnasium.spaces.Dict(note=gymnasium.spaces.Text(3, charset="abc"))
+        episode = EpisodeBuffer(
+            observations={"note": ["cab", "b"]},
+            actions=np.array([1]),
+            rewards=[1.0],
+            terminations=[True],
+            truncations=[False],
+        )
+        spaces = {
+            "observation_space": space,
+            "action_space": gymnasium.spaces.Discrete(2),
+        }
+        with mock.patch.dict("os.environ", MINARI_DATASETS_PATH=str(self.path("m"))):
+            minari.create_dataset_from_buffers("mine/text-v0", [episode], **spaces)
+            steps = rows_of(training.load_data("mine/text-v0")).steps
+        self.assertAllEqual(steps.observation["note"]["items"], [[2, 0, 1]])
+        self.assertAllEqual(steps.next_observation["note"]["item_mask"], [[1, 0, 0]])

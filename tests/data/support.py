@@ -8,10 +8,17 @@ import warnings
 import numpy as np
 import tensorflow as tf
 
-from sestet import training
+from sestet import training, utils
 from sestet.data.logged.logged_data import contents_of
+from sestet.data.logged.schema import schema_of
 
 OFFERS = ["coupon", "nothing", "upgrade"]
+EPISODES = {
+    "episode": ["a", "a", "a", "b", "b"],
+    "x": [0.5, 1.5, 2.5, 10.5, 11.5],
+    "action": [0, 1, 0, 1, 1],
+    "reward": [1, 2, 3, 4, 5],
+}
 
 
 def payoffs(columns):
@@ -43,6 +50,28 @@ def rows_of(data):
     return contents_of(data).store.read(0, data.rows)
 
 
+def column_of(data, name):
+    schema = schema_of(data.action_spec)
+    return next(x for x in (*schema.features, schema.action) if x.name == name)
+
+
+def actions_of(data):
+    """Each row's action, as the export would give it."""
+    labels, actions = (
+        schema_of(data.action_spec).action.labels,
+        rows_of(data).steps.action,
+    )
+    return (actions if labels is None else np.array(labels, object)[actions]).tolist()
+
+
+def first_numbers_of(data):
+    """The first column of numbers, in its own units, with NaN where missing."""
+    column = next(x for x in schema_of(data.action_spec).features if x.width)
+    seen = np.float64(rows_of(data).steps.observation["numbers"])
+    values = seen[:, 0] * column.scale + column.centre
+    return np.where(seen[:, 1] > 0, np.nan, values) if column.flagged else values
+
+
 class TestCase(tf.test.TestCase):
     def path(self, name):
         return pathlib.Path(tempfile.mkdtemp(dir=self.get_temp_dir())) / name
@@ -53,6 +82,16 @@ class TestCase(tf.test.TestCase):
             writer = csv.writer(file, **options)
             writer.writerows([list(columns), *zip(*columns.values(), strict=True)])
         return path
+
+    def text(self, text, name="logs.csv", encoding="utf-8"):
+        path = name if isinstance(name, pathlib.Path) else self.path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    def assert_refused(self, message, source, like=None, **settings):
+        with self.assertRaisesRegex(utils.SestetError, message):
+            self.load(source, like, **settings)
 
     def load(self, source, like=None, **settings):
         """Fails on any warning."""

@@ -1,26 +1,20 @@
 import gzip
 import json
+import os
+import sys
+from unittest import mock
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from absl.testing import parameterized
-from gymnasium import spaces
 
-from sestet import agents, envs, training, utils
+from sestet import envs, training, utils
+from sestet.data.tables import cells
 from tests.data import support
-from tests.data.support import rows_of, shop
-
-EPISODES = {
-    "episode": ["a", "a", "a", "b", "b"],
-    "x": [0.5, 1.5, 2.5, 10.5, 11.5],
-    "action": [0, 1, 0, 1, 1],
-    "reward": [1, 2, 3, 4, 5],
-}
-
-
-def for_numbers():
-    return agents.DQN(spaces.Box(-99, 99, (1,)), spaces.Discrete(2), hidden_sizes=())
+from tests.data.support import EPISODES, actions_of, column_of, rows_of, shop
 
 
 class ReadingTest(support.TestCase, parameterized.TestCase):
@@ -55,6 +49,13 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         ("rows_of_commas", lambda x: x.replace("\n", "\n,,,,\n", 2) + ",,,,\n"),
         ("header_again", lambda x: x + x.partition("\n")[0]),
         ("no_last_newline", str.rstrip),
+        ("titles", lambda x: 'Offers, March\n"by shop"\n\n' + x),
+        (
+            "mixed_line_ends",
+            lambda x: x.replace("\n", "\r\n", 5).replace("\n", "\r", 2),
+        ),
+        ("quoted_line_end", lambda x: x.replace("pro,", '"pro\n",', 1)),
+        ("decimal_commas", lambda x: x.replace(",", ";").replace(".", ",")),
     )
     def test_a_file_as_it_is_really_saved(self, change):
         clean, other = self.write(shop(60)), self.path("other.csv")
@@ -76,12 +77,107 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         for source in (zipped, parquet, lines, folder, parquet.parent / "*.parquet"):
             self.assert_same_rows(expected, self.load(source))
 
-    def test_a_decimal_comma_is_named_and_can_be_set(self):
-        clean, other = self.write(shop(60)), self.path("other.csv")
-        other.write_text(clean.read_text().replace(",", ";").replace(".", ","))
-        with self.assertRaisesRegex(utils.SestetError, "set Table.decimal=','"):
-            self.load(other)
-        self.assert_same_rows(self.load(clean), self.load(other, decimal=","))
+    def test_data_frames_give_the_same(self):
+        columns = shop(60)
+        expected, frame = self.load(self.write(columns)), pd.DataFrame(columns)
+        for source in (
+            pa.table(columns),
+            frame.astype({"plan": "category"}),
+            pl.DataFrame(columns).cast({"action": pl.Categorical}),
+        ):
+            self.assert_same_rows(expected, self.load(source))
+        self.assert_same_rows(expected, training.load_data(frame))
+        self.assert_refused("cannot be read.*age", frame.assign(age=[1, "x"] * 30))
+
+    def test_an_encoding_is_asked_for(self):
+        text = "city,action,reward\nBesançon €,a,1\n"
+        path = self.text(text, encoding="cp1252")
+        self.assert_refused("Table.encoding", path)
+        data = self.load(path, encoding="cp1252")
+        self.assertEqual(column_of(data, "city").labels, ["Besançon €"])
+
+    def test_json_lines_may_have_many_keys(self):
+        rows = [{f"x{i}": i * row for i in range(250)} for row in (1, 3)]
+        lines = (json.dumps(x | {"action": "a", "reward": 1}) for x in rows)
+        data = self.load(self.text("\n".join(lines), "a.jsonl"))
+        self.assertEqual(data.observation_spec["numbers"].shape, (250,))
+        self.assertEqual(column_of(data, "x249").centre, 498)
+
+    def test_partitions_are_columns_but_folders_above_the_source_are_not(self):
+        root = self.path("action=b") / "run=3"
+        for country, reward in (("NO", 1.0), ("S%C3%A3o", 2.0)):
+            (folder := root / f"country={country}").mkdir(parents=True)
+            part = pa.table({"action": ["a"], "reward": [reward]})
+            pq.write_table(part, folder / "0.parquet")
+            (folder / "_SUCCESS").touch()
+        for source in (root, root / "*" / "*"):
+            data = self.load(source)
+            self.assertEqual(column_of(data, "country").labels, ["NO", "São"])
+            self.assertEqual(list(data.observation_spec["labels"]), ["country"])
+            self.assertEqual(actions_of(data), ["a", "a"])
+
+    def test_a_column_that_is_twice_there_or_in_one_file_only_is_an_error(self):
+        self.assert_refused(
+            "two columns named 'Reward'", self.text("action,reward,Reward\na,1,1")
+        )
+        first = self.text("age,action,reward\n3,a,1", "a.csv")
+        self.text("action,reward\na,1", first.with_name("b.csv"))
+        self.assert_refused("b.csv has no column 'age'", first.parent)
+
+    def test_no_temporary_file_has_a_name(self):
+        path, scratch, seen = self.write(shop(60)), self.path("tmp"), []
+        scratch.mkdir()
+
+        def look(frame, event, _):
+            if event == "return" and "/data/tables/" in frame.f_code.co_filename:
+                seen.append(os.listdir(scratch))
+
+        with mock.patch("tempfile.tempdir", str(scratch)):
+            sys.setprofile(look)
+            self.addCleanup(sys.setprofile, None)
+            self.load(path)
+        self.assertGreater(len(seen), 100)
+        self.assertFalse(any(seen))
+
+    def test_large_columns_may_be_kept_on_the_disk(self):
+        path = self.write(EPISODES | {"episode": list("babab")})
+        expected = self.load(path)
+        with mock.patch.object(cells, "_BYTES_IN_MEMORY", 1):
+            self.assert_same_rows(expected, self.load(path))
+
+    def test_escape_codes_are_printed_as_text(self):
+        columns = {"\x1b[2Jx": ["\x1b[31mred"], "action": ["a"], "reward": [1]}
+        said = self.load(path := self.write(columns)).description
+        self.assertIn("\\x1b[2Jx: 1 labels (\\x1b[31mred)", said)
+        with self.assertRaises(utils.SestetError) as caught:
+            self.load(path, reward="paid")
+        self.assertNotIn("\x1b", said + str(caught.exception))
+
+    def test_other_names_of_the_propensity(self):
+        columns = shop(60)
+        expected, chances = self.load(self.write(columns)), columns.pop("propensity")
+        self.assert_same_rows(
+            expected, self.load(self.write(columns | {"pscore": chances}))
+        )
+        path = self.write(columns | {"churn_propensity": chances})
+        self.assert_refused("churn_propensity.*Table.propensity=False", path)
+        data = self.load(path, propensity=0.25)
+        self.assertAllEqual(rows_of(data).propensity, [0.25] * 60)
+        self.assertAllClose(
+            column_of(data, "churn_propensity").centre, chances.mean(), 0.01
+        )
+
+    def test_rewards_that_are_still_to_come(self):
+        path = self.write(EPISODES | {"reward": [1, "", 3, 4, 5]})
+        self.assert_refused("row 2: .*Table.skip_missing_rewards", path)
+        data = self.load(path, skip_missing_rewards=True)
+        self.assertAllEqual(rows_of(data).steps.reward, [4, 5])
+        self.assertEqual(column_of(data, "x").centre, 11)
+
+    def test_a_setting_cannot_contradict_the_policy(self):
+        data = self.load(path := self.write(shop(60)))
+        self.assert_refused("sees the column 'age'", path, data, ignore=["age"])
+        self.assert_refused("reads 'age' as numbers", path, data, labels=["age"])
 
     def test_a_missing_number_is_flagged(self):
         columns = shop(60) | {"age": ["", "NA", *range(20, 78)]}
@@ -155,25 +251,6 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         ):
             with self.assertRaisesRegex(utils.SestetError, message):
                 self.load(source)
-
-    def test_episodes_lead_from_row_to_row(self):
-        rows = rows_of(self.load(self.write(EPISODES), for_numbers()))
-        self.assertAllEqual(rows.steps.next_observation[[0, 1, 3], 0], [1.5, 2.5, 11.5])
-        self.assertAllEqual(rows.steps.terminated, [0, 0, 1, 0, 1])
-
-    def test_interleaved_episodes_are_sorted_out(self):
-        mixed = {key: np.array(x)[[3, 0, 1, 4, 2]] for key, x in EPISODES.items()}
-        self.assert_same_rows(*(self.load(self.write(x)) for x in (EPISODES, mixed)))
-
-    def test_a_cut_episode_has_no_last_transition(self):
-        columns = EPISODES | {"terminated": [False, False, True, False, False]}
-        rows = rows_of(self.load(self.write(columns), for_numbers()))
-        self.assertAllEqual(rows.steps.truncated, [0, 0, 0, 0, 1])
-        self.assertAllEqual(rows.complete, [1, 1, 1, 1, 0])
-        columns["next_x"] = [1.5, 2.5, 3.5, 11.5, 12.5]
-        rows = rows_of(self.load(self.write(columns), for_numbers()))
-        self.assertAllEqual(rows.steps.next_observation[:, 0], columns["next_x"])
-        self.assertTrue(rows.complete.all())
 
     def test_a_table_can_fit_an_environment(self):
         rng = np.random.default_rng(0)

@@ -5,6 +5,8 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
+from sestet.data.logged.logged_data import contents_of
+from sestet.training.logged import feeds
 from tests.data import support
 from tests.data.support import OFFERS, shop
 
@@ -56,6 +58,29 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
             self.assertNear(line["loss"], np.log(2), 0.03)
             self.assertNear(line["held_out_loss"], np.log(2), 0.03)
 
+    def test_only_cloning_does_without_rewards(self):
+        data = self.load(self.write({"x": [0.5, 1.5] * 5, "action": ["a", "b"] * 5}))
+        line = train(
+            build(agents.BC, data, hidden_sizes=()), data, 1, eager=True, held_out=0
+        )
+        self.assertNear(line["loss"], np.log(2), 0.05)
+        with self.assertRaisesRegex(
+            utils.SestetError, "no column 'reward'.*Table.reward"
+        ):
+            train(self.agent(data), data, 1)
+
+    def test_the_unseen_label_is_trained_as_often_as_new_labels_come_up(self):
+        names = [f"n{i if i < 20 else i % 2}x" for i in range(2, 402)]
+        data = self.load(self.write({"name": names, "action": ["a"] * 400}))
+        agent = build(agents.BC, data, hidden_sizes=())
+        store = contents_of(data).store
+        feed = feeds.Feed(agent, agent.data_request.replay, store, np.zeros(0), ())
+        feed.fill()
+        codes = [
+            feed.replay.sample(i).batch.observation["labels"]["name"] for i in range(8)
+        ]
+        self.assertNear(np.mean(np.equal(codes, 0)), 18 / 400, 0.02)
+
     def test_held_out_losses_show_overfitting(self):
         rng = np.random.default_rng(0)
         noise = {f"x{i}": rng.normal(size=100) for i in range(10)}
@@ -92,7 +117,7 @@ class TablePolicyTest(support.TestCase, parameterized.TestCase):
         training.export(run, out := self.path("policy"))
         policy = tf.saved_model.load(out)
         self.assertAllEqual(policy.act(tensors(PEOPLE)), BEST)
-        strange = tensors({"plan": ["gold", " pro "], "age": [20.0, np.nan]})
+        strange = tensors({"plan": ["gold", " Pro\xa0"], "age": [20.0, np.nan]})
         self.assertAllEqual(policy.act(strange), [b"coupon", b"upgrade"])
         asked = tf.constant(["upgrade", "upgrade", "gift"])
         chances = np.exp(policy.log_prob(tensors(PEOPLE), {}, asked))
@@ -104,19 +129,6 @@ class TablePolicyTest(support.TestCase, parameterized.TestCase):
         self.assertSetEqual(set(expected), {0.8, 0.1})
         with self.assertRaisesRegex(utils.SestetError, "LiteRT.*'plan'"):
             training.export(run, self.path("policy.tflite"))
-
-    def test_a_later_batch_updates_a_bandit(self):
-        first, second = shop(1500, seed=1), shop(700, seed=2)
-        both = {key: np.concatenate([x, second[key]]) for key, x in first.items()}
-        monday, run = self.load(self.write(first)), self.path("run")
-        train(build(agents.LinUCB, monday), monday, 100, run)
-        tuesday, whole = (self.load(self.write(x), like=run) for x in (second, both))
-        daily, at_once = (build(agents.LinUCB, tuesday) for _ in range(2))
-        training.warm_start(daily, run)
-        train(daily, tuesday, 100)
-        train(at_once, whole, 100)
-        self.assertAllClose(daily.posterior.weights, at_once.posterior.weights)
-        self.assertEqual(float(daily.posterior.sums.count()), 2200)
 
     def test_an_action_that_the_policy_lacks_is_named(self):
         data, later = self.load(self.write(shop())), shop(9)

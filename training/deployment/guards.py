@@ -14,18 +14,28 @@ _GATHERED = (
 )
 
 
+def _checked_inputs(policy: Any) -> policy_specs.Leaves:
+    """The specs of the inputs whose values can be at fault, by signature name."""
+    leaves = policy_specs.carried_by(policy)
+    exempt = {x for x in leaves if x.split("/")[1:2] == [masks.MASK_KEY]}
+    if table := policy_specs.schema_in(policy):
+        columns = {f"observation/{x.name}": x for x in table.features}
+        leaves = {path: columns[path].raw_spec for path in sorted(columns)}
+        exempt = {path for path, x in columns.items() if x.flagged}
+    pairs = zip(inputs.names_in(policy, leaves), leaves, strict=True)
+    return {name: leaves[path] for name, path in pairs if path not in exempt}
+
+
 def _value_faults(
     batch: dict[str, tf.Tensor], leaves: policy_specs.Leaves
 ) -> list[tf.Tensor]:
     """Flags for the observation's values, in dtypes that every format can compare."""
     faults: list[tf.Tensor] = []
-    for (path, spec), name in zip(
-        leaves.items(), inputs.signature_names(leaves), strict=True
-    ):
-        if name not in batch or path.split("/")[1:2] == [masks.MASK_KEY]:
+    for name, spec in leaves.items():
+        if name not in batch:
             continue
         if spec.dtype.is_floating:
-            leaf, spec = tf.cast(batch[name], tf.float32), Spec(spec.shape)
+            leaf, spec = tf.cast(batch[name], tf.float32), Spec(batch[name].shape[1:])
         elif isinstance(spec, Spec) and spec.categorical:
             leaf = tf.cast(batch[name], tf.int64)
             spec = Spec(spec.shape, tf.int64, spec.minimum, spec.maximum, True)
@@ -42,7 +52,7 @@ def guarded(policy: Any) -> Any:
     """
     signature = policy.signatures["serving_default"]
     wanted = dict(sorted(signature.structured_input_signature[1].items()))
-    known = policy_specs.carried_by(policy)
+    known = _checked_inputs(policy)
 
     def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
         batch = dict(zip(wanted, leaves, strict=True))

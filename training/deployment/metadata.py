@@ -28,7 +28,8 @@ def _of_column(column: Column) -> dict[str, Any]:
         return record | {"labels": list(column.labels)}
     if column.bounds:
         return record | dict(zip(("minimum", "maximum"), column.bounds, strict=True))
-    return record | {"centre": column.centre, "scale": column.scale}
+    scales = {"centre": column.centre, "scale": column.scale}
+    return record | scales | {"may_be_missing": column.flagged}
 
 
 def _leaves(policy: Any) -> dict[str, dict[str, Any]]:
@@ -46,7 +47,7 @@ def _interface(policy: Any) -> Description:
     leaves = _leaves(policy)
     found = {
         name: {"path": path} | leaves[path]
-        for name, path in zip(inputs.signature_names(leaves), leaves, strict=True)
+        for name, path in zip(inputs.names_in(policy, leaves), leaves, strict=True)
     }
     taken = {k: x for k, x in found.items() if k.startswith("observation")}
     given = {k: x for k, x in found.items() if k not in taken}

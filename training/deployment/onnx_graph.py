@@ -14,7 +14,8 @@ from sestet.training.deployment import guards, metadata
 from sestet.training.policies import policy_specs
 from sestet.utils.errors import SestetError, import_extra
 
-_OPSET = 18
+_OPSET, _OPSET_WITH_REGEX = 18, 20
+_LABELS_A_PATTERN = 500  # RE2 runs out of memory for its automaton on far more.
 _ADVICE = "Export a SavedModel instead, or do without those ops and dtypes."
 
 
@@ -22,26 +23,81 @@ def _extra(module: str) -> ModuleType:
     return import_extra(module, "Exporting to ONNX", "onnx")
 
 
+def _known_labels(
+    columns: list[schema.Column], match: str
+) -> tuple[schema.Column, list[str], np.ndarray]:
+    """A column with the rule `match`, and the labels and hashes of all that have it."""
+    rule = schema.Column("", "string", match=match)
+    texts = sorted({text for x in columns if x.match == match for text in x.spellings})
+    hashes = rule.keys(tf.constant(texts, tf.string)).numpy()
+    hashes, firsts = np.unique(hashes, return_index=True)
+    return rule, [texts[x] for x in firsts], hashes
+
+
 def _lookup_handlers(policy: Any) -> dict[str, Any]:
-    """ONNX's forms of the ops in `Column.find`, which tf2onnx lacks."""
+    """ONNX's forms of the ops in `Column.keys`, which tf2onnx lacks.
+
+    It cannot edit or hash text. So the edits are dropped, and the hash is looked up by
+    regular expressions that match every spelling of the known labels.
+    """
     table = policy_specs.schema_in(policy)
     columns = [x for x in table.features if x.dtype == "string"] if table else []
-    labels = sorted({label.strip() for x in columns for label in x.labels or ()})
-    hashes = schema.search_keys(tf.constant(labels, tf.string)).numpy().tolist()
-    int64 = _extra("onnx").TensorProto.INT64
+    known = {x: _known_labels(columns, x) for x in {x.match for x in columns}}
+    types = _extra("onnx").TensorProto
+    int64, matches = types.INT64, {}
 
-    def strip(graph: Any, node: Any, *_: Any) -> None:
-        node.type = "Identity"
+    def edit(match: str) -> Callable[..., None]:
+        """Drops an edit of text, and notes the `Column.match` that it is a sign of."""
+
+        def handle(graph: Any, node: Any, *_: Any) -> None:
+            before = matches.get(node.input[0], match)
+            matches[node.output[0]] = before if match == schema.EXACT else match
+            node.type = "Identity"
+            for name in list(node.attr):
+                del node.attr[name]
+
+        return handle
 
     def hash_bucket(graph: Any, node: Any, *_: Any) -> None:
-        """The hashes of the known labels, from a list."""
+        rule, texts, hashes = known[matches[node.input[0]]]
+        shape = graph.get_shape(node.output[0])
+
+        def make(kind: str, sources: list[str], dtype: int, **attributes: Any) -> str:
+            return graph.make_node(
+                kind,
+                sources,
+                attributes,
+                shapes=[shape],
+                dtypes=[dtype],
+                infer_shape_dtype=False,
+            ).output[0]
+
+        def constant(name: str, value: Any) -> str:
+            return graph.make_const(f"{node.name}/{name}", np.int64(value)).output[0]
+
+        # Each pattern gives one bit of the label's number, which is 0 for unseen text.
+        number = None
+        for bit in range(max(len(hashes), 1).bit_length()):
+            chosen = [x for i, x in enumerate(texts, 1) if i >> bit & 1]
+            for start in range(0, max(len(chosen), 1), _LABELS_A_PATTERN):
+                pattern = rule.pattern(chosen[start : start + _LABELS_A_PATTERN])
+                found = make(
+                    "RegexFullMatch", node.input[:1], types.BOOL, pattern=pattern
+                )
+                worth = constant(f"worth{bit}_{start}", [2**bit * bool(chosen)])
+                part = make(
+                    "Mul", [make("Cast", [found], int64, to=int64), worth], int64
+                )
+                number = make("Add", [number, part], int64) if number else part
         del node.attr["num_buckets"]
-        node.type, node.domain = "LabelEncoder", "ai.onnx.ml"
-        node.set_attr("keys_strings", labels)
-        node.set_attr("values_int64s", hashes)
+        node.type = "Gather"
+        graph.replace_inputs(node, [constant("hashes", [-1, *hashes]), number])
 
     def lower_bound(graph: Any, node: Any, *_: Any) -> None:
-        """The count of the sorted keys [B, K] that are less than each value [B, N]."""
+        """The count of the sorted keys [B, K] that are less than each value [B, N].
+
+        Only the policies of older runs have this op.
+        """
 
         def with_axis(kind: str, tensor: str, axis: int, **attributes: int) -> str:
             axes = graph.make_const(
@@ -58,7 +114,9 @@ def _lookup_handlers(policy: Any) -> dict[str, Any]:
         node.set_attr("to", graph.get_dtype(node.output[0]))
 
     return {
-        "StringStrip": (strip, []),
+        "StaticRegexReplace": (edit(schema.ID), []),
+        "StringLower": (edit(schema.ANY_CASE), []),
+        "StringStrip": (edit(schema.EXACT), []),
         "StringToHashBucketFast": (hash_bucket, []),
         "LowerBound": (lower_bound, []),
     }
@@ -90,6 +148,9 @@ def convert(policy: Any, description: metadata.Description) -> bytes:
             f"ONNX cannot hold this policy: it has no op for "
             f"{', '.join(sorted(lacking))}. {_ADVICE}"
         )
+    if any(x.op_type == "RegexFullMatch" for x in nodes):
+        next(x for x in model.opset_import if not x.domain).version = _OPSET_WITH_REGEX
+        model.ir_version = max(model.ir_version, 9)
     for tensor in (*model.graph.input, *model.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     model.graph.name, model.graph.doc_string = "policy", ""

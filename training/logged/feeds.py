@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent, ReplaySettings
 from sestet.data.logged import store as stores
+from sestet.data.logged.schema import schema_of
 from sestet.data.logged.store import RowStore
 from sestet.data.replay import Replay
 from sestet.utils import nests, specs
@@ -18,6 +19,8 @@ from sestet.utils.transition import Transition, transition_spec
 
 _MOST_ROWS_HELD_OUT = 10_000
 _LONGEST_PIECE = 256
+_MOST_LABELS_HIDDEN = 0.1
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # Its multiples spread evenly, modulo 1.
 
 
 def held_out_episodes(store: RowStore, share: float) -> np.ndarray:
@@ -75,7 +78,25 @@ class Feed:
         kept = rows.complete & ~np.isin(rows.episode, self._held_out)
         truncated = rows.steps.truncated | ~np.append(kept[1:], False)
         kept[stop - start :] = False
-        return nests.index(rows.steps._replace(truncated=truncated), kept)
+        steps = rows.steps._replace(truncated=truncated)
+        return nests.index(self._with_unseen_labels(steps, rows.episode), kept)
+
+    def _with_unseen_labels(
+        self, steps: Transition, episodes: np.ndarray
+    ) -> Transition:
+        """Hides a label in some episodes, so that the agent learns to act on new ones.
+
+        Their share is that of the rows whose label occurs once, which is Good and
+        Turing's estimate of how often a new label comes up.
+        """
+        schema = schema_of(self._agent.action_spec)
+        for number, column in enumerate(schema.features if schema else ()):
+            if column.counts and (once := list(column.counts).count(1)):
+                share = min(once / sum(column.counts), _MOST_LABELS_HIDDEN)
+                is_hidden = (episodes * _GOLDEN_RATIO + number * math.pi) % 1 < share
+                for seen in (steps.observation, steps.next_observation):
+                    seen["labels"][column.name][is_hidden] = 0
+        return steps
 
     def _add(self, steps: Transition) -> None:
         if count := len(steps.reward):

@@ -1,13 +1,19 @@
-"""What a run, and every earlier run of its chain, has learned from."""
+"""What an agent, and every earlier run of its chain, has learned from."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from sestet.data.logged.logged_data import Contents
+from sestet.agents.base import Agent
+from sestet.data.logged.logged_data import Contents, LoggedData, contents_of
+from sestet.data.logged.schema import schema_of
+from sestet.training.runs import data_record
+from sestet.training.runs.data_record import Entry
 from sestet.training.runs.run_directory import RunDirectory
+from sestet.utils.errors import SestetError
 
-Entry = dict[str, Any]
+_TRAINED: weakref.WeakKeyDictionary[Any, list[Entry]] = weakref.WeakKeyDictionary()
 
 
 def entry_for(contents: Contents, agent: Any) -> Entry:
@@ -16,20 +22,99 @@ def entry_for(contents: Contents, agent: Any) -> Entry:
         "name": contents.name,
         "agent": type(agent).__name__,
         "marks": list(contents.marks),
+        "fingerprint": contents.fingerprint and contents.fingerprint.record(),
     }
 
 
 def learned_from(policy: Any) -> list[Entry]:
     """An entry for each source of a run directory or an agent, the oldest first."""
-    if not isinstance(policy, str | os.PathLike):
+    if isinstance(policy, str | os.PathLike):
+        return data_record.entries(RunDirectory(policy))
+    if not isinstance(policy, Agent):
         return []
-    marks = RunDirectory(policy).read().get("data_marks")
-    return [{"name": f"the data of {policy}", "marks": marks}] if marks else []
+    return [*data_record.INHERITED.get(policy, ()), *_TRAINED.get(policy, ())]
+
+
+def has_all(entries: Sequence[Entry], marks: Sequence[str], digest: str) -> bool:
+    """Whether the entries cover a whole table, given its files' marks and digest."""
+    known = {mark for entry in entries for mark in entry["marks"]}
+    digests = [x["fingerprint"]["digest"] for x in entries if x.get("fingerprint")]
+    return digest in digests or bool(marks and known.issuperset(marks))
 
 
 def reused(entries: Sequence[Entry], contents: Contents) -> str | None:
     """A sentence about the first entry whose rows are also in `contents`."""
     for entry in entries:
-        if set(entry["marks"]) & set(contents.marks):
-            return f"{contents.name} has rows of {entry['name']}."
+        marks, what = set(entry["marks"]), ""
+        if entry.get("fingerprint") and contents.fingerprint:
+            # The first mark is of the encoded rows, which other labels can have too.
+            marks.discard(entry["marks"][0])
+            if count := contents.fingerprint.shared_rows(entry["fingerprint"]):
+                what = f"about {count:,} rows"
+        if what or marks.intersection(contents.marks):
+            return (
+                f"{contents.name} has {what or 'rows'} of {entry['name']}, which the "
+                "policy has learned from."
+            )
     return None
+
+
+class History:
+    """A trainer's part in the record. It refuses rows that would be learned twice.
+
+    Args:
+        agent: The trainer's.
+        source: What it trains on.
+        run: Its run directory, if any.
+        allow_repeats: Whether the agent may learn from the same rows again.
+    """
+
+    def __init__(
+        self, agent: Agent, source: Any, run: RunDirectory | None, allow_repeats: bool
+    ) -> None:
+        self._agent, self._run, self._is_open = agent, run, False
+        self._contents = contents_of(source) if isinstance(source, LoggedData) else None
+        if run and run.exists() and run.checkpoints.steps():
+            if (schema := schema_of(agent.action_spec)) and (
+                data_record.schema_of_run(run) not in (None, schema)
+            ):
+                raise SestetError(
+                    f"{run.path} was trained with other labels or scales. To resume "
+                    "it, read its table with load_data(like=run_dir)."
+                )
+        elif self._contents and not allow_repeats:
+            self._refuse_repeats(self._contents)
+
+    def _refuse_repeats(self, contents: Contents) -> None:
+        """Raises an error if the agent has learned from some of these rows before.
+
+        An agent with a replay buffer sees each row many times in any case. For such an
+        agent, only the earlier runs of its own algorithm count.
+        """
+        agent = self._agent
+        if agent.data_request.one_pass:
+            earlier = (
+                learned_from(agent) if contents.table or contents.marks[1:] else []
+            )
+        else:
+            inherited = data_record.INHERITED.get(agent, ()) if contents.table else ()
+            earlier = [x for x in inherited if x["agent"] == type(agent).__name__]
+        if complaint := reused(earlier, contents):
+            raise SestetError(
+                f"{complaint} Give only new rows, or set "
+                "Trainer.allow_repeated_rows=True to count them again."
+            )
+
+    def open(self, is_resumed: bool, is_chief: bool) -> None:
+        """Records the data, once training is about to start."""
+        if self._is_open:
+            return
+        self._is_open, agent = True, self._agent
+        if is_resumed and self._run:
+            data_record.INHERITED.pop(agent, None)
+            _TRAINED[agent] = data_record.entries(self._run)
+            return
+        if self._contents:
+            _TRAINED.setdefault(agent, []).append(entry_for(self._contents, agent))
+        if self._run and is_chief and (learned := learned_from(agent)):
+            data_record.write(self._run, schema_of(agent.action_spec), learned)

@@ -1,15 +1,18 @@
 """Logged data, for its own specs or for those of an agent, environment or policy."""
 
+import functools
 import os
 from typing import Any
 
 from sestet.agents.base import Agent
-from sestet.data.logged import logged_data, schema, sources
+from sestet.data.logged import leakage, logged_data, schema
 from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.envs.base import Environment
+from sestet.training.logged import history, sources
 from sestet.training.policies import policy_specs
-from sestet.training.runs.run_directory import load_policy
-from sestet.utils import specs
+from sestet.training.runs import data_record
+from sestet.training.runs.run_directory import RunDirectory, load_policy
+from sestet.utils import settings, specs
 from sestet.utils.errors import SestetError
 
 
@@ -21,33 +24,50 @@ def specs_like(like: Any) -> Specs:
     )
 
 
-def load_data(source: Any, like: Any = None) -> LoggedData:
+def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> LoggedData:
     """Reads and checks logged data, which a `Trainer` takes in place of an environment.
 
     Args:
-        source: A `Table`, or the path of one; a folder that `record` wrote; a Minari
-            dataset, its folder or its id; or a `tf.data.Dataset` of single transitions.
-        like: An environment, an agent, a run directory, a loaded export or other data,
-            whose specs and vocabulary it takes. By default they come from the data.
+        source: A `Table`, or the path of one; a pandas, Polars or Arrow table; a folder
+            that `record` wrote; a Minari dataset, its folder or its id; or a
+            `tf.data.Dataset` of single transitions.
+        like: An environment, an agent, a loaded export or other data, whose specs and
+            schema it takes. Or a run directory to go on from, whose schema gains the
+            table's new labels and actions. By default the specs come from the data.
+        rescale: With a run directory, whether numbers are standardised by all the rows
+            so far, as `--start_from` does, and not by the run's scales.
     """
-    known = None if like is None else specs_like(like)
+    settings.require(settings.Flag, rescale=rescale)
+    known, growth = None, None
+    if isinstance(like, str | os.PathLike) and (
+        earlier := data_record.schema_of_run(RunDirectory(like))
+    ):
+        has_counted = functools.partial(history.has_all, history.learned_from(like))
+        known, growth = earlier.specs(), schema.Growth(rescale, has_counted)
+    elif like is not None:
+        known = specs_like(like)
     if not isinstance(source, LoggedData):
-        return sources.read(source, known)
-    if known is not None:
-        prefix = f"{source.name} was read for other specs (see load_data's `like`): "
-        specs.assert_same_specs(
-            known.observation, source.observation_spec, prefix + "observation"
-        )
-        specs.assert_same_specs(known.action, source.action_spec, prefix + "action")
-        both = [schema.schema_of(x) for x in (known.action, source.action_spec)]
-        if len({x and x.to_json() for x in both}) > 1:
-            raise SestetError(prefix + "its labels or scales differ.")
+        return sources.read(source, known, growth)
+    if known is None:
+        return source
+    wanted, own = (schema.schema_of(x) for x in (known.action, source.action_spec))
+    table = logged_data.contents_of(source).table
+    if wanted and wanted != own and table and not isinstance(like, Agent):
+        return sources.read(table, known, growth)
+    prefix = f"{source.name} was read for other specs (see load_data's `like`): "
+    specs.assert_same_specs(
+        known.observation, source.observation_spec, prefix + "observation"
+    )
+    specs.assert_same_specs(known.action, source.action_spec, prefix + "action")
+    if wanted != own:
+        raise SestetError(prefix + "its labels or scales differ.")
     return source
 
 
 def require_trainable(data: LoggedData) -> None:
     if complaint := logged_data.contents_of(data).foreign_action:
         raise SestetError(complaint)
+    leakage.require_none(logged_data.contents_of(data))
 
 
 def require_rewards(data: LoggedData) -> None:

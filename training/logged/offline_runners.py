@@ -50,6 +50,8 @@ def for_data(
         why = "it needs the extras of its own actions. SAC and DQN can"
     if why:
         raise SestetError(f"{name} cannot learn from logged transitions: {why}.")
+    if request.needs_rewards:
+        loading.require_rewards(data)
     loading.require_trainable(data)
     mode = learning_mode(mode, agent)
     if request.replay is None:

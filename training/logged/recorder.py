@@ -23,8 +23,7 @@ from sestet.training.evaluation import scoring
 from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import load_policy
-from sestet.utils import nests
-from sestet.utils.checks import check
+from sestet.utils import nests, settings
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
@@ -53,9 +52,8 @@ def record(
         sample: Whether to draw the actions, and not take the greedy ones.
         seed: Decides the episodes.
     """
-    check("count", "episodes", episodes, optional=True)
-    check("count", "steps", steps, optional=True)
-    check("flag", "sample", sample)
+    settings.require(settings.Count | None, episodes=episodes, steps=steps)
+    settings.require(settings.Flag, sample=sample)
     if episodes and steps:
         raise SestetError("Give a number of episodes or of steps, not both.")
     if isinstance(policy, str | os.PathLike):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from sestet.data.logged import logged_data, sources
+from sestet.data.logged import logged_data
 from sestet.envs.tasks.bandits import LabelledBandit
+from sestet.training.logged import sources
 from sestet.utils import memory
 from sestet.utils.errors import SestetError
 
@@ -16,7 +17,7 @@ def table_bandit(table: Any, num_envs: int = 1) -> LabelledBandit:
             reward.
         num_envs: The batch size.
     """
-    data = sources.read(table, None, needs_reward=False)
+    data = sources.read(table, None)
     store = logged_data.contents_of(data).store
     if not getattr(data.action_spec, "categorical", False):
         raise SestetError(

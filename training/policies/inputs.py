@@ -1,5 +1,6 @@
 """The names of an export's inputs, and checks of them that live in its graph."""
 
+import collections
 import functools
 import re
 from collections.abc import Iterable
@@ -12,11 +13,28 @@ from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
 
 
-def signature_names(leaf_names: Iterable[str]) -> list[str]:
-    """A distinct name for each leaf: `observation_arm_0` for `observation/arm/0`."""
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", name.lower())
+
+
+def signature_names(leaf_names: Iterable[str], spell_out: bool = True) -> list[str]:
+    """A distinct name for each leaf: `observation_arm_0` for `observation/arm/0`.
+
+    A signature's names are ASCII. With `spell_out`, a name that would be empty or the
+    same as another has its other characters by their code points: `u20ac` for a euro.
+    """
+    leaf_names = list(leaf_names)
+    uses = collections.Counter(map(_plain, leaf_names))
     names: list[str] = []
     for leaf_name in leaf_names:
-        name = re.sub(r"[^a-z0-9]+", "_", leaf_name.lower())
+        name = _plain(leaf_name)
+        is_lost = uses[name] > 1 or _plain(leaf_name.rpartition("/")[2]) == "_"
+        if spell_out and is_lost:
+            name = _plain(
+                re.sub(
+                    r"[^\w/ .-]", lambda x: f"u{ord(x[0]):04x}", leaf_name, flags=re.A
+                )
+            )
         # TensorFlow Serving encodes an output whose name ends in "_bytes" as base64.
         while name in names or name.endswith("_bytes"):
             name += "_"
@@ -95,3 +113,12 @@ def refusing_lossy_pixels(function: Any, observation_spec: Nest) -> Any:
     for form in _forms(observation_spec):
         lenient.get_concrete_function(form, *function.input_signature[1:])
     return lenient
+
+
+def names_in(policy: Any, leaf_names: Iterable[str]) -> list[str]:
+    """`signature_names` as a loaded policy has them. Older ones spell nothing out."""
+    leaf_names = list(leaf_names)
+    taken = policy.signatures["serving_default"].structured_input_signature[1]
+    names = signature_names(leaf_names)
+    fit = all(x in taken for x in names if x.startswith("observation"))
+    return names if fit else signature_names(leaf_names, spell_out=False)

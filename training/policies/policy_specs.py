@@ -21,7 +21,7 @@ from sestet.utils.specs import Spec
 Leaves = dict[str, Spec | tf.TensorSpec]
 """Specs by names such as `observation/arm`; a `TensorSpec` has unknown bounds."""
 
-_ATTRIBUTE, _SCHEMA, _ON_SPECS = "sestet_specs", "sestet_columns", "sestet_encoded"
+_ATTRIBUTE, SCHEMA, _ON_SPECS = "sestet_specs", "sestet_columns", "sestet_encoded"
 _DESCRIPTION = re.compile(r"(\w+) (\[.*?\])(?: from (.+) to (.+))?")
 
 
@@ -80,7 +80,7 @@ def _traced_specs(policy: Any) -> Specs:
 
 def attach_schema(policy: Any, table: schema.Schema, functions: dict[str, Any]) -> None:
     """Gives a policy for raw columns their schema, and its `functions` on the specs."""
-    setattr(policy, _SCHEMA, tf.Variable(table.to_json(), trainable=False))
+    setattr(policy, SCHEMA, tf.Variable(table.to_json(), trainable=False))
     setattr(policy, _ON_SPECS, inner := tf.Module())
     for name, function in functions.items():
         setattr(inner, name, function)
@@ -88,7 +88,7 @@ def attach_schema(policy: Any, table: schema.Schema, functions: dict[str, Any]) 
 
 def schema_in(policy: Any) -> schema.Schema | None:
     """That of a loaded export for raw columns."""
-    text = getattr(policy, _SCHEMA, None)
+    text = getattr(policy, SCHEMA, None)
     return None if text is None else schema.Schema.from_json(text.numpy())
 
 

@@ -1,12 +1,15 @@
 """An export's functions in terms of a table: raw columns in, its own labels out."""
 
-from collections.abc import Callable
+import contextlib
+import reprlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from sestet.data.logged.schema import Schema
+from sestet.utils.errors import SestetError, suggest
 from sestet.utils.nests import Nest
 
 
@@ -39,7 +42,8 @@ def on_columns(
         logs = functions["log_prob"](
             schema.encode(observation), state, tf.maximum(index, 0)
         )
-        return tf.where(index < 0, -np.inf, logs)
+        is_unknown = tf.reduce_any(index < 0, 1) if schema.action.shape else index < 0
+        return tf.where(is_unknown, -np.inf, logs)
 
     def extra(function: Any) -> Callable[..., Any]:
         return lambda observation, *others: function(
@@ -57,3 +61,46 @@ def on_columns(
             others[1] = labels
         raw[name] = trace(own.get(name) or extra(function), columns, *others)
     return raw
+
+
+class NamingColumns:
+    """A loaded function of raw columns, whose errors name the column at fault.
+
+    TensorFlow refuses a value of the wrong type before any check in the graph can run.
+    """
+
+    def __init__(self, function: Any, schema: Schema) -> None:
+        self._function, self._schema = function, schema
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def __call__(self, observation: Any, *others: Any, **named: Any) -> Any:
+        try:
+            return self._function(observation, *others, **named)
+        except (TypeError, ValueError) as error:
+            if complaint := _fault(self._schema, observation):
+                raise SestetError(complaint) from error
+            raise
+
+
+def _fault(schema: Schema, observation: Any) -> str | None:
+    names = [x.name for x in schema.features]
+    if not isinstance(observation, Mapping):
+        return f"Expected a dict of the columns {', '.join(names):.400}."
+    for name in sorted(set(names) ^ set(observation), key=str):
+        lack = "is missing" if name in names else "is not one that the policy sees"
+        return f"The column {name!r} {lack}.{suggest(str(name), set(names) - {name})}"
+    for column in schema.features:
+        value = observation[column.name]
+        with contextlib.suppress(TypeError, ValueError):
+            if column.raw_spec.is_compatible_with(
+                tf.convert_to_tensor(value, column.dtype)
+            ):
+                continue
+        missing = ", with NaN for a missing one" * column.flagged
+        return (
+            f"The column {column.name!r} must be a batch of {column.dtype} values"
+            f"{missing}; got {reprlib.repr(value)}."
+        )
+    return None

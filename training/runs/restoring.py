@@ -8,7 +8,14 @@ from typing import Any
 
 from sestet import blocks, networks
 from sestet.agents.base import Agent
-from sestet.training.runs import files, migrations, transfer, variable_files
+from sestet.data.logged.schema import Schema, schema_of
+from sestet.training.runs import (
+    data_record,
+    files,
+    migrations,
+    transfer,
+    variable_files,
+)
 from sestet.training.runs.experiment_record import apply_settings, describe_specs
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils import settings
@@ -28,6 +35,13 @@ def _require_specs(agent: Agent, run: RunDirectory, *kinds: str) -> None:
                 f"{run.path} does not fit the agent: its {leaf} is "
                 f"{saved.get(leaf, 'missing')}, not {own.get(leaf, 'missing')}."
             )
+
+
+def _other_schemas(agent: Agent, run: RunDirectory) -> tuple[Schema, Schema] | None:
+    """The run's schema and the agent's, if both are for tables and they differ."""
+    own = schema_of(agent.action_spec)
+    saved = own and data_record.schema_of_run(run)
+    return (saved, own) if saved and own and saved != own else None
 
 
 def load(prefix: pathlib.Path, root: Any) -> None:
@@ -62,8 +76,14 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     run = RunDirectory(run_dir)
     folder = run.last_checkpoint("agent.")
     _require_specs(agent, run, "observation", "action")
+    if _other_schemas(agent, run):
+        raise SestetError(
+            f"{run.path} does not fit the agent: its labels or scales differ. Read the "
+            "table with like=load_policy(run_dir), or use warm_start."
+        )
     migrations.adapt_agent(agent, run.read())
     load(folder / "agent", agent)
+    data_record.INHERITED[agent] = data_record.entries(run)
     apply_settings(agent)
     return int(folder.name)
 
@@ -80,7 +100,8 @@ def warm_start(
 
     Its targets become copies of those weights. Its other settings may differ. So may
     its algorithm, if the run has its `acting_parts`. Each other part, such as a critic,
-    is then taken if it fits, and else stays as it is.
+    is then taken if it fits, and else stays as it is. A table's columns, labels and
+    actions are matched by name.
 
     Args:
         agent: One that has not been trained.
@@ -94,7 +115,9 @@ def warm_start(
     settings.require(settings.Flag, freeze_normalizer=freeze_normalizer)
     run = RunDirectory(run_dir)
     prefix = run.last_checkpoint("agent.") / "agent"
-    _require_specs(agent, run, "observation", *["action"] * (not encoder_only))
+    _require_specs(agent, run)
+    if not (schemas := _other_schemas(agent, run)):
+        _require_specs(agent, run, "observation", *["action"] * (not encoder_only))
     step = int(prefix.parent.name)
     if best:
         run.policy_path(best)  # It says so if there is none.
@@ -105,10 +128,15 @@ def warm_start(
     migrations.adapt_encoder(agent, record)
     is_another = record["experiment"]["agent"] != type(agent).__name__
     try:
-        transfer.take_weights(agent, prefix, is_another, encoder_only)
-    except variable_files.MismatchError as error:
+        transfer.take_weights(agent, prefix, is_another, encoder_only, schemas)
+    except SestetError as error:
         raise SestetError(f"{run.path} does not fit the agent: {error}.") from None
     apply_settings(agent, record, step)
+    inherited = data_record.entries(run)
+    # An encoder alone has seen the rows, but no algorithm has counted them.
+    data_record.INHERITED[agent] = [
+        x | {"agent": None} if encoder_only else x for x in inherited
+    ]
     for part in modules.parts(agent):
         if isinstance(part, networks.Encoder | networks.Trunk) and freeze_normalizer:
             for normalizer in modules.parts(part):

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from sestet.training.policies import file_ops, policy_specs
+from sestet.training.policies.table_policy import NamingColumns
 from sestet.training.runs import files, migrations
 from sestet.training.runs.checkpoints import Checkpoints
 from sestet.training.runs.migrations import FORMAT_VERSION
@@ -147,4 +148,7 @@ def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
             function.weights = policy.weights
+    if schema := policy_specs.schema_in(policy):
+        for name in vars(policy).keys() & {"act", "step", "sample", "log_prob"}:
+            setattr(policy, name, NamingColumns(getattr(policy, name), schema))
     return policy

@@ -4,12 +4,14 @@ import pathlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from sestet import blocks, networks
 from sestet.agents.base import Agent
-from sestet.training.runs import variable_files
-from sestet.training.runs.migrations.steps import Stored
+from sestet.data.logged.schema import Schema
+from sestet.training.runs import carrying, variable_files
+from sestet.training.runs.migrations.steps import Stored, given
 from sestet.training.runs.variable_files import MismatchError
 from sestet.utils.variables import checkpoint_names, modules
 
@@ -51,7 +53,11 @@ def _fits(values: Mapping[str, Stored], weights: Mapping[str, Any]) -> bool:
 
 
 def take_weights(
-    agent: Agent, prefix: pathlib.Path, is_another: bool, encoder_only: bool
+    agent: Agent,
+    prefix: pathlib.Path,
+    is_another: bool,
+    encoder_only: bool,
+    schemas: tuple[Schema, Schema] | None = None,
 ) -> None:
     """Gives an agent the weights in a file, or raises a `MismatchError` before any.
 
@@ -60,6 +66,7 @@ def take_weights(
         prefix: That of the file.
         is_another: Whether the file is of another algorithm.
         encoder_only: Whether to take just the weights of the `networks.Encoder`s.
+        schemas: The file's and the agent's, if both are for tables and they differ.
     """
     roles, moves = variable_files.roles_of(agent), {}
     if is_another:
@@ -94,6 +101,11 @@ def take_weights(
         else:  # Each top-level attribute is taken whole or not at all.
             others.setdefault(name.split("/")[0], {})[name] = variable
     with variable_files.reading(prefix, weights, whole=False) as file:
+        if schemas:
+            found = (x for x in file.values if checkpoint_names.OF not in x)
+            stored = {name: np.asarray(file.values[name].read()) for name in found}
+            moved = carrying.carried(agent, weights, stored, *schemas, not encoder_only)
+            file.values = {name: given(x) for name, x in moved.items()}
         variable_files.require_fit(file.values, taken, is_a_layer_too_many)
         for part in others.values():
             taken |= part if _fits(file.values, part) else {}

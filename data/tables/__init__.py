@@ -1,0 +1,1 @@
+"""Reading a table into logged data. These modules need the `tables` extra."""

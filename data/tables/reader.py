@@ -1,0 +1,250 @@
+"""Reading a table: from its files to checked rows of logged data."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.data.logged import fingerprints, logged_data
+from sestet.data.logged.logged_data import LoggedData, Specs
+from sestet.data.logged.schema import ANY_CASE, Column, Growth, schema_of
+from sestet.data.logged.store import Rows
+from sestet.data.logged.table import Table
+from sestet.data.logged.table_files import TableFile
+from sestet.data.tables import (
+    column_inference,
+    episodes,
+    formats,
+    layouts,
+    schemas,
+    statistics,
+)
+from sestet.data.tables import roles as role_finder
+from sestet.data.tables.cells import Cells
+from sestet.data.tables.episodes import Episodes
+from sestet.data.tables.frame import Frame
+from sestet.data.tables.layouts import Layout
+from sestet.data.tables.roles import Roles
+from sestet.utils import nests
+from sestet.utils.errors import SestetError, suggest
+from sestet.utils.transition import Transition
+
+_NUMBERS_AT_ONCE = 2**22
+
+
+def read(
+    name: str,
+    files: Sequence[TableFile],
+    table: Table,
+    known: Specs | None,
+    growth: Growth | None = None,
+) -> LoggedData:
+    """The rows of some files or, with none, of the data frame `table.source`.
+
+    Args:
+        name: What to call the table.
+        files: Its files.
+        table: Its settings.
+        known: The specs to read it for. By default they come from the table.
+        growth: How the schema of `known` takes in what is new. By default it does not.
+    """
+    schema = known and schema_of(known.action)
+    earlier = schema.roles if schema else {}
+    if files:
+        is_action = role_finder.action_test(table, earlier)
+        parts = formats.from_files(files, table.encoding, is_action)
+    else:
+        parts = [formats.from_data_frame(name, table.source)]
+    missing = [*table.missing, *earlier.get("missing", ())]
+    frame = Frame(name, parts, missing, table.decimal, earlier.get("decimal"))
+    marks = [
+        logged_data.mark_of(file.path)
+        for file, part in zip(files, parts, strict=False)
+        if part.table.num_rows
+    ]
+    settled = [x.name for x in schema.features] if schema else table.observation
+    roles = role_finder.find(frame, table, earlier, settled)
+    no_rewards = None if roles.reward else frame.lacks("reward", "reward")
+    if no_rewards and suggest("reward", frame.names) and not schema:
+        raise SestetError(no_rewards)
+    if schema:
+        schemas.require_agreement(schema, table, name)
+        names, left_out = schemas.feature_names(schema, frame), {}
+    else:
+        names, left_out = _features(frame, table, roles)
+    for column in (*names, *roles.hidden):
+        frame.require_everywhere(column)
+    found = episodes.arrange(frame, table, roles, names, settled is not None)
+    names = [x for x in names if x not in found.next_columns.values()]
+    if settled is None and set(names) - set(found.next_columns) == {roles.step}:
+        names = [x for x in names if x != roles.step or not found.next_columns]
+    for column in roles.action:
+        _require_actions(frame[column])
+    rewards = _rewards(frame, roles)
+    fingerprint = _fingerprint(frame, roles, names)
+    if known and not schema:
+        layout = layouts.fitted(frame, roles, names, known)
+    else:
+        if not schema:
+            schema = schemas.inferred(frame, table, roles, names)
+        elif growth and not growth.has_counted(marks, fingerprint.digest):
+            schema = schemas.grown(schema, frame, table, roles, growth.rescale)
+        layout = layouts.by_schema(frame, schema, roles)
+    propensities = _propensities(frame, table, roles, layout.specs)
+    return logged_data.gather(
+        name,
+        _rows(frame, layout, found, rewards, propensities),
+        layout.specs,
+        _notes(table, roles, layout, found, left_out),
+        marks,
+        layout.foreign_action,
+        no_rewards=no_rewards,
+        fingerprint=fingerprint,
+        table=table,
+    )
+
+
+def _features(
+    frame: Frame, table: Table, roles: Roles
+) -> tuple[list[str], dict[str, str]]:
+    """The columns that may be features, and why each of the others is left out."""
+    names = role_finder.candidates(frame, table, roles)
+    if table.observation is not None:
+        return names, {}
+    reasons = {x: column_inference.why_left_out(frame[x], table) for x in names}
+    for name in names:  # A state that counts up is no index if it has a next value.
+        later = role_finder.next_column(frame, name)
+        if later in reasons and column_inference.is_index(frame[name]):
+            reasons[name] = reasons[later] = None
+    left_out = {x: why for x, why in reasons.items() if why}
+    if listed := ", ".join(f"{x!r} ({why})" for x, why in left_out.items()):
+        warnings.warn(
+            f"{frame.name}: the policy will not see {listed}. List such columns in "
+            "Table.ignore, or choose the features with Table.observation.",
+            stacklevel=2,
+        )
+    return [x for x in names if x not in left_out], left_out
+
+
+def _require_actions(cells: Cells) -> None:
+    """Raises an error for an empty action. "none" and the like may be labels."""
+    if not cells.shape and (missing := cells.is_missing).any():
+        cells.refuse(cells.match("^$") if cells.is_text else missing, "is no action")
+
+
+def _rewards(frame: Frame, roles: Roles) -> np.ndarray:
+    if roles.reward is None:
+        return np.zeros(frame.size, np.float32)
+    cells = frame[roles.reward]
+    cells.refuse(
+        cells.is_missing,
+        "is no finite number. If such rewards are still to come, set "
+        "Table.skip_missing_rewards=True to leave their episodes out",
+    )
+    return statistics.raw_numbers(Column(cells.name, "float32"), cells).astype("f")
+
+
+def _propensities(frame: Frame, table: Table, roles: Roles, known: Specs) -> np.ndarray:
+    """NaN where they are unknown."""
+    is_density = any(x.dtype.is_floating for x in tf.nest.flatten(known.action))
+    if roles.propensity is None:
+        if table.one_propensity > 1 and not is_density:
+            raise SestetError(
+                f"Table.propensity must be at most 1; got {table.propensity}."
+            )
+        return np.full(frame.size, table.one_propensity)
+    values = frame[roles.propensity].numbers
+    sound = (values > 0) & (np.isfinite(values) if is_density else values <= 1)
+    fault = "is no density" if is_density else "is outside (0, 1]"
+    frame[roles.propensity].refuse(~sound, fault)
+    return values
+
+
+def _rows(
+    frame: Frame,
+    layout: Layout,
+    found: Episodes,
+    rewards: np.ndarray,
+    propensities: np.ndarray,
+) -> Iterator[Rows]:
+    """A feature with no `next_` column takes its next value from the next row."""
+    seen = [layout.prepare(i, frame[x]) for i, x in enumerate(layout.features)]
+    reached = {
+        i: layout.prepare(i, frame[found.next_columns[x]])
+        for i, x in enumerate(layout.features)
+        if x in found.next_columns
+    }
+    has_every_next = 0 < len(reached) == len(seen)
+    width = sum(math.prod(x.shape[1:]) for x in seen) + 8
+    for start in range(0, frame.size, size := max(_NUMBERS_AT_ONCE // width, 1)):
+        rows = np.s_[start : start + size]
+        ended, cut = found.terminated[rows], found.truncated[rows]
+        later = None
+        if found.are_marked:
+            following = start + np.arange(len(cut)) + ~(ended | cut)
+            arrays = [
+                reached[i][rows] if i in reached else x[following]
+                for i, x in enumerate(seen)
+            ]
+            later = layout.observe(arrays, len(cut))
+        observation = layout.observe([x[rows] for x in seen], len(cut))
+        action = nests.index(layout.actions, rows)
+        steps = Transition(observation, action, rewards[rows], ended, cut, later)
+        yield Rows(steps, propensities[rows], ~cut | has_every_next)
+
+
+def _hashable(cells: Cells) -> np.ndarray:
+    """Integers [N, ...] that are the same for a value in any format or spelling."""
+    if cells.shape:
+        values: Any = cells.lists(cells.shape)
+    elif cells.numerals.is_word.any() and np.isnan(cells.numerals.values).any():
+        texts, codes = cells.texts
+        return statistics.keys_of(Column("", "string", match=ANY_CASE), texts)[codes]
+    else:
+        values = cells.numerals.values
+    with np.errstate(all="ignore"):  # A file may have been saved as float32.
+        rounded = np.where(values % 1 == 0, values, values.astype(np.float32))
+    return np.nan_to_num(rounded + 0.0, nan=np.pi).view(np.int64)
+
+
+def _fingerprint(
+    frame: Frame, roles: Roles, names: Sequence[str]
+) -> fingerprints.Fingerprint:
+    """Times tell apart rows that are otherwise equal, so they count too."""
+    core = [*sorted(names, key=str.lower), *roles.action, *filter(None, [roles.reward])]
+    stamps = [
+        x
+        for x in sorted(frame.names, key=str.lower)
+        if x not in core and column_inference.is_time(frame[x])
+    ]
+    return fingerprints.Fingerprint(
+        (_hashable(frame[x]) for x in core),
+        {x.lower(): _hashable(frame[x]) for x in stamps},
+    )
+
+
+def _notes(
+    table: Table,
+    roles: Roles,
+    layout: Layout,
+    found: Episodes,
+    left_out: dict[str, str],
+) -> list[str]:
+    """The schema, in a line for each column or group of columns."""
+    named = [*roles._replace(step=None)._asdict().items()][1:]
+    notes = [layout.notes[0]]
+    words = {"terminated": "flag of termination", "truncated": "flag of truncation"}
+    words["episode_start"] = "flag of an episode's start"
+    notes += [f"{x}: the {words.get(role, role)}" for role, x in named if x]
+    if table.one_propensity > 0:
+        notes.append(f"every row has the propensity {table.one_propensity:.4g}")
+    if not roles.reward:
+        notes.append("no column is the reward")
+    if found.next_columns:
+        notes.append(f"{', '.join(found.next_columns.values())}: the next observation")
+    notes += [*layout.notes[1:], *found.notes]
+    notes += [f"left out: {x!r} ({why})" for x, why in left_out.items()]
+    return notes + [f"ignored: {', '.join(table.ignore)}"] * bool(table.ignore)
