@@ -66,7 +66,7 @@ class NetworkAgent(Agent):
     """
 
     NEWEST_ENCODER: ClassVar[int] = trunks.DEFAULT_VERSION
-    _REFERENCES = ("_optimizers", "_noisy_head")
+    __slots__ = ("_noisy_head", "_optimizers")
     # The acting methods whose probabilities `likelihood` and `log_prob` describe.
     _described: ClassVar[tuple[Any, ...]] = ()
 
@@ -197,7 +197,7 @@ class NetworkAgent(Agent):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Passes a setting that is changed later on to the blocks that hold it."""
-        for optimizer in vars(self).get("_optimizers", ()):
+        for optimizer in getattr(self, "_optimizers", ()):
             if name == "learning_rate" and optimizer.rate is self.learning_rate:
                 optimizer.rate = value
         for part in vars(self).values():

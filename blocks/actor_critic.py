@@ -110,8 +110,8 @@ class ActorCritic(modules.HasReferences, snt.Module):
         extras_spec: That of the extras of `act`.
     """
 
+    __slots__ = ("_settings", "_steps", "_trunk")
     _CHECKPOINT_NAMES: ClassVar = {"_critic": "critic", "_return_scale": "return_scale"}
-    _REFERENCES = ("_trunk", "_steps", "_settings")
 
     def __init__(self, agent: Any, noise_period: int | None = None) -> None:
         super().__init__()

@@ -9,10 +9,10 @@ import tensorflow as tf
 from sestet.utils import memory, nests, seeds
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.nests import Nest
-from sestet.utils.variables import storage
+from sestet.utils.variables import modules, storage
 
 
-class Memory(tf.Module):
+class Memory(modules.HasReferences, tf.Module):
     """A ring of rows, each with a weight. Unlike a replay, it is part of its agent.
 
     So it is the same on every worker, and a warm start takes it over.
@@ -39,16 +39,17 @@ class Memory(tf.Module):
         self._paths = tuple(
             nests.path_name("rows", path) for path, _ in nests.flatten_with_paths(spec)
         )
-        # In a closure, tf.Module leaves the nest as it is.
-        self._pack = lambda flat: tf.nest.pack_sequence_as(
-            spec, [tf.cast(x, s.dtype) for x, s in zip(flat, leaves, strict=True)]
-        )
+        self._row_spec = spec
         self._leaves = {
             path: storage.variable(tf.zeros([size, *x.shape], x.dtype))
             for path, x in zip(self._paths, leaves, strict=True)
         }
         self._weights = storage.variable(tf.zeros([size]))
         self._written = storage.variable(tf.zeros([], tf.int64))
+
+    def _pack(self, leaves: list[tf.Tensor]) -> Nest:
+        rows, spec = tf.nest.pack_sequence_as(self._row_spec, leaves), self._row_spec
+        return tf.nest.map_structure(lambda x, s: tf.cast(x, s.dtype), rows, spec)
 
     @property
     def _columns(self) -> list[tf.Variable]:

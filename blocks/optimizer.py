@@ -89,7 +89,7 @@ class Optimizer(modules.HasReferences, tf.Module):
         skipped_in_a_row: How many of those came since the last applied step.
     """
 
-    _REFERENCES = ("_steps", "_statistics", "_layers")
+    __slots__ = ("_layers", "_statistics", "_steps")
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class Optimizer(modules.HasReferences, tf.Module):
     def _main(self) -> Any:
         return self._groups[0].rule
 
-    def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
+    def checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         slots = {
             name: getattr(self, name)
             for name in ("count", "skipped", "skipped_in_a_row")

@@ -52,7 +52,7 @@ class Target(tf.Module):
         for name, network in cloning.on_weights(networks, substitutes).items():
             setattr(self, name, network)
 
-    def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
+    def checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         pairs = zip(self._sources, self._copies, strict=True)
         return {"updates": self.updates} | {
             f"copy{checkpoint_names.OF}{name_of(v)}": x for v, x in pairs

@@ -10,10 +10,10 @@ from sestet.utils import memory, nests
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
-from sestet.utils.variables import checkpoint_names, storage
+from sestet.utils.variables import checkpoint_names, modules, storage
 
 
-class Columns(tf.Module):
+class Columns(modules.HasReferences, tf.Module):
     """The newest `rows` rows of `width` environments.
 
     A row is known by its count, from the first ever written; a transition by its place.
@@ -42,8 +42,7 @@ class Columns(tf.Module):
             for root, nest in (("rows", spec), ("rows/state", state_spec))
             for path, _ in nests.flatten_with_paths(nest)
         )
-        # In a closure, tf.Module leaves the nest as it is.
-        self._pack = lambda flat: tf.nest.pack_sequence_as((spec, state_spec), flat)
+        self._row_spec = spec, state_spec
         self._transition_leaves = len(tf.nest.flatten(spec))
         numbers = self._pack(list(range(len(leaves))))[0]
         first, then = map(
@@ -74,6 +73,9 @@ class Columns(tf.Module):
         ]
         self._rings = [frame_ring.FrameRing(layout) for layout in layouts]
         self._oldest = storage.variable(tf.zeros([], tf.int64)) if layouts else None
+
+    def _pack(self, leaves: list[Any]) -> tuple[Transition, Nest]:
+        return tf.nest.pack_sequence_as(self._row_spec, leaves)
 
     @property
     def shares_frames(self) -> bool:

@@ -26,7 +26,7 @@ def _rules(settings: Hindsight, observation_spec: Nest, env: Any) -> goals.GoalR
         )
     if settings.compute_reward is not None:
         return goals.tensor_rules(settings.compute_reward, settings.compute_terminated)
-    rules = env and env._goal_rules()
+    rules = env and env.goal_rules()
     if not rules:
         lack = "no environment is given" if env is None else f"{env.name} has none"
         raise SestetError(

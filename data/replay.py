@@ -14,7 +14,7 @@ from sestet.utils import goals, memory, nests, seeds, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
-from sestet.utils.variables import checkpoint_names
+from sestet.utils.variables import checkpoint_names, modules
 
 
 class ReplaySample(NamedTuple):
@@ -26,7 +26,7 @@ class ReplaySample(NamedTuple):
     keys: tf.Tensor
 
 
-class Replay(tf.Module):
+class Replay(modules.HasReferences, tf.Module):
     """Keeps the newest rows of each environment, each leaf in its own dtype.
 
     A window is consecutive rows of one environment. It may span episodes, whose ends
@@ -58,8 +58,7 @@ class Replay(tf.Module):
             )
         leaves = tf.nest.flatten((spec, state_spec))
         row_bytes = sum(math.prod(s.shape) * s.dtype.size for s in leaves)
-        # In closures, tf.Module leaves the nests of specs as they are.
-        self._conform = lambda *both: specs.conform(both, (spec, state_spec), 2, "rows")
+        self._row_spec = spec, state_spec
         once = settings.observations_once
         self._store = Columns(
             spec, state_spec, self._rows, num_envs, window_length, once
@@ -78,7 +77,7 @@ class Replay(tf.Module):
             settings.hindsight, spec.observation, env, self._rows, num_envs
         )
 
-    def _checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
+    def checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
         """Only the places that have been written are saved."""
         filled = min(int(self._written.numpy()), self._rows) * self._width
         slots = self._store.slots(filled)
@@ -126,7 +125,7 @@ class Replay(tf.Module):
 
     def add(self, batch: Transition, states: Nest = ()) -> None:
         """Appends rows [T, num_envs], with the policy state before each."""
-        batch, states = self._conform(batch, states)
+        batch, states = specs.conform((batch, states), self._row_spec, 2, "rows")
         first = tf.nest.flatten(batch)[0]
         length, width = first.shape[:2]
         if width not in (None, self._width) or (length or 0) > self._rows:

@@ -115,7 +115,8 @@ class Environment(abc.ABC):
     def _shares_episodes_with(self, other: "Environment") -> bool:
         return other is self and self.backend != "graph"
 
-    def _goal_rules(self) -> GoalRules | None:
+    def goal_rules(self) -> GoalRules | None:
+        """How `Hindsight` judges other goals; None without a `compute_reward`."""
         return None
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
@@ -140,8 +141,3 @@ class Environment(abc.ABC):
 def share_episodes(env: Environment, other: Environment) -> bool:
     """Whether resetting or stepping one disturbs the episodes of the other."""
     return env._shares_episodes_with(other)
-
-
-def goal_rules(env: Environment) -> GoalRules | None:
-    """How `Hindsight` judges other goals; None without a `compute_reward`."""
-    return env._goal_rules()

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs import graph_parameters, limits, parameters
-from sestet.envs.base import Environment, TimeStep, goal_rules
+from sestet.envs.base import Environment, TimeStep
 from sestet.envs.host.observations import chosen_entries
 from sestet.utils import goals, nests, seeds, specs
 from sestet.utils.errors import SestetError
@@ -47,8 +47,9 @@ class GraphEnvironment(Environment):
 
     backend = "graph"
     shared_variables: tuple[str, ...] = ()
+    # Of a built-in task: the numbers that become variables when they are first set.
+    built_in_parameters: tuple[str, ...] = ()
     _kept_keys: tuple[str, ...] | None = None
-    _PARAMETERS: tuple[str, ...] = ()  # Numbers that may become variables.
 
     def __init__(self, num_envs: int = 1, max_episode_steps: int | None = None) -> None:
         self.num_envs = limits.batch_size(num_envs, "graph")
@@ -101,12 +102,19 @@ class GraphEnvironment(Environment):
             reward, terminated, truncated, next_observation, self._observe(task)
         )
 
-    def _goal_rules(self) -> goals.GoalRules | None:
+    def goal_rules(self) -> goals.GoalRules | None:
         reward: Any = getattr(self, "compute_reward", None)
         fits = goals.takes(reward, 2) or goals.takes(reward, 3)
         if not (fits and goals.has_goals(self.observation_spec)):
             return None
         return goals.tensor_rules(reward, getattr(self, "compute_terminated", None))
+
+    def with_observation_keys(self, keys: tuple[str, ...]) -> Self:
+        """A copy that shows only those entries of its dict observation."""
+        other = graph_parameters.sharing(self, self.num_envs)
+        other.observation_spec = chosen_entries(self.name, self.observation_spec, keys)
+        other._kept_keys = keys
+        return other
 
     def clone(self, num_envs: int) -> Self:
         return graph_parameters.independent(self, limits.batch_size(num_envs, "graph"))
@@ -171,20 +179,12 @@ class GraphEnvironment(Environment):
         )
 
 
-def keeping(env: GraphEnvironment, keys: tuple[str, ...]) -> GraphEnvironment:
-    """A copy of `env` that shows only those entries of its dict observation."""
-    other = graph_parameters.sharing(env, env.num_envs)
-    other.observation_spec = chosen_entries(env.name, env.observation_spec, keys)
-    other._kept_keys = keys
-    return other
-
-
 def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
     """For an in-graph task with goals: whether last observations [T, B] are successes.
 
     Unless it has a `compute_success`, they are if they pay what the goal itself does.
     """
-    rules = goal_rules(env) if env.backend == "graph" else None
+    rules = env.goal_rules() if env.backend == "graph" else None
     if rules is None:
         return None
 

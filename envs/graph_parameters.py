@@ -62,7 +62,7 @@ def row_values(env: Any) -> list[Any]:
 
 def can_resize_safely(env: Any) -> bool:
     """Whether only built-in parameters have the batch's size, so none has by chance."""
-    known = [id(getattr(env, name)) for name in env._PARAMETERS]
+    known = [id(getattr(env, name)) for name in env.built_in_parameters]
     return all(id(value) in known for value in row_values(env))
 
 
@@ -76,7 +76,7 @@ def open_up(env: Any) -> None:
 
     Until then they are numbers, so that the task needs no initialiser in a session.
     """
-    for name in getattr(env, "_PARAMETERS", ()):
+    for name in getattr(env, "built_in_parameters", ()):
         value = getattr(env, name)
         if not isinstance(value, tf.Variable):
             setattr(env, name, _variable(np.full(env.num_envs, value, np.float32)))
@@ -127,13 +127,13 @@ def assign(env: Any, name: str, value: Any) -> None:
     has_setter = isinstance(inspect.getattr_static(env, name, None), property)
     if is_plain and not has_setter and _is_traced(env):
         advice = "Make it a tf.Variable"
-        if name in env._PARAMETERS:
+        if name in env.built_in_parameters:
             advice = "Set it once before the trace, which makes it a variable"
         raise SestetError(
             f"{env.name}: {name} is a plain attribute, which a traced function has "
             f"frozen. {advice}."
         )
-    if name in env._PARAMETERS:
+    if name in env.built_in_parameters:
         open_up(env)
         present, is_plain = getattr(env, name), False
     rows = parameters.rows_of(env, name, value, by_row(env, present)[0])
@@ -195,7 +195,7 @@ def independent(env: Any, num_envs: int) -> Any:
             setattr(other, name, _variable(_rows(variable, rows)))
         else:
             setattr(other, name, storage.copy_of(variable))
-    own = [name for name in sized if name not in env._PARAMETERS]
+    own = [name for name in sized if name not in env.built_in_parameters]
     if own and num_envs != env.num_envs:
         _require_runs(other, own)
     return other
@@ -255,7 +255,7 @@ def all_variables(env: Any) -> dict[str, Any]:
 def is_untouched(env: Any, name: str) -> bool:
     """Whether `name` is a built-in parameter that has its default."""
     return (
-        name in env._PARAMETERS
+        name in env.built_in_parameters
         and name not in env._was_set
         and bool(np.all(getattr(env, name) == np.float32(getattr(type(env), name))))
     )

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs import graph_parameters
-from sestet.envs.base import goal_rules
 from sestet.envs.graph import GraphEnvironment, success_test
 from sestet.envs.host import attributes
 from sestet.envs.host.arrays import Layout
@@ -40,7 +39,7 @@ def to_gymnasium(
         first = graph_parameters.sharing(env, 1)
         graph_parameters.follow(first, env, rows=[0])
         _TRACED[env] = _Traced(first)
-    view = _GoalView if goal_rules(env) else _View
+    view = _GoalView if env.goal_rules() else _View
     return view(_TRACED[env], env.max_episode_steps, render_mode)
 
 
@@ -186,7 +185,7 @@ class _GoalView(_View):
             tf.cast(np.reshape(x, [-1, *spec.shape]), spec.dtype)
             for x, spec in zip(both, specs, strict=True)
         ]
-        rules = goal_rules(env)
+        rules = env.goal_rules()
         assert rules  # Or it would not have this kind of view.
         return rules.outcome(*rows)[index].numpy().reshape(outer)[()]
 

@@ -46,6 +46,8 @@ class LinearTrunk(Trunk):
             image or a set makes them all one run of numbers.
     """
 
+    __slots__ = ("_indexed",)
+
     def __init__(
         self,
         observation_spec: Nest,
@@ -59,22 +61,13 @@ class LinearTrunk(Trunk):
         is_plain = encoder is None and not any(
             preprocessing.is_set(x) or preprocessing.image_side(x) for _, x in units
         )
-        indexed = {
+        self._indexed = indexed = {
             path: spec
             for path, spec in (units if is_plain and version >= 3 else ())
             if preprocessing.label_count(spec) > MOST_ONE_HOT
             and path[:1] not in ((masks.MASK_KEY,), (action_features.KEY,))
         }
-
-        def replace(nest: Nest, function: Any) -> Nest:
-            leaves = [
-                function(leaf, indexed[path]) if path in indexed else leaf
-                for path, leaf in nests.flatten_with_paths(nest)
-            ]
-            return tf.nest.pack_sequence_as(nest, leaves) if indexed else nest
-
-        self._with_indices = lambda observation: replace(observation, _as_index)
-        seen = replace(observation_spec, lambda x, _: Spec([math.prod(x.shape)]))
+        seen = _replaced(observation_spec, indexed, _index_spec)
         super().__init__(
             seen, codec, encoder, fixed=True, version=min(version, 2), **options
         )
@@ -89,7 +82,21 @@ class LinearTrunk(Trunk):
     def __call__(
         self, observation: Nest, state: State, training: bool = False
     ) -> tuple[tf.Tensor, State]:
-        return super().__call__(self._with_indices(observation), state, training)
+        observation = _replaced(observation, self._indexed, _as_index)
+        return super().__call__(observation, state, training)
+
+
+def _replaced(nest: Nest, indexed: dict[Path, Spec], function: Any) -> Nest:
+    """`nest`, with `function(leaf, spec)` in place of each leaf that is `indexed`."""
+    leaves = [
+        function(leaf, indexed[path]) if path in indexed else leaf
+        for path, leaf in nests.flatten_with_paths(nest)
+    ]
+    return tf.nest.pack_sequence_as(nest, leaves) if indexed else nest
+
+
+def _index_spec(_: Spec, spec: Spec) -> Spec:
+    return Spec([math.prod(spec.shape)])
 
 
 def _as_index(labels: Any, spec: Spec) -> tf.Tensor:

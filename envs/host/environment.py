@@ -211,7 +211,7 @@ class HostEnvironment(Environment):
     def _judge(self) -> Any:
         return self._goal_judge() if goals.has_goals(self.observation_spec) else None
 
-    def _goal_rules(self) -> goals.GoalRules | None:
+    def goal_rules(self) -> goals.GoalRules | None:
         def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             leaves = _verdict_leaves(both[0].shape[0])
             reward, ends = self._cross(self.judge_host, list(both), leaves)

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sestet.envs import graph, graph_parameters, limits
+from sestet.envs import graph_parameters, limits
 from sestet.envs.adapters import atari, envpool, gymnax, members, selection
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
@@ -226,7 +226,7 @@ class Request:
                     "the observation."
                 )
             keys = self.reading.observation_keys
-            return graph.keeping(env, keys) if keys else env
+            return env.with_observation_keys(keys) if keys else env
         self._require_backend("gym")
         sized = dataclasses.replace(self, num_envs=env.num_envs)
         make = functools.partial(to_gymnasium, env, render_mode)

@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.graph import GraphEnvironment
-from sestet.utils import seeds
-from sestet.utils.checks import check
+from sestet.utils import seeds, settings
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.specs import Spec
@@ -58,11 +57,10 @@ class LinearBandit(_NoisyBandit):
         task: int = 0,
     ) -> None:
         super().__init__(num_envs, max_episode_steps)
-        check("size", "actions", actions)
-        check("size", "features", features)
-        check("non-negative", "noise", noise)
-        check("flag", "action_features", action_features)
-        check("whole", "task", task)
+        settings.require(settings.Size, actions=actions, features=features)
+        settings.require(settings.NonNegative, noise=noise)
+        settings.require(settings.Flag, action_features=action_features)
+        settings.require(settings.Whole, task=task)
         weights = np.random.default_rng(task).normal(size=[features, actions])
         self._weights = (weights / np.linalg.norm(weights, axis=0)).astype(np.float32)
         self._noise, self._described = noise, action_features
@@ -104,7 +102,7 @@ class WheelBandit(_NoisyBandit):
         delta: float = 0.5,
     ) -> None:
         super().__init__(num_envs, max_episode_steps)
-        check("fraction", "delta", delta)
+        settings.require(settings.Fraction, delta=delta)
         self._delta = delta
 
     def initial(self, seed: Seed) -> Nest:

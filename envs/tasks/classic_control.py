@@ -41,7 +41,7 @@ class CartPole(GraphEnvironment):
 
     gravity, force_mag, length, masspole = 9.8, 10.0, 0.5, 0.1
     total_mass, polemass_length = 1.1, 0.05
-    _PARAMETERS = (
+    built_in_parameters = (
         "gravity",
         "force_mag",
         "length",
@@ -157,7 +157,7 @@ class MountainCar(_Valley):
     max_episode_steps = 200
 
     force, gravity = 0.001, 0.0025
-    _PARAMETERS = ("force", "gravity")
+    built_in_parameters = ("force", "gravity")
 
     def transition(self, state: tf.Tensor, action: tf.Tensor, seed: Seed) -> Result:
         thrust = self.force * (tf.cast(action, tf.float32) - 1.0)
@@ -173,7 +173,7 @@ class MountainCarContinuous(_Valley):
     max_episode_steps = 999
 
     power = 0.0015
-    _PARAMETERS = ("power",)
+    built_in_parameters = ("power",)
 
     def transition(self, state: tf.Tensor, action: tf.Tensor, seed: Seed) -> Result:
         pedal = action[:, 0]
@@ -192,7 +192,7 @@ class Pendulum(GraphEnvironment):
     max_episode_steps = 200
 
     g, m, l = 10.0, 1.0, 1.0  # noqa: E741
-    _PARAMETERS = ("g", "m", "l")
+    built_in_parameters = ("g", "m", "l")
 
     def initial(self, seed: Seed) -> tf.Tensor:
         limits = tf.constant([math.pi, 1.0])

@@ -121,9 +121,11 @@ class ParametersTest(parameterized.TestCase, tf.test.TestCase):
         ):
             env.get("gravity")
 
-    @parameterized.parameters(x for x in GRAPH_TASKS if GRAPH_TASKS[x]._PARAMETERS)
+    @parameterized.parameters(
+        x for x in GRAPH_TASKS if GRAPH_TASKS[x].built_in_parameters
+    )
     def test_classic_parameters_are_gymnasiums(self, name):
-        for parameter in GRAPH_TASKS[name]._PARAMETERS:
+        for parameter in GRAPH_TASKS[name].built_in_parameters:
             with self.subTest(parameter):
                 self.assertActsAsGymnasiums(name, parameter)
 

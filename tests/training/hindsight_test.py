@@ -6,7 +6,6 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
-from sestet.envs.base import goal_rules
 from sestet.testing import rollouts
 from sestet.utils import nests
 from sestet.utils.transition import transition_spec
@@ -250,7 +249,7 @@ class TrainingTest(parameterized.TestCase, fakes.TestCase):
     def test_an_in_graph_task_keeps_its_goals_behind_gymnasium(self):
         env = envs.load("BitFlip-v0", 4, "gym", bits=1)
         achieved, desired = tf.constant([[[0.0], [1.0]], [[1.0], [1.0]]])
-        reward, ends = goal_rules(env).outcome(achieved, desired)
+        reward, ends = env.goal_rules().outcome(achieved, desired)
         self.assertAllEqual(reward, [-1, 0])
         self.assertAllEqual(ends, [False, True])
         env.reset(0)

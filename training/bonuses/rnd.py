@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import types
 from collections.abc import Mapping, Sequence
 
 import gin
@@ -21,6 +20,7 @@ from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 _CLIP = 5.0
 _LARGEST_FLAT_IMAGE = 4096
@@ -94,9 +94,10 @@ class Embedder(snt.Module):
 
 @gin.configurable(module="sestet.training")
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class RND(Bonus):
-    """Pays for observations that are new: those where a predictor of a fixed random
-    network is still wrong. The error is divided by the deviation of its own return.
+class RND(modules.HasReferences, Bonus):
+    """Pays for new observations: where a predictor of a fixed random network is wrong.
+
+    The prediction error is divided by the standard deviation of its own return.
 
     Attributes:
         weight: A factor on the bonus; may be a schedule of the agent's steps.
@@ -107,6 +108,8 @@ class RND(Bonus):
         minibatch_size: The most rows in one of its gradient steps. It makes one pass
             over each batch that the agent learns from.
     """
+
+    __slots__ = ("_steps",)
 
     weight: settings.Schedule = 1.0
     discount: settings.Fraction = 0.99
@@ -120,8 +123,7 @@ class RND(Bonus):
         settings.check(self)
 
     def build(self, agent: Agent, num_envs: int) -> None:
-        # In a namespace, tf.Module does not take the agent for a part of this.
-        self._others = types.SimpleNamespace(agent=agent)
+        self._steps, self._workers = agent.steps, agent.reducer_slot
         spec = _state_part(agent.observation_spec)
         with initializers.seeded(agent.seed + 2**32):  # Not the agent's own weights.
             self.standardizer = Standardizer(spec)
@@ -141,7 +143,7 @@ class RND(Bonus):
         )
 
     def observe(self, rollout: Transition) -> None:
-        reducer = self._others.agent.reducer
+        reducer = self._workers.reducer
         seen = nests.merge_time(_state_part(rollout.next_observation))
         self.standardizer.update(seen, reducer)
         # The future is not known yet, so each return sums the errors up to its row.
@@ -153,7 +155,7 @@ class RND(Bonus):
 
     def reward(self, batch: Transition) -> tf.Tensor:
         deviation = tf.cast(tf.sqrt(self.returns.variance), tf.float32)
-        weight = blocks.scheduled(self.weight, self._others.agent.steps)
+        weight = blocks.scheduled(self.weight, self._steps)
         return weight * tf.math.divide_no_nan(self._errors(batch), deviation)
 
     def update(self, batch: Transition, seed: Seed) -> Metrics:

@@ -52,7 +52,7 @@ def find_faults(
 class _Variables(dict[str, tf.Variable]):
     """Variables by name, which a checkpoint stores in this order."""
 
-    def _checkpoint_slots(
+    def checkpoint_slots(
         self, name_of: checkpoint_names.NameOf
     ) -> dict[str, tf.Variable]:
         return dict(self)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.envs.base import Environment, TimeStep, goal_rules
+from sestet.envs.base import Environment, TimeStep
 from sestet.envs.host import interrupts
 from sestet.envs.host.arrays import Leaves
 from sestet.envs.host.environment import HostEnvironment
@@ -81,14 +81,14 @@ class HostOp(Environment):
         if self.successes is not None:
             self.successes.append(buffer.success.copy())
 
-    def _goal_rules(self) -> goals.GoalRules | None:
+    def goal_rules(self) -> goals.GoalRules | None:
         def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             rows = both[0].shape[:1]
             results = [tf.TensorSpec(rows), tf.TensorSpec(rows, tf.bool)]
             reward, ends = self._channel.call(self._try_judge, both, results)
             return reward, ends
 
-        self.judges_goals = goal_rules(self._env) is not None
+        self.judges_goals = self._env.goal_rules() is not None
         return goals.GoalRules(outcome, self.compiles) if self.judges_goals else None
 
     def _try_judge(self, both: Leaves, outputs: Leaves) -> None:

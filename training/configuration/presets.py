@@ -6,7 +6,7 @@ import pathlib
 import gin
 import tensorflow as tf
 
-from sestet.envs.base import Environment, goal_rules
+from sestet.envs.base import Environment
 from sestet.networks.actions import ActionCodec
 from sestet.networks.encoders import preprocessing
 from sestet.training.configuration import bindings
@@ -45,7 +45,7 @@ def for_logs(agent: str) -> pathlib.Path | None:
 
 def _judges_goals(env: Environment) -> bool:
     """Whether `Hindsight` can serve; it cannot if a reward needs the step's `info`."""
-    if (rules := goal_rules(env)) is None:
+    if (rules := env.goal_rules()) is None:
         return False
     zeros = specs.zeros(env.observation_spec, 1)
     try:

@@ -19,8 +19,7 @@ from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.policies import policy_specs
 from sestet.training.runs.run_directory import load_policy
-from sestet.utils import seeds, specs
-from sestet.utils.checks import check, positive_integer
+from sestet.utils import seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
@@ -158,7 +157,7 @@ class Evaluator:
         return batch, np.full(batch.reward.shape, np.nan)
 
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
-        episodes = positive_integer(episodes, "episodes")
+        episodes = settings.count(episodes, "episodes")
         # Each environment has a share, or those with short episodes would count more.
         count = self._env.num_envs
         left = (episodes + np.arange(count)[::-1]) // count
@@ -222,7 +221,7 @@ def evaluate(
     It takes the greedy actions, or with `sample` draws them. It resets `env`, and
     changes nothing in the policy. Environments by name give evaluations by name.
     """
-    check("flag", "sample", sample)
+    settings.require(settings.Flag, sample=sample)
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
     if isinstance(env, Mapping):

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self
@@ -19,7 +18,7 @@ from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.tracing import graphs
-from sestet.utils.variables import checkpoint_names, storage
+from sestet.utils.variables import checkpoint_names, modules, storage
 
 _SEED = tf.TensorSpec([2], tf.int32)
 _STEPS_PREPARED = 256
@@ -57,13 +56,14 @@ def _trace(agent: Agent, state_spec: Nest) -> dict[str, Any]:
     }
 
 
-class FrozenPolicy(tf.Module):
+class FrozenPolicy(modules.HasReferences, tf.Module):
     """An agent's policy as it is now, with its own copy of all that acting reads.
 
     It acts as an export does, in any graph, so an in-graph environment can call it. The
     agent's trainer checkpoints it.
     """
 
+    __slots__ = ("_agent", "_hosts", "_sources")
     _CHECKPOINT_NAMES: ClassVar = {"_copies": ""}
 
     def __init__(self, agent: Agent) -> None:
@@ -83,30 +83,16 @@ class FrozenPolicy(tf.Module):
                 for i, (key, v) in enumerate(used.items())
             }
             self._copies = {name: storage.copy_of(v) for name, v in sources.items()}
-        # In a namespace, tf.Module does not take these for parts of the copy.
-        self._others = types.SimpleNamespace(
-            agent=agent,
-            state_spec=state_spec,
-            sources=sources,
-            hosts={},
-            seeds=itertools.count(),
-        )
+        self._agent, self._sources, self._state_spec = agent, sources, state_spec
+        self.observation_spec = agent.observation_spec
+        self.action_spec = agent.action_spec
+        self._hosts: dict[bool, Callable[[np.ndarray], Step]] = {}
+        self._seeds = itertools.count()
         _copies.setdefault(agent, []).append(weakref.ref(self))
-
-    @property
-    def observation_spec(self) -> Nest:
-        return self._others.agent.observation_spec
-
-    @property
-    def action_spec(self) -> Nest:
-        return self._others.agent.action_spec
 
     def refresh(self) -> None:
         """Takes the agent's present weights and statistics."""
-        present, sources = (
-            checkpoint_names.weights(self._others.agent),
-            self._others.sources,
-        )
+        present, sources = checkpoint_names.weights(self._agent), self._sources
         if any(present.get(name, x) is not x for name, x in sources.items()):
             raise SestetError(
                 "The agent's networks have been built anew, as for an older run. "
@@ -118,12 +104,12 @@ class FrozenPolicy(tf.Module):
 
     def _call(self, concrete: Any, *inputs: Nest) -> list[tf.Tensor]:
         """Calls a function of the agent's variables on the copies."""
-        sources = self._others.sources.items()
+        sources = self._sources.items()
         own = {graphs.handle_id(v): self._copies[name] for name, v in sources}
         return graphs.call_on(own, concrete, tf.nest.flatten(inputs))
 
     def _rows(self, name: str, *inputs: Nest) -> Any:
-        concrete = _traces[self._others.agent][name]
+        concrete = _traces[self._agent][name]
         size = tf.nest.flatten(inputs)[0].shape[0]
         outputs = [
             tf.ensure_shape(x, [size, *like.shape[1:]])
@@ -134,14 +120,14 @@ class FrozenPolicy(tf.Module):
         return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs)
 
     def _checked(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
-        state_spec = self._others.state_spec
+        state_spec = self._state_spec
         return (
             specs.conform(observation, self.observation_spec, 1, "observation"),
             specs.conform(state, state_spec, 1, "state") if state_spec else state_spec,
         )
 
     def initial_state(self, batch_size: Any) -> Nest:
-        state = specs.zeros(self._others.state_spec, batch_size)
+        state = specs.zeros(self._state_spec, batch_size)
         return self.reset_state(state, tf.ones([batch_size], tf.bool))
 
     def reset_state(self, state: Nest, done: tf.Tensor) -> Nest:
@@ -159,7 +145,7 @@ class FrozenPolicy(tf.Module):
 
     def act(self, observation: Nest, seed: Seed = None) -> Nest:
         """Without memory: the greedy action [B], or with a `seed` a drawn one."""
-        if tf.nest.flatten(self._others.state_spec):
+        if tf.nest.flatten(self._state_spec):
             raise SestetError("This policy has a state. Use step or sample.")
         if seed is None:
             return self.step(observation, {})[0]
@@ -174,43 +160,42 @@ class FrozenPolicy(tf.Module):
         """
         settings.require(settings.Flag, sample=sample)
         settings.require(settings.Whole | None, seed=seed)
-        seed = next(self._others.seeds) if seed is None else seed
-        if sample not in self._others.hosts:
-            self._others.hosts[sample] = _on_the_host(self, sample)
-        return Player(self, self._others.hosts[sample], seed)
+        seed = next(self._seeds) if seed is None else seed
+        if sample not in self._hosts:
+            self._hosts[sample] = self._on_the_host(sample)
+        return Player(self, self._hosts[sample], seed)
+
+    def _on_the_host(self, sample: bool) -> Callable[[np.ndarray], Step]:
+        """From a seed to a step on one row's leaves, for `_STEPS_PREPARED` calls."""
+        agent = self._agent
+        spec = specs.tensor_specs((agent.observation_spec, self._state_spec), 1)
+        leaves = tf.nest.flatten(spec)
+
+        def serve(seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+            observation, state = tf.nest.pack_sequence_as(spec, inputs)
+            return tf.nest.flatten(agent.serve(observation, state, seed, not sample))
+
+        try:
+            graph = NumpyGraph(serve, leaves)
+        except UntranslatableError:
+            step = functools.partial(self._call, _concrete(serve, _SEED, *leaves))
+            return functools.partial(
+                _in_tensorflow, flat_function(step, [_SEED, *leaves], Mode.GRAPH)
+            )
+        steps = np.arange(_STEPS_PREPARED)
+        concrete = _concrete(
+            lambda seed: graph.prepare(seeds.fold_seed(seed, steps)), _SEED
+        )
+        prepare = flat_function(
+            lambda seed: self._call(concrete, seed), [_SEED], Mode.XLA
+        )
+        return lambda seed: graph.stepper(prepare(seed))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # Gymnasium copies the arguments of an environment.
 
     def __reduce__(self) -> NoReturn:
         raise SestetError("a FrozenPolicy plays only in the process of its agent")
-
-
-def _on_the_host(policy: FrozenPolicy, sample: bool) -> Callable[[np.ndarray], Step]:
-    """From a seed to a function of one row's leaves, for `_STEPS_PREPARED` calls."""
-    agent = policy._others.agent
-    spec = specs.tensor_specs((agent.observation_spec, policy._others.state_spec), 1)
-    leaves = tf.nest.flatten(spec)
-
-    def serve(seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        observation, state = tf.nest.pack_sequence_as(spec, inputs)
-        return tf.nest.flatten(agent.serve(observation, state, seed, not sample))
-
-    try:
-        graph = NumpyGraph(serve, leaves)
-    except UntranslatableError:
-        step = functools.partial(policy._call, _concrete(serve, _SEED, *leaves))
-        return functools.partial(
-            _in_tensorflow, flat_function(step, [_SEED, *leaves], Mode.GRAPH)
-        )
-    steps = np.arange(_STEPS_PREPARED)
-    concrete = _concrete(
-        lambda seed: graph.prepare(seeds.fold_seed(seed, steps)), _SEED
-    )
-    prepare = flat_function(
-        lambda seed: policy._call(concrete, seed), [_SEED], Mode.XLA
-    )
-    return lambda seed: graph.stepper(prepare(seed))
 
 
 def _in_tensorflow(call: Callable[..., Sequence[tf.Tensor]], seed: np.ndarray) -> Step:

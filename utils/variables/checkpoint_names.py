@@ -7,7 +7,7 @@ to what is named elsewhere. Other private attributes, as Sonnet's and Keras's ar
 without their underscores.
 
 An object that holds something for each weight of others has a method
-`_checkpoint_slots(name_of)`, which gives names that end in `OF` and the weight's name.
+`checkpoint_slots(name_of)`, which gives names that end in `OF` and the weight's name.
 """
 
 import dataclasses
@@ -149,7 +149,7 @@ def _walk(root: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
 
 
 def _has_slots(holder: Any) -> bool:
-    return hasattr(type(holder), "_checkpoint_slots")
+    return hasattr(type(holder), "checkpoint_slots")
 
 
 def _variables(found: list[tuple[str, Any]]) -> dict[int, tuple[str, tf.Variable]]:
@@ -195,7 +195,7 @@ def everything(root: Any) -> dict[str, tf.Variable | Slice | Rows]:
     for path, holder in _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x))):
         slots = {}
         if _has_slots(holder):
-            slots = holder._checkpoint_slots(lambda weight: names[id(weight)])
+            slots = holder.checkpoint_slots(lambda weight: names[id(weight)])
         elif is_optimizer(holder) and not isinstance(holder, type):
             slots = optimizer_variables(holder, list(named.values()), names)
         for name, slot in slots.items():

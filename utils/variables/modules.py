@@ -1,8 +1,9 @@
 """Finding the modules, Keras layers and variables that an object holds."""
 
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,21 +11,18 @@ import tensorflow as tf
 class HasReferences:
     """A mixin for a module with attributes that are not parts of it.
 
-    Those are its specs, whose names end in `_spec`, and what it lists in `_REFERENCES`:
-    things that it uses and another module owns. They are not saved or trained with the
-    module, and TensorFlow does not swap their dicts for tracking wrappers.
+    A subclass lists in `__slots__` what it uses and does not own. Those attributes are
+    not in its `vars`, so they are not saved, trained or among its `variables`.
+    TensorFlow does not track them, nor attributes whose names end in `_spec`, in which
+    it would swap dicts for wrappers.
     """
 
-    _REFERENCES: ClassVar[tuple[str, ...]] = ()
-
-    def is_part(self, name: str) -> bool:
-        return not (name.endswith("_spec") or name in self._REFERENCES)
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if self.is_part(name):
-            super().__setattr__(name, value)
-        else:
+        is_slot = inspect.ismemberdescriptor(getattr(type(self), name, None))
+        if is_slot or name.endswith("_spec"):
             object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
 
 def keras_of(layer: Any) -> Any:
@@ -57,10 +55,7 @@ def attributes(holder: Any) -> dict[str, Any]:
         keys = getattr(holder, "_fields", range(len(holder)))
         return dict(zip(map(str, keys), holder, strict=True))
     if isinstance(holder, tf.Module) and not keras_of(holder):
-        found = {k: v for k, v in vars(holder).items() if not k.startswith("_self_")}
-        if isinstance(holder, HasReferences):
-            return {k: v for k, v in found.items() if holder.is_part(k)}
-        return found
+        return {k: v for k, v in vars(holder).items() if not k.startswith("_self_")}
     return {}
 
 
