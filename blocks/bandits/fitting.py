@@ -15,6 +15,7 @@ from sestet.blocks.bandits.sums import Rows, Totals
 
 _PRIOR_STEPS = 3
 _SWEEPS = 4
+_UNTRIED_MARGIN = 1e-4  # In standard deviations of the reward; more than rounding.
 
 
 class Fit(NamedTuple):
@@ -79,12 +80,28 @@ def fit(
     roots = [tf.zeros([*x.shape, x.shape[-1]], x.dtype) for x in weights]
     noise = [tf.constant(x, tf.float64) for x in [0.5] + [1.0] * len(start[1:])]
     state = Fit(weights, weights, roots, [Variances(x, x) for x in start], noise)
-    return tf.while_loop(
+    found = tf.while_loop(
         lambda number, _: number < prior_steps + 2,
         step,
         (tf.constant(0), state),
         parallel_iterations=1,
     )[1]
+    return found._replace(best=_untried_below(found.best, totals.gram[:, -1, -1] > 0))
+
+
+def _untried_below(weights: list[tf.Tensor], is_tried: tf.Tensor) -> list[tf.Tensor]:
+    """Values an action without rows just below the average of those that have some.
+
+    So it is never the greedy choice while all of those are allowed.
+    """
+    tried = tf.cast(is_tried, tf.float64)[:, None]
+    shares = tf.math.divide_no_nan(tried, tf.reduce_sum(tried))
+    dense, *labels = (
+        tried * x + (1 - tried) * tf.reduce_sum(shares * x, -2, keepdims=True)
+        for x in weights
+    )
+    intercept = tf.eye(dense.shape[1], dtype=tf.float64)[-1]
+    return [dense - _UNTRIED_MARGIN * (1 - tried) * intercept, *labels]
 
 
 def _where(condition: tf.Tensor, if_true: object, if_false: object) -> list:

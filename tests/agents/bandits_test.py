@@ -50,6 +50,15 @@ class ChoiceTest(Case):
             *(x.log_prob(seen, {}, action) for x in (first, second)), atol=0.01
         )
 
+    @parameterized.parameters(1, 2)
+    def test_an_action_that_was_never_logged_is_never_greedy(self, logged_actions):
+        seen = normal(self.rng, 300, 8)
+        action = 1 + integers(self.rng, logged_actions, 300)
+        slopes = normal(self.rng, 8) + 2 * normal(self.rng, 3, 8)
+        reward = np.sum(seen * slopes[action], 1)
+        agent = trained(utils.Spec([8]), label(4), seen, action, reward)
+        self.assertSameElements(greedy(agent, normal(self.rng, 5000, 8)), action)
+
     def test_the_units_of_features_change_nothing(self):
         seen, action = normal(self.rng, 300, 2), integers(self.rng, 3, 300)
         reward = seen[:, 0] * action + normal(self.rng, 300)

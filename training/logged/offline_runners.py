@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent, UpdateResult
+from sestet.blocks.bandits.posterior import REFIT_ROWS
 from sestet.data.logged.logged_data import LoggedData, contents_of
 from sestet.envs.base import Environment
 from sestet.training.compiling.compilation import Mode, flat_function, learning_mode
@@ -179,7 +180,8 @@ class _OnePass(_FromData):
     ) -> None:
         super().__init__(agent, data, seed)
         size = int(np.clip(data.rows // 256, *_ROWS_AN_UPDATE))
-        size = min(size, math.ceil(data.rows / self.stride))
+        # A small table is padded, so that a bandit's model is fitted to it in full.
+        size = min(size, max(math.ceil(data.rows / self.stride), REFIT_ROWS))
         self._size = size = size + -size % replicas.copies_of(agent.steps)
         self.last_step = math.ceil(data.rows / size / self.stride) * self.stride
         spec = transition_spec(agent.observation_spec, agent.action_spec, ())
