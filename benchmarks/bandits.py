@@ -18,6 +18,8 @@ import numpy as np
 
 from benchmarks import peers, records
 
+Columns = dict[str, np.ndarray]
+
 _ROUNDS, _SEEDS = 20_000, 3
 
 
@@ -54,22 +56,27 @@ def wheel() -> dict[str, list[float]]:
     return _regrets("WheelBandit-v0", ("LinUCB", "NeuralLinear"))
 
 
-def _greedy(kind: str, logs: Any, seen: dict[str, np.ndarray], **roles: Any) -> Any:
-    """The actions for some columns, by the export of a bandit that learned `logs`."""
-    from sestet import agents, training
+def _greedy(kind: str, logs: Columns, test: Columns, **roles: str) -> np.ndarray:
+    """What a bandit that has learned `logs` chooses for each row of `test`."""
+    from sestet import agents, training, utils
+    from sestet.data.logged.logged_data import contents_of
+    from sestet.data.logged.schema import schema_of
 
-    with tempfile.TemporaryDirectory() as folder:
-        logs.write_parquet(f"{folder}/logs.parquet")
-        data = training.load_data(training.Table(f"{folder}/logs.parquet", **roles))
-        agent = getattr(agents, kind)(data.observation_spec, data.action_spec)
-        trainer = training.Trainer(
-            agent, data, f"{folder}/run", progress=False, xla=False
-        )
-        trainer.run(data.rows)
-        act = training.load_policy(f"{folder}/run").act
-        specs = act.input_signature[0]
-        columns = {k: seen[k].astype(x.dtype.as_numpy_dtype) for k, x in specs.items()}
-        return act(columns).numpy()
+    def load(columns: Columns, like: Any = None) -> tuple[Any, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            duckdb.sql("FROM columns").write_parquet(path := f"{folder}/logs.parquet")
+            data = training.load_data(training.Table(path, **roles), like)
+        return data, contents_of(data).store.read(0, data.rows).steps
+
+    data, steps = load(logs)
+    agent = getattr(agents, kind)(data.observation_spec, data.action_spec)
+    if isinstance(agent, agents.LinearBanditAgent):  # Its batches make no difference.
+        agent.update(utils.nests.index(steps, None), {}, 0)
+    else:
+        training.Trainer(agent, data, progress=False).run(data.rows)
+    chosen = agent.serve(load(test, data)[1].observation, {}, 0)[0].numpy()
+    labels = schema_of(data.action_spec).action.labels
+    return chosen if labels is None else np.array(labels)[chosen]
 
 
 def price() -> dict[str, list[float]]:
@@ -79,7 +86,7 @@ def price() -> dict[str, list[float]]:
     depends on the first of three normal features.
     """
 
-    def revenue(prices: Any, seen: dict[str, np.ndarray]) -> np.ndarray:
+    def revenue(prices: Any, seen: Columns) -> np.ndarray:
         return prices / (1 + np.exp((prices - 25 - 7 * seen["x0"]) / 4))
 
     found: dict[str, list[float]] = {}
@@ -93,7 +100,7 @@ def price() -> dict[str, list[float]]:
         constants = revenue(np.linspace(10, 50, 201)[:, None], seen)
         earned = {"best constant": constants.mean(1).max()}
         for kind in ("LinUCB", "NeuralLinear"):
-            chosen = _greedy(kind, duckdb.sql("FROM logs"), seen)
+            chosen = _greedy(kind, logs, logs | seen)
             earned[kind] = revenue(chosen, seen).mean()
         for name, mean in earned.items():
             found.setdefault(name, []).append(round(mean / constants.max(0).mean(), 4))
@@ -113,11 +120,9 @@ def hillstrom(path: str) -> dict[str, list[float]]:
         means = {
             x: logs["spend"][logs["segment"] == x].mean() for x in set(logs["segment"])
         }
-        chosen = _greedy(
-            "LinUCB", duckdb.sql("FROM logs"), test, action="segment", reward="spend"
-        )
+        chosen = _greedy("LinUCB", logs, test, action="segment", reward="spend")
         for name, action in (
-            ("LinUCB", chosen.astype(str)),
+            ("LinUCB", chosen),
             ("best constant", max(means, key=means.__getitem__)),
         ):
             value = 3 * np.mean(test["spend"] * (test["segment"] == action))
