@@ -61,7 +61,8 @@ class Foreign(tf.Module):
             )
         # Tracing a step, without running it, makes the optimiser's slots.
         tf.function(
-            lambda: self._apply([tf.zeros_like(v) for v in self._weights])
+            lambda: self._apply([tf.zeros_like(v) for v in self._weights]),
+            autograph=False,
         ).get_concrete_function()
 
     @property

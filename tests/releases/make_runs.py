@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import utils
-from tests.releases import cases, tables, uses
+from tests.releases import cases, shrink, tables, uses
 from tests.training import fakes
 
 _TRAINER = {"xla": False, "eval_every": 32, "eval_episodes": 2}
@@ -60,7 +60,7 @@ def write_run(name, case):
         uses.train(case, untrained(case), run_dir, case.steps, eager=False, **_TRAINER)
     (run_dir / ".lock").unlink()
     observations = write_observations(name, case)
-    for use in (uses.exported, uses.resumed) if "/" in name else uses.USES:
+    for use in uses.restored, uses.exported, uses.evaluated, uses.resumed:
         with tempfile.TemporaryDirectory() as scratch:
             copy = shutil.copytree(run_dir, pathlib.Path(scratch, "run"))
             outputs = use(case, copy, observations)
@@ -104,4 +104,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:]:
         if not uses.folder_of(name).exists():
             write(name)
+            shrink.shrink(name)
             print(f"Wrote {name}.", flush=True)

@@ -3,11 +3,18 @@
 import ast
 import re
 
-import gin
 import tensorflow as tf
 
+from tests.processes import ROOT
 from tests.public_api_test import public_api
 from tests.releases.uses import FOLDER
+
+CHANGED = (
+    "blocks.LinearPosterior.thompson",
+    "blocks.LinearPosterior.thompson_log_prob",
+    "experiments.Estimates",
+)
+"""The deliberate breaks. Each needs an upgrade step in the changelog."""
 
 
 def by_name(lines):
@@ -67,14 +74,12 @@ def breaks(released, present):
 class NamesTest(tf.test.TestCase):
     def test_every_name_parameter_default_and_flag_is_kept(self):
         present = public_api(everything=True)
+        changelog = (ROOT / "CHANGELOG.md").read_text()
         for folder in (FOLDER, FOLDER.with_name("0.2.0")):
             released = (folder / "public_api.txt").read_text().splitlines()
-            self.assertEmpty(breaks(released, present), folder.name)
-
-    def test_every_full_gin_name_resolves(self):
-        for name in (FOLDER / "gin_names.txt").read_text().split():
-            with self.subTest(name):
-                self.assertTrue(callable(gin.get_configurable(name)))
+            self.assertContainsSubset(breaks(released, present), CHANGED, folder.name)
+        for name in CHANGED:
+            self.assertRegex(changelog, rf"`[\w.]*\b{name.rpartition('.')[2]}\b")
 
     def test_what_counts_as_a_break(self):
         function, command = "a.f(x, y=(1, 2), *, z=<factory>)", "sestet a B C --d --e"

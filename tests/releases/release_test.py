@@ -5,12 +5,13 @@ import shutil
 from unittest import mock
 
 import numpy as np
-import tensorflow as tf
 from absl.testing import parameterized
 
+from sestet import training
 from sestet.training import experiment
-from sestet.training.runs import files
-from tests.releases import cases, cases_0_2_0, uses
+from sestet.training.runs import files, migrations
+from sestet.training.runs.snapshots import Snapshots
+from tests.releases import cases, cases_0_2_0, shrink, tables, uses
 from tests.training import fakes
 
 # For rounding alone. The release's own graph and eager results differ by up to 2e-6
@@ -18,18 +19,26 @@ from tests.training import fakes
 OPENED, TRAINED_ON = 1e-5, 5e-5
 
 ALL = cases.CASES | cases_0_2_0.CASES
+WHOLE = shrink.KEEP_POLICIES
+# Bandits learn by a better model than they did; `bandits_test.py` resumes theirs.
+RESUMED = tuple(x for x in ALL if x not in WHOLE and "Lin" not in x)
 
-each_case = parameterized.named_parameters((name, name) for name in cases.CASES)
-of_all_releases = parameterized.named_parameters((x.replace("/", "_"), x) for x in ALL)
+
+def each(names):
+    return parameterized.named_parameters((x.replace("/", "_"), x) for x in names)
 
 
-class ReleaseTest(fakes.TestCase, parameterized.TestCase):
-    def assertGives(self, name, use, tolerance):
-        case = ALL.get(name, cases.PLAIN)
-        saved = shutil.copytree(uses.folder_of(name), self.folder / name)
-        path = saved / ("agent" if case is cases.PLAIN else "run")
-        got = use(case, path, uses.stored_observations(name, case))
-        expected = uses.stored(name, use.__name__)
+def stored_format(run):
+    return json.loads((run / "run.json").read_text())["format_version"]
+
+
+class StoredCase(fakes.TestCase, parameterized.TestCase):
+    def copy(self, name):
+        folder = uses.folder_of(name)
+        return shutil.copytree(folder, self.folder / folder.parent.name / folder.name)
+
+    def assertGives(self, expected, got, tolerance):
+        self.assertNotEmpty(expected)
         self.assertContainsSubset(expected, got)  # A later release may log more.
         for key, value in expected.items():
             self.assertEqual(np.shape(got[key]), value.shape, key)
@@ -38,60 +47,100 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
             else:
                 self.assertAllEqual(value, got[key], key)
 
-    @each_case
-    def test_restore(self, name):
-        self.assertGives(name, uses.restored, OPENED)
 
-    @of_all_releases
-    def test_export(self, name):
-        self.assertGives(name, uses.exported, OPENED)
-
-    @each_case
-    def test_eval(self, name):
-        self.assertGives(name, uses.evaluated, OPENED)
-
-    @of_all_releases
-    def test_resume(self, name):
-        self.assertGives(name, uses.resumed, TRAINED_ON)
-
-    def test_every_agent_has_a_run_of_format_2(self):
-        folders = uses.FOLDER.with_name("0.2.0").glob("*/run")
-        records = [json.loads((x / "run.json").read_text()) for x in folders]
-        self.assertEqual(
-            {(x["experiment"]["agent"], x["format_version"]) for x in records},
-            {(name, 2) for name in experiment.built_in_agents()},
+class ReleaseTest(StoredCase):
+    def assertTrainsOn(self, name, run):
+        """Resumes without saving, since tracing a policy would take most of the time."""
+        trainers, case = [], ALL[name]
+        save = mock.patch.object(
+            training.Trainer, "_save", lambda x: trainers.append(x)
         )
-
-    def test_a_plain_checkpoint_is_read_and_trains_on(self):
-        self.assertGives("plain", uses.plain_checkpoint, TRAINED_ON)
-
-    def test_a_kill_during_the_first_save_of_a_new_format_loses_nothing(self):
-        """The folder is copied at the save's syncs, as a kill would leave it."""
-        name, remains, sync = "vmpo", {}, files.sync
-        case = cases.CASES[name]
-        run = shutil.copytree(uses.FOLDER / name / "run", self.folder / "run")
+        with save, mock.patch.object(Snapshots, "prepare"):
+            uses.resume(case, run)
         observations = uses.stored_observations(name, case)
+        got = uses.agent_outputs(trainers[-1].agent, observations) | uses.metrics(run)
+        expected = {
+            key: x
+            for key, x in uses.stored(name, "resumed").items()
+            if key.split("/")[0] not in ("last", "best", "step")
+        }
+        self.assertGives(expected, got, TRAINED_ON)
+
+    @each(WHOLE)
+    def test_reading_a_run_writes_nothing_and_needs_no_lock(self, name):
+        run, case = self.copy(name) / "run", ALL[name]
+        observations = uses.stored_observations(name, case)
+        with files.locked(run):
+            before = fakes.contents(run)
+            for use in (uses.restored, uses.exported, uses.evaluated):
+                got = use(case, run, observations)
+                self.assertGives(uses.stored(name, use.__name__), got, OPENED)
+            self.assertEqual(fakes.contents(run), before)
+
+    @each(WHOLE)
+    def test_resume_and_save(self, name):
+        run, case = self.copy(name) / "run", ALL[name]
+        (old,) = fakes.checkpoints(run)
+        before, lines = fakes.contents(old), uses.metrics(run)
+        observations = uses.stored_observations(name, case)
+        got = uses.resumed(case, run, observations)
+        self.assertGives(uses.stored(name, "resumed"), got, TRAINED_ON)
+        self.assertContainsSubset(lines.items(), uses.metrics(run).items())
+        self.assertEqual(fakes.contents(old), before)
+        self.assertEqual(stored_format(run), migrations.FORMAT_VERSION)
+
+        # The best weights have come into the new checkpoint.
+        with uses.load_env(case) as env:
+            agent = uses.build(case, env, run, uses.SEED + 1)
+        training.warm_start(agent, run, best=True)
+        greedy = uses.agent_outputs(agent, observations)["greedy/0"]
+        exported = uses.stored(name, "exported")
+        self.assertAllClose(greedy, exported["best/greedy/0"], OPENED, OPENED)
+
+    def test_each_release_has_a_best_policy_that_is_not_its_last(self):
+        exports = {name: uses.stored(name, "exported") for name in WHOLE}
+        releases = {
+            uses.folder_of(name).parent.name
+            for name, x in exports.items()
+            if np.any(x["best/greedy/0"] != x["last/greedy/0"])
+        }
+        self.assertEqual(releases, {"0.1.0", "0.2.0"})
+
+    @each(RESUMED)
+    def test_resume(self, name):
+        self.assertTrainsOn(name, self.copy(name) / "run")
+
+    @each(["plain", "0.2.0/plain"])
+    def test_a_users_own_checkpoint_is_read_and_trains_on(self, name):
+        observations = uses.stored_observations(name, cases.PLAIN)
+        path = uses.folder_of(name) / "agent"
+        got = uses.plain_checkpoint(cases.PLAIN, path, observations)
+        self.assertGives(uses.stored(name, "plain_checkpoint"), got, TRAINED_ON)
+
+    def test_a_kill_while_a_run_is_migrated_loses_nothing(self):
+        """The folder is copied at each sync of the save, as a kill would leave it."""
+        name, remains, sync = "0.2.0/DQN_bound_critic", {}, files.sync
+        run = self.copy(name) / "run"
+        config = (run / "config.gin").read_text()
 
         def copy_and_sync(path):
-            record = json.loads((run / "run.json").read_text())["format_version"]
-            stage = record, *sorted(x.name for x in run.glob("checkpoints/*"))
-            if stage not in remains:
+            stage = (
+                (run / "config.gin").read_text() != config,
+                stored_format(run),
+                any(run.glob("checkpoints/*.partial")),
+            )
+            if stage[0] and stage not in remains and len(fakes.checkpoints(run)) == 1:
                 remains[stage] = shutil.copytree(run, self.folder / str(len(remains)))
             sync(path)
 
         with mock.patch.object(files, "sync", copy_and_sync):
-            whole = uses.resumed(case, run, observations)
-        self.assertEqual({stage[0] for stage in remains}, {1, 3})
-        self.assertIn(".partial", str(list(remains)))
-        for folder in remains.values():
-            again = uses.resumed(case, folder, observations)
-            tf.nest.map_structure(self.assertAllEqual, whole, again)
+            uses.resume(ALL[name], run)
+        for stage in (True, 2, False), (True, migrations.FORMAT_VERSION, True):
+            self.assertTrainsOn(name, remains[stage])
 
-    def test_some_best_policy_is_not_the_last(self):
-        exports = [uses.stored(name, "exported") for name in cases.CASES]
-        self.assertTrue(
-            any(np.any(x["best/greedy/0"] != x["last/greedy/0"]) for x in exports)
-        )
+    def test_every_agent_has_a_stored_run(self):
+        stored = {case.agent.__name__ for case in cases_0_2_0.CASES.values()}
+        self.assertEqual(stored, set(experiment.built_in_agents()))
 
     def test_no_file_names_a_folder_of_the_machine_that_made_it(self):
         later = fakes.contents(uses.FOLDER.with_name("0.2.0"))
@@ -100,3 +149,15 @@ class ReleaseTest(fakes.TestCase, parameterized.TestCase):
             self.assertNotRegex(
                 data, rb"site-packages|/tmp/|releases/|\w{4}\.py\b", path
             )
+
+
+class TablesTest(StoredCase):
+    @each(tables.CASES)
+    def test_export(self, name):
+        got = tables.exported(name, self.copy(name))
+        self.assertGives(uses.stored(name, "exported"), got, OPENED)
+
+    def test_resume(self):
+        name = "0.2.0/table_IQL"
+        got = tables.resumed(name, self.copy(name))
+        self.assertGives(uses.stored(name, "resumed"), got, TRAINED_ON)

@@ -33,8 +33,6 @@ def load_env(case, num_envs=NUM_ENVS):
     return envs.load(case.env, num_envs, case.backend)
 
 
-# AutoGraph would take seconds over a Sonnet optimiser, and change nothing.
-@tf.autograph.experimental.do_not_convert
 def build(case, env, run_dir, seed):
     """An untrained agent, with the case's arguments or the run's saved bindings."""
     tf.random.set_seed(seed)
@@ -128,8 +126,8 @@ def evaluated(case, run_dir, observations):
     return json.loads(command("eval", run_dir, "--json", "--episodes=2"))
 
 
-def resumed(case, run_dir, observations):
-    """Trains on as the run was begun, then reads what that has saved."""
+def resume(case, run_dir):
+    """Trains on as the run was begun: by the command, or by the user's program."""
     steps = case.steps + case.more_steps
     if case.bindings:
         flags = fakes.params("Trainer.eval_every = 0")
@@ -137,9 +135,17 @@ def resumed(case, run_dir, observations):
     else:
         with load_env(case) as env:
             train(case, build(case, env, run_dir, SEED), run_dir, steps)
-    outputs = restored(case, run_dir, observations)
-    for line in fakes.untimed(training.read_metrics(run_dir)):
-        outputs |= {f"metrics/{line['step']}/{key}": x for key, x in line.items()}
+
+
+def metrics(run_dir):
+    lines = fakes.untimed(training.read_metrics(run_dir))
+    return {f"metrics/{x['step']}/{key}": x[key] for x in lines for key in x}
+
+
+def resumed(case, run_dir, observations):
+    """Trains on, then reads what that has saved."""
+    resume(case, run_dir)
+    outputs = restored(case, run_dir, observations) | metrics(run_dir)
     for name in ("last", "best"):
         policy = training.load_policy(run_dir, best=name == "best")
         outputs |= _policy_outputs(name, policy, observations)
@@ -151,10 +157,10 @@ def plain_checkpoint(case, path, observations):
     with load_env(case) as env:
         agent = build(case, env, None, SEED + 1)
     checkpoint = tf.train.Checkpoint(agent=agent)
-    if hasattr(training, "warm_start"):  # Later releases migrate it.
-        training.restore(checkpoint, path)
+    if "0.1.0" in path.parts and hasattr(training, "warm_start"):
+        training.restore(checkpoint, path)  # The upgrade step of release 0.2.0.
     else:
-        checkpoint.read(str(path)).assert_consumed()
+        checkpoint.read(str(path)).expect_partial().assert_existing_objects_matched()
     before = agent_outputs(agent, observations)
     (line,) = fakes.untimed([train(case, agent, None, case.more_steps)])
     after = agent_outputs(agent, observations) | line
@@ -172,6 +178,3 @@ def stored_observations(name, case):
         spec = env.observation_spec
     steps = zip(*stored(name, "observations").values(), strict=True)
     return [tf.nest.pack_sequence_as(spec, list(map(tf.constant, x))) for x in steps]
-
-
-USES = (restored, exported, evaluated, resumed)

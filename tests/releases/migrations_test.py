@@ -1,0 +1,95 @@
+"""What migrations write out, and how a program of an older release opens its run."""
+
+import json
+import shutil
+
+import gin
+import sonnet as snt
+import tensorflow as tf
+from absl.testing import parameterized
+
+from sestet import agents, envs, training, utils
+from sestet.training.configuration.bindings import qualified
+from sestet.training.runs import migrations
+from sestet.training.runs.run_directory import RunDirectory
+from tests.releases import cases, cases_0_2_0, uses
+from tests.training import fakes
+
+SPECS = cases.Cells.observation_spec, cases.Cells.action_spec
+OWN_CRITIC, KERAS = "0.2.0/A2C_own_critic", "0.2.0/A2C_keras_encoder"
+
+
+def run_of(name):
+    return uses.folder_of(name) / "run"
+
+
+def a2c(name, **changes):
+    return agents.A2C(*SPECS, **cases_0_2_0.CASES[name].arguments() | changes)
+
+
+class EncoderTest(fakes.TestCase, parameterized.TestCase):
+    @parameterized.parameters(
+        ("ppo_600_labels", 1),
+        (OWN_CRITIC, 1),
+        ("0.2.0/A2C_embedding", 2),
+        ("0.2.0/SAC", 2),  # It has a small image.
+        ("0.2.0/A2C", 2),
+    )
+    def test_the_version_is_written_out(self, name, version):
+        record = RunDirectory(run_of(name)).read()
+        self.assertEqual(record["experiment"]["agent.encoder_version"], version)
+
+    def test_a_network_of_the_users_leaves_the_encoder_as_it_is(self):
+        sizes = [a2c(OWN_CRITIC, critic=x).trunk.size for x in (None, cases.Layers())]
+        self.assertEqual(sizes, [32, 32])
+
+    @parameterized.parameters((OWN_CRITIC, "critic"), (KERAS, "encoder"))
+    def test_the_users_own_object_gets_the_stored_weights(self, name, setting):
+        network = cases_0_2_0.CASES[name].arguments()[setting]
+        agent = a2c(name, **{setting: network})
+        training.restore(agent, run_of(name))
+        (folder,) = fakes.checkpoints(run_of(name))
+        stored = [x.tobytes() for x in fakes.saved_tensors(folder, ["agent"]).values()]
+        own = [x.numpy() for x in network.trainable_variables]
+        self.assertContainsSubset([x.tobytes() for x in own], stored)
+        self.assertIn(600, [len(x) for x in own])
+
+    def test_a_given_version_is_not_overridden(self):
+        run = shutil.copytree(run_of(OWN_CRITIC), self.folder / "run")
+        env = uses.load_env(cases_0_2_0.CASES[OWN_CRITIC])
+        agent = a2c(OWN_CRITIC, encoder_version=2, seed=uses.SEED)
+        with self.assertRaisesRegex(utils.SestetError, "encoder_version is 1, not 2"):
+            training.Trainer(agent, env, run)
+
+    def test_an_encoder_for_one_hot_labels_gets_advice(self):
+        (layer := snt.Linear(2))(tf.zeros([1, 600]))
+        with self.assertRaisesRegex(utils.SestetError, "encoder_version=1"):
+            a2c(KERAS, encoder=layer)
+
+
+class NamesTest(fakes.TestCase):
+    def test_stored_names_of_modules_that_are_gone(self):
+        names = (uses.FOLDER / "gin_names.txt").read_text().split()
+        names += ["dqn.C51", "agents.schedules.LinearSchedule"]
+        text = "import sestet.agents.priors\n" + "".join(
+            f"macro_{i} = @scope/{name}\n" for i, name in enumerate(names)
+        )
+        record = {"experiment": {"agent": "DQN"}}
+        upgraded = migrations.upgrade_config(text, 1, record)
+        self.assertEqual(migrations.upgrade_config(upgraded, 1, record), upgraded)
+        gin.parse_config(qualified(upgraded))
+        for i, name in enumerate(names):
+            found = gin.query_parameter(f"%macro_{i}").configurable.name
+            self.assertEqual(found, name.rpartition(".")[2])
+
+    def test_a_namesake_of_the_users_is_left_alone(self):
+        text = "import schedules\nschedules.LinearSchedule.steps = 3\n"
+        record = {"experiment": {"agent": "DQN"}}
+        self.assertEqual(migrations.upgrade_config(text, 2, record), text)
+
+    def test_a_task_that_was_named_by_its_module(self):
+        record = json.loads((run_of("0.2.0/A2C") / "run.json").read_text())
+        record["experiment"]["environment"] = "sestet.envs.deep_sea:DeepSea"
+        migrations.upgrade_record(record, self.folder)
+        env = envs.load(record["experiment"]["environment"])
+        self.assertEqual(type(env).__name__, "DeepSea")
