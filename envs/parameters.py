@@ -64,6 +64,15 @@ def representatives(env: Environment, count: int) -> np.ndarray:
     return order[edges[:-1] + (offsets * np.diff(edges)).astype(int)]
 
 
+def shares(env: Environment, episodes: int) -> np.ndarray:
+    """The episodes that each row plays. The remainder goes to representative rows."""
+    each, remainder = divmod(episodes, env.num_envs)
+    counts = np.full(env.num_envs, each)
+    if remainder:
+        counts[representatives(env, remainder)] += 1
+    return counts
+
+
 def in_turn(rows: Sequence[Any], count: int) -> list[Any]:
     """Values for a batch of another size."""
     return [rows[i % len(rows)] for i in range(count)]

@@ -50,7 +50,7 @@ class StoredCase(fakes.TestCase, parameterized.TestCase):
 
 class ReleaseTest(StoredCase):
     def assertTrainsOn(self, name, run):
-        """Resumes without saving, since tracing a policy would take most of the time."""
+        """Resumes without saving, since tracing a policy takes most of the time."""
         trainers, case = [], ALL[name]
         save = mock.patch.object(
             training.Trainer, "_save", lambda x: trainers.append(x)
@@ -72,10 +72,15 @@ class ReleaseTest(StoredCase):
         observations = uses.stored_observations(name, case)
         with files.locked(run):
             before = fakes.contents(run)
-            for use in (uses.restored, uses.exported, uses.evaluated):
+            for use in (uses.exported, uses.evaluated):
                 got = use(case, run, observations)
                 self.assertGives(uses.stored(name, use.__name__), got, OPENED)
+            agent = uses.restored(case, run, observations)
             self.assertEqual(fakes.contents(run), before)
+        exported = uses.stored(name, "exported")["last/greedy/0"]
+        self.assertAllClose(agent["greedy/0"], exported, OPENED, OPENED)
+        if (run.parent / "restored.npz").exists():
+            self.assertGives(uses.stored(name, "restored"), agent, OPENED)
 
     @each(WHOLE)
     def test_resume_and_save(self, name):

@@ -1,9 +1,13 @@
+import pathlib
+import tempfile
+
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import agents, training, utils
+from sestet.training.runs import variable_files
 from sestet.utils.transition import transition_spec
 
 NUMBER = tf.TensorSpec([], tf.int32)
@@ -128,3 +132,32 @@ class ReplayTest(parameterized.TestCase, tf.test.TestCase):
         self.assertAllEqual(np.unique(sample(0).weights), [0])
         add(replay, 2, 1, 1)
         self.assertAllClose(np.unique(sample(0).weights), [1])
+
+
+class CheckpointTest(parameterized.TestCase, tf.test.TestCase):
+    def filled(self, rows, first=0, **settings):
+        """Two environments, whose observations of 256 bytes count the time."""
+        spec = transition_spec(tf.TensorSpec([64]), NUMBER, ())
+        settings = agents.ReplaySettings(capacity=100_000, batch_size=8, **settings)
+        replay = training.Replay(spec, 2, 1, settings, NUMBER)
+        time = first + tf.tile(tf.range(rows)[:, None], [1, 2])
+        seen = tf.tile(tf.cast(time, tf.float32)[..., None], [1, 1, 64])
+        no = tf.zeros([rows, 2], tf.bool)
+        replay.add(utils.Transition(seen, time, seen[..., 0], no, no, seen + 1), time)
+        return replay
+
+    @parameterized.parameters((False, 0.0), (True, 0.6))
+    def test_it_holds_only_the_rows_in_use(self, once, exponent):
+        settings = {"observations_once": once, "priority_exponent": exponent}
+        for rows in (3, 300):
+            folder = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory()))
+            saved = self.filled(rows, **settings)
+            variable_files.save(folder / "replay", saved)
+            size = sum(x.stat().st_size for x in folder.iterdir())
+            self.assertBetween(size, 2 * rows * 256, 2 * rows * 560 + 4000)
+
+        # Nothing is left of the rows that a buffer had before it was restored.
+        other = self.filled(400, first=1000, **settings)
+        variable_files.load(folder / "replay", other)
+        for got, expected in zip(other.variables, saved.variables, strict=True):
+            self.assertTrue(np.array_equal(got, expected), got.name)
