@@ -201,6 +201,14 @@ def describe(leaks: Sequence[Leak]) -> str:
     )
 
 
+def if_known_before(leaks: Sequence[Leak]) -> str:
+    """What to do about leaks that are no outcomes after all."""
+    advice = "If a column was known before the decision, list it in Table.known_before"
+    if any(x.contradicts_propensities for x in leaks):
+        advice += ", and check the propensities"
+    return f"{advice}."
+
+
 def require_none(contents: Contents) -> None:
     """Raises an error if a table has a leak that `Table.known_before` does not list."""
     reader, rows = arrays.Reader(contents.specs), contents.store
@@ -216,6 +224,6 @@ def require_none(contents: Contents) -> None:
         names = [x.column for x in leaks]
         raise SestetError(
             f"{contents.name}: {describe(leaks)} A policy cannot know an outcome when "
-            f"it acts. To leave such columns out, set Table.ignore={names}. To keep "
-            "one that was known before the decision, list it in Table.known_before."
+            f"it acts. To leave such columns out, set Table.ignore={names}. "
+            f"{if_known_before(leaks)}"
         )

@@ -29,15 +29,20 @@ def _standard_error(values: np.ndarray) -> float:
 
 def leakage(found: Sequence[leaks.Leak], known_before: Collection[str]) -> Check:
     """`Table.known_before` clears a column, unless the propensities contradict it."""
-    failed = [
-        x for x in found if x.contradicts_propensities or x.column not in known_before
-    ]
-    if failed:
+    if failed := [x for x in found if x.column not in known_before]:
         return Check(
             "leakage",
             False,
             f"{leaks.describe(failed)} The policy could not know that when it acts. "
-            f"Train it again with Table.ignore={[x.column for x in failed]}.",
+            f"Train it again with Table.ignore={[x.column for x in failed]}. "
+            f"{leaks.if_known_before(failed)}",
+        )
+    if failed := [x for x in found if x.contradicts_propensities]:
+        return Check(
+            "leakage",
+            False,
+            f"Table.known_before lists {failed[0].column!r}, but {failed[0].reason}. "
+            "If it was known before the decision, the propensities are wrong.",
         )
     message = "No column seems to have been measured after the decision."
     if found:

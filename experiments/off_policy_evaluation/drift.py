@@ -5,11 +5,14 @@ import math
 import numpy as np
 
 from sestet.data.logged.arrays import Reader
-from sestet.data.logged.schema import Column
+from sestet.data.logged.schema import Column, Schema
 from sestet.experiments.off_policy_evaluation.results import Check
 from sestet.experiments.off_policy_evaluation.wording import short
 
 _MOST_NAMED = 8
+_STANDARD_ERRORS = 4
+_LARGE_SHIFT = 0.5  # Of a mean, in standard deviations.
+_MANY_UNKNOWN, _LARGE_SHARE = 0.1, 0.25
 
 
 def check(reader: Reader, values: np.ndarray) -> Check:
@@ -19,19 +22,21 @@ def check(reader: Reader, values: np.ndarray) -> Check:
     """
     if reader.schema is None:
         return Check("drift", True, "Not checked: only tables record their columns.")
-    columns, changes = {x.name: x for x in reader.schema.features}, {}
+    columns, trained = {x.name: x for x in reader.schema.features}, _rows(reader.schema)
+    changes: dict[str, str] = {}
     for feature, own in zip(reader.features, values.T, strict=True):
         column = columns[feature.column]
         if column.labels is None:
-            change = _of_numbers(column, feature.entry or 0, own)
+            change = _of_numbers(column, feature.entry or 0, own, trained)
         else:
-            change = _of_labels(column, own.astype(int))
+            change = _of_labels(column, own.astype(int), trained)
         if change:
             changes.setdefault(column.name, f"{feature.name!r} {change}")
     if not changes:
         return Check("drift", True, "The columns look as they did in training.")
     named = list(changes.values())[:_MOST_NAMED]
-    named += [f"so did {x!r}" for x in list(changes)[_MOST_NAMED:]]
+    if others := list(changes)[_MOST_NAMED:]:
+        named.append(f"also {', '.join(map(repr, others))}")
     return Check(
         "drift",
         False,
@@ -40,32 +45,64 @@ def check(reader: Reader, values: np.ndarray) -> Check:
     )
 
 
-def _has_risen(share: float, before: float, rows: int, by: float) -> bool:
-    noise = math.sqrt(max(share * (1 - share), before * (1 - before)) / rows)
-    return share - before > max(by, 4 * noise)
+def _rows(schema: Schema) -> float:
+    """How many rows were trained on; infinite if the schema does not say."""
+    columns = [*schema.features, schema.action]
+    counts = [sum(x.counts) / math.prod(x.shape) for x in columns if x.counts]
+    counts += [max(x.moments[0]) for x in columns if x.moments]
+    return max(counts, default=0) or math.inf
 
 
-def _of_numbers(column: Column, entry: int, values: np.ndarray) -> str | None:
-    size = math.prod(column.shape)
+def _rise(share: float, before: float, noise: float) -> float:
+    """How much a share has risen; 0 if chance explains it."""
+    spread = math.sqrt(max(share * (1 - share), before * (1 - before)))
+    return share - before if share - before > noise * spread else 0.0
+
+
+def _noise(rows: int, trained: float) -> float:
+    """The most that chance moves a mean, in standard deviations."""
+    return _STANDARD_ERRORS * math.sqrt(1 / rows + 1 / trained)
+
+
+def _of_numbers(
+    column: Column, entry: int, values: np.ndarray, trained: float
+) -> str | None:
     mean, deviation = (
-        float(np.broadcast_to(np.ravel(x), size)[entry])
+        float(np.broadcast_to(np.ravel(x), math.prod(column.shape))[entry])
         for x in (column.centre, column.scale)
     )
     present = values[~np.isnan(values)]
+    missing = 1 - len(present) / len(values)
+    before = 1 - column.moments[0][entry] / trained if column.moments else missing
+    if _rise(missing, before, _noise(len(values), trained)) > _MANY_UNKNOWN:
+        return f"is missing in {missing:.0%} of rows, and was in {before:.0%}"
     if not len(present):
-        return "is always missing"
+        return None
     scores = np.clip((present - mean) / deviation, -10, 10)
-    if abs(scores.mean()) > max(0.5, 4 / math.sqrt(len(present))):
+    noise = _noise(len(present), max(trained * (1 - before), 1) if before else trained)
+    if abs(scores.mean()) > max(_LARGE_SHIFT, noise):
         return f"has a mean of {short(present.mean())}, and had {short(mean)}"
     # At most a ninth of any distribution lies beyond three standard deviations.
-    if _has_risen(np.mean(np.abs(scores) > 3), 1 / 9, len(present), 0):
+    if _rise(float(np.mean(np.abs(scores) > 3)), 1 / 9, noise) > 0:
         now = short(present.std())
         return f"has a standard deviation of {now}, and had {short(deviation)}"
     return None
 
 
-def _of_labels(column: Column, codes: np.ndarray) -> str | None:
-    unseen = float(np.mean(codes == 0))
-    if _has_risen(unseen, 0.0, len(codes), 0.1):
+def _of_labels(column: Column, codes: np.ndarray, trained: float) -> str | None:
+    labels, noise = column.labels or (), _noise(len(codes), trained)
+    unseen, *shares = np.bincount(codes, minlength=len(labels) + 1) / len(codes)
+    before, expected = np.array(shares), 0.0
+    if column.counts:
+        before = np.divide(column.counts, trained * math.prod(column.shape))
+        # New labels are as common as those that were seen once (Good and Turing).
+        expected = np.clip(1 - before[np.greater(column.counts, 1)].sum(), 0, 1)
+    if _rise(unseen, expected, noise) > _MANY_UNKNOWN:
         return f"has labels that are new to the policy in {unseen:.0%} of rows"
+    if not labels:
+        return None
+    most = np.argmax(np.abs(shares - before))
+    now, then = shares[most], before[most]
+    if _rise(max(now, then), min(now, then), noise) > _LARGE_SHARE:
+        return f"is {labels[most]!r} in {now:.0%} of rows, and was in {then:.0%}"
     return None

@@ -1,6 +1,5 @@
 """Weights and model values for each row: of each policy, and of the best constant."""
 
-import collections
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +17,8 @@ from sestet.experiments.off_policy_evaluation.reward_model import RewardModel
 from sestet.experiments.off_policy_evaluation.value_model import Model
 from sestet.utils import nests
 
-CONSTANT = "constant"
+CONSTANT, NAMED_CONSTANT = "constant", "named constant"
+"""Each fold's best constant action, and `Scorer.constant` if the folds disagree."""
 
 _MOST_ROWS_TO_FIT = 60_000
 _MOST_CONSTANTS, _FEWEST_FOR_A_CONSTANT = 16, 30
@@ -84,20 +84,23 @@ class Scorer:
         self._models = models or dict.fromkeys(
             sample.policies, RewardModel(basis, some)
         )
-        self._constants = self._choose_constants(chunks, sample, discount)
+        self._constants: dict[str, Actions] = {}
         self.constant: Any = None
-        if self._constants is not None:
-            actions = list(zip(*self._constants, strict=True))
-            names = [space.name(*x) for x in actions]
-            commonest = collections.Counter(map(repr, names)).most_common(1)[0][0]
-            self.constant = next(x for x in names if repr(x) == commonest)
+        if (chosen := self._choose_constants(chunks, sample, discount)) is not None:
+            names = [space.name(*x) for x in zip(*chosen, strict=True)]
+            self.constant, self._constants[CONSTANT] = (
+                max(names, key=names.count),
+                chosen,
+            )
+            if names.count(self.constant) < FOLDS:
+                same = [names.index(self.constant)] * FOLDS
+                self._constants[NAMED_CONSTANT] = nests.index(chosen, same)
 
     def __call__(self, rows: Replayed) -> dict[str, Scored]:
-        """The scores of each policy, and under `CONSTANT` of the best constant."""
+        """The scores of each policy, and of the constant ones."""
         policies, propensity = dict(rows.policies), self._propensity(rows)
-        if self._constants is not None:
-            constants = nests.index(self._constants, rows.fold)
-            policies[CONSTANT] = replaying.deterministic(constants)
+        for name, by_fold in self._constants.items():
+            policies[name] = replaying.deterministic(nests.index(by_fold, rows.fold))
         scores = {}
         for name, played in policies.items():
             taken, values = self._values(name, rows, played.options)
@@ -185,10 +188,8 @@ class Scorer:
         self, rows: Replayed, candidates: Actions, discount: float
     ) -> list[estimators.Terms]:
         everywhere = np.tile(np.arange(len(candidates.choice)), [len(rows.age), 1])
-        options, propensity = (
-            nests.index(candidates, everywhere),
-            self._propensity(rows),
-        )
+        options = nests.index(candidates, everywhere)
+        propensity = self._propensity(rows)
         taken, values = self._values(CONSTANT, rows, options)
         terms = []
         for k, expected in enumerate(values.T):

@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+from sestet.experiments.intervals import Interval
 from sestet.experiments.off_policy_evaluation import checks, estimators, wording
 from sestet.experiments.off_policy_evaluation.results import (
     Check,
     ConstantLift,
     Estimates,
 )
-from sestet.experiments.off_policy_evaluation.scoring import CONSTANT, Scored, Scorer
+from sestet.experiments.off_policy_evaluation.scoring import (
+    CONSTANT,
+    NAMED_CONSTANT,
+    Scored,
+    Scorer,
+)
 
 _ORDER = (
     "leakage",
@@ -47,13 +53,17 @@ def judge(
     first = next(iter(scores.values()))
     bootstrap = estimators.Bootstrap(first.decisions.age, discount, seed)
     unit, results = unit_of(first), {}
-    for name in [x for x in scores if x != CONSTANT]:
+    constants = {
+        x: estimators.terms_of(scores[x].decisions, discount)
+        for x in (CONSTANT, NAMED_CONSTANT)
+        if x in scores
+    }
+    for name in [x for x in scores if x not in constants]:
         scored = scores[name]
         found = bootstrap.estimates(scored.decisions)
         terms = estimators.terms_of(scored.decisions, discount)
-        if CONSTANT in scores:
-            constant = estimators.terms_of(scores[CONSTANT].decisions, discount)
-            lift = ConstantLift(*bootstrap.lift(terms, constant), scorer.constant)
+        if lifts := [bootstrap.lift(terms, x) for x in constants.values()]:
+            lift = ConstantLift(*_over_constant(lifts[0], lifts[-1]), scorer.constant)
             found = found._replace(lift=found.lift._replace(best_constant=lift))
         done = [
             *of_the_logs,
@@ -66,6 +76,18 @@ def judge(
         verdict, reason = _verdict(found, unit, scorer.estimates_propensities)
         results[name] = found._replace(verdict=verdict, reason=reason)
     return results
+
+
+def _over_constant(cross_fitted: Interval, named: Interval) -> Interval:
+    """The cross-fitted lift, with an interval that also holds for the named action.
+
+    Folds that disagree are each scored on an action that did badly in them. Alone, that
+    could show a policy to beat the very action that it always takes.
+    """
+    if named.low == named.high:
+        return named
+    low, high = min(cross_fitted.low, named.low), max(cross_fitted.high, named.high)
+    return Interval(cross_fitted.value, low, high)
 
 
 def _verdict(found: Estimates, unit: str, is_estimated: bool) -> tuple[str, str]:

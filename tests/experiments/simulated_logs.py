@@ -33,12 +33,15 @@ def draw(rng, chances):
     return (rng.random([len(chances), 1]) > chances.cumsum(1)[:, :-1]).sum(1)
 
 
+def folds(size, seed=0):
+    return np.random.default_rng(seed).permutation(size) % FOLDS
+
+
 def judge(features, space, logs, action, seed=0):
     """The estimates for the policy that takes `action` at each row."""
     size = len(logs.reward)
-    fold = np.random.default_rng(seed).permutation(size) % FOLDS
     policies = {GREEDY: replaying.deterministic(action)}
-    rows = Replayed((), logs, np.zeros(size, int), fold, policies)
+    rows = Replayed((), logs, np.zeros(size, int), folds(size, seed), policies)
     unknown = np.isnan(logs.propensity).any()
     scorer = Scorer([rows], features, space, 1.0, seed, None, unknown)
     leaks = [checks.leakage(leakage.find(features, logs, True), ())]

@@ -121,6 +121,16 @@ class VerdictTest(tf.test.TestCase):
             lifts.append(found.dr.value - found.lift.best_constant.value)
         self.assertNear(np.mean(lifts), 0, 0.1)
 
+    def test_folds_that_disagree_show_no_lift_of_a_constant_over_itself(self):
+        # Each action is better in one fold, whose rows are scored on the other action.
+        logs, fold = self.logs(), simulated_logs.folds(self.ROWS)
+        gain = np.array([1.5, -1.0, 0.0])[fold] * logs.action.choice
+        logs = logs._replace(reward=logs.reward + gain)
+        self.assertEqual(self.judge(logs, 1).lift.best_constant, (0, 0, 0, 1))
+        nearly = self.judge(logs, self.x[:, 1] < 2).lift.best_constant
+        self.assertGreater(nearly.value, 0.3)
+        self.assertLess(nearly.low, 0)
+
     def test_no_clicks_on_a_few_rows_is_not_worse(self):
         choice = np.arange(self.ROWS) % 20
         clicks = 1.0 * (self.rng.random(self.ROWS) < 0.01) * (choice != 0)
