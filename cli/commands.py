@@ -7,13 +7,13 @@ import sys
 import tensorflow as tf
 from absl.flags import FlagValues
 
-from sestet import envs, training
+from sestet import envs, experiments, training
 from sestet.cli import flag_values, log_filter, printing, verdict_text
 from sestet.experiments.off_policy_evaluation import estimation
-from sestet.training import experiment, video
-from sestet.training.configuration import config, gin_files, presets, threads
+from sestet.training import experiment
+from sestet.training.configuration import config, gin_files, threads
 from sestet.training.distribution import cluster
-from sestet.training.reports import plotting, summary
+from sestet.training.reports import summary
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_environment import load_environment
 from sestet.utils.distribute import devices
@@ -113,14 +113,13 @@ def export(run_dir: str, out: str, flags: FlagValues) -> None:
 
 
 def plot(*run_dirs: str, flags: FlagValues) -> None:
-    plotting.plot(run_dirs, flags.out, flags.metric)
+    training.plot(run_dirs, flags.out, flags.metric)
     print(f"Wrote {flags.out}.")
 
 
 def play(run_dir: str, flags: FlagValues) -> None:
-    score = video.record(
-        run_dir, flags.out, flags.env, flags.best, flags.seed, flags.sample
-    )
+    options = flag_values.values(flags, "env", "best", "seed", "sample")
+    score = training.play(run_dir, flags.out, **options)
     print(
         f"Wrote {flags.out}: {score.mean_length:.0f} steps, return "
         f"{score.mean_return:.2f}."
@@ -165,5 +164,5 @@ def check_env(env: str, flags: FlagValues) -> int:
 
 
 def list_agents(flags: FlagValues) -> None:
-    rows = [[x, ", ".join(presets.tasks_of(x))] for x in experiment.built_in_agents()]
-    print(printing.table([["Agent", "Presets"], *sorted(rows)]))
+    rows = [[name, ", ".join(x)] for name, x in experiments.list_agents().items()]
+    print(printing.table([["Agent", "Presets"], *rows]))

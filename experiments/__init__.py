@@ -9,7 +9,7 @@ from sestet.experiments.off_policy_evaluation.results import (
     Estimates,
     Lift,
 )
-from sestet.experiments.recipes import Prepared, prepare
+from sestet.experiments.recipes import Prepared, list_agents, prepare
 from sestet.experiments.sweeping import Member, sweep
 from sestet.experiments.tuning.search import Tuned, tune
 
@@ -25,6 +25,7 @@ __all__ = [
     "Tuned",
     "compare",
     "estimate",
+    "list_agents",
     "prepare",
     "sweep",
     "tune",

@@ -12,7 +12,7 @@ from sestet.agents.base import Agent
 from sestet.experiments.process_pool import NeedsNewProcessError
 from sestet.training import experiment
 from sestet.training.compiling import compilation
-from sestet.training.configuration import config, threads
+from sestet.training.configuration import config, presets, threads
 from sestet.training.reports.logs import read_metrics
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
@@ -127,6 +127,11 @@ def prepare(
             None if run_dir is None else RunDirectory(run_dir).path
         )
     return Prepared(trainer.agent, trainer.env, trainer, steps)
+
+
+def list_agents() -> dict[str, list[str]]:
+    """Each built-in agent's name, with the environments and tasks of its presets."""
+    return {x: presets.tasks_of(x) for x in sorted(experiment.built_in_agents())}
 
 
 def train(

@@ -13,10 +13,12 @@ from sestet.training.logged.table_bandit import table_bandit
 from sestet.training.offline import train_from_dataset
 from sestet.training.opponents.frozen import FrozenPolicy
 from sestet.training.reports.logs import read_metrics
+from sestet.training.reports.plotting import plot
 from sestet.training.runs.restoring import restore, warm_start
 from sestet.training.runs.run_directory import load_policy
 from sestet.training.runs.trust import trust
 from sestet.training.trainer import Trainer
+from sestet.training.video import play
 
 __all__ = [
     "RND",
@@ -32,6 +34,8 @@ __all__ = [
     "export",
     "load_data",
     "load_policy",
+    "play",
+    "plot",
     "read_metrics",
     "record",
     "restore",

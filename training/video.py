@@ -69,15 +69,25 @@ def _run_episode(
     return scoring.Evaluation(total, most, 1)
 
 
-def record(
+def play(
     run_dir: files.PathLike,
     path: files.PathLike,
-    env_name: str | None = None,
+    *,
+    env: str | None = None,
     best: bool = False,
     seed: int = 0,
     sample: bool = False,
 ) -> scoring.Evaluation:
-    """Writes one episode to a .gif or .mp4 file, and returns its score."""
+    """Writes one episode to a .gif or .mp4 file, and returns its score.
+
+    Args:
+        run_dir: The run whose policy plays.
+        path: The file to write.
+        env: The environment's name; by default the run's own.
+        best: Whether the best policy plays, and not the last.
+        seed: Of the episode.
+        sample: Whether actions are sampled, and not greedy.
+    """
     if (suffix := pathlib.Path(path).suffix.lower()) not in (".gif", ".mp4"):
         raise SestetError(f"{path} must end in .gif or .mp4.")
     is_gif = suffix == ".gif"
@@ -86,10 +96,10 @@ def record(
         import_extra("imageio_ffmpeg", "Recording a video", "play")
     _draw_off_screen()
     policy = load_policy(run_dir, best)
-    env = load_environment(run_dir, env_name, 1, render_mode="rgb_array")
-    with env, whole_games(env), destinations.publishing(path) as fresh:
-        policy_specs.require_fit(policy, env)
-        rate, period, most = _steps_a_second(env), 1, scoring.most_steps(env)
+    made = load_environment(run_dir, env, 1, render_mode="rgb_array")
+    with made, whole_games(made), destinations.publishing(path) as fresh:
+        policy_specs.require_fit(policy, made)
+        rate, period, most = _steps_a_second(made), 1, scoring.most_steps(made)
         options = {"fps": rate, "macro_block_size": 1, "ffmpeg_log_level": "error"}
         if is_gif:
             period = math.ceil(rate / _MOST_GIF_RATE)
@@ -99,10 +109,10 @@ def record(
 
             def draw(step: int) -> None:
                 if step % period == 0:
-                    frame = env.render()  # type: ignore[attr-defined]
+                    frame = made.render()  # type: ignore[attr-defined]
                     writer.append_data(frame if is_gif else _even_sides(frame))
 
-            return _run_episode(policy, env, seed, sample, most, draw)
+            return _run_episode(policy, made, seed, sample, most, draw)
 
 
 def _even_sides(frame: np.ndarray) -> np.ndarray:

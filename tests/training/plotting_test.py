@@ -2,6 +2,7 @@
 
 import json
 
+from sestet import training
 from sestet.training.reports import plotting
 from tests.training import fakes
 
@@ -47,3 +48,5 @@ class PlottingTest(fakes.TestCase):
         self.assertEqual(fakes.sestet("plot", self.folder, "--out", path).status, 0)
         for text in ("Walk", "Run", "(2 seeds)", "episode return"):
             self.assertIn(text, path.read_text())
+        training.plot(self.folder / "a", path)
+        self.assertNotIn("(2 seeds)", path.read_text())

@@ -1,5 +1,6 @@
 """Learning curves of several runs, grouped by experiment."""
 
+import os
 import pathlib
 import textwrap
 import warnings
@@ -83,11 +84,18 @@ def as_label(text: str) -> str:
 
 
 def plot(
-    run_dirs: Sequence[files.PathLike],
+    run_dirs: files.PathLike | Sequence[files.PathLike],
     path: files.PathLike,
     metric: str = "episode_return",
 ) -> None:
-    """Draws a panel for each environment, with a curve for each experiment."""
+    """Draws a panel for each environment, with a curve for each experiment.
+
+    Args:
+        run_dirs: Runs, or folders that hold runs.
+        path: The .png, .svg or .pdf file to write.
+        metric: A key of the runs' metrics.
+    """
+    run_dirs = [run_dirs] if isinstance(run_dirs, str | os.PathLike) else run_dirs
     figure = new_figure(path, 6, 4)
     ticker = import_extra("matplotlib.ticker", "Plotting", "plot")
     panels: dict[str, list[Curve]] = {}
