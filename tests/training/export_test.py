@@ -1,4 +1,8 @@
-"""Exports give the agent's own actions, in TensorFlow alone, LiteRT and ONNX."""
+"""Exports give the agent's own actions, in TensorFlow alone, LiteRT and ONNX.
+
+A few agents go through every format. Each of the others must act with no op that those
+lack. `benchmarks/learning/exports_test.py` takes them all through every format.
+"""
 
 import functools
 import json
@@ -13,8 +17,10 @@ from gymnasium import spaces
 
 from sestet import agents, training, utils
 from sestet.training import experiment
-from sestet.training.deployment import litert, onnx_graph
-from sestet.training.policies.saved_policy import named
+from sestet.training.deployment import litert, metadata, onnx_graph
+from sestet.training.policies import scores
+from sestet.training.policies.saved_policy import SavedPolicy
+from sestet.training.policies.signatures import named
 from sestet.utils import SestetError
 from tests.training import fakes
 
@@ -73,6 +79,8 @@ CASES = {
         (MASKED, CHOICE, {}),
     ),
 }
+BY_VALUES = {"C51", "CQL", "DQN", "PQN", "QRDQN"}
+BY_VALUES |= {"LinUCB", "LinearThompson", "NeuralLinear"}
 
 _WITHOUT_SESTET = """
 import pathlib, pickle, sys
@@ -116,25 +124,41 @@ def observations(space, size, generator):
     return batch
 
 
+def shaken(agent):
+    """As after training: statistics have moved, and no two networks agree."""
+    generator = np.random.default_rng(0)
+    for variable in agent.variables:
+        if variable.dtype.is_floating and variable.shape.rank:
+            noise = generator.normal(0, 0.2, variable.shape)
+            variable.assign_add(np.abs(noise) if "variance" in variable.name else noise)
+    return agent
+
+
+def ops_in(function):
+    graph = function.get_concrete_function().graph.as_graph_def()
+    inner = (node for x in graph.library.function for node in x.node_def)
+    return {node.op for node in (*graph.node, *inner)}
+
+
 class ExportTest(fakes.TestCase):
+    CONVERTED = ("A2C", "C51", "HIDIO", "LinUCB", "PPO", "SAC")
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         generator = np.random.default_rng(0)
-        cls.agents, cls.inputs, cls.expected, cls.descriptions = {}, {}, {}, {}
+        cls.agents, cls.inputs, cls.expected, cls.policies = {}, {}, {}, {}
         for name, agent_class in experiment.built_in_agents().items():
             observation_space, action_space, settings = CASES[name]
-            agent = cls.agents[name] = agent_class(
-                observation_space, action_space, hidden_sizes=(8,), **settings
+            agent = cls.agents[name] = shaken(
+                agent_class(
+                    observation_space, action_space, hidden_sizes=(8,), **settings
+                )
             )
-            # As after training: statistics have moved, and no two networks agree.
-            for variable in agent.variables:
-                if variable.dtype.is_floating and variable.shape.rank:
-                    noise = generator.normal(0, 0.2, variable.shape)
-                    is_variance = "variance" in variable.name
-                    variable.assign_add(np.abs(noise) if is_variance else noise)
-            cls.descriptions[name] = training.export(agent, cls.shared / name)
-            for size in BATCH_SIZES:
+            cls.policies[name] = SavedPolicy(agent)
+            if name in cls.CONVERTED:
+                cls.policies[name].save(cls.shared / name)
+            for size in BATCH_SIZES if name in cls.CONVERTED else (5,):
                 steps = [
                     observations(observation_space, size, generator) for _ in "abc"
                 ]
@@ -169,12 +193,49 @@ class ExportTest(fakes.TestCase):
                 state = {key: outputs.pop("next_" + key) for key in state}
                 self.assertSameActions(named("action", action), outputs, (name, size))
 
-    def test_every_agent_in_a_process_that_has_only_tensorflow(self):
-        (self.shared / "inputs").write_bytes(pickle.dumps(self.inputs))
+    def test_the_other_agents_act_with_the_ops_of_those_that_are_converted(self):
+        steps = {name: x.functions["step"] for name, x in self.policies.items()}
+        known = set().union(*(ops_in(steps[name]) for name in self.CONVERTED))
+        for name in [x for x in self.agents if x not in self.CONVERTED]:
+            self.assertContainsSubset(ops_in(steps[name]), known, name)
+            agent, functions = self.agents[name], self.policies[name].functions
+            seen, state = self.inputs[name, 5], agent.initial_state(5)
+            actions = [functions["act"](x) for x in seen]
+            self.assertSameActions(self.expected[name, 5], actions, name)
+            self.assertSameActions(
+                agent.serve(seen[0], state, [3, 4], False)[0],
+                functions["sample"](seen[0], state, [3, 4])[0],
+                name,
+            )
+
+    def test_every_agent_scores_discrete_actions_and_takes_the_best(self):
+        seen = observations(MASKED, 64, np.random.default_rng(1))
+        allowed = seen["action_mask"] == 1
+        for name, agent_class in experiment.built_in_agents().items():
+            agent = self.agents[name]
+            if CASES[name][1] is not CHOICE:
+                self.assertNotIn("scores", self.policies[name].functions)
+                if name in ("CrossQ", "TD3"):  # They take no discrete actions.
+                    continue
+                agent = shaken(agent_class(MASKED, CHOICE, hidden_sizes=(8,)))
+            state = agent.initial_state(64)
+            found = scores.function_for(agent, log_prob=object())(seen, state).numpy()
+            self.assertAllEqual(found > -np.inf, allowed, name)
+            greedy = agent.serve(seen, state, 0)[0]
+            self.assertAllEqual(np.argmax(found, 1) - 1, greedy, name)
+            if name in BY_VALUES:
+                expected = agent.action_values(seen, state, greedy)
+                self.assertAllClose(found.max(1), expected, atol=1e-5, msg=name)
+            else:
+                self.assertAllClose(np.exp(found).sum(1), [1] * 64, msg=name)
+
+    def test_in_a_process_that_has_only_tensorflow(self):
+        inputs = {k: x for k, x in self.inputs.items() if k[0] in self.CONVERTED}
+        (self.shared / "inputs").write_bytes(pickle.dumps(inputs))
         with fakes.Process("-c", _WITHOUT_SESTET, self.shared) as process:
             self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
         outputs = pickle.loads((self.shared / "outputs").read_bytes())
-        self.assertCountEqual(outputs, self.expected)
+        self.assertCountEqual(outputs, inputs)
         for case, result in outputs.items():
             (name, size), expected = case, self.expected[case]
             self.assertSameActions(expected, result["step"], case)
@@ -187,7 +248,7 @@ class ExportTest(fakes.TestCase):
                 self.assertSameActions(sample, result[key], case)
 
     def test_litert_gives_the_same_actions(self):
-        for name in self.agents:
+        for name in self.CONVERTED:
             path = self.folder / f"{name}.tflite"
             path.write_bytes(litert.convert(self.loaded(name)))
             # This interpreter has the built-in ops and no others.
@@ -199,7 +260,8 @@ class ExportTest(fakes.TestCase):
             self.assertServes(name, lambda key, r=runners, **inputs: r[key](**inputs))
 
     def test_onnx_gives_the_same_actions(self):
-        for name, description in self.descriptions.items():
+        for name in self.CONVERTED:
+            description = metadata._interface(self.loaded(name))
             model = onnx_graph.convert(self.loaded(name), description)
             session = onnxruntime.InferenceSession(model)
             own = json.loads(session.get_modelmeta().custom_metadata_map["sestet"])
@@ -232,7 +294,7 @@ class ExportTest(fakes.TestCase):
             training.export(agent, self.folder / "policy.tflite")
 
     def test_signatures_run_in_a_session_as_tensorflow_serving_runs_them(self):
-        for name in ("DQN", "PPO"):
+        for name in ("C51", "PPO"):
             with tf.Graph().as_default(), tf.compat.v1.Session() as session:
                 graph = tf.compat.v1.saved_model.load(
                     session, ["serve"], str(self.shared / name)
@@ -262,13 +324,13 @@ class ExportTest(fakes.TestCase):
                 self.assertNotRegex(node.op, "PyFunc|Xla")
 
     def test_an_empty_mask_is_an_error(self):
-        policy = tf.saved_model.load(str(self.shared / "DQN"))
+        policy = self.loaded("LinUCB")
         observation = {"action_mask": np.int8([[0] * 4]), "x": np.float32([[0] * 3])}
         with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "allows no action"):
             policy.act(observation)
 
     def test_an_export_holds_no_critic_and_no_optimiser(self):
-        policy = tf.saved_model.load(str(self.shared / "SAC"))
+        policy = self.loaded("SAC")
         sizes = sorted(int(tf.size(weight)) for weight in policy.weights)
         # The normaliser's epsilon, mean and variance, and the actor's two layers.
         self.assertEqual(sizes, [1, 3, 3, 4, 8, 3 * 8, 8 * 4])

@@ -10,7 +10,7 @@ from sestet.envs.base import Environment
 from sestet.training.collecting.ownership import Claim
 from sestet.training.deployment.metadata import Description
 from sestet.training.policies import policy_specs
-from sestet.training.policies.saved_policy import named
+from sestet.training.policies.signatures import named
 from sestet.utils import masks, seeds
 
 _OBSERVATIONS = 2_000

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from sestet.training.deployment import guards, metadata
 from sestet.training.policies import policy_specs
+from sestet.training.policies.signatures import named, traced
 from sestet.training.runs import files
 from sestet.utils.errors import SestetError, import_extra
 
@@ -19,7 +20,7 @@ QUANTIZATIONS = ("int8", "float16")
 
 
 def convert(policy: Any, quantize: str | None = None) -> bytes:
-    """A loaded policy's signatures as a model of built-in ops."""
+    """A loaded policy's greedy actions as a model of built-in ops."""
     if table := policy_specs.schema_in(policy):
         for column in (*table.features, table.action):
             if column.labels is not None and column.dtype == "string":
@@ -29,8 +30,13 @@ def convert(policy: Any, quantize: str | None = None) -> bytes:
                 )
     module = tf.Module()
     module.weights = policy.weights
-    signatures = {**policy.signatures, "serving_default": guards.guarded(policy)}
-    signatures.pop("sample", None)  # LiteRT lacks the integer ops of our draws.
+    # LiteRT lacks the ops that parse examples, and the integer ops of our draws.
+    signatures = {"serving_default": guards.guarded(policy)}
+    if "initial_state" in policy.signatures:
+        signatures["initial_state"] = traced(
+            lambda batch_size: named("state", policy.initial_state(batch_size)),
+            tf.TensorSpec([], tf.int32, "batch_size"),
+        )
     with tempfile.TemporaryDirectory() as scratch:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, scratch, signatures, options)

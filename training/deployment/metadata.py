@@ -10,7 +10,8 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.data.logged.schema import Column
 from sestet.training.policies import inputs, policy_specs
-from sestet.training.policies.saved_policy import SavedPolicy, flat_names
+from sestet.training.policies.saved_policy import SavedPolicy
+from sestet.training.policies.signatures import flat_names
 from sestet.training.runs import destinations, files, run_directory
 from sestet.utils import specs
 

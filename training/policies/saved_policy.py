@@ -2,32 +2,19 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.data.logged import schema
-from sestet.training.policies import inputs, policy_specs, table_policy
-from sestet.utils import nests, specs
+from sestet.training.policies import inputs, policy_specs, scores, table_policy
+from sestet.training.policies.signatures import Signatures, traced
+from sestet.utils import specs
 from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
 from sestet.utils.observation_checks import observation_faults
-
-
-def flat_names(root: str, nest: Nest) -> list[str]:
-    """A distinct signature name for each leaf, such as `observation_arm_0`."""
-    paths = nests.flatten_with_paths(nest)
-    return inputs.signature_names(nests.path_name(root, path) for path, _ in paths)
-
-
-def named(root: str, nest: Nest) -> dict[str, Any]:
-    return dict(zip(flat_names(root, nest), tf.nest.flatten(nest), strict=True))
-
-
-def _function(function: Callable[..., Any], *signature: Nest) -> Any:
-    return tf.function(function, input_signature=signature, autograph=False)
 
 
 def _depends(outputs: list[tf.Tensor], sources: list[tf.Tensor]) -> bool:
@@ -76,23 +63,32 @@ class SavedPolicy:
             return self.functions["step"](observation, agent.initial_state(size))[0]
 
         functions = {
-            "initial_state": _function(initial_state, tf.TensorSpec([], tf.int32)),
-            "reset_state": _function(
+            "initial_state": traced(initial_state, tf.TensorSpec([], tf.int32)),
+            "reset_state": traced(
                 reset_state, self._state, tf.TensorSpec([None], tf.bool)
             ),
-            "step": _function(step, *both),
-            "sample": _function(sample, *both, tf.TensorSpec(None, tf.int32)),
+            "step": traced(step, *both),
+            "sample": traced(sample, *both, tf.TensorSpec(None, tf.int32)),
         }
         extras = agent.extra_policy_functions()
         for name, (function, spec) in extras.items():
             functions[name] = self._extra(function, specs.tensor_specs(spec, None))
-        self._stateful = self._needs_state(functions["step"].get_concrete_function())
-        if not self._stateful:
-            functions["act"] = _function(act, self._observation)
+        of_actions = tf.nest.flatten(extras.get("log_prob", (None, None))[1])
+        has_propensities = of_actions == tf.nest.flatten(agent.action_spec)
+        log_prob = functions["log_prob"] if has_propensities else None
+        score = None if "scores" in extras else scores.function_for(agent, log_prob)
+        if score:
+            functions["scores"] = traced(
+                lambda observation, state: score(self._checked(observation), state),
+                *both,
+            )
+        stateful = self._needs_state(functions["step"].get_concrete_function())
+        if not stateful:
+            functions["act"] = traced(act, self._observation)
         self.functions = functions
         if table := schema.schema_of(agent.action_spec):
             policy_specs.attach_schema(module, table, functions)
-            functions = table_policy.on_columns(table, functions, _function)
+            functions = table_policy.on_columns(table, functions, traced)
         for name, function in functions.items():
             setattr(module, name, function)
         used = {
@@ -103,9 +99,10 @@ class SavedPolicy:
         # A function lists its variables in an order that differs from run to run.
         owned = [used.pop(id(v)) for v in agent.variables if id(v) in used]
         self.variables = module.weights = [*owned, *used.values()]
-        of_actions = extras.get("log_prob", (None, None))[1]
-        scores = tf.nest.flatten(of_actions) == tf.nest.flatten(agent.action_spec)
-        self._signatures = self._make_signatures(functions, scores)
+        initial = agent.initial_state(1) if stateful else ()
+        self._signatures = Signatures(
+            functions, initial, has_propensities, bool(score), table
+        ).by_name()
         self._refuse_lossy_pixels(functions)
         policy_specs.attach(module, policy_specs.leaves_of(agent))
 
@@ -119,7 +116,7 @@ class SavedPolicy:
         def checked(observation: Nest, *others: Nest) -> Any:
             return function(self._checked(observation), *others)
 
-        return _function(checked, self._observation, self._state, spec)
+        return traced(checked, self._observation, self._state, spec)
 
     def _refuse_lossy_pixels(self, functions: dict[str, Any]) -> None:
         """`sample` keeps its signature: without it, each new seed would be a trace."""
@@ -134,49 +131,6 @@ class SavedPolicy:
         return _depends(
             step.outputs[: len(tf.nest.flatten(self._agent.action_spec))], state
         )
-
-    def _make_signatures(
-        self, functions: dict[str, Any], scores: bool
-    ) -> dict[str, Any]:
-        """Flat, named forms of the policy, for TensorFlow Serving and LiteRT.
-
-        There is a `sample` if it `scores` its actions.
-        """
-        module, state = self._module, self._state if self._stateful else ()
-        seen = functions["step"].input_signature[0]
-        wanted = named("observation", seen) | named("state", state)
-
-        def unpack(leaves: Sequence[tf.Tensor]) -> tuple[Nest, Nest]:
-            assert_none(inputs.shape_faults(dict(zip(wanted, leaves, strict=True))))
-            return tf.nest.pack_sequence_as((seen, state), leaves)
-
-        def serve(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
-            observation, before = unpack(leaves)
-            if not self._stateful:
-                return named("action", functions["act"](observation))
-            action, after = functions["step"](observation, before)
-            return named("action", action) | named("next_state", after)
-
-        def sample(*leaves: tf.Tensor) -> dict[str, tf.Tensor]:
-            observation, before = unpack(leaves[:-1])
-            if not self._stateful:
-                before = functions["initial_state"](tf.shape(leaves[0])[0])
-            action, after = functions["sample"](observation, before, leaves[-1])
-            outputs = named("action", action)
-            outputs["log_prob"] = functions["log_prob"](observation, before, action)
-            return outputs | named("next_state", after if self._stateful else ())
-
-        flat = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in wanted.items()]
-        signatures = {"serving_default": _function(serve, *flat)}
-        if scores:
-            seed = tf.TensorSpec(None, tf.int32, "seed")
-            signatures["sample"] = _function(sample, *flat, seed)
-        if self._stateful:
-            signatures["initial_state"] = _function(
-                lambda batch_size: named("state", module.initial_state(batch_size)),
-                tf.TensorSpec([], tf.int32, "batch_size"),
-            )
-        return signatures
 
     def save(self, path: str | os.PathLike[str]) -> None:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
