@@ -372,7 +372,7 @@ class Trainer:
             over = bool(ended or received)
             late = not self.checkpoint_every and unsaved > _SECONDS_BETWEEN_CHECKPOINTS
             if (over or late or due(self.checkpoint_every)) and self.step > saved_step:
-                self._save()
+                self._save(is_last=over and not (received or self._failure))
                 saved_at, saved_step = time.monotonic(), self.step
             pace.adapt(count, seconds)
             if before < warmup <= self.step:
@@ -443,7 +443,7 @@ class Trainer:
             self._snapshots.offer_best(self.step, score)
         return scores
 
-    def _save(self) -> None:
+    def _save(self, is_last: bool) -> None:
         self._runner.settle()
         self._runner.health.check_weights()
         if self._logs:
@@ -451,6 +451,5 @@ class Trainer:
         if self._snapshots:
             self._snapshots.save(self.step)
         if self._publisher:
-            self._publisher.offer(
-                self._snapshots.best_step if self._snapshots else None
-            )
+            best_step = self._snapshots.best_step if self._snapshots else None
+            self._publisher.offer(best_step, is_last)

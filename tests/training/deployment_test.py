@@ -5,6 +5,7 @@ import json
 import pathlib
 import shutil
 import sys
+import textwrap
 import zipfile
 from unittest import mock
 
@@ -18,7 +19,8 @@ from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2
 
 from sestet import agents, envs, training
 from sestet.training.deployment import metadata as descriptions
-from sestet.training.deployment import versions
+from sestet.training.deployment import onnx_graph, versions
+from sestet.training.runs import destinations
 from sestet.utils import SestetError
 from tests.training import fakes
 from tests.training.make_format_1 import RUN, STEPS
@@ -132,6 +134,17 @@ class OnnxTest(fakes.TestCase):
         (got,) = onnxruntime.InferenceSession(out).run(None, {"observation": seen})
         self.assertAllClose(got, agent.act(seen, agent.initial_state(7), 0, True)[0])
 
+    def test_a_model_that_acts_otherwise_is_not_written(self):
+        def other(**batch):
+            return {"action": np.zeros(len(batch["observation"]), np.int64)}
+
+        with (
+            mock.patch.object(onnx_graph, "runner", return_value=other),
+            self.assertRaisesRegex(SestetError, "On 100% of random observations"),
+        ):
+            training.export(fakes.Scripted(BOX, TWO), self.folder / "policy.onnx")
+        self.assertEmpty(list(self.folder.iterdir()))
+
     def test_without_the_extra(self):
         with (
             mock.patch.dict(sys.modules, tf2onnx=None),
@@ -239,14 +252,32 @@ class VersionsTest(fakes.TestCase):
         self.train(run_dir=self.folder / "run", publish_best=True, eval_every=5)
         self.assertEqual(self.steps_in(self.folder / "models"), {1: 5, 2: 10})
 
-    def test_training_needs_no_run_directory_and_outlives_a_failure(self):
+    def test_training_needs_no_run_directory_and_fails_only_for_its_last_version(self):
         self.train()
         self.assertLen(self.steps_in(self.folder / "models"), 4)
         with (
             mock.patch("os.rename", side_effect=PermissionError(13, "Denied")),
             self.assertWarnsRegex(UserWarning, "No version was published.*Denied"),
+            self.assertRaisesRegex(SestetError, "last version was not.*Denied"),
         ):
-            self.assertEqual(self.train()["step"], 20)
+            self.train(callbacks=[(lines := []).append], log_every=5)
+        self.assertEqual(lines[-1]["step"], 20)
+
+    def test_the_next_export_clears_what_a_killed_one_left(self):
+        program = f"""
+            import os
+            from sestet import training
+            from sestet.training.runs import files
+            files.sync = lambda path: os.kill(os.getpid(), 9)
+            training.export({str(RUN)!r}, {str(self.folder)!r}, versioned=True)
+        """
+        with fakes.Forked("-c", textwrap.dedent(program)) as process:
+            self.assertEqual(process.wait(fakes.PATIENCE), -9, process.output)
+        self.assertLen(list(self.folder.glob(".*/new/saved_model.pb")), 1)
+        with destinations.scratch_in(str(self.folder)) as of_a_living_export:
+            training.export(RUN, self.folder, versioned=True)
+            self.assertTrue(of_a_living_export.is_dir())
+        self.assertEqual([x.name for x in self.folder.iterdir()], ["1"])
 
     def test_a_bad_folder_is_refused_before_training(self):
         with self.assertRaisesRegex(SestetError, "outside the run"):

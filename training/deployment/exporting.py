@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pathlib
-import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -110,10 +109,10 @@ def _write_onnx(policy: Any, description: Description, path: pathlib.Path) -> No
     model = onnx_graph.convert(policy, description)
     trial = agreement.measure(policy, description, onnx_graph.runner(model), count=100)
     if trial["differing"] > 0.05:
-        warnings.warn(
+        raise SestetError(
             f"On {trial['differing']:.0%} of random observations, ONNX Runtime acts "
-            "otherwise than TensorFlow. Compare the two on real ones.",
-            stacklevel=3,
+            "otherwise than TensorFlow, so nothing was written. Export a SavedModel "
+            "instead, or check your networks for random or float64 ops."
         )
     path.write_bytes(model)
 

@@ -3,7 +3,6 @@
 import io
 import pathlib
 import re
-import tempfile
 import zipfile
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ import tensorflow as tf
 from sestet.training.deployment import guards, metadata
 from sestet.training.policies import policy_specs
 from sestet.training.policies.signatures import named, traced
-from sestet.training.runs import files
+from sestet.training.runs import destinations, files
 from sestet.utils.errors import SestetError, import_extra
 
 QUANTIZATIONS = ("int8", "float16")
@@ -37,10 +36,10 @@ def convert(policy: Any, quantize: str | None = None) -> bytes:
             lambda batch_size: named("state", policy.initial_state(batch_size)),
             tf.TensorSpec([], tf.int32, "batch_size"),
         )
-    with tempfile.TemporaryDirectory() as scratch:
+    with destinations.scratch_in(None) as scratch:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, scratch, signatures, options)
-        with files.plain_path(scratch) as folder:
+        tf.saved_model.save(module, str(scratch / "saved"), signatures, options)
+        with files.plain_path(scratch / "saved") as folder:
             return _convert(folder, quantize)
 
 

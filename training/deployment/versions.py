@@ -73,12 +73,17 @@ class Publisher:
         self._path, self._best = path, best
         self._published: int | None = None
 
-    def offer(self, best_step: int | None) -> None:
-        """A version that cannot be written is a warning, and training goes on."""
+    def offer(self, best_step: int | None, is_last: bool) -> None:
+        """A version that cannot be written is a warning, unless it is the run's last."""
         if self._best and best_step == self._published:
             return
         try:
             publish(self._source, self._path, self._best)
             self._published = best_step
         except SestetError as error:
+            if is_last:
+                raise SestetError(
+                    f"Training is done, but its last version was not published. {error} "
+                    "Export the policy with --versioned."
+                ) from error
             warnings.warn(f"No version was published. {error}", stacklevel=2)

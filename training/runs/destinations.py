@@ -116,7 +116,7 @@ def publishing(destination: files.PathLike) -> Iterator[pathlib.Path]:
                 tf.io.gfile.makedirs(target.rpartition("/")[0])
                 copy(fresh, target)
                 return
+            files.sync(fresh)
             if replaces_folder:
                 os.rename(target, pathlib.Path(scratch, "old"))
-            files.sync(fresh)
             fresh.replace(target)
