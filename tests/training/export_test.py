@@ -141,7 +141,7 @@ def ops_in(function):
 
 
 class ExportTest(fakes.TestCase):
-    CONVERTED = ("A2C", "C51", "HIDIO", "LinUCB", "PPO", "SAC")
+    CONVERTED = ("A2C", "C51", "HIDIO", "LinUCB", "PPO", "PQN", "SAC")
 
     @classmethod
     def setUpClass(cls):
@@ -196,8 +196,9 @@ class ExportTest(fakes.TestCase):
     def test_the_other_agents_act_with_the_ops_of_those_that_are_converted(self):
         steps = {name: x.functions["step"] for name, x in self.policies.items()}
         known = set().union(*(ops_in(steps[name]) for name in self.CONVERTED))
+        more = {name: ops_in(x) - known for name, x in steps.items()}
+        self.assertEqual({name: x for name, x in more.items() if x}, {})
         for name in [x for x in self.agents if x not in self.CONVERTED]:
-            self.assertContainsSubset(ops_in(steps[name]), known, name)
             agent, functions = self.agents[name], self.policies[name].functions
             seen, state = self.inputs[name, 5], agent.initial_state(5)
             actions = [functions["act"](x) for x in seen]
@@ -210,12 +211,15 @@ class ExportTest(fakes.TestCase):
 
     def test_every_agent_scores_discrete_actions_and_takes_the_best(self):
         seen = observations(MASKED, 64, np.random.default_rng(1))
-        allowed = seen["action_mask"] == 1
+        allowed, seen = (
+            seen["action_mask"] == 1,
+            tf.nest.map_structure(tf.constant, seen),
+        )
         for name, agent_class in experiment.built_in_agents().items():
             agent = self.agents[name]
             if CASES[name][1] is not CHOICE:
                 self.assertNotIn("scores", self.policies[name].functions)
-                if name in ("CrossQ", "TD3"):  # They take no discrete actions.
+                if name in ("SARSA", "TD3"):  # They take no discrete actions.
                     continue
                 agent = shaken(agent_class(MASKED, CHOICE, hidden_sizes=(8,)))
             state = agent.initial_state(64)
@@ -302,6 +306,8 @@ class ExportTest(fakes.TestCase):
 
                 def call(key, graph=graph, session=session, **inputs):
                     signature = graph.signature_def[key]
+                    if key == "initial_state":
+                        inputs["batch_size"] = [1] * inputs["batch_size"]
                     return session.run(
                         {k: info.name for k, info in signature.outputs.items()},
                         {signature.inputs[k].name: v for k, v in inputs.items()},

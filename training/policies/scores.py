@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from sestet.agents.base import Agent
 from sestet.agents.network_agent import NetworkAgent
@@ -29,6 +30,16 @@ def function_for(agent: Agent, log_prob: Any) -> Callable[..., tf.Tensor] | None
     if codec.continuous or (entries > 1 and codec.num_choices > MOST_CHOICES):
         return None
 
+    def by_values(observation: Nest, state: Nest) -> tf.Tensor:
+        features = own.trunk(observation, state)[0]
+        return own.q_values(features, features[:, :0])
+
+    def by_distribution(observation: Nest, state: Nest) -> tf.Tensor:
+        policy = own.action_distribution(observation, state)
+        if isinstance(policy, tfp.distributions.Categorical):  # Over all the choices.
+            return tf.nn.log_softmax(policy.logits_parameter())
+        return DistributionHead(codec.spec).choice_log_probs(policy)
+
     def one_at_a_time(observation: Nest, state: Nest) -> tf.Tensor:
         return likelihoods.over_choices(
             codec,
@@ -36,22 +47,18 @@ def function_for(agent: Agent, log_prob: Any) -> Callable[..., tf.Tensor] | None
             tf.nest.flatten(observation)[0],
         ).logits
 
-    fallback = None if log_prob is None else one_at_a_time
-    if not isinstance(agent, NetworkAgent):
-        return fallback
-
-    def of_the_distribution(observation: Nest, state: Nest) -> tf.Tensor:
-        policy = agent.action_distribution(observation, state)
-        logs = DistributionHead(codec.spec).choice_log_probs(policy)
-        return tf.where(codec.allowed_choices(observation), logs, -math.inf)
-
-    own = type(agent)
-    if (
-        isinstance(agent.policy_head(), Policy)
-        or own.action_distribution is not NetworkAgent.action_distribution
-    ):
-        return None if log_prob is None else of_the_distribution
-    return fallback if own.q_values is NetworkAgent.q_values else agent.action_values
+    own: Any = agent
+    has_trunk = isinstance(agent, NetworkAgent)
+    has_values = has_trunk and type(own).q_values is not NetworkAgent.q_values
+    if has_values and not isinstance(own.policy_head(), Policy):
+        score = by_values
+    elif log_prob is None:
+        return None
+    else:
+        score = by_distribution if has_trunk and own.has_log_prob else one_at_a_time
+    return lambda observation, state: tf.where(
+        codec.allowed_choices(observation), score(observation, state), -math.inf
+    )
 
 
 def choices(action_spec: Nest) -> Nest:

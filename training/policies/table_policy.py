@@ -1,6 +1,7 @@
 """An export's functions in terms of a table: raw columns in, its own labels out."""
 
 import contextlib
+import functools
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,32 +24,33 @@ def on_columns(
 ) -> dict[str, Any]:
     """`functions` for raw columns, each as `trace(function, *specs)` gives it."""
     columns, labels = raw_specs(schema)
+    encode = trace(schema.encode, columns)  # Once, since a wide table has many ops.
 
     def step(observation: Nest, state: Nest) -> tuple[Nest, Nest]:
-        action, state = functions["step"](schema.encode(observation), state)
+        action, state = functions["step"](encode(observation), state)
         return schema.decode_action(action), state
 
     def sample(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest]:
-        action, state = functions["sample"](schema.encode(observation), state, seed)
+        action, state = functions["sample"](encode(observation), state, seed)
         return schema.decode_action(action), state
 
     def act(observation: Nest) -> Nest:
-        return schema.decode_action(functions["act"](schema.encode(observation)))
+        return schema.decode_action(functions["act"](encode(observation)))
 
     def log_prob(observation: Nest, state: Nest, action: tf.Tensor) -> tf.Tensor:
         if schema.action.labels is None:
-            return functions["log_prob"](schema.encode(observation), state, action)
+            return functions["log_prob"](encode(observation), state, action)
         index = schema.action.find(action)
-        logs = functions["log_prob"](
-            schema.encode(observation), state, tf.maximum(index, 0)
-        )
+        logs = functions["log_prob"](encode(observation), state, tf.maximum(index, 0))
         is_unknown = tf.reduce_any(index < 0, 1) if schema.action.shape else index < 0
         return tf.where(is_unknown, -np.inf, logs)
 
     def extra(function: Any) -> Callable[..., Any]:
-        return lambda observation, *others: function(
-            schema.encode(observation), *others
-        )
+        @functools.wraps(function.python_function)  # Callers may name the arguments.
+        def encoding(observation: Nest, *others: Nest) -> Any:
+            return function(encode(observation), *others)
+
+        return encoding
 
     own = {x.__name__: x for x in (step, sample, act, log_prob)}
     raw = {}
