@@ -1,15 +1,18 @@
 """A run holds to the gin bindings of the user's own code."""
 
 import json
+from unittest import mock
 
 import gin
 import tensorflow as tf
 
 from sestet import envs, training
+from sestet.experiments import recipes
+from sestet.training.compiling import compilation
 from sestet.utils import SestetError
 from tests.training import fakes
 
-AGENT = "tests.training.fakes:Scripted"
+AGENT, PAYING = "tests.training.fakes:Scripted", "tests.cli.paying:make"
 
 
 @gin.configurable
@@ -49,8 +52,9 @@ class BindingsTest(fakes.TestCase):
 
     def test_the_command_refuses_another_binding_or_records_it(self):
         def train(*words):
-            env = "tests.cli.paying:make"
-            return fakes.sestet("train", AGENT, env, "--run_dir", self.folder, *words)
+            return fakes.sestet(
+                "train", AGENT, PAYING, "--run_dir", self.folder, *words
+            )
 
         quick = "--eager", "--num_envs=1", "--gin_param=Trainer.eval_every=0"
         train(*quick, "--steps=5", *fakes.params("make.pay=%PAY", "PAY=7.0"))
@@ -66,6 +70,35 @@ class BindingsTest(fakes.TestCase):
         )
         outcome = fakes.sestet("eval", self.folder, "--json", "--episodes=1")
         self.assertEqual(json.loads(outcome.out)["mean_return"], 10)
+
+    def test_a_sweeps_member_with_another_binding_gives_no_stale_score(self):
+        def train(pay):
+            bindings = "Trainer.eager=True", "Trainer.eval_every=0", f"make.pay={pay}"
+            flags = {"steps": 5, "num_envs": 1}
+            recipe = recipes.Recipe.of(AGENT, PAYING, (), bindings, flags)
+            with mock.patch.object(compilation, "_shared", None):
+                return recipes.train(recipe, self.folder)[-1]["episode_return"]
+
+        self.assertEqual(train(7.0), 35)
+        with self.assertRaisesRegex(SestetError, "make.pay is 7.0, not 2.0"):
+            train(2.0)
+
+    def test_a_run_takes_only_the_start_that_it_began_from(self):
+        def train(name, *words):
+            quick = "--eager", "--num_envs=1", "--gin_param=Trainer.eval_every=0"
+            run = "--run_dir", self.folder / name
+            return fakes.sestet("train", AGENT, PAYING, *run, *quick, *words)
+
+        first = self.folder / "first"
+        train("first", "--steps=5")
+        train("second", "--steps=5", "--start_from", first)
+        for words, message in (
+            (["--start_from", self.folder / "none"], "first', not '.*none'"),
+            (["--start_from", first, "--best"], "--best False, not True"),
+        ):
+            self.assertRefused(train("second", "--steps=10", *words), message)
+        outcome = train("second", "--steps=10", "--start_from", first / "../first")
+        self.assertIn("from step 5", outcome.err)
 
     def test_a_new_binding_wins_over_a_saved_variable_and_spares_the_others(self):
         first = self.trainer(Wage, "Wage.wage = 3.0")

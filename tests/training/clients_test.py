@@ -1,13 +1,16 @@
-"""Programs that are not Python play CartPole with the exports of a real run."""
+"""Programs that are not Python play CartPole with exports."""
 
 import pathlib
 import shutil
 import subprocess
 
+import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training
+from sestet.utils.variables import checkpoint_names
 from tests.training import fakes
+from tests.training.make_format_1 import RUN
 
 CLIENTS = fakes.ROOT / "examples" / "clients"
 
@@ -18,20 +21,20 @@ def mean_return(*command):
 
 
 class ClientsTest(fakes.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        super().setUpClass()
-        cls.run_dir = cls.shared / "run"
-        outcome = fakes.sestet("train", "ppo", "CartPole-v1", "--run_dir", cls.run_dir)
-        assert outcome.status == 0, outcome
-
     def assertSolves(self, name, *program):
-        """The trained policy does, and an untrained one does not."""
-        training.export(self.run_dir, path := self.folder / name)
-        self.assertGreaterEqual(mean_return(*program, path), 490)
+        """A linear controller does, and its opposite does not."""
         env = envs.load("CartPole-v1")
-        training.export(agents.DQN(env.observation_spec, env.action_spec), path)
-        self.assertBetween(mean_return(*program, path), 8, 100)
+        agent = agents.A2C(
+            env.observation_spec,
+            env.action_spec,
+            hidden_sizes=(),
+            normalize_observations=False,
+        )
+        weights = checkpoint_names.weights(agent)["heads/policy/head/linear/w"]
+        for sign, least, most in ((1, 490, 500), (-1, 8, 100)):
+            weights.assign(np.outer([0.1, 0.3, 3.0, 1.0], [0, sign]))
+            training.export(agent, path := self.folder / name)
+            self.assertBetween(mean_return(*program, path), least, most)
 
     def test_c(self):
         if not shutil.which("cc"):
@@ -52,7 +55,7 @@ class ClientsTest(fakes.TestCase):
 
     def test_the_command_says_how_many_actions_quantising_changes(self):
         out = self.folder / "policy.tflite"
-        outcome = fakes.sestet("export", self.run_dir, out, "--quantize=float16")
+        outcome = fakes.sestet("export", RUN, out, "--quantize=float16")
         self.assertRegex(
             outcome.out,
             r"changes [01]\.\d\d% of the actions, over 2,000 observations from "

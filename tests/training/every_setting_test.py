@@ -129,7 +129,7 @@ class EverySettingTest(fakes.TestCase, parameterized.TestCase):
             load(second, self.folder)
             found = values(second)
             for name in decided:
-                self.assertNotAllEqual(found[name], trained[name], name)
+                self.assertAllClose(found[name], given[name], msg=name)
         lost = {k for k in found if not np.array_equal(found[k], trained[k])}
         # A bandit's posterior is computed again from its sums, for the new ridge.
         derived = re.compile(r"log_scale|^posterior/(?!sums/)")

@@ -15,11 +15,11 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training
-from sestet.training import experiment
 from tests.agents import support
 from tests.training import fakes
 
-EVERY_AGENT = experiment.built_in_agents().items()
+# One of each family. benchmarks/learning/sessions_test.py has the other agents.
+IN_A_SESSION = ("C51", "HIDIO", "IMPALA", "MPO", "NeuralLinear", "PPO")
 
 
 @gin.configurable
@@ -139,7 +139,30 @@ class SignalsTest(fakes.TestCase):
         self.assertEqual(self.run_with(signal.SIGINT, signal.SIG_IGN), 30)
 
 
-class ModesTest(parameterized.TestCase, fakes.TestCase):
+class SessionCase(parameterized.TestCase, fakes.TestCase):
+    def assertSameInASession(self, agent_class):
+        eager = support.make(agent_class)
+        request = eager.data_request
+        batch = support.batch_for(eager, request.window_length if request.replay else 4)
+        batch = tf.nest.map_structure(np.asarray, batch)
+
+        def act(agent):
+            return agent.act(batch.observation[0], agent.initial_state(6), 1)[0]
+
+        with tf.Graph().as_default(), self.session() as session:
+            agent = support.make(agent_class)
+            action = act(agent)
+            update = agent.update(batch, agent.initial_state(6), 2)
+            session.run(tf.compat.v1.global_variables_initializer())
+            found = [session.run(action), session.run(update.metrics["loss"])]
+            found += [session.run(action), session.run(list(agent.variables))]
+        expected = [act(eager), eager.update(batch, eager.initial_state(6), 2)]
+        expected[1] = expected[1].metrics["loss"]
+        expected += [act(eager), support.arrays(eager.variables)]
+        self.assertAllClose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+class ModesTest(SessionCase):
     @parameterized.parameters(True, False)
     def test_the_eager_switch_is_heeded(self, early):
         self.addCleanup(tf.config.run_functions_eagerly, False)
@@ -170,28 +193,11 @@ class ModesTest(parameterized.TestCase, fakes.TestCase):
         self.assertEqual(training.evaluate(self.folder, env, 1).episodes, 1)
 
     @parameterized.named_parameters(
-        *EVERY_AGENT, ("with_memory", functools.partial(agents.SAC, recurrent=True))
+        *((name, getattr(agents, name)) for name in IN_A_SESSION),
+        ("with_memory", functools.partial(agents.SAC, recurrent=True)),
     )
     def test_a_session_gives_what_eager_execution_does(self, agent_class):
-        eager = support.make(agent_class)
-        request = eager.data_request
-        batch = support.batch_for(eager, request.window_length if request.replay else 4)
-        batch = tf.nest.map_structure(np.asarray, batch)
-
-        def act(agent):
-            return agent.act(batch.observation[0], agent.initial_state(6), 1)[0]
-
-        with tf.Graph().as_default(), self.session() as session:
-            agent = support.make(agent_class)
-            action = act(agent)
-            update = agent.update(batch, agent.initial_state(6), 2)
-            session.run(tf.compat.v1.global_variables_initializer())
-            found = [session.run(action), session.run(update.metrics["loss"])]
-            found += [session.run(action), session.run(list(agent.variables))]
-        expected = [act(eager), eager.update(batch, eager.initial_state(6), 2)]
-        expected[1] = expected[1].metrics["loss"]
-        expected += [act(eager), support.arrays(eager.variables)]
-        self.assertAllClose(found, expected, rtol=1e-3, atol=1e-4)
+        self.assertSameInASession(agent_class)
 
     @parameterized.parameters(agents.PPO, agents.SAC, agents.C51)
     def test_autograph_converts_an_agent(self, agent_class):
