@@ -139,6 +139,7 @@ py_library(
         "@pypi//gymnasium",
         "@pypi//numpy",
         "@pypi//tensorflow",
+        "@pypi//tensorflow_probability",
         "@pypi//tqdm",
     ],
 )

@@ -1,4 +1,4 @@
-"""The signatures for `tf.Example`s, seeds and scores, as a batching server runs them."""
+"""Signatures for `tf.Example`s, seeds and scores, as a batching server runs them."""
 
 import numpy as np
 import tensorflow as tf

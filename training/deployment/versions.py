@@ -74,7 +74,7 @@ class Publisher:
         self._published: int | None = None
 
     def offer(self, best_step: int | None, is_last: bool) -> None:
-        """A version that cannot be written is a warning, unless it is the run's last."""
+        """A version that cannot be written is a warning, unless it is the last."""
         if self._best and best_step == self._published:
             return
         try:
@@ -83,7 +83,7 @@ class Publisher:
         except SestetError as error:
             if is_last:
                 raise SestetError(
-                    f"Training is done, but its last version was not published. {error} "
-                    "Export the policy with --versioned."
+                    "Training is done, but its last version was not published. "
+                    f"{error} Export the policy with --versioned."
                 ) from error
             warnings.warn(f"No version was published. {error}", stacklevel=2)

@@ -50,7 +50,7 @@ def of_column(column: schema.Column) -> Feature:
         return feature
     if column.labels:
         return feature._replace(restore=lambda x: _exact_labels(x, column))
-    # Float32 would blur the numbers of other columns, such as timestamps. They are text.
+    # Numbers that float32 would blur, such as timestamps, come as text.
     scale = np.asarray(column.scale)
     if np.all((np.abs(column.centre) < 1e5 * scale) & (scale > 1e-30) & (scale < 1e30)):
         return feature
