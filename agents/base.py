@@ -51,7 +51,7 @@ class Hindsight:
 @gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplaySettings:
-    """How an off-policy agent wants its experience kept and drawn, on each worker.
+    """How an off-policy agent stores and samples experience, on each worker.
 
     Attributes:
         capacity: How many transitions are kept.
@@ -100,12 +100,12 @@ class DataRequest:
         histograms: Whether some metrics are not scalars. A compiled loop drops those.
         halves: `update` as two functions, of which the first takes no arguments and the
             second may run in a thread while `act` collects; or None.
-        settings: By name, what must stay the same for a run to be resumed. With None,
+        settings: The hyperparameters that must stay the same for a resume. With None,
             the constructor's arguments that gin binds or that are kept as attributes.
         why_not_logged: Why it cannot learn from transitions that come without their
             policy states, if it cannot.
-        one_pass: Whether, with no replay, it learns from logged rows: each once, in
-            their order, as batches [1, B]. Rows that pad a batch have the weight 0.
+        one_pass: Whether, it learns from each logged row once and in order, as batches
+            [1, B], without a replay buffer. Rows that pad a batch have the weight 0.
         needs_rewards: False if it can learn from logs that have none.
         alarms: By the name of a metric, the most that it should be, and the warning
             that a run gives, once, if it is more.
@@ -143,7 +143,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s.
-        action_spec: Likewise.
+        action_spec: A nest of `utils.Spec`s.
         seed: What the initial weights followed from, and a trainer's default seed.
         steps: The environment steps, over all workers, that updates have accounted
             for. Schedules read it.
@@ -186,7 +186,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
 
     @property
     def trainable_variables(self) -> Sequence[tf.Variable]:
-        """Those that are trainable, and in no frozen Keras layer."""
+        """Its variables that are trainable, and in no frozen Keras layer."""
         layers = modules.keras_layers(self)
         frozen = {id(modules.raw(v)) for x in layers for v in x.non_trainable_weights}
         return tuple(v for v in self.variables if v.trainable and id(v) not in frozen)
@@ -267,7 +267,7 @@ def _as_one_op(update: Callable[..., UpdateResult]) -> Callable[..., UpdateResul
 def constructor_settings(agent: Agent) -> dict[str, Any]:
     """Each field, and each argument of the constructor that has a known value.
 
-    That is its attribute, else its gin binding, else its default.
+    The value is the agent's attribute, else the gin binding, else the default.
     """
     try:
         bound = gin.get_bindings(type(agent), resolve_references=False)

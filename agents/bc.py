@@ -42,11 +42,6 @@ class BC(NetworkAgent):
             window_length=self.windows.rows, replay=self.replay, needs_rewards=False
         )
 
-    def choose(
-        self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
-    ) -> tuple[Nest, Nest]:
-        return self.policy.act(features, observation, seed, greedy), ()
-
     def policy_head(self) -> networks.Policy:
         return self.policy
 

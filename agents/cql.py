@@ -21,11 +21,11 @@ class CQL(ReplayAgent):
 
     Attributes:
         target_rate: The fraction of the way that the target networks move.
-        target_period: The target networks move once in so many updates.
+        target_period: The number of updates between two moves of the targets.
         conservative_weight: The weight of the penalty.
         num_samples: Continuous actions that the penalty draws from the policy, and
             likewise uniformly.
-        epsilon: For discrete actions, the chance that a sample is any allowed one.
+        epsilon: For discrete actions, the probability of a uniformly drawn one.
     """
 
     target_rate: settings.Fraction = 0.005
@@ -94,12 +94,12 @@ class CQL(ReplayAgent):
         if self.codec.continuous:
             policy = self.policy(features, after)
             draw = self.temperature.draw(self.policy, policy, seed, after)
-            vector, chances = draw.vector, draw.probabilities
+            vector, probs = draw.vector, draw.probabilities
         else:
             values = self.codec.masked(self.critics.lowest(features), after)
-            vector, chances = None, ops.greedy().probs(values)
+            vector, probs = None, ops.greedy().probs(values)
         features = steps.next_features(self.target.trunk)
-        return tf.reduce_sum(chances * self.target.critics.lowest(features, vector), -1)
+        return tf.reduce_sum(probs * self.target.critics.lowest(features, vector), -1)
 
     def _sampled_values(self, features: tf.Tensor, seed: Seed) -> tf.Tensor:
         """[critics, N, J]: log of the integral of exp(Q) over the continuous action.

@@ -19,9 +19,9 @@ class CrossQ(ReplayAgent):
 
     Attributes:
         critic: By default a `networks.BatchRenormMLP`. Your own needs batch norm too.
-        critic_widening: The default critics are so many times as wide as
-            `hidden_sizes`, which are the actor's.
-        actor_period: The actor and the temperatures move once in so many updates.
+        critic_widening: The width of the default critics, as a multiple of the actor's
+            `hidden_sizes`.
+        actor_period: The critic updates for each step of the actor and temperatures.
         momentum: The first beta of the default Adam.
     """
 

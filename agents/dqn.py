@@ -20,7 +20,7 @@ class DQN(ReplayAgent):
 
     Attributes:
         target_rate: The fraction of the way that the target networks move.
-        target_period: The target networks move once in so many updates.
+        target_period: The number of updates between two moves of the targets.
         epsilon: The probability of a uniformly drawn allowed action; may be a schedule.
         double: Whether the learning network, not the target, picks the next action.
         dueling: Whether Q is a state value plus centred advantages.

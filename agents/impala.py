@@ -19,8 +19,8 @@ class IMPALA(ActorCriticAgent):
     export use the learner's.
 
     Attributes:
-        publish_period: The collecting weights are renewed before every so many
-            updates, so they are from 1 to that many updates behind.
+        publish_period: The number of updates between two renewals of the collecting
+            weights, which are from 1 to `publish_period` updates behind.
         max_ratio: The cap on importance ratios, at least 1.
         debug_summaries: Whether metrics include histograms of importance ratios.
     """

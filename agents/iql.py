@@ -19,7 +19,7 @@ class IQL(ReplayAgent):
 
     Attributes:
         target_rate: The fraction of the way that the target networks move.
-        target_period: The target networks move once in so many updates.
+        target_period: The number of updates between two moves of the targets.
         expectile: The expectile of the logged actions' Q-values that the value function
             is fitted to. 0.5 is their mean, and near 1 their maximum.
         inverse_temperature: An action is cloned with the weight exp(this * advantage).

@@ -45,7 +45,7 @@ class MPO(ReplayAgent):
 
     Attributes:
         target_rate: The fraction of the way that the target networks move.
-        target_period: The target networks move once in so many updates.
+        target_period: The number of updates between two moves of the targets.
         actor: Hidden layers for the actor; the agent adds the distribution head.
         num_critics: How many critics there are. Targets use the smallest value.
         num_samples: Continuous actions drawn in each state.

@@ -1,4 +1,4 @@
-"""Parallelised Q-networks: no replay and no target (Gallici et al., 2025)."""
+"""Parallelised Q-networks, with no replay buffer or target (Gallici et al., 2025)."""
 
 import dataclasses
 
@@ -19,7 +19,7 @@ class PQN(NetworkAgent):
 
     Attributes:
         critic: By default a `networks.LayerNormMLP`. Your own needs layer norm too.
-        epsilon: The chance of a uniformly drawn allowed action; may be a schedule.
+        epsilon: The probability of a uniformly drawn allowed action; may be a schedule.
         trace_decay: Lambda.
         epochs: Passes over each rollout.
         minibatch_size: The most transitions in a gradient step; None for all.

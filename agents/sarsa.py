@@ -21,14 +21,14 @@ class SARSA(ReplayAgent):
 
     Attributes:
         target_rate: The fraction of the way that the target networks move.
-        target_period: The target networks move once in so many updates.
+        target_period: The number of updates between two moves of the targets.
         actor: Hidden layers for the actor; the agent adds the distribution head.
         num_critics: How many critics there are. Targets use the smallest value.
         trace_decay: Lambda, over the rows of a window.
         dqda_clipping: The limit on each element of dq/da, or None.
         deterministic: Whether the actor is deterministic, and explores by adding
             Ornstein-Uhlenbeck noise.
-        noise_stddev: That noise's step, with the bounds scaled to [-1, 1].
+        noise_stddev: The standard deviation of its step, with bounds of -1 and 1.
         noise_damping: The fraction of the noise that fades in each step.
         entropy: The entropy target of a stochastic actor.
     """

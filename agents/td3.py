@@ -17,7 +17,7 @@ class TD3(ReplayAgent):
 
     Attributes:
         target_rate: The fraction of the way that targets move with the actor.
-        actor_period: The actor and the targets move once in so many updates.
+        actor_period: The critic updates for each move of the actor and the targets.
         noise_stddev: The standard deviation of exploration, with bounds of -1 and 1.
         target_noise: The standard deviation of the noise on the target's actions.
         target_noise_limit: Where that noise is clipped.

@@ -40,8 +40,7 @@ class VMPO(ActorCriticAgent):
 
     def learn_from(self, rollout: blocks.Rollout, seed: Seed) -> Metrics:
         rollout = self.heads.advantages(rollout, self.heads.evaluate(rollout))
-        # The weights do not depend on the advantages' scale once the temperature has
-        # settled; a fixed scale spares it the chase.
+        # With advantages of a fixed scale, the temperature need not track their scale.
         rollout = rollout.standardized(self.reducer)
 
         def step(minibatch: blocks.Rollout, seed: Seed) -> tuple[Metrics, bool]:

@@ -19,6 +19,7 @@ import tensorflow as tf
 from sestet import agents, blocks, networks, utils
 from sestet.blocks import actor_critic, adam
 from sestet.networks.encoders import convolutions
+from sestet.ops import primitives
 
 Step = Callable[[tf.Tensor], tf.Tensor]
 
@@ -58,10 +59,10 @@ def packing(plain: bool) -> str:
 
 
 def own_adam(plain: bool) -> str:
-    """A step on 3 layers of 256, with a batch of 128; against Sonnet's in a tf.cond."""
+    """A step on 2 layers of 64, with a batch of 64; against Sonnet's in a tf.cond."""
     optimizer = snt.optimizers.Adam if plain else None
-    inputs = tf.random.normal([128, 8])
-    return measure(training(networks.MLP([256] * 3), inputs, optimizer), 100)
+    inputs = tf.random.normal([64, 8])
+    return measure(training(networks.MLP([64] * 2), inputs, optimizer), 1000)
 
 
 def sparse_rows(plain: bool) -> str:
@@ -73,7 +74,7 @@ def sparse_rows(plain: bool) -> str:
             self.rows = tf.Variable(tf.zeros([100_000, 32]))
 
         def __call__(self, labels: tf.Tensor) -> tf.Tensor:
-            return tf.gather(self.rows + 0.0 if plain else self.rows, labels)
+            return tf.gather(self.rows * 1.0 if plain else self.rows, labels)
 
     return measure(training(Table(), 7 * tf.range(128)), 20)
 
@@ -118,19 +119,45 @@ def joined_vectors(plain: bool) -> str:
 
 
 def next_values(plain: bool) -> str:
-    """An update of A2C on 16 x 8 images of 84 x 84 x 4, in a plain graph."""
+    """The values and advantages of 16 x 8 images of 84 x 84 x 4, in a plain graph."""
     screen = utils.Spec([84, 84, 4], tf.uint8, 0, 255)
     agent = agents.A2C(screen, utils.Spec([], tf.int32, 0, 3, categorical=True))
-    images, no = utils.zeros(screen, 16, 8), tf.zeros([16, 8], tf.bool)
+    frames = tf.cast(255 * tf.random.uniform([17, 8, *screen.shape]), tf.uint8)
+    images, later, no = frames[:-1], frames[1:], tf.zeros([16, 8], tf.bool)
     acted = agent.act(utils.nests.merge_time(images), {}, 0)[:2]
     action, extras = utils.nests.split_time(acted, 16, 8)
-    batch = utils.Transition(images, action, tf.ones([16, 8]), no, no, images, extras)
+    batch = utils.Transition(images, action, tf.ones([16, 8]), no, no, later, extras)
     follows_on = (lambda _: False) if plain else actor_critic.follows_on
+    rollout = agent.heads.begin(batch, tf.ones([8]), {})
+
+    def step(_: tf.Tensor) -> tf.Tensor:
+        found = agent.heads.advantages(rollout, agent.heads.evaluate(rollout))
+        return tf.reduce_sum(found.advantages)
+
     with mock.patch.object(actor_critic, "follows_on", follows_on):
-        return measure(lambda _: agent.update(batch, {}, 0)[0]["loss"], 1, xla=False)
+        return measure(step, 2, xla=False)
+
+
+def masked_sum(plain: bool) -> str:
+    """The gradient of one of 6 values in each of 256 rows; against a gather's."""
+    values, choices = tf.Variable(tf.ones([256, 6])), tf.range(256) % 6
+
+    def step(i: tf.Tensor) -> tf.Tensor:
+        picks = (choices + i) % 6
+        with tf.GradientTape() as tape:
+            scaled = values * tf.cast(i, tf.float32)
+            if plain:
+                taken = tf.gather(scaled, picks, batch_dims=1)
+            else:
+                taken = primitives.pick(scaled, picks)
+            loss = tf.reduce_sum(taken**2)
+        return tf.reduce_max(tape.gradient(loss, values))
+
+    return measure(step, 5000)
 
 
 TRICKS = (
+    masked_sum,
     packing,
     own_adam,
     sparse_rows,

@@ -1,4 +1,7 @@
-"""Gradients in the form that is quickest to apply, and Adam on that form."""
+"""Gradients in the form that is quickest to apply, and Adam on that form.
+
+The figures here are from `benchmarks/tricks.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -62,7 +65,8 @@ class Packing:
     """Joins the small tensors of a list into one vector, and parts them again.
 
     Under XLA each tensor costs several kernels to compile and to launch, which for
-    small ones is more than their arithmetic.
+    small ones is more than their arithmetic. On 6 layers of 64, packing takes the first
+    call from 1.6 to 1.3 s, and 4% off each step.
 
     Attributes:
         small: The size of each small tensor, by its index.
@@ -110,8 +114,9 @@ class Packing:
 class Adam(tf.Module):
     """Adam on packed gradients, whose step can be switched off by a tensor.
 
-    A `tf.cond` around another optimiser makes XLA copy every weight and slot. Of a
-    large table with a sparse gradient, only the rows in the gradient move.
+    Another optimiser needs a `tf.cond` for that: on 2 layers of 64, its step takes 52
+    against 41 us, and its first call 1.2 against 0.8 s. Of a large table with a sparse
+    gradient only the gradient's rows move: 0.07 against 6.3 ms for 100,000 rows.
     """
 
     scales_loss = False

@@ -19,7 +19,7 @@ tfd = tfp.distributions
 def epsilon_greedy(
     codec: ActionCodec, values: tf.Tensor, epsilon: tf.Tensor | None, seed: Seed
 ) -> Nest:
-    """The action of the highest `codec.masked` value, or by a chance any allowed."""
+    """The action of the highest `codec.masked` value; by `epsilon`, any allowed."""
     if epsilon is None:
         choice = tf.argmax(values, -1, tf.int32)
     else:
@@ -40,7 +40,7 @@ class EpsilonGreedy(NamedTuple):
     """The policy of an agent that acts on values, for `NetworkAgent.policy_head`.
 
     Attributes:
-        codec: That of the actions.
+        codec: The actions' codec.
         values: Maps features [N, F] to each choice's value [N, J].
         epsilon: The probability of a uniformly drawn allowed action, or its schedule.
         steps: The count of steps at which a schedule is read.

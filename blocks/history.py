@@ -13,9 +13,10 @@ from sestet.utils.variables import modules, storage
 
 
 class Memory(modules.HasReferences, tf.Module):
-    """A ring of rows, each with a weight. Unlike a replay, it is part of its agent.
+    """A ring buffer of rows, each with a weight.
 
-    So it is the same on every worker, and a warm start takes it over.
+    Unlike a replay buffer it is part of its agent, so it is the same on every worker,
+    and a warm start takes it over.
 
     Args:
         spec: A nest of `Spec`s, of one row.
@@ -76,7 +77,7 @@ class Memory(modules.HasReferences, tf.Module):
     def sample(
         self, seed: seeds.Seed, count: int, left_out: np.ndarray | None = None
     ) -> tuple[Nest, tf.Tensor]:
-        """So many rows, drawn with replacement, and their weights.
+        """`count` rows, drawn with replacement, and their weights.
 
         `left_out` flags the places in the ring whose rows get the weight 0.
         """

@@ -25,7 +25,7 @@ class UniformPrior:
 
         Args:
             action: The continuous part of the action.
-            previous: That of the step before; zeros at an episode's start.
+            previous: The same part of the previous action; zeros at an episode's start.
             started: [N] bool: whether there was a step before.
         """
         return tf.zeros_like(action[:, 0]) - action.shape[1] * math.log(2.0)

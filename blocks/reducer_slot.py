@@ -14,5 +14,5 @@ class ReducerSlot:
 
 
 def slot_of(agent: Any) -> ReducerSlot:
-    """That of an `Agent`, or a new one for any other object with a `reducer`."""
+    """An `Agent`'s slot, or a new slot for any other object with a `reducer`."""
     return getattr(agent, "reducer_slot", None) or ReducerSlot(agent.reducer)

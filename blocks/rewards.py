@@ -12,8 +12,8 @@ from sestet.utils.transition import Transition
 class RewardScale(tf.Module):
     """Divides rewards by their running root mean square. Nothing is clipped.
 
-    It works on each batch as that is learned from. A replay keeps the raw rewards, so
-    its old rows and its new ones always have the same scale.
+    Each batch is scaled when it is learned from. A replay buffer keeps the raw rewards,
+    so its old and new rows always have the same scale.
 
     Args:
         enabled: If false, it changes nothing and has no variables.

@@ -48,7 +48,7 @@ class SoftDraw(NamedTuple):
     Attributes:
         sample: A reparameterised draw.
         vector: Its continuous part as critics take it, [N, C].
-        probabilities: Those of the discrete choices, [N, J]; 1 if there are none.
+        probabilities: Each discrete choice's, [N, J]; 1 if there are no choices.
         bonus: [N]: each kind's entropy times its constant temperature, summed.
         temperature_loss: [N]: raises a temperature while its entropy is too low.
         metrics: The entropies and temperatures.

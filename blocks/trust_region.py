@@ -68,7 +68,7 @@ class TrustRegion(tf.Module):
     def split(self, policy: Nest, target: Nest) -> dict[str, list[tuple[Any, Any]]]:
         """For each bound, pairs of a leaf of `target` and of what that bound compares.
 
-        For "mean" that is the policy's mean with the target's deviation, and for
+        For "mean" that is the policy's mean with the target's scale, and for
         "spread" the reverse, each as a normal of batch shape [N, dimensions].
         """
         parts: dict[str, list[tuple[Any, Any]]] = {}
@@ -86,8 +86,8 @@ class TrustRegion(tf.Module):
     def continuous_log_probs(self, parts: dict[str, Any], sample: Nest) -> tf.Tensor:
         """[S, N], of samples [S, N, ...], for the result of `split`.
 
-        Means and deviations are fitted apart, each with the other held at the
-        target's, so that a moving mean does not shrink the deviation.
+        Means and standard deviations are fitted apart, each with the other held at the
+        target's, so that a moving mean does not shrink the standard deviation.
         """
         samples = self._codec.pair(sample, ContinuousLeaf)
         return tf.add_n(

@@ -120,7 +120,7 @@ class Steps:
         return self._at_start(features)
 
     def next_features(self, trunk: Trunk) -> tf.Tensor:
-        """Likewise of each end, in inference mode and as constants."""
+        """What a trunk makes of each end, in inference mode and as constants."""
         if trunk.remembers and id(trunk) not in self._after:
             self.features(trunk)
         state = self._at_end(self._after.get(id(trunk), {}))

@@ -72,7 +72,7 @@ class ContinuousLeaf:
         low: The least action, in float32.
         high: The greatest.
         lowest_code: Each dimension's least code that stands for an action.
-        highest_code: Likewise.
+        highest_code: Each dimension's greatest such code.
         spans_unit_range: Whether those are -1 and 1 everywhere.
     """
 
@@ -126,9 +126,9 @@ class ActionCodec:
 
     Attributes:
         discrete: The discrete leaves; false if there are none.
-        continuous: Likewise.
-        continuous_size: C.
-        num_choices: J.
+        continuous: The continuous leaves; false if there are none.
+        continuous_size: The number C of continuous dimensions.
+        num_choices: The number J of choices; 1 if all actions are continuous.
         feature_size: The width of `features`.
     """
 

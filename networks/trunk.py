@@ -33,7 +33,7 @@ class Trunk(modules.HasReferences, snt.Module):
 
     Args:
         observation_spec: A nest of `Spec`s, or a Gymnasium space.
-        codec: That of the actions.
+        codec: The actions' codec.
         encoder: From the preprocessed observation to [N, F], as for `Encoder`.
         core: A Sonnet core or a Keras RNN cell.
         normalize: Whether to standardise vector leaves by running statistics.
@@ -43,8 +43,8 @@ class Trunk(modules.HasReferences, snt.Module):
             observation tell nothing of the actions, neither their mask nor a summary.
 
     Attributes:
-        codec: That of the actions.
-        version: That of the encoder.
+        codec: The actions' codec.
+        version: The encoder's version.
         size: The width F of the features.
         remembers: Whether the features depend on earlier steps.
         action_rows: Where the features describe each action, or None.

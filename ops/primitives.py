@@ -41,7 +41,8 @@ def size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
 def pick(values: tf.Tensor, index: tf.Tensor, name: str = "index") -> tf.Tensor:
     """`values[..., index]` for each row; `name` is the index's, for errors.
 
-    A masked sum has a dense gradient and fuses under XLA, which a gather does not.
+    A masked sum has a dense gradient and fuses under XLA: 1.4 us against a gather's
+    2.5 us, for 256 rows of 6 (`benchmarks/tricks.py`).
     """
     check_actions(name, index, values)
     chosen = tf.equal(tf.expand_dims(index, -1), tf.range(size(values, -1)))

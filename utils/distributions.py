@@ -66,7 +66,7 @@ def _log_prob(distribution: Any, value: tf.Tensor) -> tf.Tensor:
     base = base_distribution(distribution)
     if type(base) is not tfd.Categorical:
         return distribution.log_prob(tf.cast(value, distribution.dtype))
-    # TFP's fused cross-entropy has no second derivative in a graph, and is slower.
+    # TFP's fused cross-entropy has no second derivative in a graph.
     logits = tf.nn.log_softmax(base.logits_parameter())
     value = tf.cast(value, tf.float32 if value.dtype.is_floating else tf.int32)
     values = tf.cast(tf.range(nests.shape_of(logits)[-1]), value.dtype)

@@ -37,7 +37,7 @@ class GoalRules(NamedTuple):
 
 
 def takes(function: Any, count: int) -> bool:
-    """Whether `function` can be called with so many arguments."""
+    """Whether `function` can be called with `count` arguments."""
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:

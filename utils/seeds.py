@@ -2,7 +2,8 @@
 
 A seed is a pair of integers, as for `tf.random.stateless_uniform`. The draws here
 are a keyed hash of each element's position, made of a few integer ops. So they are
-the same eagerly, in a graph and under XLA, and XLA fuses them into their consumer.
+the same eagerly, in a graph and under XLA, and XLA fuses them into their consumer:
+64 normal draws take 0.4 us, against 1.3 us by TensorFlow (`benchmarks/tricks.py`).
 """
 
 import math

@@ -17,11 +17,11 @@ class Spec:
         shape: A tuple of integers.
         dtype: A `tf.DType`.
         minimum: An array of `shape`; the dtype's lowest value (or -inf) if not given.
-        maximum: Likewise.
+        maximum: An array of `shape`; the dtype's highest value (or inf) if not given.
         categorical: Whether the integers are labels (`Discrete`, `MultiDiscrete`,
             `MultiBinary`) and not quantities (`Box`).
         stacked: Whether the first axis holds the latest frames, oldest first. It only
-            tells a replay how to save room, so it does not count in comparisons.
+            tells a replay buffer how to save room, so comparisons ignore it.
     """
 
     stacked = False  # For one that was pickled without it.

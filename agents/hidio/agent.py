@@ -46,7 +46,7 @@ class HIDIO(NetworkAgent):
     three, each with its own copy of any network or optimiser given.
 
     Attributes:
-        replay: How experience is kept and drawn.
+        replay: How the replay buffer stores and samples experience.
         normalize_rewards: Whether the scheduler divides rewards by their running scale.
         skill_size: The dimensions of a skill, each in [-1, 1]; or with
             `discrete_skills`, how many skills there are.
@@ -64,7 +64,7 @@ class HIDIO(NetworkAgent):
         skill_encoder: True for a random network, or a module, from the skill and the
             steps left in it to the discriminator's target. It is never trained.
         scheduler_settings: Arguments of `SAC` for the scheduler alone.
-        worker_settings: Likewise for the worker.
+        worker_settings: Arguments of `SAC` for the worker alone.
         skill_spec: The `utils.Spec` of a skill; not a setting.
     """
 
@@ -122,7 +122,7 @@ class HIDIO(NetworkAgent):
             "skill": self.skill_spec,
             "step": utils.Spec([], tf.int32, 0, length - 1, categorical=True),
         }
-        # So many rows before a step show its skill's start and the previous action.
+        # The rows before a step that hold its skill's start and the previous action.
         self._history = max(length - 1, 1)
 
         # Networks are copied before anything has given them weights.

@@ -40,7 +40,7 @@ def discriminator_input(
         batch: Windows [T, B] that reach back to the start of each step's skill.
         rows: [L, B], the rows of the steps.
         encoder: From observations to features.
-        codec: That of the actions.
+        codec: The actions' codec.
     """
 
     def features(network: Network, nest: Nest, at: tf.Tensor) -> tf.Tensor:

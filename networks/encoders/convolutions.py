@@ -76,7 +76,8 @@ class ConvNet(snt.Module):
 class _Neighbourhoods(snt.Module):
     """A padded 3 x 3 convolution with no bias, as one matrix product.
 
-    So XLA can compile a loop that trains it, in which convolutions are slow on a CPU.
+    In XLA's loops on a CPU, `GridNet` trains on 128 boards of 10 x 10 in 4.7 ms with
+    it, and in 15 ms with a convolution (`benchmarks/tricks.py`).
     """
 
     def __init__(self, filters: int) -> None:

@@ -182,7 +182,7 @@ class Preprocessor(snt.Module):
     Version 2 embeds labels that have many values, and knows sets.
 
     Attributes:
-        kinds: That of each leaf or set.
+        kinds: For each leaf or set: "vector", "labels", "flags", "image" or "set".
         embeds: Whether any leaf has an `Embedding`.
     """
 
@@ -210,7 +210,8 @@ class Preprocessor(snt.Module):
                 self._parts[name] = Embedding(spec)
         self.kinds = tuple(kinds)
         self.embeds = any(isinstance(x, Embedding) for x in self._parts.values())
-        # All vectors are joined, so that many small leaves cost what one large does.
+        # All vectors are joined. For 16 leaves of 4 numbers, the first call takes 0.6
+        # against 2.3 s, and a step 21 against 28 us (`benchmarks/tricks.py`).
         self._vectors = tuple(i for i, kind in enumerate(kinds) if kind == "vector")
         self._size: int = sum(math.prod(self._specs[i].shape) for i in self._vectors)
         self._normalizer = None

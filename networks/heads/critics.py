@@ -127,7 +127,7 @@ class Critics(snt.Module):
         count: How many critics there are. They start from different weights.
         dueling: Whether Q is a state value plus centred advantages. It has no effect
             without discrete actions, or with `action_features`.
-        atoms: If given, each value is replaced by so many numbers, on a last axis.
+        atoms: If given, the number of outputs in place of each value, on a last axis.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_heads": ""}

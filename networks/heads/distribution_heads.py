@@ -54,11 +54,11 @@ class DistributionHead(snt.Module):
 
     Args:
         action_spec: A nest of `Spec`s.
-        distribution: That of continuous leaves: "normal" (clipped to the
+        distribution: For continuous leaves: "normal" (clipped to the
             bounds), "squashed_normal" (tanh on the bounded dimensions) or "beta"
             (normal for a leaf that is not bounded).
         initial_scale: A normal's first standard deviation; half the range is 1.
-        state_dependent_scale: Whether that deviation is a function of the features.
+        state_dependent_scale: Whether the standard deviation depends on the features.
         name: The module's name.
     """
 

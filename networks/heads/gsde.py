@@ -1,8 +1,8 @@
 """State-dependent exploration, or gSDE (Raffin et al., 2021).
 
 The noise on an action is a random matrix times the policy's features. Each environment
-holds its matrix for some steps, so it explores along smooth paths. The policy state has
-the matrix as the key that it follows from, which keeps a replay's rows small.
+holds its matrix for some steps, so it explores along smooth paths. The policy state
+holds only the random key of the matrix, which keeps a replay buffer's rows small.
 """
 
 from collections.abc import Container
@@ -30,8 +30,8 @@ class HeldSeed(tuple):
 class HeldNoiseHead(DistributionHead):
     """A head whose normals are those of a fresh matrix times the features.
 
-    The features get a constant entry, and are scaled to length 1. So the deviation
-    starts at `initial_scale` in every state, however wide the layer is.
+    The features get a constant entry, and are scaled to length 1. So the standard
+    deviation starts at `initial_scale` in every state, however wide the layer is.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_log_factors": "log_factors"}

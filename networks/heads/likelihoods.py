@@ -35,7 +35,7 @@ def to_sample(
 
 
 def _tails(base: Any, sample: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The chances of less and of more, each precise where it is small."""
+    """The probabilities below and above `sample`, each precise where it is small."""
     if not isinstance(base, tfd.Normal):
         below = tf.cast(base.cdf(sample), tf.float64)
         return below, 1 - below

@@ -35,9 +35,9 @@ class Policy(modules.HasReferences, snt.Module):
             the last hidden layer to distributions in the structure of the action. Those
             have [-1, 1] for a continuous leaf's bounds, and count choices from 0.
         initial_scale: As for `DistributionHead`.
-        state_dependent_scale: Likewise.
+        state_dependent_scale: As for `DistributionHead`.
         noise_period: If given, a normal's noise is gSDE: a matrix times the last hidden
-            layer, which `agents.NetworkAgent.act` redraws every so many steps.
+            layer, which `agents.NetworkAgent.act` redraws at this interval of steps.
 
     Attributes:
         head: A `DistributionHead`, to sample from the distributions and score samples.

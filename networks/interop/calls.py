@@ -73,7 +73,7 @@ def forget(network: Any) -> None:
 
 
 def leave_unexamined(root: Any) -> None:
-    """Spares `call` the search for traits, in copies that serve for inference alone."""
+    """Marks copies that serve for inference alone, so `call` does not trace them."""
     for network in filter(modules.is_network, modules.parts(root)):
         _TRAITS.setdefault(network, Traits())
 

@@ -39,7 +39,7 @@ class Orthogonal(snt.initializers.Orthogonal):
 
 
 def _seeded_generator() -> np.random.Generator:
-    """That of `seeded`; outside it, one that follows TensorFlow's global seed."""
+    """The generator of `seeded`; outside it, one from TensorFlow's global seed."""
     generator = _generator.get()
     if generator is not None:
         return generator
@@ -48,10 +48,8 @@ def _seeded_generator() -> np.random.Generator:
         return np.random.default_rng(int(seed) if tf.executing_eagerly() else None)
 
 
-def normal(shape: Any, deviation: float) -> np.ndarray:
-    return _seeded_generator().standard_normal(shape, np.float32) * np.float32(
-        deviation
-    )
+def normal(shape: Any, stddev: float) -> np.ndarray:
+    return _seeded_generator().standard_normal(shape, np.float32) * np.float32(stddev)
 
 
 def shuffled(weights: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.transition import Transition
 
 WIDE_DTYPES = (tf.float64, tf.int32, tf.int64, tf.uint32, tf.uint64)
-"""Those with values that float32 cannot tell apart."""
+"""The dtypes with values that float32 cannot tell apart."""
 
 
 class Normalizer(snt.Module):

@@ -57,7 +57,7 @@ class BatchRenormMLP(snt.Module):
     Args:
         hidden_sizes: The layers' widths.
         momentum: The share of the running statistics that a batch leaves.
-        warmup: For so many batches, it is plain batch norm.
+        warmup: The number of first batches for which it is plain batch norm.
         activation: Comes before each layer's renormalisation.
         name: The module's name.
     """

@@ -68,7 +68,7 @@ class _Layer(snt.Module):
 class GTrXL(snt.RNNCore):
     """A gated transformer over the present and the last steps (Parisotto et al., 2020).
 
-    Its state is `layers * steps * size` floats, which a replay keeps for every row.
+    Its state is `layers * steps * size` floats, for each row of a replay buffer.
 
     Args:
         size: The width of each layer, and of the output.

@@ -46,7 +46,7 @@ def requested() -> str | None:
     context = tf.distribute.get_replica_context()
     if context is None or len(available()) == 1:
         return None
-    # Nothing else that is public tells `tf.device("GPU:0")` from no scope at all.
+    # No other public API tells `tf.device("GPU:0")` from no scope at all.
     logger, hush = tf.get_logger(), lambda _: False
     logger.addFilter(hush)
     try:

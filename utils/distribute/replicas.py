@@ -26,7 +26,7 @@ _PLACE = contextvars.ContextVar("sestet_replica", default=_ALONE)
 
 
 def place() -> Place:
-    """That of the update that is running or being traced in this thread."""
+    """The device of the update that is running or being traced in this thread."""
     return _PLACE.get()
 
 

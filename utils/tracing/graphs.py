@@ -16,7 +16,7 @@ _GLOBAL_DRAWS = ("Random", "TruncatedNormal", "Multinomial")
 
 
 def _nodes(graph: tf.Graph) -> Iterator[Any]:
-    """Its ops, with those of the functions, branches and loops inside."""
+    """A graph's ops, with those of the functions, branches and loops inside."""
     definition = graph.as_graph_def()
     yield from definition.node
     for function in definition.library.function:
@@ -56,7 +56,7 @@ def handle_id(variable: tf.Variable) -> int:
 
 
 def variables(concrete: Any) -> list[tf.Variable]:
-    """Those that a concrete function uses, in an order that is the same in each run."""
+    """The variables that a concrete function uses, in the same order in each run."""
     places = {id(x): i for i, x in enumerate(concrete.captured_inputs)}
     found = {places.get(handle_id(x)): replicas.whole(x) for x in concrete.variables}
     return [found[i] for i in range(len(places)) if i in found]
@@ -78,7 +78,7 @@ def call_on(
 
 
 def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
-    """Those of `variables` that a function's graph may change."""
+    """The `variables` that a function's graph may change."""
     inside = {id(outer): inner for outer, inner in graph.captures}
     assigns = any(node.op.startswith(_WRITES) for node in _nodes(graph))
     return [

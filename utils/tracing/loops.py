@@ -46,13 +46,8 @@ def accumulate(
         names[:] = sorted(name for name in values if values[name].shape.rank == 0)
         if len(names) > _MAX_METRICS:
             raise SestetError(f"An update may return at most {_MAX_METRICS} metrics.")
-        # Widening each value apart would cost a kernel for each.
-        narrow = all(values[name].dtype == tf.float32 for name in names)
-        row = [
-            tf.cast(values[name], tf.float32 if narrow else tf.float64)
-            for name in names
-        ]
-        row = tf.cast(tf.stack(row), tf.float64)
+        row = [tf.cast(values[name], tf.float64) for name in names]
+        row = tf.convert_to_tensor(row, tf.float64)
         return i + 1, carry, sums + tf.pad(row, [[0, _MAX_METRICS - len(names)]])
 
     start = (tf.constant(0), carry, tf.zeros([_MAX_METRICS], tf.float64))

@@ -76,7 +76,7 @@ def keras_layers(root: Any) -> list[Any]:
 
 
 def keras_weights(layer: Any, trainable: bool = False) -> list[Any]:
-    """Those that it has so far."""
+    """The weights that a Keras layer has so far."""
     try:
         return layer.trainable_weights if trainable else layer.weights
     except ValueError:  # A model of tf_keras that is not built.
