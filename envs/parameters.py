@@ -73,11 +73,6 @@ def shares(env: Environment, episodes: int) -> np.ndarray:
     return counts
 
 
-def in_turn(rows: Sequence[Any], count: int) -> list[Any]:
-    """Values for a batch of another size."""
-    return [rows[i % len(rows)] for i in range(count)]
-
-
 def note(env: Environment, *names: str) -> None:
     """Marks parameters as changed, so that copies and checkpoints take them."""
     env._was_set = tuple(dict.fromkeys([*env._was_set, *names]))

@@ -166,9 +166,10 @@ class HostEnvironment(Environment):
 
     def follow(self, original: "HostEnvironment") -> None:
         """Takes every parameter that has been set on the batch that it is a copy of."""
+        chosen = parameters.representatives(original, self.num_envs)
         for name in original._was_set:
             rows = original.reach("get", name)
-            self.set_rows(name, parameters.in_turn(rows, self.num_envs))
+            self.set_rows(name, [rows[i] for i in chosen])
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         answers = self.reach("call", name, [(args, kwargs)] * self.num_envs)

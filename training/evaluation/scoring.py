@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.envs import graph
+from sestet.envs import graph, parameters
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import whole_games
 from sestet.training.collecting import collection
@@ -159,9 +159,8 @@ class Evaluator:
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
         episodes = settings.count(episodes, "episodes")
         # Each environment has a share, or those with short episodes would count more.
-        count = self._env.num_envs
-        left = (episodes + np.arange(count)[::-1]) // count
-        played = _Episodes(count)
+        left = parameters.shares(self._env, episodes)
+        played = _Episodes(self._env.num_envs)
         verdicts, most = np.zeros(2), most_steps(self._env)
         self._collector.require_unchanged()
         self._claim.take()
