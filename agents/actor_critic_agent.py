@@ -18,7 +18,9 @@ class ActorCriticAgent(NetworkAgent):
     A subclass with the setting `noise_period` takes the distribution "state_dependent".
 
     Attributes:
-        actor: Hidden layers for the policy; by default `hidden_sizes`, with tanh.
+        actor: Hidden layers for the policy; by default `hidden_sizes`.
+        activation: That of the default hidden layers, "tanh" or "relu". None is "tanh",
+            or that of a run that the agent resumes, is restored from or starts from.
         head: A `networks.PolicyBaselineHead` in place of `actor` and `critic`.
         distribution: As for `networks.Policy`.
         initial_scale: A normal's first standard deviation; half the range is 1.
@@ -32,6 +34,7 @@ class ActorCriticAgent(NetworkAgent):
     rollout_length: settings.Rows = 16
     max_gradient_norm: settings.Positive | None = 0.5
     actor: settings.Network | None = None
+    activation: str | None = None
     head: networks.PolicyBaselineHead | None = None
     distribution: Any = "normal"
     initial_scale: settings.Positive = 1.0
@@ -43,6 +46,17 @@ class ActorCriticAgent(NetworkAgent):
     def build(self) -> None:
         self.heads = blocks.ActorCritic(self, getattr(self, "noise_period", None))
         self.learner = self.make_optimizer()
+
+    def settle_activation(self, name: str) -> None:
+        """Sets an `activation` of None. If the networks change, it builds anew."""
+        if self.activation is None and name != "tanh":
+            self.activation = name
+            self._build_anew()
+
+    def request(self, **fields: Any) -> DataRequest:
+        request = super().request(**fields)
+        fixed = {**request.settings, "activation": self.activation or "tanh"}
+        return dataclasses.replace(request, settings=fixed)
 
     @property
     def data_request(self) -> DataRequest:

@@ -147,25 +147,32 @@ class NetworkAgent(Agent):
         self.codec = networks.ActionCodec(self.action_spec)
         unused = networks.clone(self.optimizer)
         self._another_optimizer = functools.partial(networks.clone, unused)
-        self._unbuilt = None
-        if self.encoder_version is None and (
+        rebuilt = given.values() if self._encoder_may_change else [self.optimizer]
+        self._unbuilt = unbuilt.Unbuilt(rebuilt)
+        self._build_networks()
+
+    @property
+    def _encoder_may_change(self) -> bool:
+        return self.encoder_version is None and (
             self.NEWEST_ENCODER > trunks.DEFAULT_VERSION
             or trunks.versions_differ(self.observation_spec)
-        ):
-            self._unbuilt = unbuilt.Unbuilt(given.values())
-        self._build_networks()
+        )
 
     def settle_encoder_version(self, version: int) -> None:
         """Sets an `encoder_version` of None. If the features change, it builds anew."""
         if self.encoder_version is not None or version >= self.NEWEST_ENCODER:
             return
-        self.encoder_version = version
-        if self._unbuilt is not None:
-            self._unbuilt.put_back()
-            for name in self._built:
-                delattr(self, name)
-            with replicas.scope_of(self.steps), devices.scope(self.device):
-                self._build_networks()
+        changes, self.encoder_version = self._encoder_may_change, version
+        if changes:
+            self._build_anew()
+
+    def _build_anew(self) -> None:
+        self._unbuilt.put_back()
+        self._unbuilt = unbuilt.Unbuilt([self.optimizer])
+        for name in self._built:
+            delattr(self, name)
+        with replicas.scope_of(self.steps), devices.scope(self.device):
+            self._build_networks()
 
     def _build_networks(self) -> None:
         self._noisy_head: gsde.HeldNoiseHead | None = None

@@ -13,7 +13,7 @@ from sestet.networks.heads import distribution_heads, gsde
 from sestet.networks.interop import calls
 from sestet.networks.layers.normalizers import ReturnScale
 from sestet.networks.trunk import State, Trunk
-from sestet.utils import nests, specs
+from sestet.utils import nests, settings, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -81,6 +81,13 @@ class _Settings(NamedTuple):
     normalize_rewards: bool
 
 
+def _activation(agent: Any) -> Any:
+    name = getattr(agent, "activation", None)  # An agent need not offer the choice.
+    if name not in (None, "tanh", "relu"):
+        settings.refuse(agent, "activation", '"tanh", "relu" or None')
+    return tf.nn.relu if name == "relu" else tf.tanh
+
+
 class _JointPolicy(networks.Policy):
     """The policy half of a `PolicyBaselineHead`."""
 
@@ -127,7 +134,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
             )
         if agent.head is None:
             actor, critic = (
-                given or networks.MLP(agent.hidden_sizes, tf.tanh)
+                given or networks.MLP(agent.hidden_sizes, _activation(agent))
                 for given in (agent.actor, agent.critic)
             )
             self._critic: Any = networks.ValueHead(critic)

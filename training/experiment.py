@@ -149,6 +149,21 @@ def _require_same_start(run_dir: Any, began: Run, now: Run) -> None:
             )
 
 
+def _take_hidden_sizes(agent_class: type) -> None:
+    """A new run has the layers of the run that it starts from, unless given others."""
+    settings, name = _settings(), f"{agent_class.__name__}.hidden_sizes"
+    if (
+        settings.start_from is not None
+        and not settings.encoder_only
+        and agent_class in built_in_agents().values()
+        and "hidden_sizes" in inspect.signature(agent_class).parameters
+        and config.bound(name) is None
+    ):
+        saved = RunDirectory(settings.start_from).read()["experiment"]
+        if saved.get("agent.hidden_sizes") is not None:
+            config.bind(name, tuple(saved["agent.hidden_sizes"]))
+
+
 def configure(
     agent_name: str,
     env_name: str | None,
@@ -194,6 +209,8 @@ def configure(
     if began is not None:
         _require_same_start(run_dir, began, _settings())
     given = [x for x in Held().bindings if x not in before]
+    if began is None:
+        _take_hidden_sizes(agent_class)
     if _takes_a_preset(run_dir) and (preset := _named_preset(agent, env_name)):
         presets.apply(preset)
     presets.fit_schedules(_settings().steps)

@@ -36,7 +36,7 @@ STRUCTURAL = {
     *("normalize_observations", "normalize_rewards", "per_dimension"),
     *("num_atoms", "num_critics", "num_quantiles", "critic_widening", "dueling"),
     *("skill_encoder", "skill_length", "skill_size", "skill_type", "uniform_skills"),
-    *("discrete_skills", "memory_size", "deterministic", "layer_norm"),
+    *("discrete_skills", "memory_size", "deterministic", "layer_norm", "activation"),
 }
 # For settings whose default does not show what else they may be.
 OTHER_VALUES = {

@@ -2,13 +2,16 @@
 
 import functools
 import operator
+import shutil
 
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
+from absl.testing import parameterized
 
 from sestet import agents, envs, networks, training, utils
 from sestet.utils.variables import checkpoint_names
+from tests.releases import cases, uses
 from tests.training import fakes
 
 WALK = "tests.training.fakes:Walk"
@@ -102,22 +105,91 @@ class WarmStartTest(fakes.TestCase):
             training.warm_start(agent, self.shared)
         self.assertSameBits(before, arrays(checkpoint_names.weights(agent)))
 
+
+def outputs(agent, observation):
+    """The greedy actions, and the log-probabilities of some fixed ones."""
+    state = agent.initial_state(len(tf.nest.flatten(observation)[0]))
+    action = agent.act(observation, state, 0, greedy=True)[0]
+    return action, agent.log_prob(observation, state, tf.zeros_like(action))
+
+
+class OtherAlgorithmTest(parameterized.TestCase, fakes.TestCase):
+    """BC's default layers have ReLU, and those of on-policy agents tanh."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.observation, cls.trained = fakes.Walk(32).reset(0)[1], {}
+        for name, more in (
+            ("BC", {"replay": REPLAY}),
+            ("A2C", {"rollout_length": 2}),
+        ):
+            more |= {"hidden_sizes": (4, 3), "learning_rate": 0.1}
+            make = functools.partial(getattr(agents, name), **more)
+            trainer = fakes.trainer(make, fakes.Walk(4), cls.shared / name, eager=True)
+            trainer.run(16)
+            cls.trained[name] = trainer.agent
+
+    def assertActsAs(self, name, agent):
+        self.assertAllClose(
+            outputs(agent, self.observation),
+            outputs(self.trained[name], self.observation),
+        )
+
+    @parameterized.parameters(
+        ("BC", "PPO"), ("BC", "A2C"), ("BC", "VMPO"), ("A2C", "PPO")
+    )
+    def test_the_policy_is_taken(self, old, new):
+        agent = getattr(agents, new)(*SPECS, hidden_sizes=(4, 3), seed=1)
+        training.warm_start(agent, self.shared / old)
+        self.assertActsAs(old, agent)
+        if old == "A2C":  # Its critic fits too.
+            self.assertAllClose(values(agent), values(self.trained[old]))
+
+    def test_an_optimiser_of_the_users_trains_the_new_layers(self):
+        optimizer = snt.optimizers.Momentum(0.1, 0.9)
+        agent = agents.A2C(
+            *SPECS, hidden_sizes=(4, 3), rollout_length=2, optimizer=optimizer
+        )
+        training.warm_start(agent, self.shared / "BC")
+        before = outputs(agent, self.observation)[1]
+        training.Trainer(agent, fakes.Walk(4), eager=True, eval_every=0).run(8)
+        self.assertNotAllClose(outputs(agent, self.observation)[1], before)
+        self.assertLen(optimizer.accumulated_momentum, len(agent.trainable_variables))
+
+    def test_other_sizes_are_named(self):
+        with self.assertRaisesRegex(utils.SestetError, r"has hidden_sizes=\(4, 3\)"):
+            training.warm_start(agents.PPO(*SPECS), self.shared / "BC")
+
+    def test_weights_that_fit_but_act_otherwise_are_refused(self):
+        run, specs = uses.folder_of("0.2.0/TD3") / "run", cases.Drift
+        specs = specs.observation_spec, specs.action_spec
+        same = {"hidden_sizes": (4,), "distribution": "squashed_normal"}
+        for change in ({"activation": "tanh"}, {"distribution": "normal"}):
+            agent = agents.PPO(*specs, **same | {"activation": "relu"} | change)
+            before = arrays(checkpoint_names.weights(agent))
+            with self.assertRaisesRegex(utils.SestetError, "PPO acts otherwise"):
+                training.warm_start(agent, run)
+            self.assertSameBits(before, arrays(checkpoint_names.weights(agent)))
+        training.warm_start(agent := agents.PPO(*specs, **same), run)
+        observations = uses.stored_observations("0.2.0/TD3", cases.PLAIN)
+        self.assertAllClose(
+            [agent.act(x, {}, 0, greedy=True)[0] for x in observations],
+            uses.stored("0.2.0/TD3", "exported")["last/greedy/0"],
+        )
+
     def test_the_command_line_starts_from_a_run_once(self):
-        def train(run_dir, *words):
-            bindings = "A2C.hidden_sizes=(4,)", "Trainer.xla=False"
-            words = *words, *fakes.params(*bindings, "Trainer.eval_every=0")
-            return fakes.sestet("train", "a2c", WALK, "--run_dir", run_dir, *words)
+        def train(*words):
+            words += "--run_dir", run, "--num_envs=2", "--eager"
+            settings = "A2C.rollout_length=2", "Trainer.eval_every=0"
+            return fakes.sestet("train", "a2c", WALK, *words, *fakes.params(*settings))
 
-        def weights(run_dir):
-            agent = agents.A2C(*SPECS, hidden_sizes=(4,))
-            training.restore(agent, run_dir)
-            return arrays(checkpoint_names.weights(agent), "/w")
-
-        first, second = self.folder / "first", self.folder / "second"
-        self.assertRefused(train(first, "--best"), "--best needs --start_from")
-        train(first, "--steps=1")
-        still = "--steps=1", "--seed=3", "--gin_param=A2C.learning_rate=0.0"
-        self.assertEqual(train(second, "--start_from", first, *still).status, 0)
-        self.assertSameBits(weights(first), weights(second))
+        run = self.folder / "run"
+        first = shutil.copytree(self.shared / "BC", self.folder / "first")
+        self.assertRefused(train("--best"), "--best needs --start_from")
+        words = "--steps=4", "--start_from", first, "--freeze_normalizer"
+        self.assertEqual(train(*words, "--gin_param=A2C.learning_rate=0.0").status, 0)
         first.rename(self.folder / "gone")
-        self.assertIn("at step 256", train(second, "--steps=256").out)
+        self.assertIn("at step 8", train("--steps=8").out)
+        training.restore(agent := agents.A2C(*SPECS, hidden_sizes=(4, 3)), run)
+        self.assertActsAs("BC", agent)

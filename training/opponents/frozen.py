@@ -61,6 +61,10 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
 
     It acts as an export does, in any graph, so an in-graph environment can call it. The
     agent's trainer checkpoints it.
+
+    Attributes:
+        observation_spec: The agent's.
+        action_spec: The agent's.
     """
 
     __slots__ = ("_agent", "_hosts", "_sources")

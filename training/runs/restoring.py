@@ -3,21 +3,23 @@
 import contextlib
 import json
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sestet import blocks, networks
+from sestet.agents.actor_critic_agent import ActorCriticAgent
 from sestet.agents.base import Agent
 from sestet.data.logged.schema import Schema, schema_of
 from sestet.training.runs import (
     data_record,
     files,
     migrations,
+    same_policy,
     transfer,
     variable_files,
 )
 from sestet.training.runs.experiment_record import apply_settings, describe_specs
-from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_directory import RunDirectory, load_saved
 from sestet.utils import settings
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
@@ -88,6 +90,23 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     return int(folder.name)
 
 
+def _take_activation(agent: Agent, saved: Mapping[str, Any]) -> None:
+    """Only on-policy agents have a choice. The default layers of others have ReLU."""
+    if not isinstance(agent, ActorCriticAgent):
+        return
+    if "agent.activation" in saved:
+        agent.settle_activation(saved["agent.activation"])
+    elif saved.get("agent.actor", "none at all") is None and agent.actor is None:
+        agent.settle_activation("relu")
+
+
+def _sizes_advice(agent: Agent, saved: Mapping[str, Any]) -> str:
+    old, new = saved.get("agent.hidden_sizes"), getattr(agent, "hidden_sizes", None)
+    if old is None or new is None or list(new) == old:
+        return ""
+    return f" The run has hidden_sizes={tuple(old)}."
+
+
 def warm_start(
     agent: Agent,
     run_dir: files.PathLike,
@@ -99,9 +118,9 @@ def warm_start(
     """Gives a new agent a run's weights. Its optimisers and schedules start afresh.
 
     Its targets become copies of those weights. Its other settings may differ. So may
-    its algorithm, if the run has its `acting_parts`. Each other part, such as a critic,
-    is then taken if it fits, and else stays as it is. A table's columns, labels and
-    actions are matched by name.
+    its algorithm, if the run has its `acting_parts` and the agent then acts as the run
+    did. Each other part, such as a critic, is taken if it fits, and else stays as it
+    is. A table's columns, labels and actions are matched by name.
 
     Args:
         agent: One that has not been trained.
@@ -127,10 +146,19 @@ def warm_start(
     record = run.read()
     migrations.adapt_encoder(agent, record)
     is_another = record["experiment"]["agent"] != type(agent).__name__
+    if not encoder_only:
+        _take_activation(agent, record["experiment"])
+    # With another schema, the run's policy takes other observations.
+    compares = is_another and agent.acting_parts() and not (encoder_only or schemas)
+    policy = load_saved(run.policy_path(best)) if compares else None
     try:
-        transfer.take_weights(agent, prefix, is_another, encoder_only, schemas)
+        with same_policy.requiring(agent, policy):
+            transfer.take_weights(agent, prefix, is_another, encoder_only, schemas)
     except SestetError as error:
-        raise SestetError(f"{run.path} does not fit the agent: {error}.") from None
+        advice = "" if encoder_only else _sizes_advice(agent, record["experiment"])
+        raise SestetError(
+            f"{run.path} does not fit the agent: {error}.{advice}"
+        ) from None
     apply_settings(agent, record, step)
     inherited = data_record.entries(run)
     # An encoder alone has seen the rows, but no algorithm has counted them.

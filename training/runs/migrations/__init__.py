@@ -17,6 +17,7 @@ from sestet.agents.base import Agent
 from sestet.training.runs import files
 from sestet.training.runs.migrations import (
     acting_parts,
+    activation,
     bandit_prior,
     encoder_version,
     format_1,
@@ -41,6 +42,7 @@ _STEPS_TO: dict[int, tuple[Step, ...]] = {
         moved_names.STEP,
         bandit_prior.STEP,
         encoder_version.STEP,
+        activation.STEP,
         replay_layout.STEP,
         acting_parts.STEP,
         hyperparameters.STEP,
