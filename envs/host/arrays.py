@@ -33,9 +33,6 @@ class Leaf:
             self._low = np.maximum(self._low, -largest)
             self._high = np.minimum(self._high, largest)
         self._plain_types = (int, np.float32) if self.floating else (bool, np.bool_)
-        self._range = None
-        if not self.shape and not self.floating:
-            self._range = int(self._low), int(self._high)
 
     def convert(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         """`value` as an array of `shape` and this leaf's dtype, losing no data."""
@@ -79,13 +76,15 @@ class Leaf:
 
     def require_in_bounds(self, batch: np.ndarray) -> None:
         """Raises if a batch holds a value that is outside the spec."""
-        if self._range:
-            values = batch.tolist()
-            if self._range[0] <= min(values) and max(values) <= self._range[1]:
-                return
         inside = (batch >= self._low) & (batch <= self._high)
         if np.count_nonzero(inside) != inside.size:
             self._refuse(batch, ~inside, f"a member of {self.spec}")
+
+    def holds(self, batch: tf.Tensor) -> tf.Tensor:
+        """In a graph: whether `require_in_bounds` would accept a batch."""
+        if self.spec.dtype.is_bool:
+            return tf.constant(True)
+        return tf.reduce_all((batch >= self._low) & (batch <= self._high))
 
     def _refuse(self, batch: np.ndarray, bad: np.ndarray, expected: str) -> None:
         if bad.any():
@@ -114,6 +113,7 @@ class Layout:
         ]
         self._name, self._spec, self._num_envs = name, spec, num_envs
         self._single = self.leaves[0] if isinstance(spec, Spec) else None
+        self._is_its_rows = self._single and bool(spec.shape or spec.categorical)
         self._floats = [
             (i, leaf) for i, leaf in enumerate(self.leaves) if leaf.floating
         ]
@@ -153,6 +153,8 @@ class Layout:
 
     def rows(self, batch: Leaves) -> Sequence[Nest]:
         """Each environment's value, typed as its space's own samples are."""
+        if self._is_its_rows:
+            return batch[0]
         columns: list[Any] = [
             # A Box of shape () holds arrays, and a Discrete holds scalars.
             array

@@ -264,8 +264,16 @@ class HostEnvironment(Environment):
         self.step_in_place(action_leaves)
         return [leaf.copy() for leaf in self.step_buffer.leaves]
 
-    def step_in_place(self, action_leaves: Leaves) -> None:
-        """Takes one step, whose result is in `step_buffer` until the next."""
+    def holds_actions(self, action_leaves: Sequence[tf.Tensor]) -> tf.Tensor:
+        """In a graph: whether all actions are members of the action space."""
+        pairs = zip(self._action.leaves, action_leaves, strict=True)
+        return tf.reduce_all([leaf.holds(x) for leaf, x in pairs])
+
+    def step_in_place(self, action_leaves: Leaves, checked: bool = False) -> None:
+        """Takes one step, whose result is in `step_buffer` until the next.
+
+        Actions are `checked` if a graph has found that `holds_actions` is true.
+        """
         out, started = self.step_buffer, self._started
         # A step that fails leaves some environments stepped and others not. This
         # bypasses the check in __setattr__, which costs a microsecond.
@@ -275,7 +283,10 @@ class HostEnvironment(Environment):
                 raise SestetError(
                     "call reset before the first step, and after an error."
                 )
-            self._step(self._action.members(action_leaves), out)
+            if checked:  # The environment may keep its action, so it gets a copy.
+                self._step([leaf.copy() for leaf in action_leaves], out)
+            else:
+                self._step(self._action.members(action_leaves), out)
             if not out.looks_finite():
                 self._observation.require_finite(out.next_observation)
                 self._reward.require_finite(out.reward)

@@ -78,6 +78,13 @@ class StoppingTest(parameterized.TestCase, fakes.TestCase):
 
         self.assertSameBits(train(30), train(100))
 
+    def test_an_action_outside_the_space_never_reaches_the_environment(self):
+        raw, agent = fakes.Counter(), functools.partial(fakes.Scripted, plan=[1, 2])
+        trainer = fakes.trainer(agent, envs.load(raw), xla=True)
+        with self.assertRaisesRegex(SestetError, "Counter: action: .* got 2 in env"):
+            trainer.run(20)
+        self.assertEqual((trainer.step, raw.total), (5, 5))
+
     def test_an_error_in_evaluation_saves_too(self):
         broken = envs.load(fakes.Counter, hook=lambda _: 1 / 0)
         trainer = fakes.trainer(

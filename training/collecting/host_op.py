@@ -64,19 +64,23 @@ class HostOp(Environment):
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[tf.Tensor, TimeStep]:
         action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
         batch = tf.nest.flatten(specs.tensor_specs(self.action_spec, self.num_envs))
-        leaves = map(tf.ensure_shape, tf.nest.flatten(action), (x.shape for x in batch))
+        leaves = list(
+            map(tf.ensure_shape, tf.nest.flatten(action), (x.shape for x in batch))
+        )
         buffer = self._env.step_buffer
         *vectors, succeeded = self._channel.call(
-            self._try_step, list(leaves), [*buffer.specs, _FLAG]
+            self._try_step,
+            [*leaves, self._env.holds_actions(leaves)],
+            [*buffer.specs, _FLAG],
         )
         return succeeded, self._env.as_time_step(buffer.unpack(vectors))
 
-    def _try_step(self, actions: Leaves, outputs: Leaves) -> None:
-        outputs[-1][...] = self._attempt(self._step, actions, outputs)
+    def _try_step(self, inputs: Leaves, outputs: Leaves) -> None:
+        outputs[-1][...] = self._attempt(self._step, inputs, outputs)
 
-    def _step(self, actions: Leaves, outputs: Leaves) -> None:
+    def _step(self, inputs: Leaves, outputs: Leaves) -> None:
         buffer = self._env.step_buffer
-        self._env.step_in_place(actions)
+        self._env.step_in_place(inputs[:-1], checked=bool(inputs[-1]))
         assign(outputs[:-1], buffer.vectors)
         if self.successes is not None:
             self.successes.append(buffer.success.copy())

@@ -17,7 +17,7 @@ from sestet.utils.tracing import xla_ffi
 # It reads the first arrays and fills the second. It must keep neither.
 HostFunction = Callable[[list[np.ndarray], list[np.ndarray]], Any]
 
-_HEADER = tf.TensorSpec([2], tf.int32)  # The numbers of a channel and of a call site.
+_SITES = 2**32  # A call's tag is its channel's number times this, plus its site's.
 _FAILURE = "Host call on channel {} failed"
 _MOST_VIEWS = 1024
 
@@ -25,20 +25,27 @@ _channels: "weakref.WeakValueDictionary[int, Channel]" = weakref.WeakValueDictio
 _numbers = itertools.count()
 
 
-class _Views:
-    """Arrays on XLA's buffers. A loop reuses its buffers, so the arrays are cached."""
+class _Site:
+    """One place in a graph that calls a function."""
 
-    def __init__(self, specs: Sequence[tf.TensorSpec]) -> None:
-        self.specs = specs
-        self._known: dict[tuple[int, ...], list[np.ndarray]] = {}
+    def __init__(
+        self, function: HostFunction, specs: Sequence[tf.TensorSpec], inputs: int
+    ) -> None:
+        self.function, self._specs, self._inputs = function, specs, inputs
+        self._views: dict[tuple[int, ...], tuple[Any, Any]] = {}
 
-    def at(self, addresses: list[int]) -> list[np.ndarray]:
-        key = tuple(addresses)
-        if (arrays := self._known.get(key)) is None:
-            if len(self._known) == _MOST_VIEWS:
-                self._known.clear()
-            arrays = self._known[key] = list(map(xla_ffi.view, addresses, self.specs))
-        return arrays
+    def on_arrays(self, arrays: list[np.ndarray]) -> None:
+        self.function(arrays[: self._inputs], arrays[self._inputs :])
+
+    def on_addresses(self, addresses: tuple[int, ...]) -> None:
+        # A loop reuses its buffers, so the arrays on them are kept.
+        if (views := self._views.get(addresses)) is None:
+            if len(self._views) == _MOST_VIEWS:
+                self._views.clear()
+            arrays = list(map(xla_ffi.view, addresses, self._specs))
+            views = arrays[: self._inputs], arrays[self._inputs :]
+            self._views[addresses] = views
+        self.function(*views)
 
 
 class Channel:
@@ -58,14 +65,15 @@ class Channel:
             compiles = devices.is_cpu(devices.current()) and is_available()
         self.compiles = compiles
         self.error: BaseException | None = None
-        self._sites: list[tuple[HostFunction, _Views, _Views]] = []
+        self._sites: list[_Site] = []
         self._number = next(_numbers)
         _channels[self._number] = self
         # Each call reads and writes this variable, which orders the calls. It also
         # keeps the number out of the program, so that a cached one serves any run.
+        first_tag = self._number * _SITES
         with tf.init_scope():
             self._turn = replicas.outside(
-                lambda: tf.Variable(self._number, trainable=False, dtype=tf.int32)
+                lambda: tf.Variable(first_tag, trainable=False, dtype=tf.int64)
             )
 
     def call(
@@ -80,41 +88,30 @@ class Channel:
             function([np.asarray(x) for x in inputs], outputs)
             return [tf.constant(x) for x in outputs]
         inputs = [tf.stop_gradient(x) for x in inputs]
-        input_specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
-        header = tf.stack([self._turn, len(self._sites)])
-        self._sites.append((function, _Views(input_specs), _Views(output_specs)))
+        specs = [*(tf.TensorSpec(x.shape, x.dtype) for x in inputs), *output_specs]
+        site = len(self._sites)
+        self._sites.append(_Site(function, specs, len(inputs)))
         op = _compiled_op if self.compiles else _plain_op
-        header, *results = op([header, *inputs], [_HEADER, *output_specs])
-        self._turn.assign(header[0], read_value=False)
+        tag, *results = op([self._turn + site, *inputs], [xla_ffi.TAG, *output_specs])
+        self._turn.assign(tag - site, read_value=False)
         return [tf.stop_gradient(x) for x in results]
 
-    def run_site(self, site: int, inputs: list, outputs: list, raw: bool) -> str | None:
-        """Runs a call on arrays, or on `raw` addresses. Returns any error's message."""
-        try:
-            function, taken, given = self._sites[site]
-            if raw:
-                inputs, outputs = taken.at(inputs), given.at(outputs)
-            function(inputs, outputs)
-        except BaseException as error:
-            self.error = error
-            return f"{_FAILURE.format(self._number)}: {type(error).__name__}"
-        return None
+
+def _handle(tag: int, buffers: Any, run: Any = _Site.on_addresses) -> str | None:
+    """Runs the call with this tag. Returns a message if it fails."""
+    number, site = divmod(tag, _SITES)
+    if (channel := _channels.get(number)) is None:
+        return "A graph has outlived the channel of its host calls."
+    try:
+        run(channel._sites[site], buffers)
+    except BaseException as error:
+        channel.error = error
+        return f"{_FAILURE.format(number)}: {type(error).__name__}"
+    return None
 
 
 def _empty(specs: Sequence[tf.TensorSpec]) -> list[np.ndarray]:
     return [np.empty(spec.shape, spec.dtype.as_numpy_dtype) for spec in specs]
-
-
-_headers = _Views([_HEADER, _HEADER])
-
-
-def _handle(inputs: list[int], outputs: list[int]) -> str | None:
-    header, echo = _headers.at([inputs[0], outputs[0]])
-    echo[:] = header
-    number, site = header.tolist()
-    if (channel := _channels.get(number)) is None:
-        return "A graph has outlived the channel of its host calls."
-    return channel.run_site(site, inputs[1:], outputs[1:], raw=True)
 
 
 def _compiled_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequence[Any]:
@@ -126,12 +123,12 @@ def _compiled_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequenc
 
 
 def _plain_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequence[Any]:
-    def run(header: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-        (number, site), outputs = header.tolist(), _empty(specs[1:])
-        taken = [np.asarray(x) for x in arrays]
-        if message := _channels[number].run_site(site, taken, outputs, raw=False):
+    def run(tag: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        outputs = _empty(specs[1:])
+        buffers = [*map(np.asarray, arrays), *outputs]
+        if message := _handle(int(tag), buffers, _Site.on_arrays):
             raise tf.errors.AbortedError(None, None, message)
-        return [header, *outputs]
+        return [tag, *outputs]
 
     results = tf.nest.flatten(tf.numpy_function(run, inputs, [x.dtype for x in specs]))
     return list(map(tf.ensure_shape, results, (spec.shape for spec in specs)))

@@ -8,6 +8,7 @@ import ctypes
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,16 +68,38 @@ _Frame = _struct(
     outputs=_Buffers,
 )
 
+# Reading a field through a structure costs ten times as much as indexing memory. These
+# are the places, in 8-byte words, of the fields that every call reads.
+_EXTENSION, _DATA = _Frame.extension.offset // 8, _Buffer.data.offset // 8
+_COUNT, _ITEMS = _Buffers.count.offset // 8, _Buffers.items.offset // 8
+_INPUTS, _OUTPUTS = _Frame.inputs.offset // 8, _Frame.outputs.offset // 8
+
+TAG = tf.TensorSpec([], tf.int64)
+"""The first input of each `call`, which comes back as its first output."""
+
 _registered: list[Any] = []  # XLA keeps only the address of a handler.
 
 
-def register(handler: Callable[[list[int], list[int]], str | None]) -> bool:
+class _ThreadState(threading.local):
+    """Keeps the Python state of a thread of XLA's from one call to the next.
+
+    Otherwise ctypes makes and frees that state in each call, with all thread-locals.
+    """
+
+    def __init__(self) -> None:
+        ctypes.pythonapi.PyGILState_Ensure()
+
+    def keep(self) -> None:
+        """The first use of an attribute on each thread runs `__init__` there."""
+
+
+def register(handler: Callable[[int, tuple[int, ...]], str | None]) -> bool:
     """Has every `call` run `handler`. Returns False if this TensorFlow cannot.
 
-    The handler gets the addresses of the inputs and of the outputs. To stop the
-    program, it returns an error message. Only one can be registered in a process.
+    The handler gets the tag, and the addresses of the other inputs and outputs. To stop
+    the program, it returns an error message. Only one can be registered in a process.
     """
-    if sys.platform != "linux":
+    if sys.platform != "linux" or ctypes.sizeof(_POINTER) != 8:
         return False
     try:
         path = os.path.join(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2")
@@ -87,16 +110,26 @@ def register(handler: Callable[[list[int], list[int]], str | None]) -> bool:
     api = get_api().contents
     if (api.version.major, api.version.minor) != _VERSION:
         return False
+    memory = (ctypes.c_char * 2**62).from_address(0)
+    words, thread_state = memoryview(memory).cast("B").cast("Q"), _ThreadState()
+
+    def addresses(buffers: int) -> list[int]:
+        first = words[buffers + _ITEMS] >> 3
+        items = words[first : first + words[buffers + _COUNT]]
+        return [words[(item >> 3) + _DATA] for item in items]
 
     def execute(address: int) -> int | None:
-        frame = _Frame.from_address(address)
-        if frame.extension:
-            extension = _Extension.from_address(frame.extension)
+        frame = address >> 3
+        if words[frame + _EXTENSION]:
+            extension = _Extension.from_address(words[frame + _EXTENSION])
             if extension.type == _METADATA_REQUEST:
                 metadata = _Metadata.from_address(extension.metadata)
                 metadata.version, metadata.traits, metadata.state = api.version, 0, 0
                 return None
-        message = handler(_addresses(frame.inputs), _addresses(frame.outputs))
+        thread_state.keep()
+        inputs, outputs = addresses(frame + _INPUTS), addresses(frame + _OUTPUTS)
+        tag = words[outputs[0] >> 3] = words[inputs[0] >> 3]
+        message = handler(tag, (*inputs[1:], *outputs[1:]))
         if message is None:
             return None
         error = _Error(ctypes.sizeof(_Error), None, message.encode(), _ABORTED)
@@ -110,10 +143,6 @@ def register(handler: Callable[[list[int], list[int]], str | None]) -> bool:
     )
     _registered.append(registration)
     return not _FUNCTION(api.register)(ctypes.addressof(registration))
-
-
-def _addresses(buffers: Any) -> list[int]:
-    return [item[0].data for item in buffers.items[: buffers.count]]
 
 
 def view(address: int | None, spec: tf.TensorSpec) -> np.ndarray:
