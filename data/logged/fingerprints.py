@@ -2,14 +2,15 @@
 
 Rows with few possible values are often equal by chance. So two kinds of evidence count:
 rows that were unique in the earlier table and recur far more often than its own repeats
-predict, and long sequences of rows that come in the same order.
+predict, and long sequences of rows that come in the same order. Neither counts if the
+same features are back with other actions, as when the same customers come every day.
 """
 
 import base64
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,67 +48,119 @@ def _packed(hashes: np.ndarray) -> str:
     return base64.b64encode(hashes[:_SAMPLE].astype("<u8").tobytes()).decode()
 
 
-def _sketch(hashes: np.ndarray) -> Record:
-    distinct, codes, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    bits = -np.log2(counts[codes] / len(hashes))
-    bits[1:] *= codes[1:] != codes[:-1]  # In a sorted table, a repeat says nothing.
-    totals = np.concatenate([[0], np.cumsum(bits)])
-    is_rare = totals[_WINDOW:] - totals[:-_WINDOW] >= _FEWEST_BITS
-    windows, repeats = np.unique(_windows(hashes)[is_rare], return_counts=True)
+def _unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<u8")
+
+
+def _singles(distinct: np.ndarray, counts: np.ndarray) -> Record:
+    """A sample of the hashes that occur once, and how often such a hash would recur.
+
+    The rate, for a further table of the same size, is Good and Turing's estimate.
+    """
     singles = distinct[counts == 1]
-    return {
-        "singles": len(singles),
-        "pairs": int((counts == 2).sum()),
-        "rows": _packed(singles),
-        "windows": _packed(windows[repeats == 1]),
-    }
+    rate = 2 * (int((counts == 2).sum()) + 1) / max(len(singles), 1)
+    return {"sample": _packed(singles), "rate": rate}
+
+
+def _share_beyond_chance(found: np.ndarray, rate: float) -> float:
+    """Of a sample of singles, the share that is `found` again not by chance, or 0."""
+    chance = 1 - math.exp(-rate)
+    expected = chance * len(found)
+    if found.sum() <= 2 * expected + 5 * math.sqrt(expected) + 3:
+        return 0.0
+    return float(found.mean() - chance) / (1 - chance)
+
+
+class _Hashes(NamedTuple):
+    """For each row, a hash of its features, of those with its action, and of all."""
+
+    contexts: np.ndarray
+    decisions: np.ndarray
+    rows: np.ndarray
+
+    def sketch(self) -> Record:
+        rows = self.rows
+        distinct, codes, counts = np.unique(
+            rows, return_inverse=True, return_counts=True
+        )
+        bits = -np.log2(counts[codes] / len(rows))
+        bits[1:] *= codes[1:] != codes[:-1]  # In a sorted table, a repeat says nothing.
+        totals = np.concatenate([[0], np.cumsum(bits)])
+        is_rare = totals[_WINDOW:] - totals[:-_WINDOW] >= _FEWEST_BITS
+        windows, repeats = np.unique(_windows(rows)[is_rare], return_counts=True)
+        contexts, firsts, uses = np.unique(
+            self.contexts, return_index=True, return_counts=True
+        )
+        return {
+            "rows": _singles(distinct, counts),
+            "windows": _packed(windows[repeats == 1]),
+            "contexts": _singles(contexts, uses),
+            "decisions": _packed(self.decisions[firsts[uses == 1]]),
+        }
+
+    def share_of(self, sketch: Record, size: int) -> float:
+        """The share of the `size` rows of a sketched table that these have too."""
+        growth = len(self.rows) / size
+        are_back = np.isin(_unpacked(sketch["contexts"]["sample"]), self.contexts)
+        are_new = ~np.isin(_unpacked(sketch["decisions"]), self.decisions)
+        if _share_beyond_chance(
+            are_back & are_new, sketch["contexts"]["rate"] * growth
+        ):
+            return 0.0
+        found = np.isin(_unpacked(sketch["rows"]["sample"]), self.rows)
+        in_order = np.isin(_unpacked(sketch["windows"]), _windows(self.rows))
+        return max(
+            _share_beyond_chance(found, sketch["rows"]["rate"] * growth),
+            in_order.sum() / max(len(in_order), 1),
+        )
 
 
 class Fingerprint:
     """A hash of each row of a table.
 
     Args:
-        columns: Integers [N, ...] for the features, the action and the reward.
+        features: Integers [N, ...] for each feature.
+        actions: Likewise for each column of the action.
+        rewards: Likewise for the reward, if there is one.
         stamps: Likewise for each column of times, by name.
     """
 
     def __init__(
-        self, columns: Iterable[np.ndarray], stamps: Mapping[str, np.ndarray]
+        self,
+        features: Iterable[np.ndarray],
+        actions: Iterable[np.ndarray],
+        rewards: Iterable[np.ndarray],
+        stamps: Mapping[str, np.ndarray],
     ) -> None:
-        self._hashes, self._stamps = _hashed(columns, np.uint64(0)), list(stamps)
-        self._stamped = _hashed(stamps.values(), self._hashes)
+        contexts = _hashed(features, np.uint64(0))
+        rows = _hashed(rewards, decisions := _hashed(actions, contexts))
+        self._plain = _Hashes(np.broadcast_to(contexts, rows.shape), decisions, rows)
+        self._stamps, self._times = list(stamps), _hashed(stamps.values(), np.uint64(0))
+
+    def _stamped(self) -> _Hashes:
+        return _Hashes(*(_mixed(x ^ self._times) for x in self._plain))
 
     @functools.cached_property
     def digest(self) -> str:
         """The same for the same rows; in any order, if they are varied enough."""
-        hashes = self._hashes
-        if len(np.unique(hashes[:4096])) < _FEWEST_DISTINCT:
-            hashes = _mixed(self._stamped + np.arange(len(hashes), dtype=np.uint64))
-        return f"{hashes.sum():016x}"
+        rows = self._plain.rows
+        if len(np.unique(rows[:4096])) < _FEWEST_DISTINCT:
+            rows = _mixed(self._stamped().rows + np.arange(len(rows), dtype=np.uint64))
+        return f"{rows.sum():016x}"
 
     def record(self) -> Record:
         """What `shared_rows` needs to know of this table, in JSON's types."""
-        record = {"digest": self.digest, "size": len(self._hashes)}
-        record |= {"sketch": _sketch(self._hashes), "stamps": self._stamps}
-        return record | ({"stamped": _sketch(self._stamped)} if self._stamps else {})
+        record = {"digest": self.digest, "size": len(self._plain.rows)}
+        record |= {"sketch": self._plain.sketch(), "stamps": self._stamps}
+        return record | ({"stamped": self._stamped().sketch()} if self._stamps else {})
 
     def shared_rows(self, record: Record) -> int:
         """About how many rows of an earlier table this one has; 0 if none is proven."""
+        size = record["size"]
         if record["digest"] == self.digest:
-            return record["size"]
-        hashes, sketch = self._hashes, record["sketch"]
+            return size
         if self._stamps and self._stamps == record["stamps"]:
-            hashes, sketch = self._stamped, record["stamped"]
-        rows, windows = (
-            np.frombuffer(base64.b64decode(sketch[x]), "<u8")
-            for x in ("rows", "windows")
-        )
-        share = np.isin(windows, _windows(hashes)).sum() / max(len(windows), 1)
-        if len(rows):
-            # Good and Turing's estimate of how often a row that was seen once recurs.
-            rate = 2 * (sketch["pairs"] + 1) / sketch["singles"] / record["size"]
-            chance = 1 - math.exp(-rate * len(hashes))
-            found, expected = np.isin(rows, hashes).sum(), chance * len(rows)
-            if found > 2 * expected + 5 * math.sqrt(expected) + 3:
-                share = max(share, (found / len(rows) - chance) / (1 - chance))
-        return min(math.ceil(share * record["size"]), len(hashes))
+            share = self._stamped().share_of(record["stamped"], size)
+        else:
+            share = self._plain.share_of(record["sketch"], size)
+        return min(math.ceil(share * size), len(self._plain.rows))

@@ -8,7 +8,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +24,6 @@ ACTION_FEATURES = "action_features"
 RESERVED = (masks.MASK_KEY, ACTION_FEATURES)
 CONSTANT = "constant"
 """The one column of a table with no features, so that a batch has a size."""
-
 
 ANY_CASE, ID, EXACT = "case-blind", "id", "exact"
 _SPACE = r"[\s\pZ\x{200b}\x{feff}]"
@@ -237,12 +236,13 @@ class Growth(NamedTuple):
 
     Attributes:
         rescale: Whether centres and scales move to those of all the rows.
-        has_counted: From a table's marks and its digest, whether the schema has taken
-            it in already.
+        digests: Those of the tables that the schema has taken in already.
+        marks: Those of the run's own files, in its order, if their table has no digest.
     """
 
     rescale: bool
-    has_counted: Callable[[Sequence[str], str], bool]
+    digests: Sequence[str]
+    marks: Sequence[str]
 
 
 class _ActionSpec(Spec):

@@ -47,6 +47,8 @@ class Table:
         numbers: Columns to read as numbers, even if they look like labels.
         actions: All the action's labels. By default those that the table has.
         max_labels: How many of a feature's most common labels are told apart.
+        grow: Whether a table that goes on from a run adds its new labels and actions to
+            the run's schema. If not, new labels count as unseen.
         missing: Words that stand for a missing number, besides the usual ones.
         skip_missing_rewards: Whether to leave out the episodes that lack a reward.
         decimal: The decimal mark, "." or ",", for numbers such as 1,200 that fit both.
@@ -72,6 +74,7 @@ class Table:
     numbers: Sequence[str] = ()
     actions: Sequence[Any] | None = None
     max_labels: settings.Count = 10_000
+    grow: settings.Flag = True
     missing: Sequence[str] = ()
     skip_missing_rewards: settings.Flag = False
     decimal: str | None = None

@@ -23,7 +23,7 @@ def _name_ending_in(words: str) -> re.Pattern[str]:
     return re.compile(rf"(.*[ _.-]|.*[a-z](?=[A-Z]))?(?i:{words})([ _.-]?\d+)?")
 
 
-_UNNAMED = re.compile(r"column\d+|unnamed: \d+|__index_level_\d+__", re.I)
+_UNNAMED = re.compile(r"column\d+|unnamed: \d+", re.I)
 _COUNTER = re.compile(r"index|idx|row|row_?(id|number)|id", re.I)
 _ID = _name_ending_in("id|sku|uuid|guid")
 _CODE = _name_ending_in("id|sku|uuid|guid|code|zip|zipcode|postcode")

@@ -45,12 +45,14 @@ class Part(NamedTuple):
         table: Its rows. The header's names may be empty, or occur twice.
         untyped: The columns that are text here though the file does not say so.
         separator: That of a CSV file.
+        is_sparse: Whether a column may be absent because it has no values, as in JSON.
     """
 
     name: str
     table: pa.Table
     untyped: frozenset[str] = frozenset()
     separator: str | None = None
+    is_sparse: bool = False
 
 
 _Opened = tuple[Part, Iterator[pa.RecordBatch]]
@@ -232,7 +234,7 @@ def _json(db: Any, path: pathlib.Path, encoding: str, scratch: Any) -> _Opened:
         keys=pointers,
     ).fetchall()
     untyped = (x for i, x in enumerate(names) if not any(k[i] for (k,) in kinds if k))
-    part = Part(str(path), _text_table(names), frozenset(untyped))
+    part = Part(str(path), _text_table(names), frozenset(untyped), is_sparse=True)
     rows = query(
         f"SELECT json_extract_string(json, $keys) FROM {objects}", keys=pointers
     )

@@ -1,6 +1,7 @@
 """All the files of a table as one, with a selection and an order of its rows."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from sestet.data.tables.cells import Cells, as_text, held, is_number_type
 from sestet.data.tables.formats import Part
 from sestet.data.tables.numerals import BLANKS, as_numpy
 from sestet.utils.errors import SestetError, suggest
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def key_of(name: str) -> str:
@@ -105,8 +108,7 @@ class Frame:
     def require_everywhere(self, name: str) -> None:
         """Raises an error if one file lacks a column that its format must declare."""
         for part, places in zip(self._parts, self._places, strict=True):
-            is_json = part.separator is None and bool(part.untyped)
-            if key_of(name) not in places and not is_json:
+            if key_of(name) not in places and not part.is_sparse:
                 raise SestetError(
                     f"{part.name} has no column {name!r}, which other files have. Add "
                     "the column there, or list it in Table.ignore."
@@ -160,6 +162,8 @@ def _names(part: Part) -> list[str]:
 def _places(part: Part) -> dict[str, int]:
     places: dict[str, int] = {}
     for place, name in enumerate(_names(part)):
+        if _PANDAS_INDEX.fullmatch(name):
+            continue
         if places.setdefault(key_of(name), place) != place:
             raise SestetError(
                 f"{part.name} has two columns named {name!r}. Rename or remove one."
@@ -199,18 +203,19 @@ def _real_rows(part: Part) -> np.ndarray:
         (name, column)
         for name, column in zip(table.column_names, table.columns, strict=True)
         if not (name in part.untyped and pa.types.is_dictionary(column.type))
+        and not _PANDAS_INDEX.fullmatch(name)
     ]
     is_real = np.ones(table.num_rows, bool)
     for is_header in (False, True)[: 2 if part.separator else 1]:
         rows = np.arange(table.num_rows)
         for name, column in own:
-            column = column if len(rows) == len(column) else column.take(rows)
             if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+                column = column if len(rows) == len(column) else column.take(rows)
                 texts = pc.utf8_trim(column.fill_null(""), BLANKS + "\x1a")
-                same = pc.equal(texts, name if is_header else "")
-            else:
-                same = column.is_null(nan_is_null=True)
-            if not len(rows := rows[as_numpy(same)]):
+                same = as_numpy(pc.equal(texts, name if is_header else ""))
+            else:  # Arrow cannot take rows of every type.
+                same = as_numpy(column.is_null(nan_is_null=True))[rows]
+            if not len(rows := rows[same]):
                 break
         is_real[rows] = False
     return np.flatnonzero(is_real)

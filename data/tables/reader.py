@@ -1,8 +1,9 @@
 """Reading a table: from its files to checked rows of logged data."""
 
+import dataclasses
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from sestet.data.tables import (
 from sestet.data.tables import roles as role_finder
 from sestet.data.tables.cells import Cells
 from sestet.data.tables.episodes import Episodes
+from sestet.data.tables.formats import Part
 from sestet.data.tables.frame import Frame
 from sestet.data.tables.layouts import Layout
 from sestet.data.tables.roles import Roles
@@ -33,6 +35,7 @@ from sestet.utils.errors import SestetError, suggest
 from sestet.utils.transition import Transition
 
 _NUMBERS_AT_ONCE = 2**22
+_MOST_ROWS_BY_CHANCE = 32
 
 
 def read(
@@ -53,6 +56,12 @@ def read(
     """
     schema = known and schema_of(known.action)
     earlier = schema.roles if schema else {}
+    marks = {file: logged_data.mark_of(file.path) for file in files}
+    if growth and files and set(marks.values()) <= set(growth.marks):
+        # A run that recorded no order of steps is resumed on its rows as it had them.
+        places = {mark: i for i, mark in enumerate(growth.marks)}
+        files = sorted(files, key=lambda file: places[marks[file]])
+        table = dataclasses.replace(table, step=table.step or False, grow=False)
     if files:
         is_action = role_finder.action_test(table, earlier)
         parts = formats.from_files(files, table.encoding, is_action)
@@ -60,11 +69,7 @@ def read(
         parts = [formats.from_data_frame(name, table.source)]
     missing = [*table.missing, *earlier.get("missing", ())]
     frame = Frame(name, parts, missing, table.decimal, earlier.get("decimal"))
-    marks = [
-        logged_data.mark_of(file.path)
-        for file, part in zip(files, parts, strict=False)
-        if part.table.num_rows
-    ]
+    own_marks = _telling_marks(files, parts, marks)
     settled = [x.name for x in schema.features] if schema else table.observation
     roles = role_finder.find(frame, table, earlier, settled)
     no_rewards = None if roles.reward else frame.lacks("reward", "reward")
@@ -72,7 +77,9 @@ def read(
         raise SestetError(no_rewards)
     if schema:
         schemas.require_agreement(schema, table, name)
-        names, left_out = schemas.feature_names(schema, frame), {}
+        names = schemas.feature_names(schema, frame)
+        others = role_finder.candidates(frame, table, roles)
+        left_out = {x: "the policy has no such input" for x in others if x not in names}
     else:
         names, left_out = _features(frame, table, roles)
     for column in (*names, *roles.hidden):
@@ -90,8 +97,9 @@ def read(
     else:
         if not schema:
             schema = schemas.inferred(frame, table, roles, names)
-        elif growth and not growth.has_counted(marks, fingerprint.digest):
+        elif growth and table.grow and fingerprint.digest not in growth.digests:
             schema = schemas.grown(schema, frame, table, roles, growth.rescale)
+        schema = schemas.with_known_before(schema, table)
         layout = layouts.by_schema(frame, schema, roles)
     propensities = _propensities(frame, table, roles, layout.specs)
     return logged_data.gather(
@@ -99,12 +107,35 @@ def read(
         _rows(frame, layout, found, rewards, propensities),
         layout.specs,
         _notes(table, roles, layout, found, left_out),
-        marks,
+        own_marks,
         layout.foreign_action,
         no_rewards=no_rewards,
         fingerprint=fingerprint,
         table=table,
     )
+
+
+def _telling_marks(
+    files: Sequence[TableFile], parts: Sequence[Part], marks: Mapping[TableFile, str]
+) -> list[str]:
+    """The marks of the files too long to be equal by chance, or else of them all.
+
+    Raises:
+        SestetError: If one such file is a copy of another.
+    """
+    seen: dict[tuple[str, ...], TableFile] = {}
+    for file, part in zip(files, parts, strict=False):
+        key = marks[file], *(x for x in file.folders if "=" in x)
+        if (
+            len(part.table) > _MOST_ROWS_BY_CHANCE
+            and seen.setdefault(key, file) != file
+        ):
+            raise SestetError(
+                f"{file.path} is a copy of {seen[key].path}, so its rows would count "
+                "twice. Remove one of them, or give a glob that leaves it out."
+            )
+    pairs = zip(files, parts, strict=False)
+    return [x[0] for x in seen] or [marks[x] for x, part in pairs if len(part.table)]
 
 
 def _features(
@@ -206,7 +237,9 @@ def _hashable(cells: Cells) -> np.ndarray:
     else:
         values = cells.numerals.values
     with np.errstate(all="ignore"):  # A file may have been saved as float32.
-        rounded = np.where(values % 1 == 0, values, values.astype(np.float32))
+        rounded = np.where(
+            np.floor(values) == values, values, values.astype(np.float32)
+        )
     return np.nan_to_num(rounded + 0.0, nan=np.pi).view(np.int64)
 
 
@@ -214,14 +247,18 @@ def _fingerprint(
     frame: Frame, roles: Roles, names: Sequence[str]
 ) -> fingerprints.Fingerprint:
     """Times tell apart rows that are otherwise equal, so they count too."""
-    core = [*sorted(names, key=str.lower), *roles.action, *filter(None, [roles.reward])]
+    rewards = [roles.reward] if roles.reward else []
+    seen = sorted(names, key=str.lower)
     stamps = [
         x
         for x in sorted(frame.names, key=str.lower)
-        if x not in core and column_inference.is_time(frame[x])
+        if x not in (*seen, *roles.action, *rewards)
+        and column_inference.is_time(frame[x])
     ]
     return fingerprints.Fingerprint(
-        (_hashable(frame[x]) for x in core),
+        (_hashable(frame[x]) for x in seen),
+        (_hashable(frame[x]) for x in roles.action),
+        (_hashable(frame[x]) for x in rewards),
         {x.lower(): _hashable(frame[x]) for x in stamps},
     )
 
@@ -234,11 +271,11 @@ def _notes(
     left_out: dict[str, str],
 ) -> list[str]:
     """The schema, in a line for each column or group of columns."""
-    named = [*roles._replace(step=None)._asdict().items()][1:]
+    named = roles._replace(step=None).named.items()
     notes = [layout.notes[0]]
     words = {"terminated": "flag of termination", "truncated": "flag of truncation"}
     words["episode_start"] = "flag of an episode's start"
-    notes += [f"{x}: the {words.get(role, role)}" for role, x in named if x]
+    notes += [f"{x}: the {words.get(role, role)}" for role, x in named]
     if table.one_propensity > 0:
         notes.append(f"every row has the propensity {table.one_propensity:.4g}")
     if not roles.reward:
@@ -246,5 +283,8 @@ def _notes(
     if found.next_columns:
         notes.append(f"{', '.join(found.next_columns.values())}: the next observation")
     notes += [*layout.notes[1:], *found.notes]
-    notes += [f"left out: {x!r} ({why})" for x, why in left_out.items()]
+    used = {roles.step, *found.next_columns.values()}
+    notes += [
+        f"left out: {x!r} ({why})" for x, why in left_out.items() if x not in used
+    ]
     return notes + [f"ignored: {', '.join(table.ignore)}"] * bool(table.ignore)

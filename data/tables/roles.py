@@ -10,6 +10,7 @@ from sestet.utils.errors import SestetError
 
 _NUMBERED_ACTION = re.compile(r"action.?(\d+)", re.I)
 _OTHER_NAMES = {
+    "reward": "",
     "propensity": r"p.?score|propensit(y.?score|ies)|(action|logging).?prob(ability)?",
     "episode": r"(episode|trajectory|traj).?(id|idx|index|num|number|no)|trajectory",
     "step": r"(time|episode).?step|step.?(id|idx|index|num|number|no)|t",
@@ -17,7 +18,12 @@ _OTHER_NAMES = {
     "truncated": r"is.?truncated|timeouts?|truncations?|is.?last",
     "episode_start": r"is.?first|episode.?starts?",
 }
+"""Each role that one column has, and a pattern for that column's other usual names.
+
+A role is a field of `Roles` and a setting of `Table`, under the same name.
+"""
 _DONE = re.compile(r"(is.?)?dones?", re.I)
+_EVERYDAY_FLAG = re.compile(r"(is.?)?(dones?|first|last)|terminal|timeouts?", re.I)
 _MAYBE_PROPENSITY = re.compile(r".*propensity.*|(log.?)?prob(ability)?", re.I)
 
 
@@ -34,6 +40,11 @@ class Roles(NamedTuple):
     episode_start: str | None
 
     @property
+    def named(self) -> dict[str, str]:
+        """The column of each role, but the action, that the table has."""
+        return {role: x for role in _OTHER_NAMES if (x := getattr(self, role))}
+
+    @property
     def flags(self) -> list[str]:
         """The columns that flag where episodes start or end."""
         return [x for x in (self.terminated, self.truncated, self.episode_start) if x]
@@ -41,7 +52,7 @@ class Roles(NamedTuple):
     @property
     def hidden(self) -> list[str]:
         """The columns that the policy must not see. It may see the step."""
-        return [*self.action, *filter(None, self._replace(step=None)[1:])]
+        return [*self.action, *(x for role, x in self.named.items() if role != "step")]
 
     @property
     def ends_are_done(self) -> bool:
@@ -76,12 +87,12 @@ def find(
     for name in () if earlier else table.ignore:  # Later logs need not have them.
         frame.require(name, "ignore")
     found: dict[str, Any] = {"action": _action(frame, table, earlier)}
-    given = [getattr(table, x) for x in Roles._fields[1:]]
+    given = [getattr(table, x) for x in _OTHER_NAMES]
     given = [x for x in given if isinstance(x, str)]
     taken = set(map(key_of, [*found["action"], *given, *table.ignore]))
     seen = set(map(key_of, features or ()))
     free = [x for x in frame.names if key_of(x) not in taken]
-    for role in Roles._fields[1:]:
+    for role in _OTHER_NAMES:
         setting, before = getattr(table, role), earlier.get(role)
         if isinstance(setting, str):
             found[role] = frame.require(setting, role)
@@ -91,6 +102,7 @@ def find(
             names = [x for x in free if role == "step" or key_of(x) not in seen]
             found[role] = _by_name(frame, role, before, names)
     roles = _with_done(frame, Roles(**found), table, earlier, set(free), seen)
+    _require_sure_flags(frame, roles, table, earlier)
     if twice := {x for x in roles.hidden if roles.hidden.count(x) > 1}:
         raise SestetError(f"{frame.name}: the column {min(twice)!r} has two roles.")
     if features is None and table.propensity is None and not roles.propensity:
@@ -117,8 +129,7 @@ def _by_name(
     for name in filter(None, (before, role)):
         if frame.find(name) in names:
             return frame.find(name)
-    pattern = _OTHER_NAMES.get(role)
-    found = [x for x in names if pattern and re.fullmatch(pattern, x, re.I)]
+    found = [x for x in names if re.fullmatch(_OTHER_NAMES[role], x, re.I)]
     if role in ("terminated", "truncated", "episode_start"):
         found = [x for x in found if _holds_flags(frame, x)]
     if found[1:]:
@@ -152,13 +163,24 @@ def _with_done(
         return roles._replace(truncated=names[0]) if is_free else roles
     if table.terminated is False or earlier.get("terminated") is False:
         return roles
-    has_next = any(next_column(frame, x) for x in frame.names)
-    if not (roles.episode or roles.step or roles.flags or has_next):
-        raise frame[names[0]].error(
-            f"it may end episodes, or not. Set Table.terminated={names[0]!r}, or "
-            "Table.terminated=False."
-        )
     return roles._replace(terminated=names[0])
+
+
+def _require_sure_flags(
+    frame: Frame, roles: Roles, table: Table, earlier: Mapping[str, Any]
+) -> None:
+    """Raises an error if the only sign of episodes is a flag with an everyday name."""
+    has_next = any(next_column(frame, x) for x in frame.names)
+    if len(roles.flags) != 1 or roles.episode or roles.step or has_next:
+        return
+    role, name = next(x for x in roles.named.items() if x[1] in roles.flags)
+    if _EVERYDAY_FLAG.fullmatch(name) and not (
+        getattr(table, role) or earlier.get(role)
+    ):
+        raise frame[name].error(
+            f"it may mark episodes, or not. Set Table.{role}={name!r}, or "
+            f"Table.{role}=False."
+        )
 
 
 def next_column(frame: Frame, name: str) -> str | None:

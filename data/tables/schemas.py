@@ -50,10 +50,15 @@ def grown(
     ]
     cells = [frame[x] for x in roles.action]
     action = _grown_action(schema.action, cells, table, _choices(schema.features))
-    vouched = [*schema.known_before, *map(frame.require, table.known_before)]
-    return Schema(
-        features or schema.features, action, schema.roles, list(dict.fromkeys(vouched))
-    )
+    features = features or list(schema.features)
+    return dataclasses.replace(schema, features=features, action=action)
+
+
+def with_known_before(schema: Schema, table: Table) -> Schema:
+    """`schema` with the features that the user has newly vouched for."""
+    vouched = [*schema.known_before, *table.known_before]
+    names = [x.name for x in schema.features if is_listed(x.name, vouched)]
+    return dataclasses.replace(schema, known_before=names)
 
 
 def _choices(features: Sequence[Column]) -> int | None:
@@ -120,10 +125,11 @@ def require_agreement(schema: Schema, table: Table, name: str) -> None:
 def describe(column: Column, is_action: bool = False) -> str:
     """What a column was taken for, in words."""
     if column.labels is not None:
-        some = ", ".join(" ".join(f"{x!s:.16}".split()) for x in column.labels[:4])
+        shown = (" ".join(f"{x!s:.24}".split()) or '""' for x in column.labels[:4])
+        some, count = ", ".join(shown), len(column.labels)
         more = ", ..." if column.labels[4:] else ""
         picks = f"{column.shape[0] if column.shape else 'one'} of " * is_action
-        return f"{picks}{len(column.labels):,} labels ({some}{more})"
+        return f"{picks}{count:,} label{'s' * (count != 1)} ({some}{more})"
     if column.bounds is not None:
         return f"continuous, from {column.bounds[0]} to {column.bounds[1]}"
     kind = "flags" if column.dtype == "bool" else "numbers"

@@ -44,7 +44,7 @@ class EpisodesTest(support.TestCase, parameterized.TestCase):
         {"terminated": 0 * ENDS, "truncated": ENDS, "next_x": X + 1},
         {"terminals": ENDS * (IDS != 1), "timeouts": ENDS * (IDS == 1)},
         {"done": ENDS == 1, "next_x": X + 1},
-        {"is_first": STEP == 0},
+        {"episode_starts": STEP == 0},
         {"next_x": X + 1},
         {"step": STEP + 1},
         {"episode_id": IDS},
@@ -124,11 +124,17 @@ class EpisodesTest(support.TestCase, parameterized.TestCase):
             "'next_x'.*Table.observation", self.write(ROWS | {"next_x": -X})
         )
 
-    def test_done_alone_is_a_question(self):
-        path = self.write(ROWS | {"done": ENDS})
-        self.assert_refused("Table.terminated='done'", path)
-        self.assert_three_episodes(self.load(path, terminated="done"))
-        self.assertEqual(self.load(path, terminated=False).episodes, 9)
+    @parameterized.parameters(
+        ("done", "terminated", ENDS),
+        ("timeout", "truncated", ENDS),
+        ("is_first", "episode_start", STEP == 0),
+    )
+    def test_a_flag_with_an_everyday_name_is_a_question(self, name, role, flags):
+        path = self.write(ROWS | {name: flags})
+        self.assert_refused(f"Table.{role}='{name}'", path)
+        self.assert_three_episodes(data := self.load(path, **{role: name}))
+        self.assert_three_episodes(self.load(path, like=data))
+        self.assertEqual(self.load(path, **{role: False}).episodes, 9)
 
     def test_episodes_lead_from_row_to_row(self):
         rows = rows_of(self.load(self.write(EPISODES), for_numbers()))

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from absl.testing import parameterized
 
 from sestet import envs, training, utils
+from sestet.data.logged.schema import schema_of
 from sestet.data.tables import cells
 from tests.data import support
 from tests.data.support import EPISODES, actions_of, column_of, rows_of, shop
@@ -89,6 +90,25 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         self.assert_same_rows(expected, training.load_data(frame))
         self.assert_refused("cannot be read.*age", frame.assign(age=[1, "x"] * 30))
 
+    def test_a_data_frame_may_be_shuffled_and_lack_values(self):
+        columns = {"age": [None, 30.0, 50.0], "plan": ["pro", None, "free"]}
+        columns |= {"action": ["a", "b", "a"], "reward": [1.0, 0.0, 2.0]}
+        expected = self.load(self.write(columns))
+        for source in (pd.DataFrame(columns, index=[7, 2, 4]), pl.DataFrame(columns)):
+            self.assert_same_rows(expected, self.load(source))
+
+    def test_a_copy_of_a_file_is_an_error(self):
+        first = self.write(shop(60), "march.csv")
+        self.write(shop(60), first.with_name("march (1).csv"))
+        self.assert_refused(r"march.csv is a copy of .*march \(1\).csv", first.parent)
+
+    def test_a_column_that_the_policy_lacks_is_named(self):
+        data = self.load(self.write(shop(60)))
+        later = self.write(shop(60) | {"height": [1.5] * 60})
+        said = self.load(later, data, known_before=["AGE"])
+        self.assertIn("left out: 'height' (the policy has no such", said.description)
+        self.assertEqual(schema_of(said.action_spec).known_before, ["age"])
+
     def test_an_encoding_is_asked_for(self):
         text = "city,action,reward\nBesançon €,a,1\n"
         path = self.text(text, encoding="cp1252")
@@ -123,6 +143,11 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         first = self.text("age,action,reward\n3,a,1", "a.csv")
         self.text("action,reward\na,1", first.with_name("b.csv"))
         self.assert_refused("b.csv has no column 'age'", first.parent)
+        root, row = self.path("days"), {"action": ["a"], "reward": [1]}
+        for day, columns in enumerate((row | {"age": [3]}, row)):
+            (folder := root / f"shop={day}").mkdir(parents=True)
+            pq.write_table(pa.table(columns), folder / "0.parquet")
+        self.assert_refused("shop=1/0.parquet has no column 'age'", root)
 
     def test_no_temporary_file_has_a_name(self):
         path, scratch, seen = self.write(shop(60)), self.path("tmp"), []
@@ -148,7 +173,7 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
     def test_escape_codes_are_printed_as_text(self):
         columns = {"\x1b[2Jx": ["\x1b[31mred"], "action": ["a"], "reward": [1]}
         said = self.load(path := self.write(columns)).description
-        self.assertIn("\\x1b[2Jx: 1 labels (\\x1b[31mred)", said)
+        self.assertIn("\\x1b[2Jx: 1 label (\\x1b[31mred)", said)
         with self.assertRaises(utils.SestetError) as caught:
             self.load(path, reward="paid")
         self.assertNotIn("\x1b", said + str(caught.exception))

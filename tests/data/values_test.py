@@ -202,7 +202,10 @@ class LabelsTest(Case):
 
 class FingerprintTest(support.TestCase):
     def shared(self, earlier, later):
-        first, second = (fingerprints.Fingerprint([x], {}) for x in (earlier, later))
+        first, second = (
+            fingerprints.Fingerprint([x // 4], [x // 2 % 2], [x % 2], {})
+            for x in (earlier, later)
+        )
         return second.shared_rows(json.loads(json.dumps(first.record())))
 
     def test_independent_days_share_nothing(self):
@@ -224,6 +227,19 @@ class FingerprintTest(support.TestCase):
         self.assertNear(
             self.shared(many[:2000], rng.permutation(many[1500:])), 500, 120
         )
+
+    def test_the_same_customers_on_another_day_are_new_rows(self):
+        rng = np.random.default_rng(0)
+        customers = 4 * rng.integers(10**9, size=2000)
+        usual = rng.random(2000) < 0.5
+        monday, tuesday = (
+            customers + 2 * (usual ^ (rng.random(2000) < 0.05)) + (x < 0.03)
+            for x in rng.random([2, 2000])
+        )
+        self.assertEqual(self.shared(monday, tuesday), 0)
+        self.assertEqual(self.shared(monday, np.append(monday, tuesday)), 2000)
+        with_late_rewards = monday | (rng.random(2000) < 0.1)
+        self.assertNear(self.shared(monday, with_late_rewards), 1800, 100)
 
     def test_the_format_makes_no_difference_but_another_day_does(self):
         columns = shop(200)

@@ -1,19 +1,22 @@
 """Going on from yesterday's run with today's table."""
 
 import json
+import shutil
 
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, networks, training, utils
-from sestet.data.logged import schema_changes
+from sestet.data.logged import logged_data, schema_changes
+from sestet.data.logged.logged_data import contents_of
 from sestet.data.logged.schema import schema_of
 from sestet.training.logged import history
 from sestet.training.runs import carrying
 from sestet.utils.variables import checkpoint_names
 from tests.data import support
 from tests.data.support import column_of, rows_of
+from tests.releases import uses
 
 
 def day(seed, plans=("free", "pro"), offers=("b", "d"), stores=3, count=60, gaps=False):
@@ -51,6 +54,8 @@ class ChainTest(support.TestCase):
         train(build(agents.LinUCB, monday), monday, first)
         kept = training.load_data(self.write(TUESDAY), like=first)
         self.assertEqual(column_of(kept, "age").centre, column_of(monday, "age").centre)
+        fixed = self.load(self.write(TUESDAY), first, grow=False)
+        self.assertEqual(schema_of(fixed.action_spec), schema_of(monday.action_spec))
         tuesday = training.load_data(self.write(TUESDAY), like=first, rescale=True)
         self.assertEqual(
             column_of(tuesday, "plan").labels, ["basic", "free", "once", "pro"]
@@ -84,6 +89,18 @@ class ChainTest(support.TestCase):
         ):
             training.restore(build(agents.LinUCB, kept), second)
 
+    def test_small_partitions_may_be_equal_on_two_days(self):
+        found = []
+        for seed in (0, 1):
+            root = self.path("day")
+            for shop, columns in enumerate((day(seed), day(2, count=2))):
+                (root / f"shop={shop}").mkdir(parents=True)
+                self.write(columns, root / f"shop={shop}" / "0.csv")
+            found.append(contents_of(self.load(root)))
+        entries = [history.entry_for(found[0], None)]
+        self.assertIsNone(history.reused(entries, found[1]))
+        self.assertIn("about 62 rows", history.reused(entries, found[0]))
+
     def test_warm_start_matches_labels_by_name(self):
         old, new = (day(0, plans) for plans in (("free", "pro"), ("pro", "team")))
         first, second, run = (
@@ -96,6 +113,30 @@ class ChainTest(support.TestCase):
         )
         pros = self.write(old | {"plan": ["pro"] * 60})
         self.assertAllClose(*(outputs(x, self.load(pros, x)) for x in (agent, later)))
+
+
+class StoredRunTest(support.TestCase):
+    def test_a_run_with_no_fingerprint_is_resumed_on_its_files_as_it_read_them(self):
+        stored = uses.folder_of("0.2.0/table_IQL") / "run"
+        run, folder = shutil.copytree(stored, self.path("run")), self.path("parts")
+        header = "plan,store_id,age,action,reward,episode,step\n"
+        paths = [
+            self.text(f"{header}new,3,20,coupon,{n},0,{n}\n", folder / f"part-{n}.csv")
+            for n in (10, 9)
+        ]
+        record = json.loads((run / "run.json").read_text())
+        record["data_marks"] = ["2 rows, checksum 0", *map(logged_data.mark_of, paths)]
+        (run / "run.json").write_text(json.dumps(record))
+        data = self.load(folder, run)
+        self.assertAllEqual(rows_of(data).steps.reward, [10, 9])
+        self.assertNotIn("new", column_of(data, "plan").labels)
+        self.assertEqual(history.identity(contents_of(data), run), "2 rows, checksum 0")
+
+        self.text(f"{header}new,3,21,coupon,9,0,9\n", paths[1])
+        other = contents_of(data := self.load(folder, run))
+        self.assertAllEqual(rows_of(data).steps.reward, [9, 10])
+        self.assertIn("new", column_of(data, "plan").labels)
+        self.assertEqual(history.identity(other, run), other.marks[0])
 
 
 def outputs(agent, data):

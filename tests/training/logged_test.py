@@ -30,7 +30,7 @@ def train(agent, data, steps, run_dir=None, **options):
 class ReplayedTest(support.TestCase, parameterized.TestCase):
     def agent(self, data, **replay):
         replay = agents.ReplaySettings(batch_size=16, **replay)
-        return build(agents.IQL, data, hidden_sizes=(8,), replay=replay)
+        return build(agents.BC, data, hidden_sizes=(), replay=replay)
 
     @parameterized.named_parameters(("in_memory", {}), ("streamed", {"capacity": 128}))
     def test_a_resumed_run_equals_an_unbroken_one(self, replay):
@@ -67,7 +67,7 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
         with self.assertRaisesRegex(
             utils.SestetError, "no column 'reward'.*Table.reward"
         ):
-            train(self.agent(data), data, 1)
+            train(build(agents.DQN, data, hidden_sizes=()), data, 1)
 
     def test_the_unseen_label_is_trained_as_often_as_new_labels_come_up(self):
         names = [f"n{i if i < 20 else i % 2}x" for i in range(2, 402)]

@@ -7,8 +7,8 @@ from typing import Any
 
 from sestet.agents.base import Agent
 from sestet.data.logged.logged_data import Contents, LoggedData, contents_of
-from sestet.data.logged.schema import schema_of
-from sestet.training.runs import data_record
+from sestet.data.logged.schema import Growth, schema_of
+from sestet.training.runs import data_record, files
 from sestet.training.runs.data_record import Entry
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError
@@ -35,11 +35,30 @@ def learned_from(policy: Any) -> list[Entry]:
     return [*data_record.INHERITED.get(policy, ()), *_TRAINED.get(policy, ())]
 
 
-def has_all(entries: Sequence[Entry], marks: Sequence[str], digest: str) -> bool:
-    """Whether the entries cover a whole table, given its files' marks and digest."""
-    known = {mark for entry in entries for mark in entry["marks"]}
+def growth_of(run_dir: files.PathLike, rescale: bool) -> Growth:
+    """How the schema of a run takes in a further table."""
+    entries = learned_from(run_dir)
     digests = [x["fingerprint"]["digest"] for x in entries if x.get("fingerprint")]
-    return digest in digests or bool(marks and known.issuperset(marks))
+    return Growth(rescale, digests, _marks_alone(entries)[1:])
+
+
+def _marks_alone(entries: Sequence[Entry]) -> Sequence[str]:
+    """The marks of a run's own data, if the run has recorded nothing else of it."""
+    return entries[-1]["marks"] if entries and "fingerprint" not in entries[-1] else []
+
+
+def identity(contents: Contents, run_dir: files.PathLike | None) -> str:
+    """What a run knows its data by, so that it is resumed only on the same.
+
+    That is a checksum of the rows as they were read. A run with no fingerprint may have
+    found other episodes in its table, so for such a run the same files are enough.
+    """
+    own, *of_files = contents.marks
+    if contents.table and of_files and run_dir and RunDirectory(run_dir).exists():
+        saved = _marks_alone(learned_from(run_dir))
+        if set(of_files) <= set(saved) and saved[0].split()[0] == own.split()[0]:
+            return saved[0]
+    return own
 
 
 def reused(entries: Sequence[Entry], contents: Contents) -> str | None:

@@ -1,6 +1,5 @@
 """Logged data, for its own specs or for those of an agent, environment or policy."""
 
-import functools
 import os
 from typing import Any
 
@@ -35,15 +34,14 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
             schema it takes. Or a run directory to go on from, whose schema gains the
             table's new labels and actions. By default the specs come from the data.
         rescale: With a run directory, whether numbers are standardised by all the rows
-            so far, as `--start_from` does, and not by the run's scales.
+            so far, and not by the run's scales. A bandit's prior depends on the scales.
     """
     settings.require(settings.Flag, rescale=rescale)
     known, growth = None, None
     if isinstance(like, str | os.PathLike) and (
         earlier := data_record.schema_of_run(RunDirectory(like))
     ):
-        has_counted = functools.partial(history.has_all, history.learned_from(like))
-        known, growth = earlier.specs(), schema.Growth(rescale, has_counted)
+        known, growth = earlier.specs(), history.growth_of(like, rescale)
     elif like is not None:
         known = specs_like(like)
     if not isinstance(source, LoggedData):

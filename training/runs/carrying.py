@@ -26,6 +26,8 @@ from sestet.utils.variables import checkpoint_names, modules
 Arrays = dict[str, np.ndarray]
 
 _PREPROCESSOR = "trunk/encoder/preprocessor"
+_DIFFER = "its labels or scales differ, and the changes"
+_ADVICE = "To keep the run's own, read the table for that run with Table.grow=False"
 _BIASES = {"w": "b", "kernel": "bias"}
 
 
@@ -51,9 +53,7 @@ def carried(
     if hook := getattr(agent, "carry_over", None):
         stored = dict(hook(stored, change)) if actions else stored
     elif not isinstance(agent, NetworkAgent):
-        raise MismatchError(
-            "its labels or scales differ, and the agent has no carry_over"
-        )
+        raise MismatchError(f"{_DIFFER} need a method carry_over. {_ADVICE}")
     networks = [x for x in modules.parts(agent) if isinstance(x, snt.Module)]
     owned = set(map(id, modules.variables_in([networks, modules.keras_layers(agent)])))
     weights = {name: x for name, x in weights.items() if id(x) in owned}
@@ -172,8 +172,7 @@ class _Mover:
             return
         if inputs and self._agent.encoder is not None:
             raise MismatchError(
-                "its labels or scales differ, and they cannot be traced through an "
-                "encoder of your own. Read the table with like=load_policy(run)"
+                f"{_DIFFER} cannot be traced through an encoder of your own. {_ADVICE}"
             )
         old_width = sum(x.old_size for x in self._blocks)
         width = sum(len(x.sources) for x in self._blocks)
@@ -209,8 +208,7 @@ class _Mover:
         settings = [getattr(agent, x.name) for x in dataclasses.fields(agent)]
         if any(map(modules.is_network, settings)):
             raise MismatchError(
-                "its labels or scales differ, and they cannot be traced through "
-                "networks of your own. Read the table with like=run"
+                f"{_DIFFER} cannot be traced through networks of your own. {_ADVICE}"
             )
         width = self._change.numbers.shape[1] + 1
         seen = {**agent.observation_spec, "numbers": Spec([width], tf.float32)}

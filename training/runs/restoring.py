@@ -81,7 +81,7 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     if _other_schemas(agent, run):
         raise SestetError(
             f"{run.path} does not fit the agent: its labels or scales differ. Read the "
-            "table with like=load_policy(run_dir), or use warm_start."
+            "table with like=run_dir and Table.grow=False, or use warm_start."
         )
     migrations.adapt_agent(agent, run.read())
     load(folder / "agent", agent)
