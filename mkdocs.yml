@@ -32,6 +32,7 @@ nav:
       - runs.md
       - troubleshooting.md
       - logs.md
+      - tables.md
       - bandits.md
       - exploration.md
       - hidio.md
@@ -44,6 +45,7 @@ nav:
       - workers.md
       - pipelines.md
       - export.md
+      - serving.md
       - migrating.md
   - Reference:
       - concepts.md

@@ -24,7 +24,7 @@ from sestet.training.compiling.compilation import Mode
 from sestet.training.deployment.versions import Publisher
 from sestet.training.distribution import workers
 from sestet.training.evaluation import periodic
-from sestet.training.logged.history import History
+from sestet.training.logged.history import History, identity
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.offline_runners import for_data
 from sestet.training.loop.base import EnvironmentStoppedError, Runner
@@ -155,7 +155,8 @@ class Trainer:
         self._marks: Sequence[str] = ()
         if isinstance(self._source, LoggedData):
             self._marks = contents_of(self._source).marks
-            self._experiment |= {"data": self._marks[0], "held_out": self.held_out}
+            data = identity(contents_of(self._source), self.run_dir)
+            self._experiment |= {"data": data, "held_out": self.held_out}
         self._run = self._record = None
         if self.run_dir is not None:
             self._run = RunDirectory(self.run_dir, self._reducer.index)

@@ -58,10 +58,7 @@ def read(
     earlier = schema.roles if schema else {}
     marks = {file: logged_data.mark_of(file.path) for file in files}
     if growth and files and set(marks.values()) <= set(growth.marks):
-        # A run that recorded no order of steps is resumed on its rows as it had them.
-        places = {mark: i for i, mark in enumerate(growth.marks)}
-        files = sorted(files, key=lambda file: places[marks[file]])
-        table = dataclasses.replace(table, step=table.step or False, grow=False)
+        files, table = _as_read_before(files, table, marks, growth.marks)
     if files:
         is_action = role_finder.action_test(table, earlier)
         parts = formats.from_files(files, table.encoding, is_action)
@@ -113,6 +110,21 @@ def read(
         fingerprint=fingerprint,
         table=table,
     )
+
+
+def _as_read_before(
+    files: Sequence[TableFile],
+    table: Table,
+    marks: Mapping[TableFile, str],
+    order: Sequence[str],
+) -> tuple[list[TableFile], Table]:
+    """For the table of a run that knows only its files: its rows stay in that order."""
+    places = {mark: i for i, mark in enumerate(order)}
+    spans = table.episodes_span_files is not False
+    table = dataclasses.replace(
+        table, step=table.step or False, episodes_span_files=spans, grow=False
+    )
+    return sorted(files, key=lambda file: places[marks[file]]), table
 
 
 def _telling_marks(
