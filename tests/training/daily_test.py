@@ -71,6 +71,11 @@ class ChainTest(support.TestCase):
         self.assertAllClose(*values, atol=1e-5)
         self.assertGreater(np.std(values[0]), 0.01)
 
+        same = training.load_data(tuesday.name, like=second, rescale=True)
+        self.assertEqual(schema_of(same.action_spec), schema_of(both.action_spec))
+        train(resumed := build(agents.LinUCB, same), same, second)
+        self.assertEqual(float(resumed.posterior.sums.count()), 120)
+
         record = json.loads((second / "data.json").read_text())
         self.assertEqual(record["schema"]["action"]["labels"], ["a", "b", "d"])
         self.assertEqual(

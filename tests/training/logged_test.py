@@ -1,5 +1,7 @@
 """A `Trainer` on logged data, and the export of a policy for a table."""
 
+from unittest import mock
+
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
@@ -7,6 +9,7 @@ from absl.testing import parameterized
 from sestet import agents, envs, training, utils
 from sestet.data.logged.logged_data import contents_of
 from sestet.training.logged import feeds
+from sestet.training.runs import snapshots
 from tests.data import support
 from tests.data.support import OFFERS, shop
 
@@ -28,13 +31,21 @@ def train(agent, data, steps, run_dir=None, **options):
 
 
 class ReplayedTest(support.TestCase, parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        # Writing a run's policy takes seconds, and these tests do not use it.
+        self.enterContext(mock.patch.object(snapshots, "SavedPolicy"))
+
     def agent(self, data, **replay):
         replay = agents.ReplaySettings(batch_size=16, **replay)
         return build(agents.BC, data, hidden_sizes=(), replay=replay)
 
     @parameterized.named_parameters(("in_memory", {}), ("streamed", {"capacity": 128}))
     def test_a_resumed_run_equals_an_unbroken_one(self, replay):
-        data, run = self.load(self.write(shop())), self.path("run")
+        columns = np.random.default_rng(0).uniform(-1, 1, [4, 600])
+        columns = dict(zip(("x", "y", "z", "action"), columns, strict=True))
+        data = self.load(self.write(columns), envs.load("Pendulum-v1"))
+        run = self.path("run")
         whole, first, second = (self.agent(data, **replay) for _ in range(3))
         train(whole, data, 30, xla=False, log_every=30)
         train(first, data, 13, run, xla=False, log_every=4)
@@ -42,7 +53,7 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
         for a, b in zip(whole.variables, second.variables, strict=True):
             self.assertAllEqual(a, b)
         with self.assertRaisesRegex(utils.SestetError, "its logged data is 600 rows"):
-            other = self.load(self.write(shop(500)), like=data)
+            other = self.load(self.write(columns | {"x": -columns["x"]}), like=data)
             train(self.agent(data, **replay), other, 40, run)
 
     def test_a_stream_mixes_sorted_rows_and_holds_episodes_out(self):
@@ -136,9 +147,8 @@ class TablePolicyTest(support.TestCase, parameterized.TestCase):
         with self.assertRaisesRegex(utils.SestetError, "row 5: 'gift'.*Table.actions"):
             train(build(agents.LinUCB, data), training.Table(self.write(later)), 1)
         roomy = self.load(self.write(shop()), actions=[*OFFERS, "gift"])
-        train(
-            agent := build(agents.LinUCB, roomy), training.Table(self.write(later)), 1
-        )
+        agent = build(agents.LinUCB, roomy)
+        train(agent, training.Table(self.write(later)), 1, eager=True)
         self.assertEqual(float(agent.posterior.sums.gram[3, -1, -1]), 1)
 
     def test_a_labelled_table_is_a_bandit(self):
