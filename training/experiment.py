@@ -257,8 +257,13 @@ def _load(
     return env
 
 
-def _read(settings: Run, env: Environment | None, run_dir: Any) -> LoggedData:
-    """A run's data. The schema of a run that it starts from grows to take them in."""
+def _read(
+    settings: Run, agent_class: type, env: Environment | None, run_dir: Any
+) -> LoggedData:
+    """A run's data. The schema of a run that it starts from grows to take them in.
+
+    Its scales move too, for an agent that can restate what it has learned exactly.
+    """
     like = env
     if env is None and _has_begun(run_dir):
         like = run_dir
@@ -266,7 +271,7 @@ def _read(settings: Run, env: Environment | None, run_dir: Any) -> LoggedData:
         like = settings.start_from  # type: ignore[assignment]
     with config.plain_errors():
         table = Table(settings.data)
-    return load_data(table, like, rescale=True)
+    return load_data(table, like, rescale=hasattr(agent_class, "carry_over"))
 
 
 def make_trainer(
@@ -298,7 +303,7 @@ def make_trainer(
             if env_name:
                 env = envs.load(env_name, settings.num_envs or 10, settings.backend)
                 more["eval_env"] = stack.enter_context(env)
-            source = _read(settings, env, run_dir)
+            source = _read(settings, agent_class, env, run_dir)
         elif env_name:
             source = _load(agent_class, env_name, run_dir, note_preset)
             stack.enter_context(source)
