@@ -15,7 +15,7 @@ from sestet.experiments.off_policy_evaluation.wording import short
 
 OTHERS = "All others"
 
-_MOST_COLOURS, _MOST_LISTED, _RANGES = 6, 40, 5
+_MOST_COLOURS, _MOST_LISTED, _RANGES = 6, 20, 5
 _MOST_COLUMNS, _MOST_SEGMENTS, _MOST_ROWS = 3, 5, 50_000
 
 

@@ -42,7 +42,7 @@ def leakage(found: Sequence[leaks.Leak], known_before: Collection[str]) -> Check
             "leakage",
             False,
             f"Table.known_before lists {failed[0].column!r}, but {failed[0].reason}. "
-            "If it was known before the decision, the propensities are wrong.",
+            "Either it was measured after the decision, or the propensities are wrong.",
         )
     message = "No column seems to have been measured after the decision."
     if found:

@@ -14,6 +14,7 @@ from sestet.data.logged import arrays, balance, leakage, schema
 from sestet.data.logged import store as stores
 from sestet.data.logged.logged_data import Contents, Specs, contents_of
 from sestet.data.logged.store import Rows, RowStore
+from sestet.data.tables.column_inference import is_listed
 from sestet.experiments.off_policy_evaluation import (
     breakdown,
     checks,
@@ -33,6 +34,7 @@ from sestet.experiments.off_policy_evaluation.scoring import Scorer
 from sestet.experiments.off_policy_evaluation.value_model import FittedQ, Model
 from sestet.networks.actions import MOST_CHOICES, ActionCodec
 from sestet.training.logged import history, loading
+from sestet.training.runs import destinations
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import nests, settings
 from sestet.utils.errors import SestetError
@@ -99,7 +101,8 @@ def evaluate(
     settings.require(settings.Flag, sample=sample, best=best)
     settings.require(settings.Fraction, discount=discount)
     settings.require(settings.Whole, seed=seed)
-    page = None if report is None else _page_path(report)
+    if report is not None:
+        _require_a_page(report)
     learned, name = history.learned_from(policy), None
     if isinstance(policy, str | os.PathLike):
         name, policy = os.fspath(policy), load_policy(policy, best)
@@ -133,7 +136,7 @@ def evaluate(
     scores = stores.concatenate(
         scorer(rows) for part in (chunks, replayed(~is_held)) for rows in part
     )
-    known_before = reader.schema.known_before if reader.schema else ()
+    known_before = _known_before(contents, reader)
     of_the_logs = [
         checks.leakage(leakage.find(features, logs, one_step), known_before),
         checks.unseen_rows(history.reused(learned, contents), bool(learned)),
@@ -143,22 +146,30 @@ def evaluate(
     by_policy = verdicts.judge(scores, scorer, of_the_logs, too_small, discount, seed)
     judged = SERVED if sample else GREEDY
     unit = verdicts.unit_of(scores[judged])
-    if page:
+    if report:
         weight = scores[judged].decisions.weight[: len(held.age)]
         choices = breakdown.of(features, space, logs, held.policies[judged], weight)
         subject = report_page.Subject(name, contents.name, store.episodes, unit, judged)
-        page.parent.mkdir(parents=True, exist_ok=True)
         text = report_page.render(subject, by_policy, choices)
-        page.write_text(text, "utf-8", "backslashreplace")
+        with destinations.publishing(report) as fresh:
+            fresh.write_text(text, "utf-8", "backslashreplace")
     return Evaluation(by_policy, judged, unit)
 
 
-def _page_path(report: Any) -> pathlib.Path:
+def _require_a_page(report: Any) -> None:
     """The suffix is required, so that a slip cannot overwrite the logs."""
     is_path = isinstance(report, str | os.PathLike)
     if not is_path or pathlib.Path(report).suffix.lower() not in (".html", ".htm"):
         raise SestetError(f"report must be a file that ends in .html, got {report!r}.")
-    return pathlib.Path(report).expanduser()
+
+
+def _known_before(contents: Contents, reader: arrays.Reader) -> list[str]:
+    """The features that `Table.known_before` listed in training, or lists now."""
+    if reader.schema is None:
+        return []
+    now = contents.table.known_before if contents.table else ()
+    listed = [*reader.schema.known_before, *now]
+    return [x.name for x in reader.schema.features if is_listed(x.name, listed)]
 
 
 def _load(data: Any, policy: Any) -> Contents:

@@ -123,14 +123,14 @@ def _verdict(subject: Subject, title: str, found: Estimates) -> _Markup:
     own, lift, each = found.dr or found.ips, found.lift.logged, f"per {subject.unit}"
     if own and found.verdict != "unsupported":
         change = f"{wording.span(lift, True)} {each}"
-        size = wording.difference(lift.value)
-        if found.logged > 0 and own.value > 0:
-            size += f" ({lift.value / found.logged:+.0%})"
+        size, label = wording.difference(lift.value), "Lift"
+        if found.verdict != "unclear" and min(found.logged, own.value) > 0:
+            label += f" of {lift.value / found.logged:+.0%}"
         policy = f"{_POLICIES[subject.judged][0]} would earn"
         tiles = [
             tile("The logs earned", wording.number(found.logged), each),
             tile(policy, wording.number(own.value), f"{wording.span(own)} {each}"),
-            tile("Lift", size, change),
+            tile(label, size, change),
         ]
         parts.append(_tag("div.tiles", *tiles))
     return _tag(f"section.verdict.{found.verdict}", *parts)
@@ -180,8 +180,8 @@ def _lifts(subject: Subject, by_policy: Mapping[str, Estimates]) -> _Markup:
         logged, constant = found.lift
         parts.append(row("Over the logs", "What was done", logged, is_supported))
         if constant:
-            always = f"Always {wording.action(constant.action)}"
-            title = "Over the best constant action"
+            always = f"Always choosing {wording.action(constant.action)}"
+            title = "Over the best constant"
             parts.append(row(title, always, constant, is_supported))
     return _tag("section", *parts)
 
@@ -239,9 +239,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> _Markup:
 def _overlap(subject: Subject, choices: Breakdown) -> _Markup:
     def row(x: Support) -> list[Any]:
         tone, word = "better", "Good"
-        if not x.policy:
-            tone, word = "unclear", "Unused"
-        elif not x.is_covered:
+        if not x.is_covered:
             tone, word = "worse", "Gaps" if x.matches else "None"
         elif x.effective_samples < _FEW_ROWS:
             tone, word = "unsupported", "Thin"
@@ -251,14 +249,19 @@ def _overlap(subject: Subject, choices: Breakdown) -> _Markup:
 
     note = (
         "Only rows on which the logs did what the policy would do are evidence. The "
-        "effective sample is how many rows of equal weight those are worth."
+        "effective sample is how many rows of equal weight those are worth. Overlap "
+        f"is thin below {_FEW_ROWS}, and has gaps if the logs could not have taken the "
+        "action on some of the policy's rows."
     )
     if choices.rows < subject.count:
         note += f" These counts are from a sample of {choices.rows:,} rows."
     header = "Action", "Policy picks", "Logs picked", "Effective sample", "Overlap"
-    table = _table(header, [row(x) for x in choices.support])
-    heading = _tag("h2", "Overlap for each action")
-    return _tag("section", heading, _tag("p.note", note), table)
+    parts = [_tag("h2", "Overlap for each action"), _tag("p.note", note)]
+    parts.append(_table(header, [row(x) for x in choices.support if x.policy]))
+    if unused := [x.action for x in choices.support if not x.policy]:
+        names = [part for x in unused for part in (", ", _tag("bdi", x))][1:]
+        parts.append(_tag("p.note", "The policy never picks: ", *names, "."))
+    return _tag("section", *parts)
 
 
 def _check(check: Check) -> _Markup:

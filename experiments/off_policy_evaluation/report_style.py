@@ -79,7 +79,7 @@ td { border-top: 1px solid var(--line); }
 tr > :first-child { text-align: left; padding-left: 0; overflow-wrap: anywhere; }
 .state { color: var(--tone); font-weight: 600; }
 .check {
-  display: grid; grid-template-columns: 5.5rem 1fr; padding: .6rem 0;
+  display: grid; grid-template-columns: 6.5rem 1fr; padding: .6rem 0;
   border-top: 1px solid var(--line);
 }
 .lift, .segment, .check, tr { break-inside: avoid; }

@@ -21,9 +21,10 @@ class LoggedTest(fakes.TestCase, support.TestCase):
             columns["sold"] = columns.pop("reward")
             self.write(columns, self.folder / name)
         named = fakes.params("Table.reward='sold'")
-        said = self.sestet("train", "linucb", "--data", "march.csv", *named).err
-        self.assertIn("sold: the reward", said)
+        said = self.sestet("train", "linucb", "--data", "march.csv", *named)
+        self.assertIn("sold: the reward", said.err)
         run = "runs/linucb-march-0"
+        self.assertIn(f"sestet estimate {run} --data", said.out)
         found = json.loads(
             self.sestet("estimate", run, "--data=april.csv", "--json").out
         )
@@ -43,7 +44,8 @@ class LoggedTest(fakes.TestCase, support.TestCase):
         (last,) = fakes.checkpoints(self.folder / "runs/linucb-april-0")
         gram = fakes.saved_tensors(last)["agent/posterior/sums/gram"]
         self.assertEqual(gram[:, -1, -1].sum(), 3000)
-        words = run, "--data=march.csv", "--report=march.html"
+        # Only the run before it learned from these rows.
+        words = "runs/linucb-april-0", "--data=march.csv", "--report=march.html"
         said = self.sestet("estimate", *words).out
         self.assertRegex(said, r"FAILED +unseen_rows(.|\n)*Verdict: unsupported\n$")
         self.assertIn("Unsupported", (self.folder / "march.html").read_text("utf-8"))

@@ -90,24 +90,65 @@ class EstimateTest(support.TestCase):
         )
         self.assertEqual(found.dr, found.sampling.dr)
 
-    def test_leaks_and_drift(self):
+    def test_an_outcome_stops_training_and_supports_no_estimate(self):
         def logs(seed):
-            columns = shop(1000, seed)
-            return columns | {"visit": columns["reward"] > 0.5, "flat": [7] * 1000}
+            """A mail costs 0.1 and raises visits from 0.25 to 0.65. A visit pays 1."""
+            rng = np.random.default_rng(seed)
+            mailed = rng.random(1500) < 0.5
+            visit = 1 * (rng.random(1500) < 0.25 + 0.4 * mailed)
+            return {
+                "age": rng.integers(20, 61, 1500),
+                "visit": visit,
+                "action": np.where(mailed, "mail", "none"),
+                "reward": rng.normal(visit - 0.1 * mailed, 0.1).round(2),
+            }
 
-        agent = self.trained(logs(0), known_before=["visit"])
-        found, failed = self.failures(agent, logs(1))
+        for propensity in (None, 0.5):
+            with self.assertRaisesRegex(utils.SestetError, r"ignore=\['visit'\]"):
+                self.trained(logs(0), propensity=propensity)
+        later = training.Table(self.write(logs(1)), propensity=0.5)
+        found, _ = self.failures(self.trained(logs(0), ignore=["visit"]), later)
+        self.assertEqual(found.verdict, "better")
+        self.assertBetween(0.55, found.dr.low, found.dr.high)
+        # Given the visit, a mail only costs. So this policy earns 0.25, and not 0.45.
+        found, _ = self.failures(self.trained(logs(0), known_before=["visit"]), later)
+        self.assertNear(found.dr.value, 0.45, 0.04)
         self.assertEqual(found.verdict, "unsupported")
-        self.assertRegex(found.reason, "'visit' seems to have been measured after")
-        # The columns change their units and spelling, and `visit` leaks no more.
-        later = logs(1) | {"visit": logs(2)["visit"], "age": 12 * logs(1)["age"]}
-        later["plan"] = np.char.add(later["plan"], "_2")
+        self.assertRegex(found.reason, "'visit'.* measured after the decision")
+
+    def test_logs_of_a_rule_are_learned_from_but_support_nothing(self):
+        def logs(seed):
+            risk, noise = np.random.default_rng(seed).normal(size=[2, 1000]).round(2)
+            action = np.where(risk > 0, "call", "wait")
+            return {"risk": risk, "action": action, "reward": 10 - risk**2 + noise}
+
+        found, failed = self.failures(self.trained(logs(0)), logs(1))
+        self.assertEqual([found.verdict, found.sampling.verdict], ["unsupported"] * 2)
+        self.assertEqual(found.reason, failed["overlap"])
+
+    def test_drift_names_the_columns_that_changed(self):
+        def logs(seed):
+            rng = np.random.default_rng(seed + 10)
+            return shop(1000, seed) | {
+                "flat": [7] * 1000,
+                "user_id": rng.integers(3000, size=1000),  # Most are new each time.
+                "device": rng.choice(["desk", "phone"], 1000),
+                "income": np.where(rng.random(1000) < 0.1, np.nan, rng.random(1000)),
+            }
+
+        agent, later = self.trained(logs(0)), logs(1)
+        self.assertEqual(self.failures(agent, later)[1], {})
+        later |= {"age": 12 * later["age"], "plan": np.char.add(later["plan"], "_2")}
+        later["device"][:800], later["income"][:500] = "phone", np.nan
         found, failed = self.failures(agent, later)
         self.assertEqual(list(failed), ["drift"])
         self.assertRegex(
-            failed["drift"], r"'plan' .* 100% of rows; 'age' .* mean of 4\d\d"
+            failed["drift"],
+            r"training: 'plan' has labels that are new to the policy in 100% of rows; "
+            r"'age' has a mean of 4\d\d.*; 'device' is '\w+' in \d+% of rows.*; "
+            r"'income' is missing in 5\d% of rows, and was in \d+%\. ",
         )
-        self.assertNotRegex(failed["drift"], "visit|flat")
+        self.assertNotRegex(failed["drift"], "flat|user_id")
         self.assertNotEqual(found.verdict, "unsupported")
 
     def test_the_report_keeps_names_and_labels_as_text(self):

@@ -38,6 +38,8 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
             f"Its best policy scored {_figure(best['score'])}, at step "
             f"{best['step']:,}. To export it: sestet export {quoted} policy --best"
         )
+    if last is None and "data" in run.read()["experiment"]:
+        text.append(f"To judge it by other logs: sestet estimate {quoted} --data LOGS")
     trained = None if sampled or last is None else recent_return(lines)
     if (
         last is not None
