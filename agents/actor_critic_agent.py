@@ -51,7 +51,7 @@ class ActorCriticAgent(NetworkAgent):
         """Sets an `activation` of None. If the networks change, it builds anew."""
         if self.activation is None and name != "tanh":
             self.activation = name
-            self._build_anew()
+            self.build_anew()
 
     def request(self, **fields: Any) -> DataRequest:
         request = super().request(**fields)

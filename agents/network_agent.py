@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from sestet import blocks, networks
 from sestet.agents.base import Agent, DataRequest, constructor_settings
-from sestet.blocks import optimizer_adapters
+from sestet.blocks import optimizer_adapters, placement
 from sestet.networks import trunk as trunks
 from sestet.networks.heads import gsde, likelihoods
 from sestet.networks.interop import calls, unbuilt
@@ -32,8 +32,6 @@ from sestet.utils.seeds import Seed
 from sestet.utils.transition import Transition
 from sestet.utils.variables import modules
 
-_HEAVY = 1024  # The width of a layer, or the numbers in an image, that suit a GPU.
-
 
 @dataclasses.dataclass(eq=False, repr=False)
 class NetworkAgent(Agent):
@@ -45,7 +43,7 @@ class NetworkAgent(Agent):
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s, or a Gymnasium space.
-        action_spec: Likewise.
+        action_spec: A nest of `utils.Spec`s, or a Gymnasium space.
         learning_rate: A number, or a function of the environment steps.
         discount: Gamma.
         rollout_length: Steps of each environment between two rounds of learning.
@@ -106,42 +104,10 @@ class NetworkAgent(Agent):
         if self.encoder_version and self.encoder_version > self.NEWEST_ENCODER:
             settings.refuse(self, "encoder_version", f"at most {self.NEWEST_ENCODER}")
         given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
-        self.device = self._choose_device(given)
+        self.device = placement.choose_device(given, self.steps)
         with devices.scope(self.device):
             self.steps = tf.Variable(0.0, False, dtype=tf.float64, name="steps")
             self._set_up(given)
-
-    def _choose_device(self, given: dict[str, Any]) -> str:
-        if replicas.is_mirror(self.steps):
-            weights = modules.variables_in(
-                [x for x in given.values() if _has_network(x)]
-            )
-            if not all(map(replicas.is_mirror, weights)):
-                raise SestetError(
-                    "The agent is built in the scope of a MirroredStrategy, but a "
-                    "network of yours was built outside it. Build both there."
-                )
-        if tf.distribute.has_strategy():  # It places all variables.
-            return devices.short_name(self.steps.device)
-        variables = modules.variables_in(given)
-        if optimizer_adapters.is_instance(self.optimizer) and hasattr(
-            self.optimizer, "iterations"
-        ):
-            variables.append(modules.raw(self.optimizer.iterations))
-        held = {devices.short_name(x.device) for x in variables}
-        leaves = tf.nest.flatten(self.observation_spec)
-        heavy = max(self.hidden_sizes, default=0) >= _HEAVY or any(
-            len(x.shape) >= 3 and math.prod(x.shape) >= _HEAVY for x in leaves
-        )
-        device = devices.requested() or min(held, default=devices.default(heavy))
-        device = device if self.device is None else devices.find(self.device)
-        others = held - {device}
-        if others:
-            raise SestetError(
-                f"The agent is on {device}, but a network or optimiser of yours is on "
-                f"{min(others)}. Make them under the same tf.device."
-            )
-        return device
 
     def _set_up(self, given: dict[str, Any]) -> None:
         self.codec = networks.ActionCodec(self.action_spec)
@@ -164,9 +130,10 @@ class NetworkAgent(Agent):
             return
         changes, self.encoder_version = self._encoder_may_change, version
         if changes:
-            self._build_anew()
+            self.build_anew()
 
-    def _build_anew(self) -> None:
+    def build_anew(self) -> None:
+        """Replaces all networks and optimisers, after a setting of theirs changed."""
         self._unbuilt.put_back()
         self._unbuilt = unbuilt.Unbuilt([self.optimizer])
         for name in self._built:
@@ -455,13 +422,6 @@ class NetworkAgent(Agent):
         workers, replay = self.reducer.workers, self.data_request.replay
         if replay:
             observation, steps = nests.index(observation, 0), replay.steps_per_update
-            workers //= replicas.place().total  # A machine's devices share one replay.
+            workers //= replicas.place().total  # Local devices share one buffer.
         self.trunk.update(observation, self.reducer)
         self.steps.assign_add(tf.cast(steps, tf.float64) * workers)
-
-
-def _has_network(setting: Any) -> bool:
-    parts = modules.parts(setting)
-    return any(
-        modules.is_network(x) and not optimizer_adapters.is_instance(x) for x in parts
-    )

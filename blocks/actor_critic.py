@@ -114,7 +114,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
 
     Attributes:
         policy: The `networks.Policy`.
-        extras_spec: That of the extras of `act`.
+        extras_spec: The specs of the extras that `act` returns.
     """
 
     __slots__ = ("_settings", "_steps", "_trunk")
@@ -233,7 +233,8 @@ class ActorCritic(modules.HasReferences, snt.Module):
 
         if trunk.remembers or not trunk.has_images:
             return nests.stop_gradient((values, from_row(0)))
-        # Images are dear to evaluate, and most are the next row's as well.
+        # Most next observations are the next row's, whose value is known. On Atari's
+        # images, advantages take 43 against 86 ms (`benchmarks/tricks.py`).
         next_values = tf.cond(
             tf.reduce_all(follows_on(batch) | batch.terminated[:-1]),
             lambda: tf.concat([values[1:], from_row(-1)], 0),
@@ -366,7 +367,7 @@ def _require_steady(acting: Any) -> None:
         raise SestetError(
             f"A network of this on-policy agent {traits.unsteady}, so learning would "
             "not see the policy that acted, and its probability ratios would be wrong. "
-            "Do that only where `training` is true, or use an agent with a replay."
+            "Do that only where `training` is true, or use an off-policy agent."
         )
     if traits.noisy:
         warnings.warn(

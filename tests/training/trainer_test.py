@@ -60,12 +60,12 @@ class LogsTest(fakes.TestCase):
         )
         self.assertEqual(events.Histograms("rewards")[-1].histogram_value.num, 10)
 
-    def test_the_first_call_is_left_out_of_every_rate(self):
+    def test_the_first_call_is_left_out_of_the_rate(self):
         pace = Pace()
         pace.record(100, 60.0)
-        self.assertEqual((pace.recent_rate(), pace.take_rate()), (None, None))
+        self.assertIsNone(pace.take_rate())
         pace.record(100, 0.5)
-        self.assertEqual((pace.recent_rate(), pace.take_rate()), (200, 200))
+        self.assertEqual(pace.take_rate(), 200)
 
     def test_calls_grow_by_degrees_and_shrink_at_once(self):
         pace, counts = Pace(), []

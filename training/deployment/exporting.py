@@ -14,7 +14,7 @@ from sestet.training.deployment.metadata import Description
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_environment import load_environment
-from sestet.utils.checks import check
+from sestet.utils import settings
 from sestet.utils.errors import SestetError, suggest
 
 FORMATS = ("savedmodel", "litert", "onnx")
@@ -82,7 +82,7 @@ def export(
 
 
 def _require_sense(format: str, versioned: bool, quantize: str | None) -> None:
-    check("flag", "versioned", versioned)
+    settings.require(settings.Flag, versioned=versioned)
     if format not in FORMATS:
         hint = suggest(str(format), FORMATS)
         raise SestetError(f"Unknown format {format!r}.{hint} Choose from {FORMATS}.")

@@ -2,7 +2,6 @@
 
 _SECONDS_A_CALL = 0.25
 _MOST_GROWTH = 4
-_SECONDS_OF_MEMORY = 10.0
 
 
 class Pace:
@@ -16,15 +15,11 @@ class Pace:
     def __init__(self) -> None:
         self.count, self.compiled = 1, False
         self._steps = self._seconds = 0.0
-        self._recent_steps = self._recent_seconds = 0.0
 
     def record(self, steps: int, seconds: float) -> None:
         """Notes a call that has ended."""
         if self.compiled:
             self._steps, self._seconds = self._steps + steps, self._seconds + seconds
-            kept = 0.5 ** (seconds / _SECONDS_OF_MEMORY)
-            self._recent_steps = self._recent_steps * kept + steps
-            self._recent_seconds = self._recent_seconds * kept + seconds
         self.compiled = True
 
     def adapt(self, count: int, seconds: float) -> None:
@@ -32,16 +27,8 @@ class Pace:
         fitting = int(count * _SECONDS_A_CALL / max(seconds, 1e-6))
         self.count = max(min(fitting, self.count * _MOST_GROWTH), 1)
 
-    def recent_rate(self) -> float | None:
-        """Steps a second of late."""
-        return _rate(self._recent_steps, self._recent_seconds)
-
     def take_rate(self) -> float | None:
         """Steps a second since this was last called."""
-        rate = _rate(self._steps, self._seconds)
+        rate = self._steps / self._seconds if self._seconds else None
         self._steps = self._seconds = 0.0
         return rate
-
-
-def _rate(steps: float, seconds: float) -> float | None:
-    return steps / seconds if seconds else None

@@ -1,9 +1,9 @@
 """Runs a traced policy step with NumPy, for an opponent inside a Python environment.
 
 The environment calls its opponent in mid-step, where the compiled loop cannot act for
-it, and a call into TensorFlow costs several times a small network's arithmetic
-(`benchmarks/self_play.py`). So the step's graph is split. TensorFlow computes what does
-not depend on the inputs, for many steps at once. The rest runs op by op in NumPy.
+it. A player of PPO's default networks takes 25 us of CPU time a call this way, and 630
+us through TensorFlow. The step's graph is split: TensorFlow computes what does not
+depend on the inputs, for many steps at once, and the rest runs op by op in NumPy.
 """
 
 from collections.abc import Callable, Iterator, Sequence
