@@ -70,7 +70,7 @@ class Environment(abc.ABC):
     max_episode_steps: int | None = None
     loadable: bool = False
     _makers: tuple[Any, ...] = ()  # What `load` called to make it.
-    _was_set: tuple[str, ...] = ()  # The parameters that have been changed.
+    changed_parameters: tuple[str, ...] = ()  # The names that `set` has been given.
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Environment(abc.ABC):
 
     def row_parameters(self) -> list[Any]:
         """The parameters that may differ between its rows, each as `get` gives it."""
-        return [self.get(name) for name in self._was_set]
+        return [self.get(name) for name in self.changed_parameters]
 
     def set(self, name: str, value: Any) -> None:
         """Gives a task's parameter one value, or with an axis more, one for each row.
@@ -103,6 +103,11 @@ class Environment(abc.ABC):
         In the graph, a parameter is a `tf.Variable` attribute.
         """
         raise SestetError(f"{self.name} has no parameters to set.")
+
+    def note_changed(self, *names: str) -> None:
+        """Marks parameters as changed, so that copies and checkpoints take them."""
+        known = dict.fromkeys([*self.changed_parameters, *names])
+        self.changed_parameters = tuple(known)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls a method of the task, and returns each row's result."""

@@ -147,7 +147,7 @@ def assign(env: Any, name: str, value: Any) -> None:
         setattr(env, name, rows[0])
     else:
         present.assign(_fitted(env, name, rows if each else rows[0], present))
-    parameters.note(env, name)
+    env.note_changed(name)
 
 
 def _fitted(env: Any, name: str, value: Any, variable: tf.Variable) -> np.ndarray:
@@ -256,7 +256,7 @@ def is_untouched(env: Any, name: str) -> bool:
     """Whether `name` is a built-in parameter that has its default."""
     return (
         name in env.built_in_parameters
-        and name not in env._was_set
+        and name not in env.changed_parameters
         and bool(np.all(getattr(env, name) == np.float32(getattr(type(env), name))))
     )
 
@@ -276,7 +276,7 @@ class Frozen:
         """Raises an error if a trace made now would differ."""
         env = self._env
         changed = attributes.changes(vars(self._then), vars(env))
-        changed = [name for name in changed if name not in ("_was_set", "options")]
+        changed = [x for x in changed if x not in ("changed_parameters", "options")]
         if not changed:
             return
         then, now = _trace(self._then), _trace(env)

@@ -35,7 +35,7 @@ def to_gymnasium(
         raise SestetError(
             f'{env.name}: render_mode must be "rgb_array" or None, got {render_mode!r}.'
         )
-    if env not in _TRACED or env._was_set:
+    if env not in _TRACED or env.changed_parameters:
         first = graph_parameters.sharing(env, 1)
         graph_parameters.follow(first, env, rows=[0])
         _TRACED[env] = _Traced(first)

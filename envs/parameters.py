@@ -71,8 +71,3 @@ def shares(env: Environment, episodes: int) -> np.ndarray:
     if remainder:
         counts[representatives(env, remainder)] += 1
     return counts
-
-
-def note(env: Environment, *names: str) -> None:
-    """Marks parameters as changed, so that copies and checkpoints take them."""
-    env._was_set = tuple(dict.fromkeys([*env._was_set, *names]))

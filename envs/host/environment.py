@@ -162,12 +162,12 @@ class HostEnvironment(Environment):
             self._ask("set", name, [(row,) for row in rows])
         except Exception as error:
             raise self._named(error, f"set of {name}") from error
-        parameters.note(self, name)
+        self.note_changed(name)
 
     def follow(self, original: "HostEnvironment") -> None:
         """Takes every parameter that has been set on the batch that it is a copy of."""
         chosen = parameters.representatives(original, self.num_envs)
-        for name in original._was_set:
+        for name in original.changed_parameters:
             rows = original.reach("get", name)
             self.set_rows(name, [rows[i] for i in chosen])
 
@@ -177,7 +177,7 @@ class HostEnvironment(Environment):
         none = [()] * self.num_envs
         for key in sorted(changed):
             if not any(self._ask("lacks", key, none)):
-                parameters.note(self, key)
+                self.note_changed(key)
         return [result for result, _ in answers]
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sestet.agents.base import Agent
-from sestet.envs import graph_parameters, parameters
+from sestet.envs import graph_parameters
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.host import attributes, environment
@@ -70,7 +70,7 @@ class TaskState:
         if variables:
             variable_files.write(folder / _VARIABLES, variables)
             files.write_json(folder / _UNMOVED, self._unmoved())
-        if isinstance(env, environment.HostEnvironment) and env._was_set:
+        if isinstance(env, environment.HostEnvironment) and env.changed_parameters:
             self._save_parameters(env, folder)
 
     def _unmoved(self) -> list[str]:
@@ -79,14 +79,14 @@ class TaskState:
             name
             for name, first in self._initial.items()
             if np.array_equal(first, self._own[name].numpy())
-            and name not in self._env._was_set  # type: ignore[union-attr]
+            and name not in self._env.changed_parameters  # type: ignore[union-attr]
         ]
 
     def _save_parameters(
         self, env: environment.HostEnvironment, folder: pathlib.Path
     ) -> None:
         found, unsaved = {}, {}
-        for name in env._was_set:
+        for name in env.changed_parameters:
             try:
                 found[name] = list(map(_encoded, env.reach("get", name)))
             except (SestetError, TypeError) as error:
@@ -100,7 +100,7 @@ class TaskState:
         if self._env is None or not path.exists():
             return
         for name, reason in json.loads(path.read_bytes()).items():
-            if name not in given and name not in self._env._was_set:
+            if name not in given and name not in self._env.changed_parameters:
                 raise SestetError(
                     f"{self._env.name}: the run had changed {name}, which is not in "
                     f"its checkpoint ({reason}). Set it again before the run resumes."
@@ -122,7 +122,7 @@ class TaskState:
             frozen.note_change()
             self.restored = [name for name in changed if "/" not in name]
             if env is not None:
-                parameters.note(env, *self.restored)
+                env.note_changed(*self.restored)
         if (
             isinstance(env, environment.HostEnvironment)
             and (folder / _PARAMETERS).exists()
@@ -132,7 +132,7 @@ class TaskState:
                 rows = list(map(_decoded, saved[name]))
                 with contextlib.suppress(SestetError):  # A call may have added it.
                     if attributes.is_same(env.reach("get", name), rows):
-                        parameters.note(env, name)
+                        env.note_changed(name)
                         continue
                 env.set_rows(name, rows)
                 self.restored.append(name)
