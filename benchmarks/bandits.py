@@ -59,14 +59,13 @@ def wheel() -> dict[str, list[float]]:
 def _greedy(kind: str, logs: Columns, test: Columns, **roles: str) -> np.ndarray:
     """What a bandit that has learned `logs` chooses for each row of `test`."""
     from sestet import agents, training, utils
-    from sestet.data.logged.logged_data import contents_of
     from sestet.data.logged.schema import schema_of
 
     def load(columns: Columns, like: Any = None) -> tuple[Any, Any]:
         with tempfile.TemporaryDirectory() as folder:
             duckdb.sql("FROM columns").write_parquet(path := f"{folder}/logs.parquet")
             data = training.load_data(training.Table(path, **roles), like)
-        return data, contents_of(data).store.read(0, data.rows).steps
+        return data, data.contents.store.read(0, data.rows).steps
 
     data, steps = load(logs)
     agent = getattr(agents, kind)(data.observation_spec, data.action_spec)

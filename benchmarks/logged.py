@@ -15,7 +15,6 @@ import gin
 
 from benchmarks import peers, records
 from sestet import envs, training
-from sestet.data.logged.logged_data import contents_of
 from sestet.training import experiment
 
 _STAGES = 10
@@ -81,7 +80,7 @@ def score(agent: str, name: str, data: pathlib.Path, *bindings: str) -> float:
 def measure(name: str) -> dict[str, Any]:
     task, data = TASKS[name], recordings(name)
     logs = training.load_data(data)
-    rewards = contents_of(logs).store.read(0, logs.rows).steps.reward
+    rewards = logs.contents.store.read(0, logs.rows).steps.reward
     found: dict[str, Any] = {"data": round(float(rewards.sum()) / logs.episodes, 1)}
     for agent in task.agents:
         seeds = range(task.seeds)

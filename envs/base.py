@@ -117,7 +117,8 @@ class Environment(abc.ABC):
         """Its objects and what `load` called to make them, for their gin bindings."""
         return [self, *self._makers]
 
-    def _shares_episodes_with(self, other: "Environment") -> bool:
+    def shares_episodes_with(self, other: "Environment") -> bool:
+        """Whether resetting or stepping either disturbs the episodes of the other."""
         return other is self and self.backend != "graph"
 
     def goal_rules(self) -> GoalRules | None:
@@ -141,8 +142,3 @@ class Environment(abc.ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def share_episodes(env: Environment, other: Environment) -> bool:
-    """Whether resetting or stepping one disturbs the episodes of the other."""
-    return env._shares_episodes_with(other)

@@ -1,9 +1,10 @@
-"""Folders stay small, and imports within a package go one way."""
+"""Folders stay small, imports go one way, and private attributes stay private."""
 
 import ast
 import collections
 import graphlib
 import pathlib
+import re
 
 import tensorflow as tf
 
@@ -25,6 +26,18 @@ def imported_by(path):
                 yield [*parts, alias.name] if module.exists() else parts
 
 
+def reached_into(source):
+    """The private attributes of their arguments that a file's functions touch."""
+    for function in ast.parse(source).body:
+        if isinstance(function, ast.FunctionDef):
+            nodes = list(ast.walk(function))
+            arguments = "|".join(x.arg for x in nodes if isinstance(x, ast.arg))
+            # The members of a named tuple that begin with an underscore are public.
+            private = rf"({arguments})\b.*\._(?!(replace|fields|asdict|_\w+__)$)\w+"
+            texts = (ast.unparse(x) for x in nodes if isinstance(x, ast.Attribute))
+            yield from (x for x in texts if arguments and re.fullmatch(private, x))
+
+
 class LayoutTest(tf.test.TestCase):
     def test_no_folder_but_agents_has_more_than_20_files(self):
         counts = collections.Counter(str(path.parent) for path in SOURCES)
@@ -42,3 +55,11 @@ class LayoutTest(tf.test.TestCase):
                         break
         self.assertNotEmpty(imports["training/trainer"])
         graphlib.TopologicalSorter(imports).prepare()  # It raises on a cycle.
+
+    def test_no_function_reaches_into_the_private_attributes_of_its_arguments(self):
+        for path in SOURCES:
+            self.assertEmpty(list(reached_into((ROOT / path).read_text())), path)
+
+    def test_what_counts_as_reaching_in(self):
+        source = "def f(a, b): a._x = b.c._y, a._replace(), a.__name__, other._z"
+        self.assertCountEqual(reached_into(source), ["a._x", "b.c._y"])

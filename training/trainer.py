@@ -14,9 +14,9 @@ import gin
 import tensorflow as tf
 
 from sestet.agents.base import Agent
-from sestet.data.logged.logged_data import LoggedData, contents_of
+from sestet.data.logged.logged_data import LoggedData
 from sestet.data.logged.table import Table
-from sestet.envs.base import Environment, share_episodes
+from sestet.envs.base import Environment
 from sestet.envs.host.interrupts import Interrupted
 from sestet.training.bonuses import base as bonuses
 from sestet.training.compiling import compilation
@@ -41,8 +41,7 @@ from sestet.training.runs.experiment_record import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_record import RunRecord
 from sestet.training.runs.snapshots import Snapshots
-from sestet.utils import seeds
-from sestet.utils.checks import require
+from sestet.utils import seeds, settings
 from sestet.utils.distribute import devices, reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
@@ -102,38 +101,30 @@ class Trainer:
     env: Environment | LoggedData | Table | tf.data.Dataset
     run_dir: files.PathLike | None = None
     _: dataclasses.KW_ONLY
-    seed: int | None = None
+    seed: settings.Whole | None = None
     bonus: bonuses.Bonus | Callable[[Transition], tf.Tensor] | None = None
-    log_every: int | None = None
-    eval_every: int | None = None
-    checkpoint_every: int | None = None
-    eval_episodes: int = 10
+    log_every: settings.Count | None = None
+    eval_every: settings.Whole | None = None
+    checkpoint_every: settings.Count | None = None
+    eval_episodes: settings.Count = 10
     eval_env: Environment | Mapping[str, Environment] | None = None
-    eval_sample: bool = False
-    held_out: float | None = None
+    eval_sample: settings.Flag = False
+    held_out: settings.Fraction | None = None
     callbacks: Sequence[Callback] = ()
-    allow_changes: bool = False
-    allow_repeated_rows: bool = False
+    allow_changes: settings.Flag = False
+    allow_repeated_rows: settings.Flag = False
     configurables: Sequence[Callable[..., object]] = ()
     publish_to: files.PathLike | None = None
-    publish_best: bool = False
+    publish_best: settings.Flag = False
     strategy: tf.distribute.Strategy | None = None
-    overlap: bool = False
-    eager: bool = False
-    xla: bool = True
-    progress: bool = True
+    overlap: settings.Flag = False
+    eager: settings.Flag = False
+    xla: settings.Flag = True
+    progress: settings.Flag = True
     step: int = dataclasses.field(default=0, init=False)
 
     def __post_init__(self) -> None:
-        require(self, "count", "log_every", "checkpoint_every", optional=True)
-        require(self, "whole", "seed", "eval_every", optional=True)
-        require(self, "count", "eval_episodes")
-        require(self, "fraction", "held_out", optional=True)
-        require(self, "flag", "eager", "xla", "overlap", "publish_best")
-        require(self, "flag", "progress", "eval_sample", "allow_changes")
-        require(self, "flag", "allow_repeated_rows")
-        if not isinstance(self.agent, Agent):
-            raise SestetError(f"Expected an agents.Agent, got {self.agent!r}.")
+        settings.check(self)
         require_callbacks(self.callbacks)
         self._bonus = bonuses.as_bonus(self.bonus)
         self._others = periodic.by_name(self.eval_env)
@@ -154,8 +145,8 @@ class Trainer:
         )
         self._marks: Sequence[str] = ()
         if isinstance(self._source, LoggedData):
-            self._marks = contents_of(self._source).marks
-            data = identity(contents_of(self._source), self.run_dir)
+            self._marks = self._source.contents.marks
+            data = identity(self._source.contents, self.run_dir)
             self._experiment |= {"data": data, "held_out": self.held_out}
         self._run = self._record = None
         if self.run_dir is not None:
@@ -211,7 +202,7 @@ class Trainer:
                 "Trainer.eval_env must not be `env` itself: evaluating would reset the "
                 "episodes of training. Load the environment a second time."
             )
-        if any(share_episodes(other, env) for other in others):
+        if any(other.shares_episodes_with(env) for other in others):
             warnings.warn(
                 "Trainer.eval_env steps the same objects as `env`, so each evaluation "
                 "drops the episodes of training that are in flight. Make it anew.",
@@ -274,9 +265,9 @@ class Trainer:
     def _require_agreement(self, steps: int) -> None:
         """Workers that differed in any of these would wait for each other for ever."""
         schedule = ("log_every", "eval_every", "checkpoint_every", "eager")
-        settings = {name: str(getattr(self, name)) for name in schedule}
-        settings |= {"steps": str(steps), "run_dir": str(self._run is None)}
-        workers.require_agreement(self._reducer, self._experiment | settings)
+        agreed = {name: str(getattr(self, name)) for name in schedule}
+        agreed |= {"steps": str(steps), "run_dir": str(self._run is None)}
+        workers.require_agreement(self._reducer, self._experiment | agreed)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         """Takes the run directory, and brings the run to where it left off."""
@@ -431,9 +422,9 @@ class Trainer:
 
     @functools.cached_property
     def _judges(self) -> periodic.Judges:
-        settings = self._mode, self.eval_episodes, self.eval_sample
+        options = self._mode, self.eval_episodes, self.eval_sample
         others = periodic.by_name(self.eval_env)
-        return periodic.Judges(self.agent, self._task, others, *settings)
+        return periodic.Judges(self.agent, self._task, others, *options)
 
     def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
         scores = self._judges(

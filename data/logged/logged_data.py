@@ -37,7 +37,7 @@ class LoggedData:
     """
 
     def __init__(self, contents: "Contents") -> None:
-        self._contents, self.name = contents, contents.name
+        self.contents, self.name = contents, contents.name
         self.observation_spec, self.action_spec = contents.specs
         self.rows, self.episodes = contents.store.rows, contents.store.episodes
         size = f"{self.name}: {self.rows:,} rows"
@@ -70,10 +70,6 @@ class Contents(NamedTuple):
     no_rewards: str | None = None
     fingerprint: Fingerprint | None = None
     table: Table | None = None
-
-
-def contents_of(data: LoggedData) -> Contents:
-    return data._contents
 
 
 def mark_of(path: pathlib.Path) -> str:

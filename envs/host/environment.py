@@ -234,7 +234,7 @@ class HostEnvironment(Environment):
             raise self._named(error, call) from error
         return results
 
-    def _shares_episodes_with(self, other: Environment) -> bool:
+    def shares_episodes_with(self, other: Environment) -> bool:
         return isinstance(other, HostEnvironment) and not set(
             map(id, self._driven())
         ).isdisjoint(map(id, other._driven()))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from sestet.data.logged import arrays, balance, leakage, schema
 from sestet.data.logged import store as stores
-from sestet.data.logged.logged_data import Contents, Specs, contents_of
+from sestet.data.logged.logged_data import Contents, Specs
 from sestet.data.logged.store import Rows, RowStore
 from sestet.data.tables.column_inference import is_listed
 from sestet.experiments.off_policy_evaluation import (
@@ -180,7 +180,7 @@ def _load(data: Any, policy: Any) -> Contents:
             f"{data.name} has {data.episodes} episodes, and an estimate needs at least "
             f"{FOLDS}."
         )
-    return contents_of(data)
+    return data.contents
 
 
 def _whole_episodes(store: RowStore) -> Iterator[Rows]:

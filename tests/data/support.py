@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import training, utils
-from sestet.data.logged.logged_data import contents_of
 from sestet.data.logged.schema import schema_of
 
 OFFERS = ["coupon", "nothing", "upgrade"]
@@ -47,7 +46,7 @@ def shop(count=600, seed=0, chances=(0.5, 0.3, 0.2)):
 
 
 def rows_of(data):
-    return contents_of(data).store.read(0, data.rows)
+    return data.contents.store.read(0, data.rows)
 
 
 def column_of(data, name):

@@ -9,7 +9,6 @@ from absl.testing import parameterized
 
 from sestet import training
 from sestet.data.logged import fingerprints
-from sestet.data.logged.logged_data import contents_of
 from tests.data import support
 from tests.data.support import actions_of, column_of, first_numbers_of, rows_of, shop
 
@@ -243,19 +242,18 @@ class FingerprintTest(support.TestCase):
 
     def test_the_format_makes_no_difference_but_another_day_does(self):
         columns = shop(200)
-        first = contents_of(self.load(self.write(columns))).fingerprint.record()
+        first = self.load(self.write(columns)).contents.fingerprint.record()
         text = re.sub(
             "pro",
             "PRO",
             self.write(dict(reversed(columns.items())), delimiter=";").read_text(),
         )
         self.assertEqual(
-            contents_of(self.load(self.text(text))).fingerprint.shared_rows(first), 200
+            self.load(self.text(text)).contents.fingerprint.shared_rows(first), 200
         )
         days = [columns | {"day": [x] * 200} for x in ("2024-05-01", "2024-05-02")]
         days[1]["reward"] = np.append(columns["reward"][:-1], 7)
         monday, tuesday = (
-            contents_of(self.load(self.write(x), ignore=["day"])).fingerprint
-            for x in days
+            self.load(self.write(x), ignore=["day"]).contents.fingerprint for x in days
         )
         self.assertEqual(tuesday.shared_rows(monday.record()), 0)

@@ -11,7 +11,6 @@ from absl.testing import parameterized
 from dm_env import specs
 
 from sestet import agents, envs, training, utils
-from sestet.envs.base import share_episodes
 from sestet.envs.host import environment
 from tests.envs import fakes
 
@@ -103,7 +102,7 @@ class ForeignTest(tf.test.TestCase, parameterized.TestCase):
     @parameterized.parameters(PyCounter, OldCounter)
     def test_one_object_is_known_behind_its_adapters(self, cls):
         one = cls()
-        self.assertTrue(share_episodes(envs.load(one), envs.load(one)))
+        self.assertTrue(envs.load(one).shares_episodes_with(envs.load(one)))
         with self.assertRaisesRegex(utils.SestetError, "same environment twice"):
             envs.load(lambda: one, 2)
 

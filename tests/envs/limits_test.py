@@ -7,7 +7,6 @@ import tensorflow as tf
 from gymnasium import vector, wrappers
 
 from sestet import envs
-from sestet.envs.base import share_episodes
 from tests.envs import fakes
 
 
@@ -44,11 +43,11 @@ class SharingTest(tf.test.TestCase):
             lambda: wrappers.TimeLimit(one, 2),
             vector.VectorWrapper(vector.SyncVectorEnv([fakes.Counter, lambda: one])),
         ):
-            self.assertTrue(share_episodes(env, envs.load(source)))
-            self.assertTrue(share_episodes(envs.load(source), env))
+            self.assertTrue(env.shares_episodes_with(envs.load(source)))
+            self.assertTrue(envs.load(source).shares_episodes_with(env))
 
     def test_others_do_not(self):
         env, graph = envs.load(fakes.Counter), envs.load("CartPole-v1")
-        self.assertFalse(share_episodes(env, env.clone(1)))
-        self.assertFalse(share_episodes(env, graph))
-        self.assertFalse(share_episodes(graph, graph))
+        self.assertFalse(env.shares_episodes_with(env.clone(1)))
+        self.assertFalse(env.shares_episodes_with(graph))
+        self.assertFalse(graph.shares_episodes_with(graph))

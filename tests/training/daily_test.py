@@ -9,7 +9,6 @@ from absl.testing import parameterized
 
 from sestet import agents, networks, training, utils
 from sestet.data.logged import logged_data, schema_changes
-from sestet.data.logged.logged_data import contents_of
 from sestet.data.logged.schema import schema_of
 from sestet.training.logged import history
 from sestet.training.runs import carrying
@@ -101,7 +100,7 @@ class ChainTest(support.TestCase):
             for shop, columns in enumerate((day(seed), day(2, count=2))):
                 (root / f"shop={shop}").mkdir(parents=True)
                 self.write(columns, root / f"shop={shop}" / "0.csv")
-            found.append(contents_of(self.load(root)))
+            found.append(self.load(root).contents)
         entries = [history.entry_for(found[0], None)]
         self.assertIsNone(history.reused(entries, found[1]))
         self.assertIn("about 62 rows", history.reused(entries, found[0]))
@@ -135,10 +134,10 @@ class StoredRunTest(support.TestCase):
         data = self.load(folder, run)
         self.assertAllEqual(rows_of(data).steps.reward, [10, 9])
         self.assertNotIn("new", column_of(data, "plan").labels)
-        self.assertEqual(history.identity(contents_of(data), run), "2 rows, checksum 0")
+        self.assertEqual(history.identity(data.contents, run), "2 rows, checksum 0")
 
         self.text(f"{header}new,3,21,coupon,9,0,9\n", paths[1])
-        other = contents_of(data := self.load(folder, run))
+        other = (data := self.load(folder, run)).contents
         self.assertAllEqual(rows_of(data).steps.reward, [9, 10])
         self.assertIn("new", column_of(data, "plan").labels)
         self.assertEqual(history.identity(other, run), other.marks[0])

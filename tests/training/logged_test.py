@@ -7,7 +7,6 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
-from sestet.data.logged.logged_data import contents_of
 from sestet.training.logged import feeds
 from sestet.training.runs import snapshots
 from tests.data import support
@@ -84,7 +83,7 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
         names = [f"n{i if i < 20 else i % 2}x" for i in range(2, 402)]
         data = self.load(self.write({"name": names, "action": ["a"] * 400}))
         agent = build(agents.BC, data, hidden_sizes=())
-        store = contents_of(data).store
+        store = data.contents.store
         feed = feeds.Feed(agent, agent.data_request.replay, store, np.zeros(0), ())
         feed.fill()
         codes = [

@@ -2,7 +2,7 @@
 
 import weakref
 
-from sestet.envs.base import Environment, share_episodes
+from sestet.envs.base import Environment
 
 _holders: weakref.WeakKeyDictionary[Environment, object] = weakref.WeakKeyDictionary()
 
@@ -17,7 +17,7 @@ class Claim:
         """Takes ownership. Call it whenever the environment is reset."""
         if self._env.backend != "graph":
             for other in list(_holders):
-                if share_episodes(other, self._env):
+                if other.shares_episodes_with(self._env):
                     del _holders[other]
             _holders[self._env] = self._token
 

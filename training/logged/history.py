@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sestet.agents.base import Agent
-from sestet.data.logged.logged_data import Contents, LoggedData, contents_of
+from sestet.data.logged.logged_data import Contents, LoggedData
 from sestet.data.logged.schema import Growth, schema_of
 from sestet.training.runs import data_record, files
 from sestet.training.runs.data_record import Entry
@@ -92,7 +92,7 @@ class History:
         self, agent: Agent, source: Any, run: RunDirectory | None, allow_repeats: bool
     ) -> None:
         self._agent, self._run, self._is_open = agent, run, False
-        self._contents = contents_of(source) if isinstance(source, LoggedData) else None
+        self._contents = source.contents if isinstance(source, LoggedData) else None
         if run and run.exists() and run.checkpoints.steps():
             if (schema := schema_of(agent.action_spec)) and (
                 data_record.schema_of_run(run) not in (None, schema)

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from sestet.agents.base import Agent
-from sestet.data.logged import leakage, logged_data, schema
+from sestet.data.logged import leakage, schema
 from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.envs.base import Environment
 from sestet.training.logged import history, sources
@@ -49,7 +49,7 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
     if known is None:
         return source
     wanted, own = (schema.schema_of(x) for x in (known.action, source.action_spec))
-    table = logged_data.contents_of(source).table
+    table = source.contents.table
     if wanted and wanted != own and table and not isinstance(like, Agent):
         return sources.read(table, known, growth)
     prefix = f"{source.name} was read for other specs (see load_data's `like`): "
@@ -63,12 +63,12 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
 
 
 def require_trainable(data: LoggedData) -> None:
-    if complaint := logged_data.contents_of(data).foreign_action:
+    if complaint := data.contents.foreign_action:
         raise SestetError(complaint)
-    leakage.require_none(logged_data.contents_of(data))
+    leakage.require_none(data.contents)
 
 
 def require_rewards(data: LoggedData) -> None:
     """Raises an error if the data is a table with no column of rewards."""
-    if complaint := logged_data.contents_of(data).no_rewards:
+    if complaint := data.contents.no_rewards:
         raise SestetError(complaint)

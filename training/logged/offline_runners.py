@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent, UpdateResult
 from sestet.blocks.bandits.posterior import REFIT_ROWS
-from sestet.data.logged.logged_data import LoggedData, contents_of
+from sestet.data.logged.logged_data import LoggedData
 from sestet.envs.base import Environment
 from sestet.training.compiling.compilation import Mode, flat_function, learning_mode
 from sestet.training.logged import feeds, loading
@@ -63,7 +63,7 @@ def for_data(
 class _FromData(Runner):
     def __init__(self, agent: Agent, data: LoggedData, seed: tf.Tensor) -> None:
         super().__init__(agent, agent.reducer.workers)
-        self._data, self._store, self._seed = data, contents_of(data).store, seed
+        self._data, self._store, self._seed = data, data.contents.store, seed
         self._updates = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.state = {"updates": self._updates}
 

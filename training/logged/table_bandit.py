@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sestet.data.logged import logged_data
 from sestet.envs.tasks.bandits import LabelledBandit
 from sestet.training.logged import sources
 from sestet.utils import memory
@@ -18,7 +17,7 @@ def table_bandit(table: Any, num_envs: int = 1) -> LabelledBandit:
         num_envs: The batch size.
     """
     data = sources.read(table, None)
-    store = logged_data.contents_of(data).store
+    store = data.contents.store
     if not getattr(data.action_spec, "categorical", False):
         raise SestetError(
             f"{data.name}: a bandit needs labels as actions. Add their column to "
