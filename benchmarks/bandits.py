@@ -102,7 +102,8 @@ def price() -> dict[str, list[float]]:
             chosen = _greedy(kind, logs, logs | seen)
             earned[kind] = revenue(chosen, seen).mean()
         for name, mean in earned.items():
-            found.setdefault(name, []).append(round(mean / constants.max(0).mean(), 4))
+            share = float(mean / constants.max(0).mean())
+            found.setdefault(name, []).append(round(share, 4))
     return found
 
 
@@ -125,7 +126,7 @@ def hillstrom(path: str) -> dict[str, list[float]]:
             ("best constant", max(means, key=means.__getitem__)),
         ):
             value = 3 * np.mean(test["spend"] * (test["segment"] == action))
-            found.setdefault(name, []).append(round(value, 4))
+            found.setdefault(name, []).append(round(float(value), 4))
     return found
 
 
