@@ -60,7 +60,7 @@ def fit(
         data = totals if held_out is None else _where(choosing, held_out, totals)
         variances = [tf.where(explores, x.plausible, x.chosen) for x in state.variances]
         weights, roots, *prior = _solve(
-            design, data, variances, state, limit, number > 0, recent
+            design, data, variances, state, limit, number, recent
         )
         prior = _where(choosing, prior, [state.variances, state.noise])
         return number + 1, Fit(
@@ -116,7 +116,7 @@ def _solve(
     variances: list[tf.Tensor],
     last: Fit,
     limit: float,
-    selects: tf.Tensor,
+    number: tf.Tensor,
     recent: Rows | None,
 ) -> tuple[list[tf.Tensor], list[tf.Tensor], list[Variances], list[tf.Tensor]]:
     """The weights and their roots under a prior; then a better prior, and the noise."""
@@ -139,7 +139,7 @@ def _solve(
             weights = dense.solve(data.moment - _carried(gram, effect))
             left = moment - regression.times(gram, weights)
             effect = cells.solve(left)
-        prior, lowered, freedom = cells.revise(left, effect, limit, selects)
+        prior, lowered, freedom = cells.revise(left, effect, limit, number)
         lowered += tf.reduce_sum(
             weights * (2 * data.moment - regression.times(data.gram, weights))
         )
@@ -150,7 +150,7 @@ def _solve(
         effects = _without_repeats(effects, recent)
     moment = data.moment - sum(map(_carried, data.label_grams, effects))
     weights = dense.solve(moment)
-    prior, lowered, freedom = dense.revise(moment, weights, limit, selects)
+    prior, lowered, freedom = dense.revise(moment, weights, limit, number)
     noises = [_noise(data, own, freedom + more) for own, more in residuals]
     noise = tf.reduce_min(noises) if noises else _noise(data, lowered, freedom)
     return [weights, *effects], roots, [prior, *revised], [noise, *noises]

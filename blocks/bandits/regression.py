@@ -98,7 +98,7 @@ class Regression:
         return shared + alone - times_covariance(self.root, times(self._gram, shared))
 
     def revise(
-        self, moment: tf.Tensor, weights: tf.Tensor, limit: float, selects: tf.Tensor
+        self, moment: tf.Tensor, weights: tf.Tensor, limit: float, number: tf.Tensor
     ) -> tuple[Variances, tf.Tensor, tf.Tensor]:
         """One step of Fisher scoring on the marginal likelihood of the variances.
 
@@ -106,7 +106,9 @@ class Regression:
             moment: What `solve` was given.
             weights: What it returned.
             limit: The greatest variance.
-            selects: Whether to drop the optional groups that lack evidence.
+            number: Of the step. Step 1 drops the optional groups that lack evidence.
+                Later steps test only those again, at the variance 0, where the test
+                also holds for features that are strongly correlated.
 
         Returns:
             The new variances; by how much the weights lower the residuals' sum of
@@ -141,7 +143,13 @@ class Regression:
         optional = optional & np.array([[True], [False]])
         flat = flat & np.array([[not self._shares], [True]])
         plausible = estimate + error
-        chosen = tf.where(selects & (gain < needed), tf.zeros_like(gain), estimate)
+        is_tested = tf.equal(number, 1) | ((number > 1) & tf.equal(used, 0.0))
+        # A step of Fisher scoring can overshoot to 0. MacKay's update never does.
+        least = tf.where(
+            number > 1, used * tf.math.divide_no_nan(slopes, traces), _f64(0)
+        )
+        chosen = tf.maximum(estimate, tf.minimum(least, used))
+        chosen = tf.where(is_tested & (gain < needed), tf.zeros_like(gain), chosen)
         chosen = tf.where(optional, chosen, plausible)
         both = (
             tf.where(flat, _f64(FLAT), tf.minimum(x, limit))

@@ -53,8 +53,9 @@ class Units(tf.Module):
         return tf.math.divide_no_nan(reward - self.reward_mean, self.reward_stddev)
 
     def reward(self, score: tf.Tensor) -> tf.Tensor:
-        """The inverse of `of_reward`."""
-        return self.reward_mean + self.reward_stddev * score
+        """The inverse of `of_reward`. It keeps the order of scores in any case."""
+        scale = tf.where(self.reward_stddev > 0, self.reward_stddev, 1.0)
+        return self.reward_mean + scale * score
 
     def of_gram(self, gram: tf.Tensor) -> tf.Tensor:
         """Sums [..., D, D] of products of features, as if those were standardised."""

@@ -80,6 +80,14 @@ class ChoiceTest(Case):
         agent = trained(spec, label(3), seen, action, reward)
         self.assertAllEqual(greedy(agent, seen), np.ones(3000))
 
+    @parameterized.parameters(0.25, 0.4, 1.0)
+    def test_it_finds_a_signal_in_features_that_repeat_each_other(self, effect):
+        cause, action = normal(self.rng, 1000), integers(self.rng, 3, 1000)
+        seen = cause[:, None] + 0.3 * normal(self.rng, 1000, 20)
+        reward = cause * (1 + effect * (action - 1)) + normal(self.rng, 1000)
+        agent = trained(utils.Spec([20]), label(3), seen, action, reward)
+        self.assertAllEqual(greedy(agent, np.outer([-2, 2], np.ones(20))), [0, 2])
+
     def test_it_corrects_for_how_the_logs_chose(self):
         """Action 1 is worse by 1, and was mostly taken where both pay more."""
         seen = normal(self.rng, 2000, 2)
