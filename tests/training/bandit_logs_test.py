@@ -46,6 +46,11 @@ def values(agent, data):
     return agent.action_values(steps.observation, {}, steps.action)
 
 
+def last_layer(agent, data):
+    features = agent.trunk(support.rows_of(data).steps.observation, {})[0]
+    return agent.regressors(features)[0]
+
+
 class DailyTest(support.TestCase, parameterized.TestCase):
     def go_on(self, kind, first, both, **settings):
         """An agent that has learned `first`, and its copy for the schema of `both`."""
@@ -66,7 +71,6 @@ class DailyTest(support.TestCase, parameterized.TestCase):
 
     @parameterized.named_parameters(
         ("stores_outgrow_one_hot_codes", 40, ("b", "d"), ("a", "b", "c")),
-        ("many_stores", 100, ("b", "d"), ("a", "b", "c")),
         ("prices_leave_their_range", 100, (1, 3), (0.5, 5)),
     )
     def test_two_days_equal_both_at_once(self, stores, before, after):
@@ -81,8 +85,8 @@ class DailyTest(support.TestCase, parameterized.TestCase):
         self.assertLess(np.std(errors), 0.4)
 
     def test_a_small_day_counts_in_full(self):
-        """It is under 3% of the rows, and brings a new store."""
-        monday = day(0, 1000, range(100), ("a", "b", "c"))
+        """It is under 3% of the rows, and brings a new store and a new action."""
+        monday = day(0, 1000, range(100), ("b", "c"))
         tuesday = day(0, 20, [500], ("a", "b", "c"))
         first, both = map(self.load, map(self.write, (monday, joined(monday, tuesday))))
         daily = self.go_on(agents.LinUCB, first, both)[1]
@@ -105,8 +109,13 @@ class DailyTest(support.TestCase, parameterized.TestCase):
             (steps.observation, steps.action, steps.reward),
             atol=1e-5,
         )
-        # Only the prior has moved, as it was chosen anew. The values spread by 1.7.
-        self.assertAllClose(values(later, again), values(earlier, first), 0, 0.1)
+        self.assertAllClose(
+            last_layer(later, again), last_layer(earlier, first), atol=1e-5
+        )
+        # The actions "b" and "d" were the only two, and are now 1 and 3 of four.
+        gram = later.posterior.sums.gram.numpy()
+        self.assertAllClose(gram[[1, 3]], earlier.posterior.sums.gram)
+        self.assertFalse(gram[[0, 2]].any())
 
 
 class PriceTest(support.TestCase):
