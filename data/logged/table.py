@@ -1,6 +1,5 @@
 """The settings that say how to read a table."""
 
-import codecs
 import dataclasses
 import math
 import numbers
@@ -49,7 +48,7 @@ class Table:
         max_labels: How many of a feature's most common labels are told apart.
         grow: Whether a table that goes on from a run adds its new labels and actions to
             the run's schema. If not, new labels count as unseen.
-        missing: Words that stand for a missing number, besides the usual ones.
+        missing: Further texts that stand for a missing number, such as "-999".
         skip_missing_rewards: Whether to leave out the episodes that lack a reward.
         decimal: The decimal mark, "." or ",", for numbers such as 1,200 that fit both.
         encoding: Python's name for the encoding of text files, such as "cp1252".
@@ -97,7 +96,7 @@ class Table:
         if self.decimal not in (None, ".", ","):
             settings.refuse(self, "decimal", '"." or ","')
         try:
-            codecs.lookup(self.encoding)
+            "a".encode(self.encoding)
         except (LookupError, TypeError):
             settings.refuse(self, "encoding", 'an encoding\'s name, such as "cp1252"')
 

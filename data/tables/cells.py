@@ -110,9 +110,16 @@ class Cells:
 
     @functools.cached_property
     def _numerals(self) -> Numerals:
+        found = self._parsed()
+        if stand_ins := numerals.among(self._whole.missing):
+            values = np.where(np.isin(found.values, stand_ins), np.nan, found.values)
+            found = found._replace(values=values)
+        return Numerals(*(held(x) if isinstance(x, np.ndarray) else x for x in found))
+
+    def _parsed(self) -> Numerals:
         array, kind = self._fetch(), self.type
         if self.is_text and (found := numerals.plain(array)):
-            return found._replace(values=held(found.values))
+            return found
         if pa.types.is_date(kind):
             array = array.cast(kind := pa.timestamp("s"))
         if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
@@ -123,9 +130,9 @@ class Cells:
             texts, codes = self._dictionary
             found = numerals.parse(texts, self._whole.missing)
             return Numerals(
-                *(held(x[codes]) if isinstance(x, np.ndarray) else x for x in found)
+                *(x[codes] if isinstance(x, np.ndarray) else x for x in found)
             )
-        return Numerals(held(values), np.zeros(len(values), bool))
+        return Numerals(values, np.zeros(len(values), bool))
 
     @property
     def numerals(self) -> Numerals:

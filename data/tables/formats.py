@@ -30,6 +30,9 @@ from sestet.utils.errors import SestetError
 IsAction = Callable[[str], bool]
 """Whether a name is that of an action's column, by which a header is recognised."""
 
+END_OF_FILE = "\x1a"
+"""The character that some programs for Windows end a file with."""
+
 _ROWS_AT_ONCE = 2**15
 _MOST_TITLE_LINES = 100
 _SPARE_COLUMNS = 8
@@ -111,8 +114,8 @@ def _naming(path: pathlib.Path, encoding: str) -> Iterator[None]:
             'files from Excel on Windows often have "cp1252" or "utf-16".'
         ) from error
     except (duckdb.Error, pa.ArrowException, OSError, csv.Error) as error:
-        lines = str(error).partition("Possible fixes")[0].strip().splitlines()[:3]
-        cause = " ".join(f"{line:.150}" for line in lines)
+        lines = str(error).partition("Possible fixes")[0].strip().splitlines()
+        cause = " ".join(f"{line:.150}" for line in lines[:2] + lines[2:][-1:])
         cause = re.sub(r'Invalid Input Error: | in file "/dev/fd/\d+"', "", cause)
         raise SestetError(f"{path} cannot be read: {cause}") from error
 
@@ -142,11 +145,14 @@ def _text(path: pathlib.Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(str(path), compression), encoding)
 
 
-def _as_utf_8(head: Sequence[str], rest: io.TextIOWrapper, scratch: Any) -> str:
+def _as_utf_8(
+    head: Sequence[str], rest: io.TextIOWrapper, scratch: Any, tail: str = ""
+) -> str:
     """Copies text to `scratch`, and gives the path by which DuckDB can open that."""
     with open(scratch.fileno(), "w", encoding="utf-8", closefd=False) as out:
         out.writelines(head)
         shutil.copyfileobj(rest, out)
+        out.write(tail)
     scratch.seek(0)
     return f"/dev/fd/{scratch.fileno()}"
 
@@ -179,7 +185,10 @@ def _csv(
         lines = [line.removeprefix("\ufeff") for line in head]
         names, separator, skipped = _header(lines, is_action)
         # Blank lines in place of the header keep the line numbers in DuckDB's errors.
-        copy = _as_utf_8(["\n" * skipped, *lines[skipped:]], text, scratch)
+        # It drops all that follows a quote that is never closed, unless it meets
+        # another quote. So the copy ends with a quoted line, which is then filtered.
+        lines = ["\n" * skipped, *lines[skipped:]]
+        copy = _as_utf_8(lines, text, scratch, f'\n"{END_OF_FILE}"\n')
     part = Part(str(path), _text_table(names), frozenset(names), separator)
     columns = {f"c{i}": "VARCHAR" for i in range(len(names) + _SPARE_COLUMNS)}
     rows = db.read_csv(
@@ -192,7 +201,7 @@ def _csv(
         escapechar='"',
         null_padding=True,
         parallel=False,  # DuckDB cannot otherwise pad rows that have quoted line ends.
-    )
+    ).filter(f"c0 IS DISTINCT FROM chr({ord(END_OF_FILE)})")
 
     def batches() -> Iterator[pa.RecordBatch]:
         before = 0

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sestet.data.tables.cells import Cells, as_text, held, is_number_type
-from sestet.data.tables.formats import Part
+from sestet.data.tables.formats import END_OF_FILE, Part
 from sestet.data.tables.numerals import BLANKS, as_numpy
 from sestet.utils.errors import SestetError, suggest
 
@@ -211,7 +211,7 @@ def _real_rows(part: Part) -> np.ndarray:
         for name, column in own:
             if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
                 column = column if len(rows) == len(column) else column.take(rows)
-                texts = pc.utf8_trim(column.fill_null(""), BLANKS + "\x1a")
+                texts = pc.utf8_trim(column.fill_null(""), BLANKS + END_OF_FILE)
                 same = as_numpy(pc.equal(texts, name if is_header else ""))
             else:  # Arrow cannot take rows of every type.
                 same = as_numpy(column.is_null(nan_is_null=True))[rows]

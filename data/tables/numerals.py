@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets write them: 1,200.5, 1.200,5, $5, 12% or yes."""
 
 import collections
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,18 +14,7 @@ BLANKS = "\t\n\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
 )
 MISSING = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil"),
-    *(
-        "unknown",
-        "missing",
-        "undefined",
-        "\\n",
-        "?",
-        ".",
-        "-",
-        "--",
-        "\u2013",
-        "\u2014",
-    ),
+    *("unknown", "missing", "undefined", "\\n", "?", ".", "-", "--", *"\u2013\u2014"),
 )
 
 _TRUE, _FALSE = ("true", "yes", "y", "t", "on"), ("false", "no", "n", "f", "off")
@@ -78,6 +68,15 @@ def is_in(texts: pa.Array, words: Sequence[str]) -> np.ndarray:
     """Whether each text is one of the words, in any case."""
     wanted = pa.array([x.strip().lower() for x in words], texts.type)
     return as_numpy(pc.is_in(pc.utf8_lower(texts), wanted))
+
+
+def among(words: Sequence[str]) -> list[float]:
+    """The values of those words that are numbers, such as "-999" and "inf"."""
+    found = []
+    for word in words:
+        with contextlib.suppress(ValueError):
+            found.append(float(word))
+    return found
 
 
 def plain(texts: pa.Array) -> Numerals | None:

@@ -109,10 +109,16 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         self.assertIn("left out: 'height' (the policy has no such", said.description)
         self.assertEqual(schema_of(said.action_spec).known_before, ["age"])
 
+    @parameterized.parameters('"b,0,x\nc,1,x\nd,0,x\n', 'b,0,"x\nc,1,x\n', 'b,0,"x')
+    def test_a_quote_that_is_never_closed_loses_no_rows(self, rest):
+        path = self.text("action,reward,note\na,1,x\n" + rest)
+        self.assert_refused("logs.csv .*Line: 3 .*unterminated quote", path)
+
     def test_an_encoding_is_asked_for(self):
         text = "city,action,reward\nBesançon €,a,1\n"
         path = self.text(text, encoding="cp1252")
         self.assert_refused("Table.encoding", path)
+        self.assert_refused("encoding.*'hex'", path, encoding="hex")
         data = self.load(path, encoding="cp1252")
         self.assertEqual(column_of(data, "city").labels, ["Besançon €"])
 

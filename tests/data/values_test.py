@@ -4,6 +4,7 @@ import json
 import re
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from absl.testing import parameterized
 
@@ -73,6 +74,12 @@ class NumbersTest(Case):
         self.assertAllClose(first_numbers_of(data), [1, 2, 3, NAN])
         self.assertLen(column_of(self.load(path, labels=["x"]), "x").labels, 4)
         self.assert_refused("row 4: '€4'", self.table(x=["$1", "$2", "$3", "€4"]))
+
+    def test_a_number_may_stand_for_a_missing_one(self):
+        columns = {"x": [1, -999, 3, np.inf], "action": ["a"] * 4}
+        for source in (self.write(columns), pa.table(columns)):
+            data = self.load(source, missing=["-999", "inf"])
+            self.assertAllClose(first_numbers_of(data), [1, NAN, 3, NAN])
 
     def test_numbers_in_json_strings_and_lists(self):
         self.assertAllClose(
