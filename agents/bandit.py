@@ -63,7 +63,11 @@ class BanditAgent(NetworkAgent):
             probs = self.arms.spread(self.served_probs(inputs, allowed))
             epsilon = epsilon or _SERVED_EPSILON
         else:
+            # A few rows of little noise can make the model sure, and wrong for good.
+            due = tf.cast(allowed & self.posterior.neglected(), tf.float32)
+            count = tf.reduce_sum(due, 1, keepdims=True)
             probs = self.exploring_probs(inputs, allowed)
+            probs = tf.where(count > 0, tf.math.divide_no_nan(due, count), probs)
         uniform = blocks.greedy_probs(tf.zeros_like(probs), allowed)
         return probs + blocks.scheduled(epsilon, self.steps) * (uniform - probs)
 

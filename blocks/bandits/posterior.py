@@ -139,6 +139,14 @@ class LinearPosterior(tf.Module):
             widths *= noise / tf.where(found > 0, found, 1.0)
         return choosing.highest_draw_probs(self.scores(features, True), widths, allowed)
 
+    def neglected(self) -> tf.Tensor:
+        """Flags [A] each action with under sqrt(N) / A of the N rows so far.
+
+        If one model serves all actions, it gives one flag, which is false.
+        """
+        counts = self.sums.gram[:, -1, -1]
+        return counts < tf.floor(tf.sqrt(self.sums.count()) / self._design.models)
+
     def _inputs(self, features: Features) -> tuple[tf.Tensor, tf.Tensor | None, list]:
         """The standardised context [N, C] and action features, and the labels."""
         (context, labels), own = self._design.split(features[0]), features[1]

@@ -298,6 +298,14 @@ class RegretTest(Case):
         total = sum(256 * line["regret"] for line in lines)
         self.assertNear(lines[-1]["total_regret"], total, 0.01)
 
+    def test_an_action_that_looks_hopeless_is_tried_again_ever_more_rarely(self):
+        for rows, expected in (80, 0), (120, 1):  # Action 1 has 5, then 4, of them.
+            action = np.int32(np.arange(rows) < 5 - expected)
+            seen = np.zeros([rows, 2], np.float32)
+            agent = trained(VECTOR, label(2), seen, action, -action)
+            self.assertAllEqual(agent.act(seen[:3], {}, 0)[0], [expected] * 3)
+            self.assertAllClose(self.chances(agent, [0.0, 0.0]), [0.95, 0.05])
+
     def test_the_wheel_pays_as_published(self):
         env = envs.load("WheelBandit-v0", 4)
         seen = tf.constant([[0.1, 0.1], [0.1, 0.1], [0.6, 0.6], [-0.6, 0.6]])
