@@ -1,6 +1,7 @@
 """Converting a saved policy to ONNX."""
 
 import logging
+import math
 import re
 from collections.abc import Callable
 from types import ModuleType
@@ -15,7 +16,6 @@ from sestet.training.policies import policy_specs
 from sestet.utils.errors import SestetError, import_extra
 
 _OPSET, _OPSET_WITH_REGEX = 18, 20
-_LABELS_A_PATTERN = 500  # RE2 runs out of memory for its automaton on far more.
 _ADVICE = "Export a SavedModel instead, or do without those ops and dtypes."
 
 
@@ -75,20 +75,18 @@ def _lookup_handlers(policy: Any) -> dict[str, Any]:
         def constant(name: str, value: Any) -> str:
             return graph.make_const(f"{node.name}/{name}", np.int64(value)).output[0]
 
-        # Each pattern gives one bit of the label's number, which is 0 for unseen text.
-        number = None
-        for bit in range(max(len(hashes), 1).bit_length()):
-            chosen = [x for i, x in enumerate(texts, 1) if i >> bit & 1]
-            for start in range(0, max(len(chosen), 1), _LABELS_A_PATTERN):
-                pattern = rule.pattern(chosen[start : start + _LABELS_A_PATTERN])
-                found = make(
-                    "RegexFullMatch", node.input[:1], types.BOOL, pattern=pattern
-                )
-                worth = constant(f"worth{bit}_{start}", [2**bit * bool(chosen)])
-                part = make(
-                    "Mul", [make("Cast", [found], int64, to=int64), worth], int64
-                )
-                number = make("Add", [number, part], int64) if number else part
+        # The labels form a square, with a short pattern for each row and each column.
+        # The two that match add up to the label's number, which is 0 for unseen text.
+        side = math.isqrt(len(texts)) + 1
+        by_column = {j + 1: texts[j::side] for j in range(side)}
+        by_row = {i: texts[i : i + side] for i in range(side, len(texts), side)}
+        zero, number = constant("zero", 0), None
+        for i, (worth, labels) in enumerate([*by_column.items(), *by_row.items()]):
+            pattern = rule.pattern(labels)
+            found = make("RegexFullMatch", node.input[:1], types.BOOL, pattern=pattern)
+            worth_of = constant(f"worth{i}", worth * bool(labels))
+            part = make("Where", [found, worth_of, zero], int64)
+            number = make("Add", [number, part], int64) if number else part
         del node.attr["num_buckets"]
         node.type = "Gather"
         graph.replace_inputs(node, [constant("hashes", [-1, *hashes]), number])
