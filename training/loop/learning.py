@@ -20,6 +20,7 @@ from sestet.utils.tracing import loops
 from sestet.utils.tracing.loops import Metrics
 from sestet.utils.tracing.runtime_constants import lifted
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 METRIC = "mean/"
 """The prefix of an agent's metrics in what `learn` returns."""
@@ -93,9 +94,10 @@ def _with_bonus(
     return both
 
 
-class Learning(tf.Module):
+class Learning(modules.HasReferences, tf.Module):
     """One worker's learning from its rollouts. Its variables exclude the agent's."""
 
+    __slots__ = ("_agent",)
     _CHECKPOINT_NAMES: ClassVar = {
         "_episodes": "episodes",
         "_replay": "replay",
@@ -113,7 +115,7 @@ class Learning(tf.Module):
         num_envs, self._bonus = env.num_envs, bonus
         self._succeeded, self._warned = graph.success_test(env), False
         self._regret = graph.regret_of(env)
-        self._agent = lambda: agent  # Keeps the agent out of this module's variables.
+        self._agent = agent
         self._seed, self._num_envs = seeds.make_seed(seed), num_envs
         self._complaints: tuple[str, ...] = ()
         request = agent.data_request
@@ -171,7 +173,7 @@ class Learning(tf.Module):
 
     def accepts(self, batch: Transition) -> tf.Tensor:
         """Whether a rollout is fit to learn from. If not, `take_complaint` says why."""
-        agent = self._agent()
+        agent = self._agent
         faults = collection.find_faults(
             batch, agent.observation_spec, agent.action_spec
         )
@@ -200,7 +202,7 @@ class Learning(tf.Module):
             states: The policy state before each row.
             update: Stands in for the agent's `update`.
         """
-        agent = self._agent()
+        agent = self._agent
         iteration = self.iterations.assign_add(1)
         seed = seeds.fold_seed(lifted(self._seed, tf.int64), iteration)
         update = update or agent.update
@@ -220,7 +222,7 @@ class Learning(tf.Module):
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:
         """The total number of updates that are due after `iteration` rollouts."""
-        request = self._agent().data_request
+        request = self._agent.data_request
         assert request.replay is not None
         steps = request.rollout_length * self._num_envs
         idle = idle_rollouts(request, self._num_envs)
