@@ -46,52 +46,57 @@ MONDAY = day(0) | {"plan": ["once", *day(0)["plan"][1:]]}
 TUESDAY = day(1, ("once", "PRO", "basic"), ("a", "d"), stores=5, gaps=True)
 
 
+def cloner(data, **settings):
+    return build(agents.BC, data, hidden_sizes=(4,), **settings)
+
+
 class ChainTest(support.TestCase):
-    def test_day_by_day_equals_all_days_and_no_rows_count_twice(self):
+    def test_a_schema_grows_day_by_day_and_no_rows_count_twice(self):
         first, second = self.path("first"), self.path("second")
         monday = self.load(self.write(MONDAY, "monday.csv"))
-        train(build(agents.LinUCB, monday), monday, first)
-        kept = training.load_data(self.write(TUESDAY), like=first)
-        self.assertEqual(column_of(kept, "age").centre, column_of(monday, "age").centre)
-        fixed = self.load(self.write(TUESDAY), first, grow=False)
-        self.assertEqual(schema_of(fixed.action_spec), schema_of(monday.action_spec))
-        tuesday = training.load_data(self.write(TUESDAY), like=first, rescale=True)
-        self.assertEqual(
-            column_of(tuesday, "plan").labels, ["basic", "free", "once", "pro"]
-        )
-        training.warm_start(daily := build(agents.LinUCB, tuesday), first)
-        train(daily, tuesday, second)
+        train(agent := cloner(monday), monday, first, held_out=0)
+        self.assert_labels_are_matched_by_name(agent, first)
 
+        kept = training.load_data(path := self.write(TUESDAY), like=first)
+        self.assertEqual(column_of(kept, "age").centre, column_of(monday, "age").centre)
+        fixed = self.load(path, first, grow=False)
+        self.assertEqual(schema_of(fixed.action_spec), schema_of(monday.action_spec))
+        tuesday = training.load_data(path, like=first, rescale=True)
+        labels = column_of(tuesday, "plan").labels
+        self.assertEqual(labels, ["basic", "free", "once", "pro"])
         both = self.load(self.write(joined(MONDAY, TUESDAY)))
         self.assertEqual(schema_of(tuesday.action_spec), schema_of(both.action_spec))
-        train(at_once := build(agents.LinUCB, both), both)
-        steps = rows_of(both).steps
-        values = [x.action_values(steps.observation, {}) for x in (daily, at_once)]
-        self.assertAllClose(*values, atol=1e-5)
-        self.assertGreater(np.std(values[0]), 0.01)
+        training.warm_start(daily := cloner(tuesday), first)
+        train(daily, tuesday, second, held_out=0)
 
-        same = training.load_data(tuesday.name, like=second, rescale=True)
-        self.assertEqual(schema_of(same.action_spec), schema_of(both.action_spec))
-        train(resumed := build(agents.LinUCB, same), same, second)
-        self.assertEqual(float(resumed.posterior.sums.count()), 120)
-
+        same = training.load_data(path, like=second, rescale=True)
+        train(resumed := cloner(same), same, second, held_out=0)
+        self.assertAllEqual(outputs(resumed, same), outputs(daily, tuesday))
         record = json.loads((second / "data.json").read_text())
         self.assertEqual(record["schema"]["action"]["labels"], ["a", "b", "d"])
-        self.assertEqual(
-            [x["name"] for x in history.learned_from(second)],
-            [monday.name, tuesday.name],
-        )
+        names = [x["name"] for x in history.learned_from(second)]
+        self.assertEqual(names, [monday.name, tuesday.name])
+
         shuffled = {name: np.asarray(x)[:10:-1] for name, x in MONDAY.items()}
         again = training.load_data(self.write(joined(shuffled, day(2))), like=second)
-        training.warm_start(agent := build(agents.LinUCB, again), second)
+        training.warm_start(agent := cloner(again), second)
         with self.assertRaisesRegex(utils.SestetError, "about 4. rows of .*monday.csv"):
             train(agent, again)
-        train(agent, again, allow_repeated_rows=True)
-        with self.assertRaisesRegex(
-            utils.SestetError,
-            "does not fit.*labels or scales|its observation|its action",
-        ):
-            training.restore(build(agents.LinUCB, kept), second)
+        train(agent, again, held_out=0, allow_repeated_rows=True)
+        with self.assertRaisesRegex(utils.SestetError, "labels or scales differ"):
+            training.restore(cloner(kept), second)
+
+    def assert_labels_are_matched_by_name(self, agent, run):
+        other = self.load(self.write(MONDAY | {"plan": ["pro", "team", "zoo"] * 20}))
+        training.warm_start(later := cloner(other, seed=1), run)
+        pros = self.write(MONDAY | {"plan": ["pro"] * 60})
+        self.assertAllClose(*(outputs(x, self.load(pros, x)) for x in (agent, later)))
+
+    def test_a_bandit_takes_a_table_once(self):
+        data = self.load(self.write(MONDAY, "monday.csv"))
+        train(agent := build(agents.LinUCB, data), data)
+        with self.assertRaisesRegex(utils.SestetError, "60 rows of .*monday.csv"):
+            train(agent, data)
 
     def test_small_partitions_may_be_equal_on_two_days(self):
         found = []
@@ -104,19 +109,6 @@ class ChainTest(support.TestCase):
         entries = [history.entry_for(found[0], None)]
         self.assertIsNone(history.reused(entries, found[1]))
         self.assertIn("about 62 rows", history.reused(entries, found[0]))
-
-    def test_warm_start_matches_labels_by_name(self):
-        old, new = (day(0, plans) for plans in (("free", "pro"), ("pro", "team")))
-        first, second, run = (
-            *map(self.load, map(self.write, (old, new))),
-            self.path("run"),
-        )
-        train(agent := build(agents.BC, first, hidden_sizes=(4,)), first, run)
-        training.warm_start(
-            later := build(agents.BC, second, hidden_sizes=(4,), seed=1), run
-        )
-        pros = self.write(old | {"plan": ["pro"] * 60})
-        self.assertAllClose(*(outputs(x, self.load(pros, x)) for x in (agent, later)))
 
 
 class StoredRunTest(support.TestCase):

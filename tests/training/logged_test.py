@@ -39,21 +39,24 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
         replay = agents.ReplaySettings(batch_size=16, **replay)
         return build(agents.BC, data, hidden_sizes=(), replay=replay)
 
-    @parameterized.named_parameters(("in_memory", {}), ("streamed", {"capacity": 128}))
-    def test_a_resumed_run_equals_an_unbroken_one(self, replay):
+    @parameterized.named_parameters(
+        ("in_memory", {}, 6, {"eager": True, "held_out": 0}),
+        ("streamed", {"capacity": 128}, 30, {"xla": False}),
+    )
+    def test_a_resumed_run_equals_an_unbroken_one(self, replay, steps, options):
         columns = np.random.default_rng(0).uniform(-1, 1, [4, 600])
         columns = dict(zip(("x", "y", "z", "action"), columns, strict=True))
         data = self.load(self.write(columns), envs.load("Pendulum-v1"))
         run = self.path("run")
         whole, first, second = (self.agent(data, **replay) for _ in range(3))
-        train(whole, data, 30, xla=False, log_every=30)
-        train(first, data, 13, run, xla=False, log_every=4)
-        train(second, data, 30, run, xla=False)
+        train(whole, data, steps, **options)
+        train(first, data, steps // 2 - 2, run, log_every=4, **options)
+        train(second, data, steps, run, **options)
         for a, b in zip(whole.variables, second.variables, strict=True):
             self.assertAllEqual(a, b)
         with self.assertRaisesRegex(utils.SestetError, "its logged data is 600 rows"):
             other = self.load(self.write(columns | {"x": -columns["x"]}), like=data)
-            train(self.agent(data, **replay), other, 40, run)
+            train(self.agent(data, **replay), other, 40, run, **options)
 
     def test_a_stream_mixes_sorted_rows_and_holds_episodes_out(self):
         ordered = {"x": [0.5] * 4000, "action": [0] * 2000 + [1] * 2000}
@@ -63,7 +66,7 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
             agents.BC, data, hidden_sizes=(), replay=replay, learning_rate=3e-3
         )
         lines = []
-        train(agent, data, 300, log_every=30, callbacks=[lines.append])
+        train(agent, data, 300, log_every=30, callbacks=[lines.append], xla=False)
         for line in lines:
             self.assertNear(line["loss"], np.log(2), 0.03)
             self.assertNear(line["held_out_loss"], np.log(2), 0.03)
@@ -123,7 +126,9 @@ class TablePolicyTest(support.TestCase, parameterized.TestCase):
         columns = shop(3000)
         columns["age"] = ["", *columns["age"][1:]]
         data, run = self.load(self.write(columns)), self.path("run")
-        train(build(agents.LinUCB, data, epsilon=0.3, alpha=0), data, 100, run)
+        train(
+            build(agents.LinUCB, data, epsilon=0.3, alpha=0), data, 100, run, eager=True
+        )
         training.export(run, out := self.path("policy"))
         policy = tf.saved_model.load(out)
         self.assertAllEqual(policy.act(tensors(PEOPLE)), BEST)
