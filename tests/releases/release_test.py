@@ -53,7 +53,7 @@ class ReleaseTest(StoredCase):
         """Resumes without saving, since tracing a policy takes most of the time."""
         trainers, case = [], ALL[name]
         save = mock.patch.object(
-            training.Trainer, "_save", lambda x: trainers.append(x)
+            training.Trainer, "_save", lambda x, **_: trainers.append(x)
         )
         with save, mock.patch.object(Snapshots, "prepare"):
             uses.resume(case, run)
