@@ -92,6 +92,8 @@ class DataRequest:
         rollout_length: Steps of each environment between two rounds of learning.
         window_length: The rows T of a batch given to `update`.
         extras_spec: `tf.TensorSpec`s of the extras of `act`, without the batch axis.
+        signals: The names of those that `update` needs, such as "cost". A trainer has
+            the environment report them.
         replay: None for each fresh rollout once; else how to replay windows.
         optimizers: Its `blocks.Optimizer`s, whose skipped steps are logged and end a
             run if they persist. With none, its weights are checked to be finite.
@@ -114,6 +116,7 @@ class DataRequest:
     rollout_length: int
     window_length: int
     extras_spec: Nest = ()
+    signals: tuple[str, ...] = ()
     replay: ReplaySettings | None = None
     optimizers: Sequence[Optimizer] = _about_the_agent(())
     convolves: bool | None = _about_the_agent(None)

@@ -22,6 +22,7 @@ from sestet.utils import (
     nests,
     observation_checks,
     settings,
+    signals,
     specs,
     transition,
 )
@@ -393,8 +394,9 @@ class NetworkAgent(Agent):
         request = self.data_request
         if not tf.nest.flatten(request.extras_spec):
             batch = batch._replace(extras=request.extras_spec)
+        signals.selected(batch.signals, request.signals, "batch")
         spec = transition.transition_spec(
-            self.observation_spec, self.action_spec, request.extras_spec
+            self.observation_spec, self.action_spec, request.extras_spec, batch.signals
         )
         batch = specs.conform(batch, spec, 2, "batch")
         transition.require_time_major(

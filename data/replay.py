@@ -10,7 +10,7 @@ from sestet.blocks import scheduled
 from sestet.data.columns import Columns
 from sestet.data.hindsight import Relabeller
 from sestet.data.priorities import PriorityTree
-from sestet.utils import goals, memory, nests, seeds, specs
+from sestet.utils import goals, memory, nests, seeds, signals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
@@ -92,7 +92,11 @@ class Replay(modules.HasReferences, tf.Module):
 
     @classmethod
     def for_agent(cls, agent: Agent, num_envs: int, env: Any = None) -> Self:
-        """The replay that an agent asks for; with `Hindsight`, for that `env`."""
+        """The replay buffer that an agent asks for.
+
+        It keeps the signals that the agent needs, and those of the `env`, if one is
+        given. `Hindsight` needs the `env`.
+        """
         request = agent.data_request
         if request.replay is None:
             raise SestetError(
@@ -100,6 +104,7 @@ class Replay(modules.HasReferences, tf.Module):
                 "ones. Use an off-policy agent, such as SAC or DQN."
             )
         observation = agent.observation_spec
+        names = {*request.signals, *(env.signal_names if env else ())}
         if env is not None:  # A Gymnasium space does not tell of stacked frames.
             pairs = zip(
                 *map(tf.nest.flatten, (observation, env.observation_spec)), strict=True
@@ -107,7 +112,7 @@ class Replay(modules.HasReferences, tf.Module):
             leaves = [b if getattr(b, "stacked", False) else a for a, b in pairs]
             observation = tf.nest.pack_sequence_as(observation, leaves)
         return cls(
-            transition_spec(observation, agent.action_spec, request.extras_spec),
+            transition_spec(observation, agent.action_spec, request.extras_spec, names),
             num_envs,
             request.window_length,
             request.replay,
@@ -125,6 +130,8 @@ class Replay(modules.HasReferences, tf.Module):
 
     def add(self, batch: Transition, states: Nest = ()) -> None:
         """Appends rows [T, num_envs], with the policy state before each."""
+        kept = signals.selected(batch.signals, self._row_spec[0].signals, "The batch")
+        batch = batch._replace(signals=kept)
         batch, states = specs.conform((batch, states), self._row_spec, 2, "rows")
         first = tf.nest.flatten(batch)[0]
         length, width = first.shape[:2]

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
@@ -12,6 +12,7 @@ from sestet.utils.errors import SestetError
 from sestet.utils.goals import GoalRules
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.signals import NO_SIGNALS
 from sestet.utils.transition import Transition
 
 
@@ -25,6 +26,7 @@ class TimeStep(NamedTuple):
         next_observation: What the action led to; the last one where an episode ended.
         observation: What to act on now: the first of a new episode where one ended,
             and `next_observation` elsewhere.
+        signals: [B] float32 by name: what else the step reported, such as its "cost".
     """
 
     reward: tf.Tensor
@@ -32,6 +34,7 @@ class TimeStep(NamedTuple):
     truncated: tf.Tensor
     next_observation: Nest
     observation: Nest
+    signals: dict[str, tf.Tensor] = NO_SIGNALS
 
     def as_transition(
         self, observation: Nest, action: Nest, extras: Nest = ()
@@ -45,6 +48,7 @@ class TimeStep(NamedTuple):
             self.truncated,
             self.next_observation,
             extras,
+            self.signals,
         )
 
 
@@ -58,6 +62,7 @@ class Environment(abc.ABC):
         observation_spec: A nest of `Spec`s, without the batch axis.
         action_spec: Likewise.
         max_episode_steps: Its own time limit; None if it has none, or none is known.
+        signal_names: The signals that it was made with, sorted.
         loadable: Whether `load(name, **options)` makes the same task again.
         options: The keyword arguments that it was loaded with, fit for JSON.
     """
@@ -68,6 +73,7 @@ class Environment(abc.ABC):
     observation_spec: Nest
     action_spec: Nest
     max_episode_steps: int | None = None
+    signal_names: tuple[str, ...] = ()
     loadable: bool = False
     _makers: tuple[Any, ...] = ()  # What `load` called to make it.
     changed_parameters: tuple[str, ...] = ()  # The names that `set` has been given.
@@ -84,6 +90,17 @@ class Environment(abc.ABC):
     @abc.abstractmethod
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
         """Takes one step, eagerly or in a graph; returns the state and the result."""
+
+    def read_signals(self, names: Sequence[str]) -> None:
+        """Makes its steps have these signals too, or raises an error if they cannot."""
+        for name in names:
+            if name not in self.signal_names:
+                raise SestetError(
+                    f"{self.name} has no signal {name!r}; it has "
+                    f"{', '.join(map(repr, self.signal_names)) or 'none'}. In the "
+                    "graph, transition returns (state, reward, terminated, "
+                    f"{{{name!r}: ...}})."
+                )
 
     def clone(self, num_envs: int) -> "Environment | None":
         """An independent batch of the task as it is set; None if none can be made."""

@@ -1,7 +1,8 @@
 """The base of environments that are written in TensorFlow ops."""
 
 import abc
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import tensorflow as tf
 from sestet.envs import graph_parameters, limits, parameters
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.host.observations import chosen_entries
-from sestet.utils import goals, nests, seeds, specs
+from sestet.utils import goals, masks, nests, seeds, signals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -66,10 +67,20 @@ class GraphEnvironment(Environment):
         return state
 
     @abc.abstractmethod
-    def transition(
-        self, state: Nest, action: Nest, seed: Seed
-    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
-        """The next state, the [num_envs] rewards and whether each episode ended."""
+    def transition(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
+        """The next state, the [num_envs] rewards and whether each episode ended.
+
+        A dict of signals [num_envs] may follow, such as `{"cost": cost}`.
+        """
+
+    @functools.cached_property
+    def signal_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Those that `transition` returns. Unless set, one eager step shows them."""
+        with tf.init_scope():
+            seed = seeds.make_seed(0)
+            state = self._initial(seed)
+            action = _allowed_action(self, self._observe(state))
+            return tuple(self._transition(state, action, seed)[3])
 
     def render(self, state: Nest) -> np.ndarray:
         """A uint8 [height, width, 3] picture of the first environment; runs eagerly."""
@@ -89,7 +100,7 @@ class GraphEnvironment(Environment):
     ) -> tuple[GraphState, TimeStep]:
         task, steps = state
         step_seed, reset_seed = seeds.split_seed(seed)
-        task, reward, terminated = self._transition(task, action, step_seed)
+        task, reward, terminated, found = self._transition(task, action, step_seed)
         steps += 1
         if self.max_episode_steps is None:
             truncated = tf.zeros_like(terminated)
@@ -99,7 +110,7 @@ class GraphEnvironment(Environment):
         next_observation = self._observe(task)
         task = nests.select(done, self._initial(reset_seed), task)
         return GraphState(task, tf.where(done, 0, steps)), TimeStep(
-            reward, terminated, truncated, next_observation, self._observe(task)
+            reward, terminated, truncated, next_observation, self._observe(task), found
         )
 
     def goal_rules(self) -> goals.GoalRules | None:
@@ -150,14 +161,18 @@ class GraphEnvironment(Environment):
 
     def _transition(
         self, state: Nest, action: Nest, seed: Seed
-    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+    ) -> tuple[Nest, tf.Tensor, tf.Tensor, dict[str, tf.Tensor]]:
         graph_parameters.note_trace(self)
         action = self._conform(action, self.action_spec, "action")
         result = self.transition(state, action, seed)
-        if not isinstance(result, tuple | list) or len(result) != 3:
+        fits = isinstance(result, tuple | list) and len(result) in (3, 4)
+        if not (fits and all(isinstance(x, Mapping) for x in result[3:])):
             raise SestetError(
-                f"{self.name}: transition must return (state, reward, terminated)."
+                f"{self.name}: transition must return (state, reward, terminated), "
+                "and may add a dict of signals."
             )
+        found = dict(*result[3:])
+        wanted = signals.signal_specs(signals.checked_names(found))
         dtype = tf.convert_to_tensor(result[2]).dtype
         if dtype.is_floating:
             # A cast would hide a reward that has changed places with it.
@@ -168,6 +183,7 @@ class GraphEnvironment(Environment):
             self._conform(result[0], specs.specs_of(state), "state"),
             self._conform(result[1], tf.TensorSpec([], tf.float32), "reward"),
             self._conform(result[2], tf.TensorSpec([], tf.bool), "terminated"),
+            self._conform(found, wanted, "signals"),
         )
 
     def _conform(self, values: Nest, expected: Nest, name: str) -> Nest:
@@ -177,6 +193,21 @@ class GraphEnvironment(Environment):
         return tf.nest.map_structure(
             lambda leaf, spec: tf.ensure_shape(leaf, spec.shape), values, batch
         )
+
+
+def _allowed_action(env: Environment, observation: Nest) -> Nest:
+    """For each row, an action that is within its spec and that no mask forbids."""
+    leaves = []
+    for path, spec in nests.flatten_with_paths(env.action_spec):
+        shape = [env.num_envs, *spec.shape]
+        allowed = masks.allowed_values(observation, path, spec)
+        if allowed is None:
+            leaf = np.zeros(shape).clip(spec.minimum, spec.maximum)
+        else:
+            first = tf.reshape(tf.argmax(tf.cast(allowed, tf.int32), -1), shape)
+            leaf = first + spec.minimum.astype(np.int64)
+        leaves.append(tf.cast(leaf, spec.dtype))
+    return tf.nest.pack_sequence_as(env.action_spec, leaves)
 
 
 def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:

@@ -276,7 +276,8 @@ class Frozen:
         """Raises an error if a trace made now would differ."""
         env = self._env
         changed = attributes.changes(vars(self._then), vars(env))
-        changed = [x for x in changed if x not in ("changed_parameters", "options")]
+        notes = "changed_parameters", "options", "signal_names"
+        changed = [x for x in changed if x not in notes]
         if not changed:
             return
         then, now = _trace(self._then), _trace(env)

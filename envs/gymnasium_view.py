@@ -72,8 +72,8 @@ class _Traced:
             return state.task, observation
 
         def step(state: Nest, action: Nest, seed: tf.Tensor) -> tuple[Nest, ...]:
-            state, reward, terminated = env._transition(state, action, seed)
-            return state, env._observe(state), reward, terminated
+            state, *outcome = env._transition(state, action, seed)
+            return state, env._observe(state), *outcome
 
         seed = tf.TensorSpec([2], tf.int32)
         self.env = env
@@ -140,7 +140,7 @@ class _View(gymnasium.Env):
         action = tf.nest.pack_sequence_as(
             self._traced.env.action_spec, list(map(tf.constant, leaves))
         )
-        self._state, observation, reward, terminated = self._traced.step(
+        self._state, observation, reward, terminated, signals = self._traced.step(
             self._state, action, self._next_seed()
         )
         self._steps += 1
@@ -150,7 +150,7 @@ class _View(gymnasium.Env):
             reward.numpy().item(),
             terminated.numpy().item(),
             limit is not None and self._steps >= limit,
-            {},
+            {name: value.numpy().item() for name, value in signals.items()},
         )
 
     def render(self) -> Any:
@@ -174,7 +174,7 @@ class _GoalView(_View):
                 key: tf.constant(observation[key])[None, None]
                 for key in (goals.ACHIEVED, goals.DESIRED)
             }
-            info = {"is_success": bool(test(row)[0, 0])}
+            info["is_success"] = bool(test(row)[0, 0])
         return observation, reward, terminated, truncated, info
 
     def _outcome(self, index: int, *both: Any) -> Any:

@@ -1,5 +1,6 @@
 """The one data type that learners see."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
+from sestet.utils.signals import NO_SIGNALS, signal_specs
 
 
 class Transition(NamedTuple):
@@ -20,6 +22,7 @@ class Transition(NamedTuple):
         truncated: The episode was cut off, by a time limit for example.
         next_observation: The true next one, also at an episode's last step.
         extras: The tensors that the agent's `act` returned with the action.
+        signals: float32 by name: what else the step reported, such as its "cost".
     """
 
     observation: Nest
@@ -29,6 +32,7 @@ class Transition(NamedTuple):
     truncated: tf.Tensor
     next_observation: Nest
     extras: Nest = ()
+    signals: dict[str, tf.Tensor] = NO_SIGNALS
 
     def bootstrap_discount(self, discount: float | tf.Tensor) -> tf.Tensor:
         """The weight of the next value: `discount`, or 0 where terminated."""
@@ -80,10 +84,14 @@ def require_time_major(batch: Transition, window_length: int, replayed: bool) ->
 
 
 def transition_spec(
-    observation_spec: Nest, action_spec: Nest, extras_spec: Nest
+    observation_spec: Nest,
+    action_spec: Nest,
+    extras_spec: Nest,
+    signal_names: Iterable[str] = (),
 ) -> Transition:
     """The specs of one row of a batch."""
     reward, flag = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.bool)
+    outcome = reward, flag, flag, observation_spec
     return Transition(
-        observation_spec, action_spec, reward, flag, flag, observation_spec, extras_spec
+        observation_spec, action_spec, *outcome, extras_spec, signal_specs(signal_names)
     )

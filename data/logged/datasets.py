@@ -17,7 +17,7 @@ from sestet.utils.nests import Nest
 from sestet.utils.spaces import ITEM_MASK_KEY, ITEMS_KEY, spec_from_space
 from sestet.utils.transition import Transition
 
-_FIELDS = Transition._fields[:-1]
+_FIELDS = Transition._fields[:6]
 _ROWS_AT_ONCE = 4096
 
 

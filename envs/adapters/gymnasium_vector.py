@@ -138,6 +138,8 @@ class VectorEnvironment(HostEnvironment):
         if self._logs:
             for index in range(self.num_envs):
                 self._totals.add_step(self._own_info(info, index, done[index]))
+        if out.signals:
+            self._read_signals(info, done)
         if not np.count_nonzero(done):
             return
         ended = np.flatnonzero(done).tolist()
@@ -156,6 +158,12 @@ class VectorEnvironment(HostEnvironment):
                 terminated[index],
             )
             self._observation.write(out.next_observation, index, last)
+
+    def _read_signals(self, info: Any, done: np.ndarray) -> None:
+        has_resets = self._same_step and done.any()
+        if has_resets or not self._signals.read_columns(info):
+            for index in range(self.num_envs):
+                self._signals.read(index, self._own_info(info, index, done[index]))
 
     def _send(self, actions: Leaves) -> Any:
         """What the vector environment's `step` returns."""

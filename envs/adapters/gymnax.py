@@ -1,9 +1,10 @@
 """JAX environments that have the interface of gymnax, as in-graph ones."""
 
+import copy
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from sestet.envs import limits
 from sestet.envs.graph import GraphEnvironment
+from sestet.envs.host.info import find
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError, import_extra, suggest
 from sestet.utils.nests import Nest
@@ -101,6 +103,13 @@ class GymnaxTask(GraphEnvironment):
         self.max_episode_steps = one.limit
         self.observation_spec, self.action_spec = one.observation_spec, one.action_spec
         self._reset, self._step = _lowered(one.reset), _lowered(one.step)
+        self._one, self.signal_names = one, ()
+
+    def read_signals(self, names: Sequence[str]) -> None:
+        """Takes these numbers from the `info` of each step."""
+        if not set(names) <= set(self._one.signals):
+            self._one = self._one.reading(self.name, names)
+            self._step = _lowered(self._one.step)
 
     def _by_row(self, params: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Those settings that have an axis more than their defaults."""
@@ -137,9 +146,7 @@ class GymnaxTask(GraphEnvironment):
     def observe(self, state: Nest) -> Nest:
         return state[0]
 
-    def transition(
-        self, state: Nest, action: Nest, seed: Seed
-    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+    def transition(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
         return self._step(self._keys(seed), state[1], action, self._own())
 
     def render(self, state: Nest) -> np.ndarray:
@@ -191,6 +198,7 @@ class _Single:
 
     def __init__(self, env: Any, params: Any, max_episode_steps: int | None) -> None:
         self._jax = jax = _import("jax")
+        self.signals: tuple[str, ...] = ()
         # A wrapper would hand `step_env` on to what it wraps, and so be skipped.
         self._resets_itself = not hasattr(type(env), "step_env")
         self._env_reset = env.reset if self._resets_itself else env.reset_env
@@ -227,6 +235,21 @@ class _Single:
                 observed = _spec(env.observation_space(params), seen)
                 if (observed, _spec(env.action_space(params))) != specs:
                     raise _must_be_shared(task, name, "it changes the spaces")
+
+    def reading(self, task: str, names: Sequence[str]) -> "_Single":
+        """A copy whose steps also give these entries of `info`."""
+        info = self._jax.eval_shape(
+            lambda: self._try(self._start(self._params)[1], self._params)[4]
+        )
+        for name in names:
+            if getattr(find(info, name), "size", None) != 1:
+                raise SestetError(
+                    f"{task}: a signal must be one number in the info of a step, and "
+                    f"{name!r} is not. The info has: {', '.join(info) or 'nothing'}."
+                )
+        other = copy.copy(self)
+        other.signals = (*self.signals, *names)
+        return other
 
     def _start(self, params: Any, seed: int = 0) -> Any:
         return self._env_reset(self._key(np.array([0, seed])), params)
@@ -294,14 +317,14 @@ class _Single:
         return self._flat(*self._env_reset(self._key(seed), params))
 
     def step(self, seed: Any, leaves: Any, action: Nest, own: dict[str, Any]) -> Nest:
-        """The next such state, the reward, and whether the episode terminated."""
+        """The next such state, the reward, whether it terminated, and the signals."""
         jax, jnp = self._jax, self._jax.numpy
         state = self._tree.unflatten(
             jax.random.wrap_key_data(leaf) if self._is_key(like) else leaf
             for leaf, like in zip(leaves, self._types, strict=True)
         )
         step = functools.partial(self._env_step, self._key(seed), state, action)
-        observation, state, reward, done, _ = step(_replace(self._params, **own))
+        observation, state, reward, done, info = step(_replace(self._params, **own))
         if self._later_params is not None:
             unreset, _, _, terminated, _ = step(_replace(self._later_params, **own))
             if self._resets_itself:
@@ -309,7 +332,8 @@ class _Single:
                 observation = jax.tree.map(last, unreset, observation)
             done = jnp.logical_and(done, terminated)
         reward, done = jnp.reshape(reward, ()), jnp.reshape(done, ())
-        return self._flat(observation, state), reward, done.astype(bool)
+        signals = {name: jnp.reshape(find(info, name), ()) for name in self.signals}
+        return self._flat(observation, state), reward, done.astype(bool), signals
 
 
 def _plain(value: Any) -> Nest:

@@ -249,6 +249,6 @@ class _FirstRow:
         reward, terminated, truncated, *leaves = self._env.step_host(
             [np.stack([leaf] * self._env.num_envs) for leaf in tf.nest.flatten(action)]
         )
-        self._current = leaves[count:]
+        self._current = leaves[count : 2 * count]
         reached = self._observation.rows(leaves[:count])[0]
         return reached, reward[0], terminated[0], truncated[0], {}

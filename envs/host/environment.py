@@ -19,6 +19,7 @@ from sestet.envs.host.episodic_life import ArcadeRules
 from sestet.envs.host.info import Discounts, InfoTotals
 from sestet.envs.host.layers import layers_of
 from sestet.envs.host.observations import Observer, Reading, refusing_space
+from sestet.envs.host.signals import SignalReader
 from sestet.envs.host.step_buffer import StepBuffer
 from sestet.utils import goals, seeds, specs
 from sestet.utils.errors import SestetError
@@ -88,6 +89,9 @@ class HostEnvironment(Environment):
         outcome = [self._reward, self._terminated, self._truncated]
         self._step_leaves = [*outcome, *observed, *observed]
         self.step_buffer = StepBuffer(self._step_leaves)
+        self.signal_names = reading.signals
+        self._signals = SignalReader(self.step_buffer)
+        self._signals.add(reading.signals)
         self._started = False
         self._faults: list[BaseException] | None = None
 
@@ -102,6 +106,9 @@ class HostEnvironment(Environment):
     @abc.abstractmethod
     def _step(self, actions: Leaves, out: StepBuffer) -> None:
         """Steps, resets where an episode ends, and fills `out`."""
+
+    def read_signals(self, names: Sequence[str]) -> None:
+        self._signals.add(names)
 
     def awaited(self, method: str = "step") -> str:
         """What a call of `method` that has not returned is waiting for, in words."""
@@ -248,6 +255,7 @@ class HostEnvironment(Environment):
             self.step_discounts.restart(generator)
         if self.arcade_rules:
             self.arcade_rules.restart()
+        self._signals.restart()
         try:
             with interrupts.allowed():
                 observation = self._reset(env_seeds.tolist())
@@ -291,6 +299,9 @@ class HostEnvironment(Environment):
                 self._observation.require_finite(out.next_observation)
                 self._reward.require_finite(out.reward)
                 self._observation.require_finite(out.observation)
+                self._signals.require_finite()
+            if out.signals and self._sums_signals:
+                self._signals.count(self._totals)
             if self.step_discounts:
                 self.step_discounts.apply(self._totals, *out.leaves[:3])
             if self.arcade_rules:
@@ -299,13 +310,18 @@ class HostEnvironment(Environment):
             raise self._named(error, "step") from error
         vars(self)["_started"] = True
 
+    @property
+    def _sums_signals(self) -> bool:
+        """Whether a trainer could not: it may lack one, or see altered flags."""
+        has_more = len(self._signals.leaves) > len(self.signal_names)
+        return bool(has_more or self.step_discounts or self.arcade_rules)
+
     def as_time_step(self, leaves: Sequence[Any]) -> TimeStep:
         """Builds a `TimeStep` from its leaves."""
-        reward, terminated, truncated, *both = leaves
-        pack, count = self._observation.pack, len(both) // 2
-        return TimeStep(
-            reward, terminated, truncated, pack(both[:count]), pack(both[count:])
-        )
+        pack, count = self._observation.pack, len(self._observation.leaves)
+        reached, shown = leaves[3 : 3 + count], leaves[3 + count : 3 + 2 * count]
+        found = dict(zip(self._signals.leaves, leaves[3 + 2 * count :], strict=False))
+        return TimeStep(*leaves[:3], pack(reached), pack(shown), found)
 
     def ignores_a_mask(self) -> bool:
         """Whether a reset has given a mask in `info`, and the observation has none."""
@@ -348,7 +364,8 @@ class HostEnvironment(Environment):
     @tf.autograph.experimental.do_not_convert
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
         action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
-        leaves = self._cross(self.step_host, tf.nest.flatten(action), self._step_leaves)
+        outputs = [*self._step_leaves, *self._signals.leaves.values()]
+        leaves = self._cross(self.step_host, tf.nest.flatten(action), outputs)
         return (), self.as_time_step(leaves)
 
     def _cross(
@@ -363,7 +380,7 @@ class HostEnvironment(Environment):
 
         def call(*arrays: np.ndarray) -> Leaves:
             try:
-                return function(list(arrays))
+                return function(list(arrays))[: len(outputs)]
             except BaseException as error:
                 if self._faults is None:
                     raise

@@ -17,11 +17,11 @@ LIVES_KEY = "lives"
 _SUCCESS_KEY = "is_success"
 
 
-def keys_read(log_keys: Sequence[str]) -> list[str]:
-    """The keys of `info` that this module reads."""
-    outer = [key.partition("/")[0] for key in log_keys]
+def keys_read(names: Sequence[str]) -> list[str]:
+    """The keys of `info` that Sestet reads, with these `log_keys` and signals."""
+    outer = [key.partition("/")[0] for key in names]
     known = _SUCCESS_KEY, DISCOUNT_KEY, LIVES_KEY, MASK_KEY
-    return list(dict.fromkeys([*known, *log_keys, *outer]))
+    return list(dict.fromkeys([*known, *names, *outer]))
 
 
 def info_row(info: Any, index: int) -> dict[str, Any]:
@@ -40,14 +40,14 @@ def info_row(info: Any, index: int) -> dict[str, Any]:
     return row
 
 
-def _find(info: Any, key: str) -> Any:
+def find(info: Any, key: str) -> Any:
     """`info[key]` or None; "a/b" may also stand for `info["a"]["b"]`."""
     if not isinstance(info, Mapping):
         return None
     if key in info or "/" not in key:
         return info.get(key)
     outer, _, rest = key.partition("/")
-    return _find(info.get(outer), rest)
+    return find(info.get(outer), rest)
 
 
 def _number(value: Any) -> float | None:
@@ -73,7 +73,7 @@ class InfoTotals:
     def add_step(self, info: Mapping[str, Any]) -> None:
         """Counts the named entries that one environment's step has."""
         for key in self._log_keys:
-            if (value := _find(info, key)) is None:
+            if (value := find(info, key)) is None:
                 continue
             self._unseen.discard(key)
             if (number := _number(value)) is None:
@@ -87,7 +87,7 @@ class InfoTotals:
     def add_end(self, info: Any) -> float:
         """Counts the last step of an episode; returns its `is_success`, or NaN."""
         self._ended = True
-        value = _find(info, _SUCCESS_KEY)
+        value = find(info, _SUCCESS_KEY)
         number = None if value is None else _number(value)
         if number is None or not math.isfinite(number):
             return math.nan

@@ -17,6 +17,7 @@ from sestet.utils.errors import SestetError, suggest
 from sestet.utils.masks import MASK_KEY
 from sestet.utils.nests import Nest
 from sestet.utils.settings import count
+from sestet.utils.signals import checked_names
 from sestet.utils.spaces import ITEM_MASK_KEY, ITEMS_KEY
 from sestet.utils.specs import Spec
 
@@ -52,6 +53,7 @@ class Reading:
     observation_keys: tuple[str, ...] = ()
     info_keys: tuple[str, ...] = ()
     log_keys: tuple[str, ...] = ()
+    signals: tuple[str, ...] = ()
     max_sequence_length: int = conversion.SEQUENCE_LENGTH
 
     @classmethod
@@ -74,6 +76,9 @@ class Reading:
             raise SestetError(
                 f"info_keys cannot hold {_ORIGINAL_KEY!r}, the key of the original."
             )
+        names = checked["signals"] = checked_names(checked.get("signals", ()))
+        logged = checked.get("log_keys", ())
+        checked["log_keys"] = tuple(key for key in logged if key not in names)
         return cls(**checked)
 
 

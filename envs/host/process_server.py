@@ -29,6 +29,10 @@ class _Server:
         self._judges[index] = judge(env)
         return cloudpickle.dumps(describe(env))  # A space may hold a lambda.
 
+    def keep(self, index: int, keys: Sequence[str]) -> None:
+        """Sends these entries of `info` too."""
+        self._info_keys = list(dict.fromkeys([*self._info_keys, *keys]))
+
     def reset(self, index: int, seed: int | None) -> Any:
         return self._trimmed(self._envs[index].reset(seed=seed))
 

@@ -13,6 +13,7 @@ from sestet.envs.host.observations import Reading, SpaceError, same_space
 from sestet.envs.host.step_buffer import StepBuffer, assign
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
+from sestet.utils.signals import COST
 
 
 class SerialEnvironment(HostEnvironment):
@@ -86,6 +87,7 @@ class SerialEnvironment(HostEnvironment):
         """Reads a step's `info`, and returns the observation that the agent sees."""
         info = info or {}
         self._totals.add_step(info)
+        self._signals.read(index, info)
         if self.step_discounts:
             self.step_discounts.note(index, info)
         if self.arcade_rules:
@@ -97,16 +99,14 @@ class SerialEnvironment(HostEnvironment):
         reached, rewards = out.next_observation, out.reward
         out.terminated.fill(False)
         out.truncated.fill(False)
-        ended, reads_steps = [], self._reads_steps or self.arcade_rules
+        ended, reads_steps = [], self._reads_steps or self.arcade_rules or out.signals
         for index, env in enumerate(self.envs):
             result = env.step(rows[index])
             try:
                 value, reward, terminated, truncated, info = result
             except (TypeError, ValueError):
-                raise SestetError(
-                    "step must return (observation, reward, terminated, truncated, "
-                    f"info), got {reprlib.repr(result)}."
-                ) from None
+                value, reward, terminated, truncated, info = self._with_cost(result)
+                reads_steps = True
             if reads_steps:
                 value = self._read(index, value, terminated, info)
             write(reached, index, value)
@@ -123,6 +123,17 @@ class SerialEnvironment(HostEnvironment):
         assign(out.observation, reached)
         for index in ended:
             write(out.observation, index, self._see(self.envs[index].reset()))
+
+    def _with_cost(self, result: Any) -> tuple[Any, ...]:
+        """A step of six values as one of five, whose cost is read from now on."""
+        if not (isinstance(result, tuple | list) and len(result) == 6):
+            raise SestetError(
+                "step must return (observation, reward, terminated, truncated, info), "
+                f"or those with a cost after the reward; got {reprlib.repr(result)}."
+            ) from None
+        self._signals.add([COST])
+        value, reward, cost, terminated, truncated, info = result
+        return value, reward, terminated, truncated, {**(info or {}), COST: cost}
 
     def _render(self) -> Any:
         env = self.envs[0]

@@ -20,6 +20,7 @@ class StepBuffer:
         specs: The `tf.TensorSpec` of each vector.
         leaves: The leaves of a `TimeStep`. `reward`, `terminated`, `truncated`,
             `next_observation` and `observation` are the same arrays, by name.
+        signals: By name. Each is a further vector, and a further leaf, at the end.
         success: The `is_success` of each row's last finished episode, or NaN.
     """
 
@@ -37,10 +38,19 @@ class StepBuffer:
         self.next_observation = both[: len(both) // 2]
         self.observation = both[len(both) // 2 :]
         self.success = np.full(self.reward.shape, np.nan)
+        self.signals: dict[str, np.ndarray] = {}
+
+    def add_signal(self, name: str) -> None:
+        """Appends a vector. A graph that was traced before does not ask for it."""
+        self.signals[name] = vector = np.zeros(self.reward.shape, np.float32)
+        self.specs.append(tf.TensorSpec(vector.shape))
+        for arrays in (self.vectors, self._floats, self.leaves):
+            arrays.append(vector)
 
     def unpack(self, vectors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """In a graph: the leaves of a `TimeStep`, from the vectors as tensors."""
-        return self._unpack(vectors, tf.split, tf.reshape)
+        count = len(self._sizes)
+        return [*self._unpack(vectors[:count], tf.split, tf.reshape), *vectors[count:]]
 
     def _unpack(self, vectors: Sequence[Any], split: Any, reshape: Any) -> list[Any]:
         found = {}

@@ -83,7 +83,7 @@ class SubprocessEnvironment(SerialEnvironment):
         if os.name != "posix":
             raise SestetError("subprocess=True needs Linux or macOS.")
         size = limits.batch_size(len(makers), "subprocess")
-        keys = [*reading.info_keys, *info.keys_read(reading.log_keys)]
+        keys = [*reading.info_keys, *info.keys_read(reading.log_keys + reading.signals)]
         helpers = layers.describe, goal_judge.GoalJudge, attributes.reach
         try:
             payloads = [cloudpickle.dumps((maker, *helpers, keys)) for maker in makers]
@@ -121,6 +121,11 @@ class SubprocessEnvironment(SerialEnvironment):
         for each in self.processes:
             each.send(method, {index: arguments[index] for index in each.rows})
         return [result for each in self.processes for result in each.receive()]
+
+    def read_signals(self, names: Sequence[str]) -> None:
+        if names:
+            self._ask_all("keep", [(info.keys_read(names),)] * self.num_envs)
+        super().read_signals(names)
 
     def _reset_all(self, env_seeds: list[int]) -> Sequence[Any]:
         return self._ask_all("reset", [(seed,) for seed in env_seeds])

@@ -23,7 +23,7 @@ from sestet.envs.host.serial import SerialEnvironment
 from sestet.envs.host.subprocesses import SubprocessEnvironment
 from sestet.envs.loading import lookup
 from sestet.envs.tasks.registry import GRAPH_TASKS
-from sestet.utils import settings
+from sestet.utils import settings, signals
 from sestet.utils.errors import SestetError
 
 
@@ -217,18 +217,23 @@ class Request:
                     f"{self.name} has no {attribute}. A GraphEnvironment sets its two "
                     "specs, and its __init__ calls super().__init__(num_envs)."
                 )
+        if wanted := self.reading.signals:
+            env.read_signals(wanted)
+            env.signal_names = signals.checked_names(env.signal_names + wanted)
         if self.backend != "gym" and not self.needs_host and render_mode is None:
             self._require_backend("graph")
             if self.reading.info_keys or self.reading.log_keys:
                 raise SestetError(
                     f"{self.name} runs in the graph, where there is no info for "
                     "info_keys or log_keys to read. What the agent needs belongs in "
-                    "the observation."
+                    "the observation, and what is to be logged among the signals that "
+                    "transition returns."
                 )
             keys = self.reading.observation_keys
             return env.with_observation_keys(keys) if keys else env
         self._require_backend("gym")
-        sized = dataclasses.replace(self, num_envs=env.num_envs)
+        reading = dataclasses.replace(self.reading, signals=env.signal_names)
+        sized = dataclasses.replace(self, num_envs=env.num_envs, reading=reading)
         make = functools.partial(to_gymnasium, env, render_mode)
         host = sized._members(make, [])
         for name in graph_parameters.row_variables(env):

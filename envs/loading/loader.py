@@ -38,6 +38,7 @@ def load(
     observation_keys: Sequence[str] | None = None,
     info_keys: Sequence[str] | None = None,
     log_keys: Sequence[str] | None = None,
+    signals: Sequence[str] | None = None,
     max_sequence_length: int | None = None,
     **kwargs: Any,
 ) -> Environment:
@@ -62,9 +63,11 @@ def load(
             whose space is known.
         info_keys: Entries of `info` for the agent to see. The observation becomes a
             dict of them, with the original under "observation".
-        log_keys: Numeric entries of `info` to average in `take_info_totals`.
+        log_keys: Numbers that `info` has now and then, whose means are logged.
+        signals: Numbers that `info` has in every step, such as "cost". They reach the
+            learner and the logs, and never the policy.
         max_sequence_length: What a `Sequence` is padded to; by default 64.
-        **kwargs: For the environment, as in `gymnasium.make`. So is any of the five
+        **kwargs: For the environment, as in `gymnasium.make`. So is any of the six
             before, if the environment has a parameter of that name.
 
     Raises:
@@ -84,6 +87,7 @@ def load(
         "observation_keys": observation_keys,
         "info_keys": info_keys,
         "log_keys": log_keys,
+        "signals": signals,
         "max_sequence_length": max_sequence_length,
     }
     kwargs |= {key: value for key, value in given.items() if value is not None}

@@ -244,3 +244,18 @@ class Masked(gymnasium.Env):
 
 
 gymnasium.register("SestetCounter-v0", Counter)
+
+
+class Costly(Counter):
+    """Its cost is the step's number, in `info` or as the third of `six` values."""
+
+    def __init__(self, length=3, six=False, scale=1.0):
+        super().__init__(length)
+        self.six, self.scale = six, scale
+
+    def step(self, action):
+        observation, reward, *flags, _ = super().step(action)
+        cost, info = self.scale * self.steps, {"motor": {"heat": np.int8(action)}}
+        if self.six:
+            return observation, reward, cost, *flags, info
+        return observation, reward, *flags, info | {"cost": cost}

@@ -13,19 +13,23 @@ from sestet.envs.graph import GraphEnvironment
 from sestet.envs.host.environment import HostEnvironment
 from sestet.training.collecting.host_op import HostOp
 from sestet.training.compiling.compilation import Mode, flat_function
-from sestet.utils import masks, memory, nests, seeds, specs
+from sestet.utils import masks, memory, nests, seeds, signals, specs
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
 from sestet.utils.variables import checkpoint_names, storage
 
 
 class Behaviour(NamedTuple):
-    """How a policy acts: three of an agent's methods, and the spec of its extras."""
+    """How a policy acts: three of an agent's methods, and the spec of its extras.
+
+    `signals` are those to collect beside the environment's own.
+    """
 
     initial_state: Callable[[int], Nest]
     reset_state: Callable[[Nest, tf.Tensor], Nest]
     act: Callable[[Nest, Nest, tf.Tensor], tuple[Nest, Nest, Nest]]
     extras_spec: Nest = ()
+    signals: tuple[str, ...] = ()
 
 
 def find_faults(
@@ -36,8 +40,9 @@ def find_faults(
     They are flags, not assertions, because XLA drops assertions.
     """
     faults = masks.empty_masks(nests.merge_time(batch.observation), action_spec)
-    numbers = {"observation": batch.observation, "reward": batch.reward}
-    after = {"observation": batch.next_observation, "reward": batch.reward}
+    outcome = {"reward": batch.reward, "signals": batch.signals}
+    numbers = {"observation": batch.observation} | outcome
+    after = {"observation": batch.next_observation} | outcome
     for (path, leaf), later in zip(
         nests.flatten_with_paths(numbers), tf.nest.flatten(after), strict=True
     ):
@@ -73,6 +78,7 @@ class Collector:
         env: The environment as the loop sees it; `host`, if it runs in Python.
         host: The op that calls a Python environment; None for an in-graph one.
         mode: How the loop must run. It is a plain graph if XLA cannot call Python.
+        signal_names: The signals that its rollouts have.
         variables: All that a checkpoint can keep of the episodes in flight.
         leaf_specs: The specs of the leaves of (batch, states).
     """
@@ -80,8 +86,12 @@ class Collector:
     def __init__(
         self, behaviour: Behaviour, env: Environment, length: int, mode: Mode
     ) -> None:
+        env.read_signals(behaviour.signals)
+        self.signal_names = signals.checked_names(env.signal_names + behaviour.signals)
         self.host = HostOp(env, mode) if isinstance(env, HostEnvironment) else None
         self.env, self.mode = self.host or env, mode
+        if self.host:
+            self.host.signal_names = env.signal_names
         if mode is Mode.XLA and self.host and not self.host.compiles:
             self.mode = Mode.GRAPH
             act = tf.function(behaviour.act, jit_compile=True, autograph=False)
@@ -91,7 +101,10 @@ class Collector:
         self._steps = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.variables = _Variables(seed=self._seed, steps=self._steps)
         row = transition_spec(
-            env.observation_spec, env.action_spec, behaviour.extras_spec
+            env.observation_spec,
+            env.action_spec,
+            behaviour.extras_spec,
+            self.signal_names,
         )
         state_spec = specs.specs_of(behaviour.initial_state(1))
         self._spec = specs.tensor_specs((row, state_spec), length, env.num_envs)
@@ -169,6 +182,8 @@ class Collector:
             act_seed, env_seed = tf.unstack(tf.gather(step_seeds, t))
             action, extras, next_state = behaviour.act(observation, state, act_seed)
             env_state, result = self.env.step(env_state, action, env_seed)
+            kept = signals.selected(result.signals, self.signal_names, self.env.name)
+            result = result._replace(signals=kept)
             row = result.as_transition(observation, action, extras)
             leaves = tf.nest.flatten((row, state))
             arrays = [a.write(t, leaf) for a, leaf in zip(arrays, leaves, strict=True)]

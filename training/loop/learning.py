@@ -13,7 +13,7 @@ from sestet.envs import graph
 from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
 from sestet.training.collecting import collection
-from sestet.utils import nests, seeds
+from sestet.utils import nests, seeds, signals
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.tracing import loops
@@ -24,6 +24,7 @@ from sestet.utils.variables import modules
 
 METRIC = "mean/"
 """The prefix of an agent's metrics in what `learn` returns."""
+_SIGNAL = "signal/"
 TOTAL_REGRET = "total_regret"
 """The only total that is not reset after each log entry."""
 
@@ -44,6 +45,9 @@ def summarize(totals: dict[str, float]) -> dict[str, float]:
     if totals.get("episodes"):
         line["episode_return"] = totals["returns"] / totals["episodes"]
         line["episode_length"] = totals["lengths"] / totals["episodes"]
+        for name in (x for x in totals if x.startswith(_SIGNAL)):
+            metric = f"episode_{name.removeprefix(_SIGNAL)}"
+            line[metric] = totals[name] / totals["episodes"]
         if "successes" in totals:
             line["success_rate"] = totals["successes"] / totals["episodes"]
     for name, total in totals.items():
@@ -138,9 +142,10 @@ class Learning(modules.HasReferences, tf.Module):
                     )
         self.iterations = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.fault = tf.Variable(0, trainable=False, dtype=tf.int64)
-        # The return and the length so far of each environment's episode.
+        self._signals = signals.checked_names(env.signal_names + request.signals)
+        # The return, the length and each signal's sum so far, of each episode.
         self._episodes = tf.Variable(
-            tf.zeros([2, num_envs], tf.float64), trainable=False
+            tf.zeros([2 + len(self._signals), num_envs], tf.float64), trainable=False
         )
 
     @property
@@ -237,19 +242,21 @@ class Learning(modules.HasReferences, tf.Module):
         done = tf.cast(batch.done, tf.int32)
         # In each column, the rows up to the last end belong to finished episodes.
         last_end = tf.reduce_max(rows * done, 0)
+        others = [batch.signals[name] for name in self._signals]
         amounts = tf.cast(
-            tf.stack([batch.reward, tf.ones_like(batch.reward)]), tf.float64
+            tf.stack([batch.reward, tf.ones_like(batch.reward), *others]), tf.float64
         )
         running = tf.reduce_sum(amounts * tf.cast(rows > last_end, tf.float64), 1)
         total = self._episodes + tf.reduce_sum(amounts, 1)
         running = tf.where(last_end > 0, running, total)
         self._episodes.assign(running)
-        returns, lengths = tf.unstack(tf.reduce_sum(total - running, 1))
+        returns, lengths, *sums = tf.unstack(tf.reduce_sum(total - running, 1))
         totals = {
             "episodes": tf.reduce_sum(done),
             "returns": returns,
             "lengths": lengths,
         }
+        totals |= {_SIGNAL + k: x for k, x in zip(self._signals, sums, strict=True)}
         if self._succeeded:
             succeeded = self._succeeded(batch.next_observation) & batch.done
             totals["successes"] = tf.reduce_sum(tf.cast(succeeded, tf.int32))

@@ -108,7 +108,10 @@ class RolloutRunner(Runner):
         acting = agent.reset_state, agent.act
         if self._lag:
             acting = self._lag.on_copies(acting[0]), self._lag.on_copies(acting[1])
-        return Behaviour(agent.initial_state, *acting, agent.data_request.extras_spec)
+        request = agent.data_request
+        return Behaviour(
+            agent.initial_state, *acting, request.extras_spec, request.signals
+        )
 
     def _trace_learning(
         self, update: Callable[..., UpdateResult], mode: Mode
