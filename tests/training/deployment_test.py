@@ -69,8 +69,8 @@ class DescriptionTest(fakes.TestCase):
             },
         }
         for name in ("policy", "policy.tflite", "policy.onnx"):
-            for _ in range(2):  # The second replaces the first.
-                written = training.export(agent, path := self.folder / name)
+            for source in (fakes.Scripted(BOX, TWO), agent):  # The second replaces it.
+                written = training.export(source, path := self.folder / name)
             self.assertEqual(read(path), expected)
             self.assertEqual(written, expected | {"path": str(path.resolve())})
 

@@ -138,7 +138,7 @@ class EverySettingTest(fakes.TestCase, parameterized.TestCase):
         require_same(run, run.read()["experiment"], describe(second), True)
         for name, holder, own in leaves("agent", first):
             old = getattr(holder, own)
-            other = old + 1 if type(old) in (int, float) else Another()
+            other = old + 1 if isinstance(old, int | float) else Another()
             object.__setattr__(holder, own, other)
             try:
                 self.assertRefusedByName(run, first, name)

@@ -19,7 +19,7 @@ from tests.agents import support
 from tests.training import fakes
 
 # One of each family. benchmarks/learning/sessions_test.py has the other agents.
-IN_A_SESSION = ("C51", "HIDIO", "IMPALA", "MPO", "NeuralLinear", "PPO")
+IN_A_SESSION = ("C51", "NeuralLinear", "PPO")
 
 
 @gin.configurable

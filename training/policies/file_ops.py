@@ -20,14 +20,21 @@ def require_none(folder: pathlib.Path) -> None:
         model = saved_model_pb2.SavedModel.FromString(data)
     except Exception as error:  # An OSError, or one of protobuf's.
         raise SestetError(f"{folder} is not a whole SavedModel: {error}") from error
-    for graph in (x.graph_def for x in model.meta_graphs):
+    for meta_graph in model.meta_graphs:
+        graph, has_objects = (
+            meta_graph.graph_def,
+            meta_graph.HasField("object_graph_def"),
+        )
         functions = {x.signature.name: x.node_def for x in graph.library.function}
         for name, nodes in (("", graph.node), *functions.items()):
+            # With eager functions, the saver is in the top graph, which only the loader
+            # of a TensorFlow 1 model would run.
+            is_saver = "_traced_save_" in name or (has_objects and not name)
             for node in nodes:
                 stream = node.attr.get("output_stream")
                 if (
                     _FILE_OPS.fullmatch(node.op)
-                    or (node.op in _CHECKPOINT_OPS and "_traced_save_" not in name)
+                    or (node.op in _CHECKPOINT_OPS and not is_saver)
                     or (stream is not None and stream.s.startswith(b"file:"))
                 ):
                     raise SestetError(

@@ -149,6 +149,12 @@ def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
             function.weights = policy.weights
     if schema := policy_specs.schema_in(policy):
-        for name in vars(policy).keys() & {"act", "step", "sample", "log_prob"}:
+        for name in vars(policy).keys() & {
+            "act",
+            "step",
+            "sample",
+            "log_prob",
+            "scores",
+        }:
             setattr(policy, name, NamingColumns(getattr(policy, name), schema))
     return policy

@@ -39,7 +39,8 @@ class _Site:
 
     def on_addresses(self, addresses: tuple[int, ...]) -> None:
         # A loop reuses its buffers, so the arrays on them are kept.
-        if (views := self._views.get(addresses)) is None:
+        views = self._views.get(addresses)
+        if views is None:
             if len(self._views) == _MOST_VIEWS:
                 self._views.clear()
             arrays = list(map(xla_ffi.view, addresses, self._specs))
@@ -100,7 +101,8 @@ class Channel:
 def _handle(tag: int, buffers: Any, run: Any = _Site.on_addresses) -> str | None:
     """Runs the call with this tag. Returns a message if it fails."""
     number, site = divmod(tag, _SITES)
-    if (channel := _channels.get(number)) is None:
+    channel = _channels.get(number)
+    if channel is None:
         return "A graph has outlived the channel of its host calls."
     try:
         run(channel._sites[site], buffers)
@@ -126,7 +128,8 @@ def _plain_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequence[A
     def run(tag: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         outputs = _empty(specs[1:])
         buffers = [*map(np.asarray, arrays), *outputs]
-        if message := _handle(int(tag), buffers, _Site.on_arrays):
+        message = _handle(int(tag), buffers, _Site.on_arrays)
+        if message:
             raise tf.errors.AbortedError(None, None, message)
         return [tag, *outputs]
 
