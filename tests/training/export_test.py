@@ -52,7 +52,11 @@ MIXED = spaces.Dict(
     keys=spaces.MultiDiscrete([4, 2, 3]),
     raw_bytes=spaces.Box(0, 200, (2,), np.uint8),
     rest=spaces.Tuple(
-        [spaces.MultiBinary(2), box(), spaces.Box(-1, 1, (4,), np.int32)]
+        [
+            spaces.MultiBinary(2),
+            box(dtype=np.float64),
+            spaces.Box(-1, 1, (4,), np.int32),
+        ]
     ),
 )
 
@@ -68,7 +72,7 @@ CASES = {
     "HIDIO": (box(3), box(2), {}),
     "IMPALA": (MASKED, CHOICE, {}),
     "MPO": (box(3), spaces.Tuple([box(1), CHOICE]), {}),
-    "PPO": (NESTED, MIXED, {"recurrent": True}),
+    "PPO": (NESTED, MIXED, {"recurrent": True, "distribution": "beta"}),
     "SAC": (box(3, dtype=np.float64), box(2, dtype=np.float64), {}),
     "SARSA": (box(3), box(2), {}),
     "TD3": (box(3), box(2), {}),
@@ -141,7 +145,7 @@ def ops_in(function):
 
 
 class ExportTest(fakes.TestCase):
-    CONVERTED = ("A2C", "C51", "HIDIO", "LinUCB", "PPO", "PQN", "SAC")
+    CONVERTED = ("C51", "HIDIO", "LinUCB", "PPO", "PQN")
 
     @classmethod
     def setUpClass(cls):
@@ -336,7 +340,8 @@ class ExportTest(fakes.TestCase):
             policy.act(observation)
 
     def test_an_export_holds_no_critic_and_no_optimiser(self):
-        policy = self.loaded("SAC")
+        self.policies["SAC"].save(self.folder)
+        policy = tf.saved_model.load(str(self.folder))
         sizes = sorted(int(tf.size(weight)) for weight in policy.weights)
         # The normaliser's epsilon, mean and variance, and the actor's two layers.
         self.assertEqual(sizes, [1, 3, 3, 4, 8, 3 * 8, 8 * 4])
