@@ -145,7 +145,7 @@ def ops_in(function):
 
 
 class ExportTest(fakes.TestCase):
-    CONVERTED = ("C51", "HIDIO", "LinUCB", "PPO", "PQN")
+    CONVERTED = ("BC", "C51", "HIDIO", "LinUCB", "PPO", "PQN")
 
     @classmethod
     def setUpClass(cls):

@@ -224,7 +224,7 @@ class ModesTest(SessionCase):
         folders = "agents", "blocks", "networks", "ops", "utils"
         paths = [x for name in folders for x in (fakes.ROOT / name).rglob("*.py")]
         paths += [*fakes.ROOT.glob("data/*.py"), *fakes.ROOT.glob("envs/graph*.py")]
-        for path in [*paths, fakes.ROOT / "training" / "frozen.py"]:
+        for path in [*paths, fakes.ROOT / "training/opponents/frozen.py"]:
             nodes = ast.walk(ast.parse(path.read_text()))
             found = [
                 x.lineno for x in nodes if isinstance(x, ast.NamedExpr | ast.Match)

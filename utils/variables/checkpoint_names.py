@@ -91,7 +91,8 @@ class Rows:
 
     def assign(self, value: Any) -> None:
         """Sets its first rows, and clears any others in use."""
-        if (stale := self.used - len(value)) > 0:
+        stale = self.used - len(value)
+        if stale > 0:
             zeros = tf.zeros([stale, *self.shape[1:]], self.dtype)
             value = tf.concat([value, zeros], 0)
         places = self.start + tf.range(len(value))
