@@ -45,10 +45,11 @@ def main() -> None:
     write_logs("april.csv", 20_000)
 
     data = training.load_data("march.csv")
-    agent = agents.LinUCB(data.observation_spec, data.action_spec, epsilon=0.1)
+    agent = agents.LinUCB(data.observation_spec, data.action_spec)
     training.Trainer(agent, data).run(steps=1000)
 
-    found = experiments.estimate(agent, "april.csv")
+    found = experiments.estimate(agent, "april.csv", report="april.html")
+    print(f"Verdict: {found.verdict}. {found.reason}")
     print(f"Logged: {found.logged:.3f}")
     print(f"Estimated: {found.dr.low:.3f} to {found.dr.high:.3f}")
 

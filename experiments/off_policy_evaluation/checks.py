@@ -129,12 +129,16 @@ def effective_sample(terms: Terms, unit: str) -> Check:
     )
     if size >= FEWEST_SAMPLES:
         return Check("effective_sample", True, message)
-    return Check(
-        "effective_sample",
-        False,
-        f"{message} The intervals need at least {FEWEST_SAMPLES}. Log more, or log "
-        "with a policy that is closer to this one.",
+    message += (
+        f" The intervals need at least {FEWEST_SAMPLES}. Log more, or log with a "
+        "policy that is closer to this one."
     )
+    if unit == "episode":
+        message += (
+            " Weights multiply over the steps, so long episodes leave only the direct "
+            "method (dm), whose errors are unknown."
+        )
+    return Check("effective_sample", False, message)
 
 
 def agreement(terms: Terms, scorer: Scorer, one_step: bool) -> Check:
@@ -143,6 +147,8 @@ def agreement(terms: Terms, scorer: Scorer, one_step: bool) -> Check:
         return Check(
             "agreement", True, "Not checked: there is no model of the rewards."
         )
+    if estimators.effective_size(terms.weight) < FEWEST_SAMPLES:
+        return Check("agreement", True, "Not checked: the effective sample is small.")
     centre = terms.logged.mean()
     # Measured from the mean reward, so that an offset in the rewards adds no noise.
     ips = terms.ips - one_step * centre * (terms.weight - 1)

@@ -14,7 +14,6 @@ from sestet.data.logged import arrays, balance, leakage, schema
 from sestet.data.logged import store as stores
 from sestet.data.logged.logged_data import Contents, Specs
 from sestet.data.logged.store import Rows, RowStore
-from sestet.data.tables.column_inference import is_listed
 from sestet.experiments.off_policy_evaluation import (
     breakdown,
     checks,
@@ -168,8 +167,8 @@ def _known_before(contents: Contents, reader: arrays.Reader) -> list[str]:
     if reader.schema is None:
         return []
     now = contents.table.known_before if contents.table else ()
-    listed = [*reader.schema.known_before, *now]
-    return [x.name for x in reader.schema.features if is_listed(x.name, listed)]
+    listed = {x.lower() for x in (*reader.schema.known_before, *now)}
+    return [x.name for x in reader.schema.features if x.name.lower() in listed]
 
 
 def _load(data: Any, policy: Any) -> Contents:

@@ -76,7 +76,9 @@ small { display: block; }
 table { width: 100%; border-collapse: collapse; margin-top: .8rem; }
 th, td { padding: .45rem 0 .45rem .8rem; text-align: right; overflow-wrap: normal; }
 td { border-top: 1px solid var(--line); }
-tr > :first-child { text-align: left; padding-left: 0; overflow-wrap: anywhere; }
+tr > :first-child {
+  text-align: left; padding-left: 0; overflow-wrap: anywhere; min-width: 4.6rem;
+}
 .state { color: var(--tone); font-weight: 600; }
 .check {
   display: grid; grid-template-columns: 6.5rem 1fr; padding: .6rem 0;
@@ -88,9 +90,9 @@ tr > :first-child { text-align: left; padding-left: 0; overflow-wrap: anywhere; 
   .lift { grid-template-columns: 1fr auto; }
   .plot { grid-row: 2; grid-column: 1 / 3; margin-bottom: .5rem; }
   .segment, .check { grid-template-columns: 1fr; }
-  .segment > :first-child small { display: inline; margin-left: .5rem; }
-  table { font-size: .85rem; } th { font-size: .75rem; }
-  th, td { padding-left: .45rem; }
+  .segment > :first-child small { float: right; }
+  table { font-size: .8rem; } th, td small { font-size: .7rem; }
+  th, td { padding-left: .35rem; }
 }
 @media print { body { background: none; } main { padding: 0; } }
 """

@@ -150,6 +150,12 @@ class EstimateTest(support.TestCase):
         )
         self.assertNotRegex(failed["drift"], "flat|user_id")
         self.assertNotEqual(found.verdict, "unsupported")
+        # A column that looks like an outcome only in these logs can be vouched for.
+        path = self.write(later | {"income": later["reward"]})
+        table = training.Table(path, propensity=False, known_before=["INCOME"])
+        leakage = self.failures(agent, table)[0].checks[0]
+        self.assertTrue(leakage.passed)
+        self.assertIn("Only 'income' looks like an outcome", leakage.message)
 
     def test_the_report_keeps_names_and_labels_as_text(self):
         column, label = '<img src=x onerror="f()">', '"><script>f()</script>&amp;'
