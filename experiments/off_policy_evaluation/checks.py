@@ -84,9 +84,10 @@ def propensities(scored: Scored, scorer: Scorer, too_small: bool) -> Check:
         return Check(
             "propensities",
             False,
-            "The propensities are wrong: some actions were logged more often than they "
-            f"allow. The weights have a mean of {weight.mean():.2f}, which should be "
-            "1. A propensity is the chance of the action that was taken.",
+            "Some actions were logged more often than their propensities allow: the "
+            f"weights have a mean of {weight.mean():.2f}, which should be 1. Unless a "
+            "column leaks, the propensities are wrong. A propensity is the chance of "
+            "the action that was taken.",
         )
     message = "No action was logged more often than its propensities allow."
     return Check("propensities", True, message)
