@@ -1,12 +1,17 @@
 """Atari games with the standard preprocessing, the same on every backend."""
 
+import functools
 import math
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs import limits
+from sestet.envs.adapters import atari_game
+from sestet.envs.adapters.atari_game import FRAME_SKIP, NOOP_MAX, SIZE, STACK
 from sestet.envs.adapters.envpool import NO_LIMIT, make_pool
 from sestet.envs.adapters.gymnasium_vector import VectorEnvironment
 from sestet.envs.host.environment import HostEnvironment
@@ -14,7 +19,8 @@ from sestet.envs.host.observations import Reading
 from sestet.utils.errors import import_extra
 from sestet.utils.settings import Whole, require
 
-_FRAME_SKIP, _NOOP_MAX, _SIZE, _STACK = 4, 30, 84, 4
+cloudpickle.register_pickle_by_value(atari_game)
+
 _FRAME_LIMIT = 108_000  # The default, for ids that set no limit.
 
 # The settings that the emulator's own vector environment shares with its single one.
@@ -26,10 +32,10 @@ _SHARED = (
 # The options that ale_py's vector environment and EnvPool both take.
 _PREPROCESSING = {
     "episodic_life": False,
-    "img_height": _SIZE,
-    "img_width": _SIZE,
-    "noop_max": _NOOP_MAX,
-    "stack_num": _STACK,
+    "img_height": SIZE,
+    "img_width": SIZE,
+    "noop_max": NOOP_MAX,
+    "stack_num": STACK,
     "use_fire_reset": False,
 }
 
@@ -74,16 +80,16 @@ def make_vector(
         spec.kwargs["game"],
         num_envs,
         autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
-        frameskip=_FRAME_SKIP,
+        frameskip=FRAME_SKIP,
         max_num_frames_per_episode=min(frames or NO_LIMIT, NO_LIMIT),
         reward_clipping=False,
         **_PREPROCESSING,
         **settings,
     )
     batch = VectorEnvironment(name, env, reading)
-    batch.max_episode_steps = frames and math.ceil(frames / _FRAME_SKIP)
+    batch.max_episode_steps = frames and math.ceil(frames / FRAME_SKIP)
     batch.any_thread = True
-    batch.note_stacks(_STACK)
+    batch.note_stacks(STACK)
     return batch
 
 
@@ -91,7 +97,7 @@ def make_atari_pool(
     name: str, spec: EnvSpec, num_envs: int, reading: Reading, kwargs: dict[str, Any]
 ) -> HostEnvironment:
     """The same game in EnvPool."""
-    settings = _PREPROCESSING | {"frame_skip": _FRAME_SKIP, "reward_clip": False}
+    settings = _PREPROCESSING | {"frame_skip": FRAME_SKIP, "reward_clip": False}
     settings |= _shared_settings(spec, kwargs)
     frames = _take_frame_limit(settings)
     if limits.steps(settings.get("max_episode_steps")) is None:
@@ -103,24 +109,16 @@ def make_atari_pool(
     return pool
 
 
-def make_single(
+def single_game_factory(
     spec: EnvSpec,
-    frameskip: int = _FRAME_SKIP,
+    frameskip: int = FRAME_SKIP,
     max_episode_steps: int | None = None,
     **kwargs: Any,
-) -> gymnasium.Env:
-    """One game in Gymnasium's wrappers: slower, but it renders and takes any option."""
+) -> Callable[[], gymnasium.Env]:
+    """A single game is slower than a batch, but it renders and takes any option."""
     import_extra("cv2", spec.id, "atari")
-    limit = limits.steps(max_episode_steps)
     frames = _take_frame_limit(_shared_settings(spec, kwargs))
-    env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
-    # A few board games have no action that does nothing.
-    can_wait = cast(Any, env.unwrapped).get_action_meanings()[0] == "NOOP"
-    noops = _NOOP_MAX if can_wait else 0
-    env = gymnasium.wrappers.AtariPreprocessing(env, noops, frameskip, _SIZE)
-    env = gymnasium.wrappers.FrameStackObservation(env, _STACK, padding_type="zero")
     # The emulator keeps to its limit on frames itself; this makes that limit known.
-    for steps in (limit, frames and math.ceil(frames / frameskip)):
-        if steps:
-            env = gymnasium.wrappers.TimeLimit(env, steps)
-    return env
+    steps = limits.steps(max_episode_steps), frames and math.ceil(frames / frameskip)
+    time_limits = [x for x in steps if x]
+    return functools.partial(atari_game.make, spec, frameskip, time_limits, kwargs)

@@ -134,7 +134,8 @@ class Request:
         # The emulator's own batch has no info for the last step of an episode.
         single = self.needs_host or self.reading.info_keys
         if single or not atari.can_vectorise(found, self.kwargs):
-            return self._from_factory(functools.partial(atari.make_single, found))
+            factory = atari.single_game_factory(found, **self.kwargs)
+            return dataclasses.replace(self, kwargs={})._from_factory(factory)
         return self._clonable(
             atari.make_vector(
                 self.name, found, self.host_count, self.reading, self.kwargs

@@ -1,5 +1,7 @@
 """Atari's switches change what is learned from, and never a score."""
 
+import sys
+
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
@@ -61,6 +63,14 @@ class ArcadeTest(parameterized.TestCase, tf.test.TestCase):
             found.append({k: x for k, x in line.items() if k[:2] in ("ep", "ev")})
         self.assertGreater(found[0]["episode_return"], 100)
         self.assertEqual(*found)
+
+    def test_a_subprocess_does_not_import_tensorflow(self):
+        def note(env):
+            env.has_tensorflow = "tensorflow" in sys.modules
+            return env
+
+        with envs.load(GAME, subprocess=True, wrappers=[note]) as env:
+            self.assertAllEqual(env.get("has_tensorflow"), [False])
 
     def test_a_switch_is_a_flag_and_is_recorded(self):
         with self.assertRaisesRegex(utils.SestetError, "clip_reward must be"):
