@@ -1,6 +1,5 @@
 """JAX environments in the graph."""
 
-import pathlib
 import shutil
 
 import gymnax
@@ -12,7 +11,8 @@ from absl.testing import parameterized
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from sestet import agents, envs, training, utils
+from sestet import envs, utils
+from tests.training import fakes
 
 
 @struct.dataclass
@@ -84,7 +84,23 @@ def play(env, action, steps):
     return tf.nest.map_structure(lambda *leaves: np.stack(leaves), *rows)
 
 
-class GymnaxTest(tf.test.TestCase, parameterized.TestCase):
+class Catcher(fakes.Scripted):
+    """Keeps a sum of all that it has seen, by place and time."""
+
+    def __init__(self, *specs):
+        super().__init__(*specs)
+        self.seen = tf.Variable(tf.zeros(self.observation_spec.shape))
+
+    def act(self, observation, state, seed, greedy=False):
+        action, *rest = super().act(observation, state, seed)
+        return tf.cast(action, self.action_spec.dtype), *rest
+
+    def update(self, batch, state, seed, weights=None):
+        self.seen.assign(2 * self.seen + tf.reduce_sum(batch.observation, [0, 1]))
+        return super().update(batch, state, seed)
+
+
+class GymnaxTest(fakes.TestCase, parameterized.TestCase):
     @parameterized.parameters((Walk, 1), (Doubled(), 2))
     def test_terminations_limits_and_last_observations(self, source, scale):
         env = envs.load(source, 3)
@@ -149,18 +165,17 @@ class GymnaxTest(tf.test.TestCase, parameterized.TestCase):
     def test_resumes_bit_for_bit(self):
         def train():
             env = envs.load("gymnax:Catch-bsuite", 4)
-            agent = agents.A2C(env.observation_spec, env.action_spec)
-            options = {"checkpoint_every": 128, "eval_every": 0}
-            training.Trainer(agent, env, folder, **options).run(256)
-            return agent.value(env.reset(0)[1], agent.initial_state(4))
+            fakes.trainer(Catcher, env, run, checkpoint_every=40, xla=True).run(80)
+            return fakes.saved_tensors(fakes.checkpoints(run)[-1])
 
-        folder = self.get_temp_dir() + "/run"
+        run = self.folder / "run"
         whole = train()
-        first, last = sorted(pathlib.Path(folder).glob("checkpoints/*"))
-        self.assertEqual(int(first.name), 128)
+        first, last = fakes.checkpoints(run)
+        self.assertEqual(int(first.name), 40)
         self.assertNotIn(b"jax", (last / "policy" / "saved_model.pb").read_bytes())
+        self.assertNotAllClose(fakes.saved_tensors(first), whole)
         shutil.rmtree(last)
-        self.assertAllEqual(train(), whole)
+        self.assertSameBits(whole, train())
 
     def test_an_unknown_id(self):
         with self.assertRaisesRegex(utils.SestetError, "mean 'Breakout-MinAtar'"):

@@ -114,6 +114,7 @@ Trainer.eval_every = 250
         words += ["--seed=3", "--gin_file", settings]
         stopped, whole = self.folder / "stopped", self.folder / "whole"
 
+        # A `Forked` child would differ from this process in oneDNN, and so in rounding.
         with fakes.Process(
             "-c", _DIES_IN_ITS_SECOND_SAVE, *words, "--run_dir", stopped
         ) as process:

@@ -148,8 +148,10 @@ def warm_start(
     is_another = record["experiment"]["agent"] != type(agent).__name__
     if not encoder_only:
         _take_activation(agent, record["experiment"])
-    # With another schema, the run's policy takes other observations.
-    compares = is_another and agent.acting_parts() and not (encoder_only or schemas)
+    # An agent that acts by Q-values takes only the first of several critics. With
+    # another schema, the run's policy takes other observations.
+    takes_policy = "policy" in agent.acting_parts() and not encoder_only
+    compares = is_another and takes_policy and not schemas
     policy = load_saved(run.policy_path(best)) if compares else None
     try:
         with same_policy.requiring(agent, policy):
