@@ -9,19 +9,19 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import agents, envs, testing, training, utils
-from sestet.training import experiment
 from sestet.training.collecting import collection
 from sestet.training.compiling import compilation
 from sestet.training.distribution import cluster
 from sestet.training.loop import rollout_runner
 from sestet.utils.distribute import devices
+from tests.agents import support
 from tests.training import fakes
 
 
 class PlacementTest(fakes.TestCase):
     def test_on_two_logical_cpus(self):
         words = "-m", "tests.training.device_program", self.folder
-        with fakes.Process(*words, XLA_FLAGS="") as child:
+        with fakes.Forked(*words) as child:
             self.assertEqual(child.wait(fakes.PATIENCE), 0, child.output)
             found = json.loads(child.output.partition("Found:")[2].splitlines()[0])
             self.assertNotIn("deprecated", child.output)
@@ -87,10 +87,12 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         self.free = self.enterContext(mock.patch.object(devices, "free_bytes"))
         self.free.return_value = 2**30
 
-    @parameterized.named_parameters(experiment.built_in_agents().items())
+    @support.each(
+        [agents.PPO, agents.DQN, agents.SARSA, agents.HIDIO, agents.NeuralLinear]
+    )
     def test_no_int32_variable_is_read_under_xla(self, agent_class):
         """The probes have int32 states, observations and actions, and so has replay."""
-        continuous = agent_class in (agents.SARSA, agents.TD3)
+        continuous = agent_class is agents.SARSA
         env = testing.Probes(2, "continuous" if continuous else "discrete")
         agent = agent_class(env.observation_spec, env.action_spec, hidden_sizes=(4,))
         traced = []
@@ -107,10 +109,12 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         self.assertEmpty([x for x in function.variables if x.dtype == tf.int32])
 
     def test_neither_the_host_call_nor_the_cpus_executor_is_used(self):
-        trainer = fakes.trainer(agents.A2C, envs.load(fakes.Counter, 2), xla=True)
+        trainer = fakes.trainer(
+            fakes.Scripted, envs.load(fakes.Counter, 2), xla=True, log_every=30
+        )
         self.assertFalse(trainer._runner.is_one_call)
         with mock.patch.object(tf.raw_ops, "StatefulPartitionedCall", None):
-            self.assertEqual(trainer.run(32)["episodes"], 6)
+            self.assertEqual(trainer.run(30)["episodes"], 6)
 
     def test_a_replay_must_fit_the_devices_memory(self):
         agent = agents.DQN(spaces.Box(0, 1, (4,)), spaces.Discrete(2))

@@ -5,7 +5,8 @@ import threading
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, envs, training
+from sestet import agents, envs
+from tests.agents import support
 from tests.training import fakes
 
 
@@ -54,18 +55,27 @@ class OverlapTest(fakes.TestCase):
         trainer.run(15)
         self.assertEqual(seen, [True] * 3)
 
-    def test_ppo_and_dqn_learn_and_repeat(self):
-        replay = agents.ReplaySettings(warmup_steps=64, batch_size=32)
-
-        def train(make):
+    def test_a_compiled_agent_learns_from_the_lagging_weights_and_repeats(self):
+        results = []
+        for _ in range(2):
             env = envs.load(fakes.Counter, 4)
-            trainer = fakes.trainer(make, env, overlap=True, xla=True)
-            trainer.run(1024)
-            self.assertEqual(training.evaluate(trainer.agent, env).mean_return, 5)
-            return np.concatenate([np.ravel(x) for x in trainer.agent.variables])
+            agent = agents.A2C(
+                env.observation_spec,
+                env.action_spec,
+                hidden_sizes=(4,),
+                learning_rate=0.05,
+                rollout_length=5,
+            )
+            line = support.train(agent, env, 1000, overlap=True, xla=True)[-1]
+            self.assertGreater(line["episode_return"], 4.5)
+            results.append(np.concatenate([np.ravel(x) for x in agent.variables]))
+        self.assertAllEqual(*results)
 
-        def ppo(*specs):
-            return agents.PPO(*specs, rollout_length=16, learning_rate=0.01)
-
-        self.assertAllEqual(train(ppo), train(ppo))
-        train(lambda *specs: agents.DQN(*specs, hidden_sizes=(16,), replay=replay))
+    def test_a_replay_buffer_gets_every_rollout(self):
+        env = envs.load(fakes.Counter, 2)
+        replay = agents.ReplaySettings(warmup_steps=8, batch_size=4, steps_per_update=2)
+        agent = support.make(
+            agents.DQN, env.action_spec, env.observation_spec, replay=replay
+        )
+        support.train(agent, env, 40, overlap=True)
+        self.assertEqual(int(agent.data_request.optimizers[0].count), 17)

@@ -28,6 +28,23 @@ def action_of(policy):
     return int(policy.act(tf.zeros([1, 1]))[0])
 
 
+class Remembering(fakes.Scripted):
+    """Acts at random, and keeps a sum that any change in its data or seeds moves."""
+
+    def __init__(self, *specs):
+        super().__init__(*specs)
+        self.total = tf.Variable(0.0)
+
+    def act(self, observation, state, seed, greedy=False):
+        action, *rest = super().act(observation, state, seed)
+        return tf.cast(utils.random_integers(seed, action.shape, 2), tf.int64), *rest
+
+    def update(self, batch, state, seed, weights=None):
+        leaves = [tf.cast(x, tf.float32) for x in tf.nest.flatten((batch, seed % 99))]
+        self.total.assign(1.5 * self.total + sum(map(tf.reduce_sum, leaves)))
+        return super().update(batch, state, seed)
+
+
 class LogsTest(fakes.TestCase):
     def test_lines_and_events_agree_after_going_back_to_a_checkpoint(self):
         def fail(line):
@@ -136,8 +153,8 @@ class EvaluationTest(fakes.TestCase):
 
     def test_evaluating_does_not_disturb_training(self):
         for name in (fakes.Walk, fakes.Counter):
-            plain = fakes.trainer(A2C, envs.load(name, 2))
-            evaluated = fakes.trainer(A2C, envs.load(name, 2), eval_every=10)
+            plain = fakes.trainer(Remembering, envs.load(name, 2))
+            evaluated = fakes.trainer(Remembering, envs.load(name, 2), eval_every=10)
             plain.run(30)
             self.assertIn("eval_return", evaluated.run(30))
             self.assertSameBits(weights(plain.agent), weights(evaluated.agent))
