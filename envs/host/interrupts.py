@@ -1,9 +1,9 @@
 """Giving up the wait for an environment that is slow or hung."""
 
-import contextlib
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 SECONDS_BEFORE_WARNING = 10.0
 
@@ -17,20 +17,52 @@ class Interrupted(BaseException):
     """
 
 
-@contextlib.contextmanager
-def allowed() -> Iterator[None]:
+class allowed:  # A class, as a generator would cost each step two microseconds.
     """Wraps a wait that `interrupt` may end, since no learned state changes in it."""
-    outer, _thread.allowed = getattr(_thread, "allowed", False), True
-    try:
-        yield
-    finally:
-        _thread.allowed = outer
+
+    def __enter__(self) -> None:
+        self._outer, _thread.allowed = getattr(_thread, "allowed", False), True
+
+    def __exit__(self, *exception: object) -> None:
+        _thread.allowed = self._outer
 
 
 def interrupt() -> None:
     """For a signal handler: raises `Interrupted` if its thread is in such a wait."""
     if getattr(_thread, "allowed", False):
+        _thread.allowed = False  # The error may come before `__exit__` has done this.
         raise Interrupted
+
+
+def shielded(function: Callable[[], Any]) -> None:
+    """Calls C code that calls back into Python, where an error would crash it.
+
+    The error of a `guarded` signal handler is raised only once the call has ended.
+    """
+    held: list[BaseException] = []
+    _thread.held = held
+    try:
+        function()
+    finally:
+        _thread.held = None
+    if held:
+        raise held[0]
+
+
+def guarded(handler: Callable[..., Any]) -> Callable[..., None]:
+    """A signal handler whose errors wait for a `shielded` call, unless `allowed`."""
+
+    def handle(*arguments: Any) -> None:
+        held = getattr(_thread, "held", None)
+        at_once = held is None or getattr(_thread, "allowed", False)
+        try:
+            handler(*arguments)
+        except BaseException as error:
+            if at_once:
+                raise
+            _thread.held.append(error)
+
+    return handle
 
 
 def gave_up(name: str, awaited: str) -> Interrupted:

@@ -27,16 +27,15 @@ tf.config.threading.set_intra_op_parallelism_threads(1)
 from sestet import agents, envs
 from tests.training import fakes
 
-x = tf.ones([200, 200])
-both = [
-    tf.function(lambda x: x @ x + tf.sin(x) @ x, jit_compile=xla, autograph=False)
-    for xla in (False, True)
-]
+x = tf.ones([40, 40])
+many = lambda x: [tf.sin(x + i) @ x for i in range(24)]  # XLA shares these out.
+both = [tf.function(many, jit_compile=xla, autograph=False) for xla in (False, True)]
+hook = lambda own: own is env.envs[0] and [f(x) for f in both]
 for xla in (True, False):
-    hook = lambda env: env.age == 1 and [f(x) for f in both]
     env = envs.load(fakes.Counter, 32, hook=hook)
     make = lambda *specs: agents.A2C(*specs, hidden_sizes=(256, 256), rollout_length=5)
-    assert fakes.trainer(make, env, xla=xla).run(320)["episodes"] == 32
+    trainer = fakes.trainer(make if xla else fakes.Scripted, env, xla=xla)
+    assert trainer.run(800)["episodes"] == 32
 """
 
 
@@ -141,7 +140,8 @@ class HostCollectionTest(parameterized.TestCase, fakes.TestCase):
             self.assertEqual(env.any_thread, expected, options)
 
     def test_an_environment_may_use_tensorflow_when_that_has_one_thread(self):
-        with fakes.Forked("-c", ON_ONE_THREAD) as process:
+        flags = "--xla_backend_optimization_level=0"  # The tests' others spare threads.
+        with fakes.Forked("-c", ON_ONE_THREAD, XLA_FLAGS=flags) as process:
             self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
 
     def test_convolutions_with_an_op_that_xla_lacks_still_train(self):

@@ -139,6 +139,23 @@ class StoppingTest(parameterized.TestCase, fakes.TestCase):
         fakes.trainer(fakes.Scripted, env).run(5)
         self.assertTrue(named.is_set())
 
+    def test_a_handler_that_raises_in_the_compiled_loop_ends_it_in_order(self):
+        def time_out(*_):
+            raise TimeoutError
+
+        def ring():
+            # The signal comes after the step, when this thread may be running XLA.
+            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+
+        self.addCleanup(signal.signal, signal.SIGUSR1, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, time_out)
+        env = envs.load(fakes.Counter, hook=lambda x: x.total % 5000 == 99 and ring())
+        agent = functools.partial(fakes.Scripted, rollout_length=5000)
+        trainer = fakes.trainer(agent, env, xla=True)
+        with self.assertRaises((TimeoutError, SestetError)):
+            trainer.run(10**7)
+        self.assertIs(signal.getsignal(signal.SIGUSR1), time_out)
+
     def test_a_reset_that_hangs_does_not_hold_a_signal_back(self):
         raw = fakes.Counter()
         trainer = fakes.trainer(fakes.Scripted, envs.load(raw))

@@ -1,5 +1,6 @@
 """Python functions as ops of a graph, with XLA and without."""
 
+import concurrent.futures
 import traceback
 from unittest import mock
 
@@ -65,6 +66,30 @@ class HostCallTest(tf.test.TestCase, parameterized.TestCase):
 
         traced(channel, lambda: tf.while_loop(lambda i: i < 50, body, [0]))()
         self.assertEqual(seen, list(range(150)))
+
+    @both_ways
+    def test_another_thread_can_answer_later_and_changes_no_result(self, compiles):
+        channel, spec = host_call.Channel(compiles), tf.TensorSpec([])
+        thread = self.enterContext(concurrent.futures.ThreadPoolExecutor(1))
+        thread.submit(int).result()  # Started by XLA, it would inherit XLA's modes.
+
+        def later(inputs, outputs):
+            return host_call.Later(
+                lambda finish: thread.submit(lambda: (copy(inputs, outputs), finish()))
+            )
+
+        def shrunk(function, count):
+            """From 1e-30, it soon reaches the denormal numbers."""
+
+            def body(i, x):
+                return i + 1, channel.call(function, [x], [spec])[0] / 8
+
+            loop = lambda: tf.while_loop(lambda i, _: i < count, body, (0, 1e-30))  # noqa: E731
+            return traced(channel, loop)()[1].numpy()
+
+        self.assertEqual(shrunk(later, 3), np.float32(1e-30) / 8**3)
+        self.assertEqual(shrunk(later, 12), shrunk(copy, 12))
+        self.assertGreater(thread.submit(lambda: np.float32(1e-30) / 8**12).result(), 0)
 
     @both_ways
     def test_an_error_keeps_its_type_and_traceback(self, compiles):

@@ -1,6 +1,7 @@
 """A Python environment as an op of the loop that acts and learns."""
 
 import concurrent.futures
+import functools
 import math
 import queue
 import time
@@ -51,10 +52,11 @@ class HostOp(Environment):
         self.compiles, self.judges_goals = self._channel.compiles, False
         self.error: BaseException | None = None
         self.successes: list[np.ndarray] | None = None
-        self._helper = concurrent.futures.ThreadPoolExecutor(1, "sestet-loop")
-        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._has_helper = False  # Whether the present `run` is on the helper thread.
+        self._helpers = concurrent.futures.ThreadPoolExecutor(2, "sestet-loop")
+        # The work that the caller's thread is asked for, and what to call after it.
+        self._request: tuple[Callable[[], None], Callable[[], Any]] | None = None
+        self._wakeups: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._has_helper = False  # Whether the present `run` is on a helper thread.
         self._began: float | None = None  # When the work that is under way began.
         self._last_seconds = math.inf
 
@@ -69,7 +71,7 @@ class HostOp(Environment):
         )
         buffer = self._env.step_buffer
         *vectors, succeeded = self._channel.call(
-            self._try_step,
+            functools.partial(self._dispatch, self._try_step),
             [*leaves, self._env.holds_actions(leaves)],
             [*buffer.specs, _FLAG],
         )
@@ -89,7 +91,8 @@ class HostOp(Environment):
         def outcome(*both: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             rows = both[0].shape[:1]
             results = [tf.TensorSpec(rows), tf.TensorSpec(rows, tf.bool)]
-            reward, ends = self._channel.call(self._try_judge, both, results)
+            judge = functools.partial(self._dispatch, self._try_judge)
+            reward, ends = self._channel.call(judge, both, results)
             return reward, ends
 
         self.judges_goals = self._env.goal_rules() is not None
@@ -102,44 +105,40 @@ class HostOp(Environment):
     def _judge(self, both: Leaves, outputs: Leaves) -> None:
         assign(outputs, self._env.judge_host([x.copy() for x in both]))
 
+    def _dispatch(
+        self, work: _Work, inputs: Leaves, outputs: Leaves
+    ) -> host_call.Later | None:
+        """Does some work on this thread, or hands it to the one that called `run`."""
+        is_quick = self._last_seconds < _SECONDS_OF_A_QUICK_STEP
+        runs_here = self._env.any_thread and (is_quick or self._env.only_waits)
+        if runs_here or not self._has_helper:
+            work(inputs, outputs)
+            return None
+
+        def hand_over(finish: Callable[[], Any]) -> None:
+            self._request = functools.partial(work, inputs, outputs), finish
+            self._wakeups.put(None)
+
+        return host_call.Later(hand_over)
+
     def _attempt(self, work: _Work, inputs: Leaves, outputs: Leaves) -> bool:
         """Does some work of the environment's, unless earlier work has failed."""
         if self.error is not None:
             return False
         self._began = began = time.monotonic()
         try:
-            if not self._has_helper:
-                with interrupts.allowed():
-                    work(inputs, outputs)
-            elif self._needs_no_handing_over():
+            with interrupts.allowed():
                 work(inputs, outputs)
-            else:
-                self._hand_over(work, inputs, outputs)
         except BaseException as error:
             self._fail(error)
         self._began, self._last_seconds = None, time.monotonic() - began
         return self.error is None
-
-    def _needs_no_handing_over(self) -> bool:
-        is_quick = self._last_seconds < _SECONDS_OF_A_QUICK_STEP
-        return self._env.any_thread and (is_quick or self._env.only_waits)
 
     def _fail(self, error: BaseException) -> None:
         if self.error is None:
             if isinstance(error, interrupts.Interrupted) and self._began:
                 error = interrupts.gave_up(self.name, self._env.awaited())
             self.error = error
-
-    def _hand_over(self, *request: Any) -> None:
-        """Has the thread that called `run` do the work, and waits for it."""
-        self._requests.put(request)
-        try:
-            self._answers.get(timeout=interrupts.SECONDS_BEFORE_WARNING)
-        except queue.Empty:
-            try:
-                interrupts.warn_of_wait(self.name, self._env.awaited())
-            finally:  # Even if warnings are errors, the buffers are still in use.
-                self._answers.get()
 
     def run(self, function: Callable[..., Any], *inputs: Any) -> Sequence[tf.Tensor]:
         """Calls a function whose graph has this op. `error` then tells of a failure.
@@ -152,34 +151,38 @@ class HostOp(Environment):
         self._has_helper = not (self._eager or tf.config.functions_run_eagerly())
         if not self._has_helper:
             return function(*inputs)
-        requests = self._requests = queue.SimpleQueue()
-        self._answers = queue.SimpleQueue()
-        job = self._helper.submit(function, *inputs)
-        job.add_done_callback(lambda _: requests.put(None))
+        job = self._helpers.submit(function, *inputs)
+        job.add_done_callback(self._wakeups.put)
+        if not self._env.only_waits:
+            self._helpers.submit(self._watch, job)
         try:
-            with interrupts.allowed():
-                self._serve()
-        except BaseException as error:
+            self._serve(job)
+        except BaseException as error:  # A signal, which lets the loop end in order.
             self._fail(error)
-            self._answers.put(False)
             with self._env.abandoning():
-                concurrent.futures.wait([job])
+                self._serve(job)
         return job.result()
 
-    def _serve(self) -> None:
-        """Does the work that is handed over, and watches the rest, until `run` ends."""
-        patience, reported = interrupts.SECONDS_BEFORE_WARNING, None
+    def _serve(self, job: concurrent.futures.Future) -> None:
+        """Does the work that is handed over, until the job is done."""
         while True:
-            try:
-                request = self._requests.get(timeout=patience / 4)
-            except queue.Empty:
-                began = None if self._env.only_waits else self._began
-                if began and began != reported and time.monotonic() > began + patience:
-                    reported = began
-                    interrupts.warn_of_wait(self.name, self._env.awaited())
-                continue
-            if request is None:
+            if request := self._request:
+                request[0]()
+                self._request = None
+                interrupts.shielded(request[1])  # The loop may go on in this call.
+            elif job.done():
                 return
-            work, inputs, outputs = request
-            work(inputs, outputs)
-            self._answers.put(True)
+            elif self.error is None:
+                with interrupts.allowed():
+                    self._wakeups.get()
+            else:
+                self._wakeups.get()
+
+    def _watch(self, job: concurrent.futures.Future) -> None:
+        """Warns of work that does not end."""
+        patience, reported = interrupts.SECONDS_BEFORE_WARNING, None
+        while not concurrent.futures.wait([job], patience / 4).done:
+            began = self._began
+            if began and began != reported and time.monotonic() > began + patience:
+                reported = began
+                interrupts.warn_of_wait(self.name, self._env.awaited())

@@ -52,7 +52,8 @@ class DeferredSignals:
     def _hold(self, number: int, handler: Any) -> None:
         # None stands for a handler in C, which could not be put back.
         if signal.getsignal(number) is not None:
-            self._previous[number] = signal.signal(number, handler)
+            previous = signal.signal(number, interrupts.guarded(handler))
+            self._previous.setdefault(number, previous)
 
     def _deliver(self, number: int, frame: FrameType | None) -> None:
         if callable(handler := self._previous.get(number)):
@@ -64,7 +65,7 @@ class DeferredSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            numbers = [signal.SIGINT, signal.SIGTERM]
+            numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
             # A closing terminal sends SIGHUP. A program that handles it keeps it.
             hangup = getattr(signal, "SIGHUP", None)
             if hangup and signal.getsignal(hangup) == signal.SIG_DFL:
@@ -72,6 +73,9 @@ class DeferredSignals:
             for number in numbers:
                 if signal.getsignal(number) != signal.SIG_IGN:
                     self._hold(number, self._note)
+            for number in signal.valid_signals() - set(numbers):
+                if callable(handler := signal.getsignal(number)):
+                    self._hold(number, handler)  # It is only guarded.
         return self
 
     def __exit__(self, _: object, error: BaseException | None, trace: object) -> bool:

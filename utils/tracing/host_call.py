@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import queue
 import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +14,10 @@ import tensorflow as tf
 
 from sestet.utils.distribute import devices, replicas
 from sestet.utils.tracing import xla_ffi
+from sestet.utils.tracing.xla_ffi import Later
 
-# It reads the first arrays and fills the second. It must keep neither.
+# It reads the first arrays and fills the second. It must keep neither, unless it
+# returns a `Later`. Any other result is ignored.
 HostFunction = Callable[[list[np.ndarray], list[np.ndarray]], Any]
 
 _SITES = 2**32  # A call's tag is its channel's number times this, plus its site's.
@@ -35,9 +38,9 @@ class _Site:
         self._views: dict[tuple[int, ...], tuple[Any, Any]] = {}
 
     def on_arrays(self, arrays: list[np.ndarray]) -> None:
-        self.function(arrays[: self._inputs], arrays[self._inputs :])
+        _wait(self.function(arrays[: self._inputs], arrays[self._inputs :]))
 
-    def on_addresses(self, addresses: tuple[int, ...]) -> None:
+    def on_addresses(self, addresses: tuple[int, ...]) -> Later | None:
         # A loop reuses its buffers, so the arrays on them are kept.
         views = self._views.get(addresses)
         if views is None:
@@ -46,7 +49,15 @@ class _Site:
             arrays = list(map(xla_ffi.view, addresses, self._specs))
             views = arrays[: self._inputs], arrays[self._inputs :]
             self._views[addresses] = views
-        self.function(*views)
+        result = self.function(*views)
+        return result if isinstance(result, Later) else None
+
+
+def _wait(result: Any) -> None:
+    if isinstance(result, Later):
+        finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+        result.start(lambda: finished.put(None))
+        finished.get()
 
 
 class Channel:
@@ -86,7 +97,7 @@ class Channel:
         """What `function(inputs, outputs)` writes. All shapes must be static."""
         if tf.executing_eagerly():
             outputs = _empty(output_specs)
-            function([np.asarray(x) for x in inputs], outputs)
+            _wait(function([np.asarray(x) for x in inputs], outputs))
             return [tf.constant(x) for x in outputs]
         inputs = [tf.stop_gradient(x) for x in inputs]
         specs = [*(tf.TensorSpec(x.shape, x.dtype) for x in inputs), *output_specs]
@@ -98,18 +109,17 @@ class Channel:
         return [tf.stop_gradient(x) for x in results]
 
 
-def _handle(tag: int, buffers: Any, run: Any = _Site.on_addresses) -> str | None:
-    """Runs the call with this tag. Returns a message if it fails."""
+def _handle(tag: int, buffers: Any, run: Any = _Site.on_addresses) -> Any:
+    """Runs the call with this tag. Returns None, a `Later` or an error message."""
     number, site = divmod(tag, _SITES)
     channel = _channels.get(number)
     if channel is None:
         return "A graph has outlived the channel of its host calls."
     try:
-        run(channel._sites[site], buffers)
+        return run(channel._sites[site], buffers)
     except BaseException as error:
         channel.error = error
         return f"{_FAILURE.format(number)}: {type(error).__name__}"
-    return None
 
 
 def _empty(specs: Sequence[tf.TensorSpec]) -> list[np.ndarray]:
@@ -143,8 +153,9 @@ def is_available() -> bool:
     if not xla_ffi.register(_handle):
         return False
 
-    def double(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+    def double(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Later:
         outputs[0][...] = 2 * inputs[0]
+        return Later(lambda finish: finish())
 
     values = np.arange(6, dtype=np.float32).reshape(2, 3)
     with tf.init_scope(), tf.device("CPU"):

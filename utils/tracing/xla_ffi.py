@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -36,7 +36,11 @@ _Api = _struct(
     describe_error=_POINTER,
     destroy_error=_POINTER,
     register=_POINTER,
+    unused=_POINTER * 9,
+    create_future=_FUNCTION,
+    complete_future=_FUNCTION,
 )
+_Future = _struct(**_HEAD, future=_POINTER)
 _Text = _struct(start=ctypes.c_char_p, length=ctypes.c_size_t)
 _Registration = _struct(
     **_HEAD,
@@ -66,6 +70,8 @@ _Frame = _struct(
     stage=_INT,
     inputs=_Buffers,
     outputs=_Buffers,
+    attributes=_POINTER * 6,
+    future=_POINTER,
 )
 
 # Reading a field through a structure costs ten times as much as indexing memory. These
@@ -73,11 +79,26 @@ _Frame = _struct(
 _EXTENSION, _DATA = _Frame.extension.offset // 8, _Buffer.data.offset // 8
 _COUNT, _ITEMS = _Buffers.count.offset // 8, _Buffers.items.offset // 8
 _INPUTS, _OUTPUTS = _Frame.inputs.offset // 8, _Frame.outputs.offset // 8
+_FUTURE = _Frame.future.offset // 8
 
 TAG = tf.TensorSpec([], tf.int64)
 """The first input of each `call`, which comes back as its first output."""
 
 _registered: list[Any] = []  # XLA keeps only the address of a handler.
+
+
+class Later(NamedTuple):
+    """The result of a call whose outputs another thread will fill.
+
+    Waiting for that thread would block one of XLA's, which the other may itself need.
+
+    Attributes:
+        start: Is given a function, which must be called once the outputs are filled.
+            The program may go on inside that call, and make further calls there. On
+            the main thread, no signal handler may raise an error meanwhile.
+    """
+
+    start: Callable[[Callable[[], Any]], Any]
 
 
 class _ThreadState(threading.local):
@@ -93,7 +114,30 @@ class _ThreadState(threading.local):
         """The first use of an attribute on each thread runs `__init__` there."""
 
 
-def register(handler: Callable[[int, tuple[int, ...]], str | None]) -> bool:
+def _promises(api: Any) -> Callable[[], tuple[int, Callable[[], None]]]:
+    """A function that makes a future of XLA's, and the function that completes it."""
+    create, complete = api.create_future, api.complete_future
+    libm = ctypes.PyDLL("libm.so.6")
+    get_mode, set_mode, mode_type = libm.fegetenv, libm.fesetenv, ctypes.c_char * 128
+
+    def promise() -> tuple[int, Callable[[], None]]:
+        future, theirs, own = _Future(ctypes.sizeof(_Future)), mode_type(), mode_type()
+        create(ctypes.byref(future))
+        get_mode(theirs)
+
+        def finish() -> None:
+            # XLA's threads flush denormal numbers to zero, and so must this one.
+            get_mode(own)
+            set_mode(theirs)
+            complete(ctypes.byref(future))
+            set_mode(own)
+
+        return future.future, finish
+
+    return promise
+
+
+def register(handler: Callable[[int, tuple[int, ...]], Later | str | None]) -> bool:
     """Has every `call` run `handler`. Returns False if this TensorFlow cannot.
 
     The handler gets the tag, and the addresses of the other inputs and outputs. To stop
@@ -112,6 +156,7 @@ def register(handler: Callable[[int, tuple[int, ...]], str | None]) -> bool:
         return False
     memory = (ctypes.c_char * 2**62).from_address(0)
     words, thread_state = memoryview(memory).cast("B").cast("Q"), _ThreadState()
+    promise = _promises(api)
 
     def addresses(buffers: int) -> list[int]:
         first = words[buffers + _ITEMS] >> 3
@@ -129,10 +174,14 @@ def register(handler: Callable[[int, tuple[int, ...]], str | None]) -> bool:
         thread_state.keep()
         inputs, outputs = addresses(frame + _INPUTS), addresses(frame + _OUTPUTS)
         tag = words[outputs[0] >> 3] = words[inputs[0] >> 3]
-        message = handler(tag, (*inputs[1:], *outputs[1:]))
-        if message is None:
+        result = handler(tag, (*inputs[1:], *outputs[1:]))
+        if result is None:
             return None
-        error = _Error(ctypes.sizeof(_Error), None, message.encode(), _ABORTED)
+        if isinstance(result, Later):
+            words[frame + _FUTURE], finish = promise()
+            result.start(finish)
+            return None
+        error = _Error(ctypes.sizeof(_Error), None, result.encode(), _ABORTED)
         return _FUNCTION(api.create_error)(ctypes.addressof(error))
 
     registration = _Registration(
