@@ -8,6 +8,7 @@ import tensorflow as tf
 from sestet import agents, experiments, training
 from sestet.experiments import recipes, sweeping
 from sestet.training.compiling import compilation
+from sestet.training.configuration import threads
 from tests.experiments import toys
 from tests.training import fakes
 
@@ -81,6 +82,8 @@ class SweepTest(fakes.TestCase):
         self.assertRegex(outcome.out, r"Dial +1 +-0.3")
 
     def test_a_resumed_member_leaves_no_binding_to_the_next(self):
+        # Earlier tests have fixed the threads of this process.
+        self.enterContext(mock.patch.object(threads, "choose", return_value=True))
         flags = {"steps": 1}
         for name, more in (("a", ["Dial.level=2.0"]), ("a", []), ("b", [])):
             recipe = recipes.Recipe.of(

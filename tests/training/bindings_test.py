@@ -9,6 +9,7 @@ import tensorflow as tf
 from sestet import envs, training
 from sestet.experiments import recipes
 from sestet.training.compiling import compilation
+from sestet.training.configuration import threads
 from sestet.utils import SestetError
 from tests.training import fakes
 
@@ -72,6 +73,9 @@ class BindingsTest(fakes.TestCase):
         self.assertEqual(json.loads(outcome.out)["mean_return"], 10)
 
     def test_a_sweeps_member_with_another_binding_gives_no_stale_score(self):
+        # Earlier tests have fixed the threads of this process.
+        self.enterContext(mock.patch.object(threads, "choose", return_value=True))
+
         def train(pay):
             bindings = "Trainer.eager=True", "Trainer.eval_every=0", f"make.pay={pay}"
             flags = {"steps": 5, "num_envs": 1}
