@@ -112,7 +112,7 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
         trainer = fakes.trainer(
             fakes.Scripted, envs.load(fakes.Counter, 2), xla=True, log_every=30
         )
-        self.assertFalse(trainer._runner.is_one_call)
+        self.assertIs(trainer._runner._collector.mode, compilation.Mode.GRAPH)
         with mock.patch.object(tf.raw_ops, "StatefulPartitionedCall", None):
             self.assertEqual(trainer.run(30)["episodes"], 6)
 

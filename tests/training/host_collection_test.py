@@ -94,7 +94,7 @@ class HostCollectionTest(parameterized.TestCase, fakes.TestCase):
                 self.assertAllClose(wanted, got, 1e-4, 1e-4)
 
     def test_training_is_one_call_and_gives_the_same_without_the_host_call(self):
-        def train(is_one_call):
+        def train(compiles):
             replay = agents.ReplaySettings(warmup_steps=8, batch_size=4, capacity=99)
             trainer = fakes.trainer(
                 lambda *specs: agents.DQN(*specs, hidden_sizes=(4,), replay=replay),
@@ -102,7 +102,8 @@ class HostCollectionTest(parameterized.TestCase, fakes.TestCase):
                 xla=True,
                 log_every=80,
             )
-            self.assertEqual(trainer._runner.is_one_call, is_one_call)
+            self.assertTrue(trainer._runner.is_one_call)
+            self.assertEqual(trainer._runner._collector.mode is Mode.XLA, compiles)
             (line,) = fakes.untimed([trainer.run(80)])
             self.assertGreater(line["episodes"], 1)
             return line, [x.numpy() for x in trainer.agent.variables]

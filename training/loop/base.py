@@ -40,7 +40,7 @@ class Runner(abc.ABC):
         histograms: The latest of the agent's metrics that are not scalars.
         health: Whether the agent's updates are finite.
         state: The run's variables, other than the agent's.
-        is_one_call: Whether `advance` is a single XLA call.
+        is_one_call: Whether `advance` is a single call into TensorFlow.
     """
 
     warmup: int = 0

@@ -36,9 +36,9 @@ from sestet.utils.tracing.loops import Metrics
 class RolloutRunner(Runner):
     """Runs iterations of one rollout and the learning that follows it.
 
-    Any number of iterations is one XLA call, whatever the environment is written in.
-    Where XLA cannot serve for both halves, or with `overlap`, an iteration is one call
-    to collect and one to learn. Either way, nothing is learned from a faulty rollout.
+    Any number of iterations is one call, whatever the environment is written in. Where
+    XLA cannot compile the learning, or with `overlap`, an iteration is one call to
+    collect and one to learn. Either way, nothing is learned from a faulty rollout.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class RolloutRunner(Runner):
         }
 
         learn_mode = learning_mode(mode, agent)
-        compiles = learn_mode is Mode.XLA and self._collector.mode is Mode.XLA
+        compiles = learn_mode is Mode.XLA and self._learning.compiles
         # A loop keeps only the scalar metrics.
         self.is_one_call = compiles and not (request.histograms or overlap)
         if self.is_one_call:
@@ -139,7 +139,9 @@ class RolloutRunner(Runner):
 
     def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
         """How many of `count` iterations were completed, then their metrics."""
-        reducer = self._agent.reducer
+        reducer, learn = self._agent.reducer, self._learning.learn
+        if self._collector.mode is Mode.GRAPH:  # XLA cannot call the environment.
+            learn = tf.function(learn, jit_compile=True, autograph=False)
 
         def iteration(i: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
             sound, *rollout = self._checked_rollout()
@@ -147,7 +149,7 @@ class RolloutRunner(Runner):
                 sound = tf.equal(reducer.mean(tf.cast(~sound, tf.float32)), 0.0)
             # A loop of one pass or none: unlike tf.cond, it updates variables in place.
             learned = loops.accumulate(
-                lambda *_: ((), self._learning.learn(*rollout)),
+                lambda *_: ((), learn(*rollout)),
                 tf.cast(sound, tf.int32),
             )
             return ~sound, learned.sums
