@@ -256,9 +256,12 @@ def _is_top(scores: tf.Tensor, fraction: float) -> tf.Tensor:
         raise SestetError(f"top_k_fraction: {fraction} of {count} samples keeps none.")
     else:
         k = int(fraction * count)
-    top = tf.math.top_k(tf.reshape(tf.stop_gradient(scores), [-1]), k).values
-    # Written so that a NaN stays in, and shows in the loss.
-    return ~(scores < top[-1])
+    flat = tf.reshape(tf.stop_gradient(scores), [-1])
+    top = tf.math.top_k(tf.concat([flat, [-math.inf]], 0), k + 1).values
+    # XLA may compute `scores` twice and round them differently, so the edge lies
+    # between the last score that is kept and the next, not on either.
+    edge = top[-2] / 2 + top[-1] / 2
+    return ~(scores < edge)  # Written so that a NaN stays in, and shows in the loss.
 
 
 def _temperature(
