@@ -111,10 +111,14 @@ class BanditAgent(NetworkAgent):
         observation, action, reward, weights = nests.merge_time(
             (batch.observation, batch.action, batch.reward, weights)
         )
+        finite = tf.math.is_finite(reward)  # Another would spoil the sums for good.
+        reward, weights = (tf.where(finite, x, 0.0) for x in (reward, weights))
         # First, so that the posterior fits the features that acting will see.
         self.advance(batch)
         code = self.arms.encode(action)
-        return UpdateResult(self.learn(observation, code, reward, weights, seed))
+        metrics = self.learn(observation, code, reward, weights, seed)
+        skipped = tf.reduce_mean(tf.cast(~finite, tf.float32))
+        return UpdateResult(metrics | {"skipped_fraction": skipped})
 
     def carry_over(
         self, stored: Mapping[str, np.ndarray], change: utils.SchemaChange

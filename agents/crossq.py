@@ -75,6 +75,7 @@ class CrossQ(ReplayAgent):
             lambda: self.critic_loss(steps, critic_seed), critic_seed
         )
         due = tf.equal(self.critic_learner.count % self.actor_period, 0)
+        due &= tf.equal(metrics["skipped_fraction"], 0)  # A skipped step has no count.
         more = self.actor_learner.minimize(actor_loss, actor_seed, enabled=due)
         return more | metrics, errors
 
