@@ -15,6 +15,7 @@ import tensorflow_probability as tfp
 from absl.testing import parameterized
 
 from sestet import networks, ops, utils
+from sestet.networks import gradient_step
 from tests import modes
 from tests.ops.cases import CASES, FIRST_CASES, A, B, Draws, T
 
@@ -234,6 +235,11 @@ def in_both_modes():
     return lambda x: [networks.call(network, x, training=y) for y in (False, True)]
 
 
+def dropout(x, seed):
+    with gradient_step.running(seed):
+        return networks.Dropout(0.5)(x, True)
+
+
 class Doubling(snt.Module):
     def __call__(self, inputs, is_training):
         return inputs * (1 + is_training)
@@ -286,6 +292,7 @@ NETWORKS = {
         distribution_head,
         {"features": FEATURES, "mask": MASK, "seed": SEED},
     ),
+    "Dropout": pure(dropout, FEATURES, SEED),
     "Encoder": module(lambda: networks.Encoder(OBSERVATION_SPEC), OBSERVATION),
     "GRU": one_step(networks.GRU),
     "LSTM": one_step(networks.LSTM),

@@ -1,33 +1,42 @@
 """The code in the README, the docs and the examples runs, and their links resolve."""
 
 import contextlib
-import io
 import pathlib
 import re
-import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
-import unittest.mock
+from unittest import mock
 
 import gin
 import tensorflow as tf
 from absl.testing import parameterized
 
-from tests.pages import EXTENDING, PAGES, ROOT, python_blocks, quotations, run_page
+from sestet import training
+from tests.pages import (
+    EXTENDING,
+    PAGES,
+    ROOT,
+    python_blocks,
+    quotations,
+    run_example,
+    run_page,
+)
 
-# Each example's arguments, and the least that the last number it prints may be.
+# Arguments for a short run. benchmarks/learning checks what the full runs score.
 EXAMPLES = {
-    "connect_four": (["--steps", "200000"], 0.3),
-    "keras_encoder": ([], 0.9),
-    "logs_to_policy": ([], 0.53),
-    "offline": ([], 100),
-    "own_environment": ([], None),
-    "own_training_loop": ([], 200),
-    "skills": (["--steps", "2000"], None),
+    "connect_four": ["--steps", "1"],
+    "keras_encoder": ["--steps", "1"],
+    "logs_to_policy": [],
+    "offline": ["--updates", "10"],
+    "own_environment": [],
+    "own_training_loop": ["--iterations", "2"],
+    "skills": ["--steps", "1", "--test_episodes", "2"],
 }
+# These pages train for long and assert no score, so they get a tenth of their steps.
+SHORTENED = ("README", "exploration")
 
 
 class DocsTest(parameterized.TestCase, tf.test.TestCase):
@@ -43,6 +52,13 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
         (page.stem, page) for page in PAGES if python_blocks(page) and page != EXTENDING
     )
     def test_the_python_blocks_run_in_order(self, page):
+        if page.stem in SHORTENED:
+            run = training.Trainer.run
+            self.enterContext(
+                mock.patch.object(
+                    training.Trainer, "run", lambda self, steps: run(self, steps // 10)
+                )
+            )
         run_page(page)
 
     def test_a_page_fails_with_any_of_its_blocks_or_test_cases(self):
@@ -107,16 +123,8 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
             [x.stem for x in (ROOT / "examples").glob("*.py")], EXAMPLES
         )
 
-    @parameterized.named_parameters(
-        (name, name, *rest) for name, rest in EXAMPLES.items()
-    )
-    def test_example(self, name, arguments, least):
-        path, output = str(ROOT / "examples" / f"{name}.py"), io.StringIO()
-        with (
-            unittest.mock.patch.object(sys, "argv", [path, *arguments]),
-            contextlib.redirect_stdout(output),
-        ):
-            runpy.run_path(path, run_name="__main__")
-        self.assertNotEmpty(output.getvalue())
-        if least is not None:
-            self.assertGreater(float(output.getvalue().split()[-1]), least)
+    @parameterized.named_parameters((name, name, x) for name, x in EXAMPLES.items())
+    def test_example(self, name, arguments):
+        output = run_example(name, arguments)
+        self.assertRegex(output, r"\d")
+        self.assertNotRegex(output, r"\bnan\b")

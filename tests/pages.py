@@ -1,9 +1,13 @@
-"""The Python blocks of the README and the docs."""
+"""The Python blocks of the README and the docs, and the examples."""
 
+import contextlib
+import io
 import pathlib
 import re
 import runpy
+import sys
 import unittest
+import unittest.mock
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,3 +38,14 @@ def run_page(page):
             assert not faults, "\n".join(faults)
             assert result.testsRun, f"{case.__name__} has no tests."
     return names
+
+
+def run_example(name, arguments):
+    """Runs an example as a script, and returns what it prints."""
+    path, output = str(ROOT / "examples" / f"{name}.py"), io.StringIO()
+    with (
+        unittest.mock.patch.object(sys, "argv", [path, *arguments]),
+        contextlib.redirect_stdout(output),
+    ):
+        runpy.run_path(path, run_name="__main__")
+    return output.getvalue()

@@ -4,10 +4,10 @@ import tempfile
 
 import numpy as np
 import tensorflow as tf
-from absl.testing import parameterized
 
-from sestet import agents, training, utils
-from tests.agents import support, tasks
+from sestet import agents, networks, training, utils
+from sestet.utils import nests
+from tests.agents import support
 from tests.agents.support import each, make
 
 COUNT = 5
@@ -17,7 +17,6 @@ SPEC = {
     "action_mask": utils.Spec([COUNT], tf.bool),
     "taste": utils.Spec([1]),
 }
-REPLAY = agents.ReplaySettings(warmup_steps=256, steps_per_update=16, capacity=9000)
 
 
 def offers(seed, size):
@@ -32,19 +31,8 @@ def offers(seed, size):
 
 
 class ActionFeaturesTest(support.TestCase):
-    @parameterized.named_parameters(
-        ("PPO", agents.PPO, {"rollout_length": 2, "epochs": 4}),
-        ("DQN", agents.DQN, {"replay": REPLAY, "n_step": 1}),
-        ("SAC", agents.SAC, {"replay": REPLAY}),
-    )
-    def test_it_picks_among_items_that_it_never_saw(self, agent_class, settings):
-        env = tasks.Quiz(SPEC, offers, CHOICE)
-        agent = tasks.trained(
-            agent_class, env, 8192, hidden_sizes=(32,), learning_rate=0.01, **settings
-        )
-        self.assertGreater(env.accuracy(agent), 0.85)  # Chance is about 0.27.
-
-    @each([c for c in support.ALL if c is not agents.SARSA])
+    # HIDIO reads the features as it does any other observation.
+    @each(x for x in support.WITH_CHOICES if x is not agents.HIDIO)
     def test_neither_order_nor_masked_items_matter(self, agent_class):
         agent = make(agent_class, CHOICE, SPEC)
         observation = tf.nest.map_structure(np.asarray, offers(0, 50)[0])
@@ -54,15 +42,20 @@ class ActionFeaturesTest(support.TestCase):
             "action_features": items[:, order],
             "action_mask": mask[:, order],
         }
-        first, second = (agent.act(x, {}, 0, True)[0] for x in (observation, other))
+        state = agent.initial_state(50)
+        if agent_class in support.BANDITS:  # Before it learns, all items tie.
+            rows = nests.index(observation, None)
+            seen = {"observation": rows, "next_observation": rows}
+            support.update(agent, support.batch_for(agent, 1, 50, **seen))
+        first, second = (agent.act(x, state, 0, True)[0] for x in (observation, other))
         self.assertAllEqual(first, order[second])
         self.assertTrue(mask[np.arange(50), first].all())
-        self.assertAllClose(
-            agent.value(observation, {}), agent.value(other, {}), atol=1e-4
-        )
+        if agent_class is not agents.BC:
+            values = (agent.value(x, state) for x in (observation, other))
+            self.assertAllClose(*values, atol=1e-4)
 
     def test_a_recurrent_agent_exports_as_it_acts(self):
-        agent = make(agents.DQN, CHOICE, SPEC, recurrent=True)
+        agent = make(agents.DQN, CHOICE, SPEC, recurrent=networks.GTrXL(8, steps=2))
         observation, state = offers(0, 50)[0], agent.initial_state(50)
         training.export(agent, path := self.enterContext(tempfile.TemporaryDirectory()))
         policy = tf.saved_model.load(path)

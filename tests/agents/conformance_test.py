@@ -1,262 +1,138 @@
-"""Every public agent passes `testing.AgentTestCase`, with a recurrent core.
+"""Every agent learns alike eagerly, under XLA and after a checkpoint, and improves.
 
-To list another agent, add a class like those at the end of this file.
+`benchmarks/learning/probes_test.py` trains each of them on the probes, which is slow.
+The suite does so for one agent of each family: DQN here, TD3 in `copied_test.py`, and
+A2C in docs/testing.md.
 """
 
-import inspect
+import os
 
-import sonnet as snt
+import numpy as np
 import tensorflow as tf
 
-from sestet import agents, networks, testing
-from tests.agents.support import TestCase
+from benchmarks.learning import probes_test
+from sestet import agents
+from sestet.testing import probes
+from sestet.testing.rollouts import collect
+from sestet.testing.walk import Walk
+from sestet.utils import nests
+from tests.agents import support
 
-ON_POLICY = {"hidden_sizes": (32, 32), "rollout_length": 6}
-BOLD = {"alpha": 3.0}
-OFF_POLICY = {
-    "hidden_sizes": (32, 32),
-    "replay": agents.ReplaySettings(
-        capacity=8192, batch_size=48, warmup_steps=64, steps_per_update=16
-    ),
-    "burn_in": 1,
-    "sequence_length": 3,
-    "target_rate": 0.2,
-}
-
-
-def without(settings, name):
-    return {key: x for key, x in settings.items() if key != name}
+# A core doubles the time to compile. These cover each way to unroll one, and
+# `own_networks_test.py` trains a core in every agent, eagerly.
+RECURRENT = (agents.PPO, agents.PQN, agents.SAC)
+# BC reads no reward. The others have tests of their own for what they learn.
+NOT_BY_TRIAL = (agents.BC, agents.HIDIO, *support.BANDITS)
 
 
-class Listed:
-    """Makes `agent_class` with `settings`, and a learning rate that falls to 0."""
+class ListTest(support.TestCase):
+    def test_every_public_agent_is_trained_on_the_probes(self):
+        listed = [case.agent_class for case in probes_test.Listed.__subclasses__()]
+        self.assertCountEqual(support.ALL, listed)
 
-    agent_class = None
-    settings = None
-    learning_rate = 1e-2
-    actions = "mixed"
-    recurrent = True
-    steps = 32_000
+    def test_each_has_one_short_line_of_base_classes(self):
+        """At most `NetworkAgent`, a family's base, and the algorithm that it varies."""
+        for agent in support.ALL:
+            line = agent.__mro__[: agent.__mro__.index(agents.Agent)]
+            self.assertLessEqual(len(line), 4, line)
+            self.assertEqual({len(x.__bases__) for x in line}, {1}, line)
 
-    def make_agent(self, observation_spec, action_spec, discount):
-        return self.agent_class(
-            observation_spec,
-            action_spec,
-            discount=discount,
-            recurrent=self.recurrent,
-            learning_rate=agents.LinearSchedule(self.learning_rate, 0, self.steps),
-            **self.settings,
+
+def kind_of_actions(agent_class):
+    if agent_class in support.DISCRETE_ONLY:
+        return "discrete"
+    return "continuous" if agent_class in support.CONTINUOUS_ONLY else "mixed"
+
+
+def new_agent(agent_class, env):
+    """One with its default networks, whose every update trains all of them."""
+    settings = support.known(
+        agent_class,
+        learning_rate=agents.LinearSchedule(1e-2, 2e-2, 100),
+        rollout_length=3,
+        burn_in=int(agent_class in RECURRENT),
+        sequence_length=2,
+        n_step=1 if agent_class is agents.SARSA else 2,
+        actor_period=2,
+        recurrent=agent_class in RECURRENT,
+        conservative_weight=0.1,
+        target_rate=0.2,
+    )
+    return support.make(agent_class, env.action_spec, env.observation_spec, **settings)
+
+
+def learn_and_act(agent, batch, state, seed):
+    """Updates, then acts on each row's observation as on an episode's first."""
+    agent.update(batch, state, seed)
+    rows, width = batch.reward.shape
+    fresh = agent.initial_state(rows * width)
+    acted = agent.act(nests.merge_time(batch.observation), fresh, seed)
+    return nests.split_time(acted, rows, width)
+
+
+class ModesTest(support.TestCase):
+    def assert_alike(self, expected, got):
+        self.assertAllClose(*map(tf.nest.flatten, (expected, got)), 1e-3, 1e-3)
+
+    @support.each(support.ALL)
+    def test_eager_compiled_and_restored_agents_learn_alike(self, agent_class):
+        """With masks and ends of episodes. The checks share one compiled function."""
+        actions = kind_of_actions(agent_class)
+        env = Walk(16, actions)
+        eager, compiled, restored = (new_agent(agent_class, env) for _ in range(3))
+        batch, state = collect(eager, env)
+        # Rounding would decide between equal advantages, of which V-MPO keeps half.
+        noise = np.random.normal(0, 0.1, batch.reward.shape)
+        batch = batch._replace(reward=batch.reward + noise)
+        xla = tf.function(
+            lambda *x: learn_and_act(compiled, *x), jit_compile=True, autograph=False
         )
 
+        def compare(agent, seed):
+            inputs = batch, state, tf.constant([0, seed])
+            expected, got = learn_and_act(agent, *inputs), xla(*inputs)
+            self.assert_alike(*(support.arrays(x.variables) for x in (agent, compiled)))
+            self.assert_alike(expected, got)
 
-def public_agents():
-    """The algorithms, without their abstract bases."""
-    classes = filter(inspect.isclass, (getattr(agents, x) for x in agents.__all__))
-    return {
-        x for x in classes if issubclass(x, agents.Agent) and not inspect.isabstract(x)
-    }
+        before = support.arrays(eager.variables)
+        compare(eager, 0)
+        self.assertIn(True, support.moved(before, eager.variables))
 
+        path = os.path.join(self.get_temp_dir(), "agent")
+        tf.train.Checkpoint(agent=eager).write(path)
+        tf.train.Checkpoint(agent=restored).read(path).assert_consumed()
+        saved = support.arrays(eager.variables)
+        self.assertNotIn(True, support.moved(saved, restored.variables))
+        compare(restored, 1)
 
-class ListTest(TestCase):
-    def test_every_public_agent_is_listed(self):
-        listed = {
-            case.agent_class
-            for case in Listed.__subclasses__()
-            if issubclass(case, testing.AgentTestCase)
-        }
-        self.assertSetEqual(public_agents(), listed)
+        if agent_class not in NOT_BY_TRIAL:
+            self.assert_finds_the_best_action(compiled, xla, batch, state, actions)
+        self.assertEqual(xla.experimental_get_tracing_count(), 1)
 
-    def test_each_is_at_most_one_class_away_from_the_contract(self):
-        for agent in public_agents():
-            between = agent.__mro__[1 : agent.__mro__.index(agents.Agent)]
-            self.assertLessEqual(len(between), 1, agent.__mro__)
+    def assert_finds_the_best_action(self, agent, step, batch, state, actions):
+        """In episodes of one step that pay for the choice 1, and for a low level.
 
-
-class PPOTest(Listed, testing.AgentTestCase):
-    agent_class = agents.PPO
-    settings = ON_POLICY | {"epochs": 1, "minibatch_size": 48, "entropy_cost": 0.02}
-    learning_rate, steps = 2.5e-3, 200_000
-
-
-class A2CTest(Listed, testing.AgentTestCase):
-    agent_class = agents.A2C
-    settings = ON_POLICY
-    learning_rate, steps = 5e-3, 200_000
-
-
-class IMPALATest(Listed, testing.AgentTestCase):
-    agent_class = agents.IMPALA
-    settings = ON_POLICY
-    learning_rate, steps = 5e-3, 200_000
-
-
-class VMPOTest(Listed, testing.AgentTestCase):
-    agent_class = agents.VMPO
-    # With no entropy bonus, the policy can settle before it has learned to recall. With
-    # one to the end, its levels stay vague.
-    settings = ON_POLICY | {
-        "epochs": 1,
-        "minibatch_size": None,
-        "entropy_cost": agents.LinearSchedule(0.1, 0, 160_000),
-    }
-    learning_rate, steps, num_envs = 5e-3, 320_000, 32
+        The walk paid for the choice 2 and a high level, so the agent must change.
+        """
+        ended = tf.ones_like(batch.terminated)
+        batch = batch._replace(terminated=ended, truncated=~ended)
+        for i in range(100 * getattr(agent, "actor_period", 1)):
+            choice, level = probes.split_action(actions, nests.merge_time(batch.action))
+            reward = 0 if choice is None else choice.numpy() == 1
+            reward = reward + (0 if level is None else -level.numpy())
+            reward = tf.constant(np.reshape(reward, ended.shape), tf.float32)
+            acted = step(batch._replace(reward=reward), state, tf.constant([1, i]))
+            batch = batch._replace(action=acted[0], extras=acted[1])
+        greedy = agent.serve(nests.index(batch.observation, 0), state, 0)[0]
+        choice, level = probes.split_action(actions, greedy)
+        if choice is not None:
+            self.assertAllEqual(choice, tf.ones_like(choice))
+        if level is not None:
+            self.assertAllLess(level, -0.3)
 
 
-class DQNTest(Listed, testing.AgentTestCase):
-    agent_class = agents.DQN
-    settings = OFF_POLICY
-    actions, steps = "discrete", 16_000
+class RecurrentReplayTest(probes_test.DQNTest):
+    """The probes, through a trainer, a replay buffer and a recurrent core."""
 
-
-class C51Test(Listed, testing.AgentTestCase):
-    agent_class = agents.C51
-    settings = OFF_POLICY | {"num_atoms": 15, "min_value": -2, "max_value": 12}
-    actions, steps = "discrete", 16_000
-
-
-class SACTest(Listed, testing.AgentTestCase):
-    agent_class = agents.SAC
-    settings = OFF_POLICY | {
-        "entropy": agents.EntropySettings(continuous_target=-0.5, learning_rate=0.01)
-    }
-
-
-class TQCTest(Listed, testing.AgentTestCase):
-    agent_class = agents.TQC
-    settings = SACTest.settings | {
-        "num_quantiles": 5,
-        "dropped_quantiles": 1,
-        "distribution": "state_dependent",
-        "noise_period": 2,
-    }
-
-
-class CrossQTest(Listed, testing.AgentTestCase):
-    agent_class = agents.CrossQ
-    learning_rate, steps = 5e-3, 64_000
-
-    @property
-    def settings(self):
-        # Plain batch norm is too noisy for exact levels, so the warm-up is short.
-        # It also magnifies rounding, so that a ReLU may be on in one mode and off in
-        # the other. An ELU has no such kink.
-        critic = networks.BatchRenormMLP((48, 48), warmup=100, activation=tf.nn.elu)
-        return without(SACTest.settings, "target_rate") | {"critic": critic}
-
-
-class QRDQNTest(Listed, testing.AgentTestCase):
-    agent_class = agents.QRDQN
-    settings = OFF_POLICY | {"num_quantiles": 5, "normalize_rewards": True}
-    actions, steps = "discrete", 16_000
-
-
-class PQNTest(Listed, testing.AgentTestCase):
-    agent_class = agents.PQN
-    settings = ON_POLICY | {"epochs": 1, "minibatch_size": 48}
-    actions, learning_rate, steps = "discrete", 5e-3, 200_000
-
-
-class SARSATest(Listed, testing.AgentTestCase):
-    agent_class = agents.SARSA
-    settings = OFF_POLICY
-    actions = "continuous"
-
-
-class TD3Test(Listed, testing.AgentTestCase):
-    agent_class = agents.TD3
-    settings = OFF_POLICY | {"noise_stddev": 0.3}
-    actions = "continuous"
-
-
-class MPOTest(Listed, testing.AgentTestCase):
-    agent_class = agents.MPO
-    settings = OFF_POLICY | {"num_samples": 6}
-    steps = 48_000
-
-
-class HIDIOTest(Listed, testing.AgentTestCase):
-    agent_class = agents.HIDIO
-    steps = 48_000
-    _value_period = 2
-
-    @property
-    def settings(self):
-        # The probes ask for exact levels: a linear discriminator makes the skills span
-        # them all, and the worker settles before the scheduler narrows.
-        return {
-            "hidden_sizes": (32, 32),
-            "replay": OFF_POLICY["replay"],
-            "skill_length": self._value_period,
-            "skill_size": 3,
-            "skill_type": "action",
-            "discriminator": snt.Linear(3, w_init=snt.initializers.Zeros()),
-            "scheduler_settings": {
-                "entropy": agents.EntropySettings(
-                    continuous_target=-1.5, initial_temperature=0.5, learning_rate=2e-3
-                ),
-                "sequence_length": 3,
-                "target_rate": 0.2,
-            },
-            "worker_settings": {
-                "entropy": agents.EntropySettings(
-                    initial_temperature=0.01, learning_rate=0
-                ),
-                "learning_rate": agents.LinearSchedule(1e-2, 0, 16_000),
-                "sequence_length": 1,
-                "target_rate": 0.2,
-            },
-        }
-
-
-class IQLTest(Listed, testing.AgentTestCase):
-    agent_class = agents.IQL
-    settings = OFF_POLICY | {"normalize_rewards": False}
-
-
-class CQLTest(Listed, testing.AgentTestCase):
-    agent_class = agents.CQL
-    settings = SACTest.settings | {"conservative_weight": 0.01, "num_samples": 1}
-
-
-class BCTest(Listed, testing.AgentTestCase):
-    """It learns only what logs show, which `from_logs_test.py` checks."""
-
-    agent_class = agents.BC
-    settings = without(OFF_POLICY, "target_rate")
-    has_values, steps = False, 1_000
-    check_best_action = check_delayed_reward = check_mixed_actions = None
-    check_recall = check_masks = None
-
-
-class Cases(snt.Module):
-    """A one-hot of the probe and the cue."""
-
-    def __call__(self, observation):
-        probe, cue = observation["probe"], tf.cast(observation["cue"] > 0, tf.float32)
-        return tf.concat([probe * cue, probe * (1 - cue)], 1)
-
-
-class Bandit:
-    """Only the probes of one step apply."""
-
-    actions, recurrent, steps = "discrete", False, 4_000
-    check_discounting = check_time_limit = check_delayed_reward = None
-
-    def make_agent(self, observation_spec, action_spec, discount):
-        more = {"encoder": Cases()} if "probe" in observation_spec else {}
-        return self.agent_class(observation_spec, action_spec, **self.settings | more)
-
-
-class LinUCBTest(Bandit, Listed, testing.AgentTestCase):
-    agent_class = agents.LinUCB
-    settings = BOLD | {"epsilon": 0.1}
-
-
-class LinearThompsonTest(Bandit, Listed, testing.AgentTestCase):
-    agent_class = agents.LinearThompson
-    settings = BOLD
-
-
-class NeuralLinearTest(Bandit, Listed, testing.AgentTestCase):
-    agent_class = agents.NeuralLinear
-    settings = BOLD | {"memory_size": 4096, "rollout_length": 4}
+    # `ModesTest`, `copied_test.py` and the tests of exports make these checks.
+    check_checkpoint_round_trip = check_no_retracing = check_export = None

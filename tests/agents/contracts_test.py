@@ -9,12 +9,7 @@ import tensorflow as tf
 from sestet import agents, blocks, training, utils
 from tests.agents import support
 
-REPLAYED = [
-    x
-    for x in (getattr(agents, name) for name in agents.__all__)
-    if isinstance(x, type) and issubclass(x, agents.ReplayAgent)
-    if x is not agents.ReplayAgent
-]
+REPLAYED = [x for x in support.ALL if issubclass(x, agents.ReplayAgent)]
 OBSERVATION = tf.zeros([1, 2])
 
 

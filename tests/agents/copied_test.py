@@ -88,7 +88,7 @@ class CommandTest(fakes.TestCase):
 
     def test_two_workers_learn_the_same_weights_from_their_own_data(self):
         words = [*TRAIN, "--workers=2", "--run_dir", self.folder]
-        with fakes.Process("-m", "sestet.cli", *words) as process:
+        with fakes.Forked("-m", "sestet.cli", *words) as process:
             self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
         runs = self.folder, self.folder / "workers" / "1"
         last = [fakes.checkpoints(run)[-1] for run in runs]
@@ -101,6 +101,7 @@ class CommandTest(fakes.TestCase):
 
 class SuiteTest(testing.AgentTestCase):
     actions, steps = "continuous", 32_000
+    check_checkpoint_round_trip = check_export = None  # `CommandTest` makes these.
 
     def make_agent(self, observation_spec, action_spec, discount):
         return my_td3(

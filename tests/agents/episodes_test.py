@@ -4,12 +4,13 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from sestet import agents, utils
+from sestet import agents, networks, utils
 from sestet.utils import nests
 from tests.agents import support
-from tests.agents.support import batch_for, each, make, update, values_of
+from tests.agents.support import arrays, batch_for, each, make, update, values_of
 
 GAMMA = 0.9
+CRITICS_LOSSES = "scheduler_critic_loss", "critic_loss", "value_loss", "loss"
 STILL = {"discount": GAMMA, "learning_rate": 0.0, "normalize_observations": False}
 
 
@@ -48,6 +49,28 @@ def three_windows(agent):
     )
     greedy = agent.act(nests.merge_time(batch.observation), {}, 0, greedy=True)[0]
     return batch._replace(action=nests.split_time(greedy, 3, 3))
+
+
+class EndingsTest(support.TestCase):
+    @each(x for x in support.ALL if x not in (agents.BC, *support.BANDITS))
+    def test_a_time_limit_bootstraps_and_a_termination_does_not(self, agent_class):
+        # CrossQ's default critic normalises both observations in one batch.
+        critic = {"critic": networks.MLP([8])} if agent_class is agents.CrossQ else {}
+        agent = make(agent_class, normalize_observations=False, **critic)
+        start = arrays(agent.variables)
+
+        def loss(batch):
+            for variable, value in zip(agent.variables, start, strict=True):
+                variable.assign(value)
+            metrics = update(agent, batch)
+            return metrics[next(name for name in CRITICS_LOSSES if name in metrics)]
+
+        rows = batch_for(agent, support.rows_for(agent))
+        for ending in ("terminated", "truncated"):
+            batch = rows._replace(**{ending: ~rows.done})
+            other = batch._replace(next_observation=3 * batch.next_observation + 1)
+            same = np.isclose(loss(batch), loss(other), rtol=1e-6, atol=0)
+            self.assertEqual(same, ending == "terminated", ending)
 
 
 class WindowsTest(support.TestCase):

@@ -1,100 +1,108 @@
-"""What BC, IQL, CQL and TD3+BC learn from logs whose right values are known."""
+"""The losses of BC, IQL and CQL, on networks whose outputs are known."""
 
 import numpy as np
+import sonnet as snt
 import tensorflow as tf
 
-from sestet import agents, training, utils
+from sestet import agents, utils
 from tests.agents import support
+from tests.agents.support import Constant, batch_for, make, set_biases, update
 
 LEVEL = utils.Spec((1,), tf.float32, -1, 1)
-SEEN = np.zeros([1, 2], np.float32)
+CHANCES, VALUES = np.float32([0.5, 0.3, 0.2]), np.float32([5, 1, 0])
+LOGGED = np.int32([0, 1, 2, 2])
+PLAIN = {"critic": Constant(), "discount": 0.5, "normalize_rewards": False}
 
 
-def learned(agent_class, spec, action, reward, seen=None, updates=1500, **settings):
-    """An agent that has learned from episodes of one step."""
-    seen = np.zeros([len(reward), 2], np.float32) if seen is None else seen
-    ends = np.ones(len(reward), bool)
-    rows = utils.Transition(seen, action, np.float32(reward), ends, ~ends, seen)
-    rate = agents.LinearSchedule(1e-2, 0, updates)
-    if agent_class is not agents.BC:
-        settings |= {"normalize_rewards": False, "target_rate": 0.1}
-    settings |= {"learning_rate": rate, "hidden_sizes": (16,)}
-    agent = support.make(agent_class, spec, **settings)
-    training.train_from_dataset(
-        agent, tf.data.Dataset.from_tensor_slices(rows), updates
-    )
-    return agent
+def logs(agent):
+    return batch_for(agent, 1, 4, action=LOGGED[None], reward=1)
 
 
-def chances(agent):
-    return np.exp(agent.log_prob(SEEN.repeat(3, 0), {}, [0, 1, 2]))
+def bias_of(module, size):
+    (bias,) = [v for v in module.trainable_variables if v.shape == [size]]
+    return bias
 
 
-class FromLogsTest(support.TestCase):
-    def test_bc_matches_the_logs_even_on_a_bound(self):
-        cue = np.float32(np.tile([-1, 1], 50))
-        action = {
-            "choice": np.int32(np.where(cue > 0, 2, np.arange(100) % 8 == 0)),
-            "levels": np.stack([cue, 0.5 * cue], 1),
-        }
-        seen = np.stack([cue, cue], 1)
-        agent = learned(
-            agents.BC, support.MIXED, action, cue, seen, distribution="squashed_normal"
+class BCTest(support.TestCase):
+    def test_the_policy_moves_toward_the_logged_shares(self):
+        sgd = snt.optimizers.SGD(1.0)
+        agent = make(agents.BC, support.CHOICE, actor=Constant(), optimizer=sgd)
+        set_biases(agent, np.log(CHANCES))
+        loss = update(agent, logs(agent))["loss"]
+        self.assertAllClose(loss, -np.log(CHANCES)[LOGGED].mean())
+        step = np.bincount(LOGGED) / 4 - CHANCES
+        self.assertAllClose(bias_of(agent, 3), np.log(CHANCES) + step)
+
+    def test_a_squashed_policy_moves_toward_actions_on_its_bounds(self):
+        agent = make(
+            agents.BC,
+            support.LEVELS,
+            actor=Constant(),
+            distribution="squashed_normal",
+            learning_rate=0.1,
         )
-        self.assertAllClose(
-            agent.serve(seen[:2], {}, 0)[0]["levels"], action["levels"][:2], atol=0.02
-        )
-        drawn = agent.act(seen[:1].repeat(4000, 0), {}, 0)[0]["choice"]
-        self.assertAllClose(
-            np.bincount(drawn, minlength=3) / 4000, [0.74, 0.26, 0], atol=0.03
-        )
+        update(agent, batch_for(agent, 1, 1, action=np.float32([[[1, -1]]])))
+        greedy = agent.serve(tf.zeros([1, 2]), {}, 0)[0]
+        self.assertAllClose(greedy, np.tanh([[0.1, -0.1]]), atol=1e-4)
 
-    def test_iql_values_an_expectile_and_clones_by_advantage(self):
-        action = np.tile([0, 1], 50)
-        agent = learned(
-            agents.IQL, support.CHOICE, action, action, inverse_temperature=2
-        )
-        self.assertAllClose(agent.value(SEEN, {}), [0.7], atol=0.02)
-        odds = np.exp(2.0)
-        self.assertAllClose(
-            chances(agent), np.array([1, odds, 0]) / (1 + odds), atol=0.02
-        )
 
-    def test_cql_shuns_what_the_logs_lack(self):
-        action = np.tile([0, 1], 50)
-        plain, wary = (
-            learned(
-                agents.CQL, support.CHOICE, action, action - 3.0, conservative_weight=x
+class IQLTest(support.TestCase):
+    def test_it_values_an_expectile_and_clones_by_advantage(self):
+        agent = make(
+            agents.IQL,
+            support.CHOICE,
+            actor=Constant(),
+            inverse_temperature=2,
+            optimizer=snt.optimizers.SGD(1.0),
+            **PLAIN,
+        )
+        set_biases(agent, VALUES)
+        set_biases(agent.policy, np.log(CHANCES))
+        set_biases(agent.baseline, [0.5])
+        metrics, errors = agent.update(logs(agent), {}, 0)
+
+        self.assertAllClose(errors, np.abs(1 + 0.5 * 0.5 - VALUES[LOGGED]))
+        advantages = VALUES[LOGGED] - 0.5
+        sides = np.where(advantages > 0, 0.7, 0.3)
+        self.assertAllClose(metrics["value_loss"], np.mean(sides * advantages**2))
+        step = 2 * np.mean(sides * advantages)
+        self.assertAllClose(agent.value(tf.zeros([1, 2]), {}), [0.5 + step])
+        weights = np.minimum(np.exp(2 * advantages), 100)
+        cloning = -np.mean(weights * np.log(CHANCES)[LOGGED])
+        self.assertAllClose(metrics["actor_loss"], cloning, rtol=1e-5)
+
+
+class CQLTest(support.TestCase):
+    def test_it_lowers_the_values_that_the_logs_do_not_support(self):
+        found = []
+        for weight in (0.0, 0.25):
+            agent = make(
+                agents.CQL,
+                support.CHOICE,
+                conservative_weight=weight,
+                optimizer=snt.optimizers.SGD(1.0),
+                **PLAIN,
             )
-            for x in (0.0, 1.0)
-        )
-        self.assertEqual(
-            [int(x.serve(SEEN, {}, 0)[0][0]) for x in (plain, wary)], [2, 1]
-        )
+            set_biases(agent, [VALUES.mean(), *VALUES])  # The critics are duelling.
+            metrics, errors = agent.update(logs(agent), {}, 0)
+            found.append(agent.action_values(tf.zeros([1, 2]), {})[0])
 
-    def test_cql_values_a_rare_action_less(self):
-        action, share = np.repeat([0, 1, 2], [70, 20, 10]), np.array([0.7, 0.2, 0.1])
-        agent = learned(
-            agents.CQL, support.CHOICE, action, action, conservative_weight=1
-        )
-        # At the optimum, r - q = softmax(q) / share - 1, for each logged action.
-        values = np.zeros(3)
-        for _ in range(200):
-            pull = np.exp(values) / np.exp(values).sum() / share - 1
-            values += 0.1 * (np.arange(3) - values - pull)
-        self.assertAllClose(agent.value(SEEN, {}), [values.max()], atol=0.03)
+        self.assertAllClose(errors, np.abs(1 + 0.5 * 5 - VALUES[LOGGED]))
+        total = np.exp(VALUES).sum()
+        penalty = np.log(total) - VALUES[LOGGED].mean()
+        self.assertAllClose(metrics["conservative_loss"], 2 * penalty)  # Two critics.
+        pull = np.bincount(LOGGED) / 4 - np.exp(VALUES) / total
+        self.assertAllClose(found[1] - found[0], 0.25 * pull, atol=1e-5)
 
-    def test_continuous_cql_stays_near_the_logs(self):
-        action = np.float32(np.linspace(-0.6, -0.2, 100))[:, None]
-        plain, wary = (
-            learned(agents.CQL, LEVEL, action, action[:, 0], conservative_weight=x)
-            for x in (0.0, 1.0)
-        )
-        self.assertGreater(plain.serve(SEEN, {}, 0)[0][0, 0], 0.0)
-        self.assertBetween(wary.serve(SEEN, {}, 0)[0][0, 0], -0.45, -0.15)
+    def test_its_continuous_penalty_integrates_over_the_actions(self):
+        class Slope(snt.Module):
+            def __call__(self, inputs):
+                return inputs[:, -1:]
 
-    def test_td3_balances_the_value_against_the_logged_action(self):
-        # With Q = 2 + a, the best a has 1 / Q = 2 * weight * a.
-        action = np.float32(np.linspace(-1, 1, 100))[:, None]
-        agent = learned(agents.TD3, LEVEL, action, 2 + action[:, 0], cloning_weight=0.4)
-        self.assertAllClose(agent.serve(SEEN, {}, 0)[0], [[0.5]], atol=0.03)
+        settings = PLAIN | {"critic": Slope(), "num_critics": 1, "num_samples": 100}
+        agent = make(agents.CQL, LEVEL, actor=Constant(), **settings)
+        (kernel,) = [v for v in agent.critics.trainable_variables if v.shape.rank == 2]
+        kernel.assign([[2.0]])  # Q = 2a, and the integral of exp(Q) is sinh(2).
+        batch = batch_for(agent, 1, 100, action=np.full([1, 100, 1], -0.5, np.float32))
+        penalty = update(agent, batch)["conservative_loss"]
+        self.assertNear(penalty, np.log(np.sinh(2)) + 1, 0.05)

@@ -1,4 +1,4 @@
-"""HIDIO as a user meets it: acting, settings, discovery and fixed skills."""
+"""HIDIO as a user meets it: acting, settings and fixed skills."""
 
 import os
 
@@ -10,9 +10,10 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 from examples import skills
-from sestet import agents, envs, networks, testing, training, utils
-from sestet.testing import probes, rollouts
+from sestet import agents, envs, networks, training, utils
+from sestet.testing import rollouts
 from sestet.utils import specs, transition
+from tests.agents import support
 
 BOX = utils.Spec([2], tf.float32, -1, 1)
 
@@ -21,7 +22,7 @@ def make_agent(**settings):
     return agents.HIDIO(BOX, BOX, **{"hidden_sizes": (8,)} | settings)
 
 
-class ActingTest(tf.test.TestCase):
+class ActingTest(support.TestCase):
     def test_a_skill_lasts_k_steps_or_until_the_episode_ends(self):
         env = envs.load("SparseNavigation-v0", 2, max_episode_steps=5)
         extras = rollouts.collect(make_agent(), env, 9)[0].extras
@@ -51,7 +52,7 @@ class ActingTest(tf.test.TestCase):
         self.assertAllClose(np.quantile(skill, [0, 0.25, 1]), [-1, -0.5, 1], atol=0.03)
 
 
-class SettingsTest(tf.test.TestCase, parameterized.TestCase):
+class SettingsTest(support.TestCase):
     @parameterized.parameters(
         ({"skill_type": "states"}, "skill_type must be one of state, "),
         ({"skill_length": 0}, "skill_length must be a positive integer"),
@@ -119,58 +120,23 @@ class SettingsTest(tf.test.TestCase, parameterized.TestCase):
         self.assertContainsSubset(given, map(id, weights))
 
 
-class ValueTest(tf.test.TestCase):
-    def test_the_scheduler_learns_the_return_in_steps_not_skills(self):
-        # Both probes last an odd number of steps, so their last skill is cut short.
-        env = testing.Probes(16, "continuous", ["discounting", "time_limit"])
+class ExportTest(support.TestCase):
+    def test_the_export_follows_a_fixed_skill(self):
+        env = skills.open_square(1)
         agent = agents.HIDIO(
             env.observation_spec,
             env.action_spec,
-            hidden_sizes=(32,),
-            discount=0.8,
-            skill_length=2,
-            skill_size=1,
-            learning_rate=agents.LinearSchedule(1e-2, 0, 16_000),
-            replay=agents.ReplaySettings(batch_size=32, steps_per_update=8),
-            scheduler_settings={
-                "target_rate": 0.2,
-                "entropy": agents.EntropySettings(initial_temperature=1e-4),
-            },
+            hidden_sizes=(8,),
+            discrete_skills=True,
+            skill_size=8,
         )
-        training.Trainer(agent, env, eval_every=0, progress=False).run(16_000)
-        for name, expected in ("discounting", [2.56, 2.56]), ("time_limit", [0, 5]):
-            observation = env.observe(probes.both_cues(name))
-            values = agent.value(observation, agent.initial_state(2))
-            self.assertAllClose(values, expected, atol=0.1)
-
-
-class DiscoveryTest(tf.test.TestCase):
-    """Eight discrete skills, learned with no task reward by the example."""
-
-    @classmethod
-    def setUpClass(cls):
-        super().setUpClass()
-        cls.agent = skills.discover(steps=100_000)
-
-    def test_the_discriminator_is_right_on_fresh_episodes(self):
-        self.assertGreater(skills.fresh_accuracy(self.agent), 0.8)
-
-    def test_fixed_skills_lead_apart_and_are_plotted(self):
-        paths = skills.paths(self.agent, self.agent.skill_size)
-        ends = paths[-1].mean(1)
-        distances = np.linalg.norm(ends[:, None] - ends, axis=-1)
-        self.assertGreater(distances[np.triu_indices(8, 1)].min(), 0.15)
-        picture = os.path.join(self.get_temp_dir(), "skills.png")
-        skills.plot(paths, picture)
-        self.assertGreater(os.path.getsize(picture), 10_000)
-
-    def test_the_export_follows_a_fixed_skill(self):
         path = os.path.join(self.get_temp_dir(), "policy")
-        training.export(self.agent, path)
+        training.export(agent, path)
         policy = tf.saved_model.load(path)
-        self.assertAllClose(
-            skills.paths(policy, 8), skills.paths(self.agent, 8), atol=1e-4
-        )
+        inputs = tf.ones([8, 2]), agent.initial_state(8), np.arange(8, dtype=np.int32)
+        action, state = policy.step_with_skill(*inputs)
+        self.assertAllClose((action, state), agent.step_with_skill(*inputs))
+        self.assertLen(np.unique(action, axis=0), 8)
 
         observation, state = tf.zeros([2, 2]), policy.initial_state(2)
         _, state = policy.step_with_skill(observation, state, [5, 2])
@@ -180,4 +146,4 @@ class DiscoveryTest(tf.test.TestCase):
         with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "skill is outside"):
             policy.step_with_skill(observation, state, [8, 0])
         with self.assertRaisesRegex(utils.SestetError, "skill is outside"):
-            self.agent.step_with_skill(observation, state, [8, 0])
+            agent.step_with_skill(observation, state, [8, 0])

@@ -9,6 +9,7 @@ import tensorflow_probability as tfp
 from absl.testing import parameterized
 
 from sestet import agents, utils
+from tests.agents import support
 
 tfd = tfp.distributions
 
@@ -136,7 +137,7 @@ def intrinsic_rewards(**settings):
     return update(make_agent(**settings))[1][0].reward[2]
 
 
-class DiscriminatorTest(tf.test.TestCase, parameterized.TestCase):
+class DiscriminatorTest(support.TestCase):
     @parameterized.parameters(*INPUTS)
     def test_input(self, skill_type):
         agent = make_agent(skill_type=skill_type, discriminator=Constant())
@@ -213,7 +214,7 @@ class DiscriminatorTest(tf.test.TestCase, parameterized.TestCase):
                 make_agent(discriminator=network)
 
 
-class SchedulerTest(tf.test.TestCase, parameterized.TestCase):
+class SchedulerTest(support.TestCase):
     @parameterized.parameters(False, True)
     def test_whole_and_cut_short_skills(self, truncate):
         (skills, _, _, weights, discounts), _ = update(
@@ -253,7 +254,7 @@ class SchedulerTest(tf.test.TestCase, parameterized.TestCase):
         self.assertAllEqual(memory["core"][0], [[1, 1], [0, 0]])
 
 
-class WorkerTest(tf.test.TestCase):
+class WorkerTest(support.TestCase):
     def test_the_return_ends_with_the_skill(self):
         _, (batch, *_, discounts) = update(make_agent())
         self.assertAllEqual(batch.observation["skill"][2], SKILLS)
@@ -272,7 +273,7 @@ class WorkerTest(tf.test.TestCase):
         self.assertEqual(after["skill"][-1, 0], 1)  # The last row ends skill 0.
 
 
-class SharedTest(tf.test.TestCase):
+class SharedTest(support.TestCase):
     def test_the_reducer_and_the_step_count_reach_all_three(self):
         class Silencing(utils.Reducer):
             workers = 2

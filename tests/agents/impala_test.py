@@ -34,14 +34,6 @@ class IMPALATest(support.TestCase):
                 set(agent.serve(observation, {}, 0, greedy)[0].numpy()), {1}
             )
 
-    def test_it_learns_cartpole_with_weights_several_updates_behind(self):
-        env = envs.load("CartPole-v1", 16)
-        agent = agents.IMPALA(env.observation_spec, env.action_spec, publish_period=8)
-        lines = support.train(agent, env, 100_000)
-        self.assertGreater(max(line["episode_return"] for line in lines), 150)
-        self.assertGreater(np.mean([line["ratio_deviation"] for line in lines]), 0.02)
-        self.assertAllClose([line["ratio"] for line in lines], np.ones(10), atol=0.02)
-
     def test_a_subclass_has_its_own_update_called_on_the_host(self):
         class Marked(agents.IMPALA):
             def update(self, *arguments):

@@ -4,8 +4,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, utils
-from sestet.training import experiment
+from sestet import agents, networks, utils
 from tests.agents import support
 from tests.agents.support import each, make
 
@@ -13,11 +12,6 @@ OBSERVATION = np.float32([[0.3, -1.0], [1.0, 2.0]])
 RANGE = utils.Spec([2], tf.float32, [1, -np.inf], [5, np.inf])
 MASKED = {"x": support.VECTOR, "action_mask": utils.Spec([3], tf.bool)}
 SEEN = {"x": OBSERVATION, "action_mask": np.array([[1, 0, 1], [1, 1, 1]], bool)}
-FOR_CHOICES = [
-    x
-    for x in experiment.built_in_agents().values()
-    if x not in (agents.SARSA, agents.TD3)
-]
 NO_Q = (*support.ON_POLICY, agents.BC, agents.HIDIO)
 
 
@@ -30,9 +24,14 @@ def shaken(agent):
 
 
 class InsideTest(support.TestCase):
-    @each(FOR_CHOICES)
+    @each(support.WITH_CHOICES)
     def test_with_masked_choices(self, agent_class):
-        agent = shaken(make(agent_class, support.CHOICE, MASKED))
+        agent = make(agent_class, support.CHOICE, MASKED)
+        if agent_class in support.BANDITS:  # Rewards give their values a unit.
+            rows = {key: np.stack([x] * 8) for key, x in SEEN.items()}
+            seen = {"observation": rows, "next_observation": rows}
+            support.update(agent, support.batch_for(agent, 8, 2, **seen))
+        agent = shaken(agent)
         state = agent.initial_state(2)
         if agent_class is agents.HIDIO:
             state["step"] += 1  # A skill is held.
@@ -49,7 +48,7 @@ class InsideTest(support.TestCase):
         self.assertAllClose(
             agent.action_values(SEEN, state, [2, 1]), values[[0, 1], [2, 1]]
         )
-        if agent.policy_head() is None:
+        if not isinstance(agent.policy_head(), networks.Policy):
             self.assertAllEqual(agent.serve(SEEN, state, 0)[0], values.argmax(1))
             self.assertAllClose(agent.value(SEEN, state), values.max(1))
 

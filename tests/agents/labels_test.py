@@ -1,6 +1,5 @@
 """Labels with many values are embedded, and their gradients stay sparse."""
 
-import gymnasium
 import keras
 import numpy as np
 import sonnet as snt
@@ -8,8 +7,8 @@ import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import spaces
 
-from sestet import agents, envs, training, utils
-from tests.agents import support, tasks, workers_test
+from sestet import agents, utils
+from tests.agents import support, workers_test
 from tests.agents.support import arrays, batch_for, make, update
 
 IDS = np.int64([[3, 3, 900, 41, 3, 900]])
@@ -95,49 +94,3 @@ class LabelsTest(support.TestCase):
     def test_a_table_beyond_the_memory_is_refused(self):
         with self.assertRaisesRegex(utils.SestetError, "GiB.*Hash the labels"):
             make(agents.DQN, None, spaces.Discrete(10**12))
-
-    def test_one_id_among_100000_is_told_from_all_others(self):
-        def draw(seed, size):
-            special = utils.random_uniform(seed, [size]) < 0.5
-            others = utils.random_integers(utils.fold_seed(seed, 1), [size], 100_000)
-            ids = tf.where(special, 77_777, others)
-            return ids, tf.equal(ids, 77_777)
-
-        env = tasks.Quiz(utils.Spec((), tf.int32, 0, 99_999, categorical=True), draw)
-        agent = tasks.trained(
-            agents.A2C, env, 10_000, xla=True, rollout_length=1, learning_rate=0.01
-        )
-        self.assertGreater(env.accuracy(agent), 0.99)
-        ids = np.int32([77_776, 77_777, 77_778])
-        self.assertAllEqual(agent.act(ids, {}, 0, greedy=True)[0], [0, 1, 0])
-
-
-class Echo(gymnasium.Env):
-    """Shows a text and a sequence. It pays if the action says whether the text begins
-    with "a", and again if it says whether the sequence is empty."""
-
-    observation_space = spaces.Dict(
-        text=spaces.Text(3, charset="abc"), seen=spaces.Sequence(spaces.Box(0, 1))
-    )
-    action_space = spaces.MultiDiscrete([2, 2])
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        letters, count = self.np_random.integers(1, 4), self.np_random.integers(3)
-        text = "".join(self.np_random.choice(list("abc"), letters))
-        seen = tuple(self.np_random.random([count, 1], np.float32))
-        self.shown = {"text": text, "seen": seen}
-        return self.shown, {}
-
-    def step(self, action):
-        right = self.shown["text"][0] == "a", not self.shown["seen"]
-        return self.shown, float(np.sum(action == right)), True, False, {}
-
-
-class SequencesTest(support.TestCase):
-    def test_a_text_and_a_sequence_are_learned_from(self):
-        env = envs.load(Echo, 16, max_sequence_length=2)
-        agent = tasks.trained(
-            agents.A2C, env, 8000, rollout_length=2, learning_rate=0.01
-        )
-        self.assertEqual(training.evaluate(agent, env, 100).mean_return, 2)

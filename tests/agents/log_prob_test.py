@@ -5,7 +5,6 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, utils
-from sestet.training import experiment
 from tests.agents import support
 
 LEVEL = utils.Spec((), tf.float32, 2, 6)
@@ -35,9 +34,9 @@ class LogProbTest(support.TestCase):
         )
         return drawn, chances
 
-    @parameterized.named_parameters(experiment.built_in_agents().items())
+    @support.each(support.ALL)
     def test_every_agent(self, agent_class):
-        if agent_class in (agents.TD3, agents.SARSA):
+        if agent_class in support.CONTINUOUS_ONLY:
             agent = support.make(agent_class, LEVEL, noise_stddev=0.4)
             agent.steps.assign(1)
             self.assert_densities(agent)

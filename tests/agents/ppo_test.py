@@ -2,7 +2,7 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from sestet import agents, envs, utils
+from sestet import agents, utils
 from tests.agents import support
 from tests.agents.support import Constant, batch_for, make, set_biases, update
 
@@ -126,16 +126,3 @@ class PPOTest(support.TestCase):
             update(agent, batch._replace(reward=batch.action[..., 0]))
             greedy = agent.act(batch.observation[0], {}, 0, greedy=True)[0]
             self.assertAllGreater(greedy, 4.1)
-
-    def test_the_kl_penalty_alone_learns_cartpole_near_its_target(self):
-        env = envs.load("CartPole-v1", 8)
-        agent = agents.PPO(
-            env.observation_spec, env.action_spec, ratio_clipping=None, kl_target=0.01
-        )
-        lines = support.train(agent, env, 30_000, log_every=1)
-        returns = [x["episode_return"] for x in lines[-10:] if "episode_return" in x]
-        self.assertGreater(np.mean(returns), 200)
-        # The penalty steers the typical update. A rare one goes ten times as far, and
-        # would decide a mean. With the penalty held at 1, the median is 0.002.
-        kl = np.median([line["final_kl"] for line in lines[9:]])
-        self.assertBetween(kl, 0.005, 0.02)

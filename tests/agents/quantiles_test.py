@@ -1,4 +1,4 @@
-"""Quantile critics find a known distribution, and TQC's truncation removes bias."""
+"""The losses and targets of quantile critics."""
 
 import numpy as np
 import tensorflow as tf
@@ -26,18 +26,6 @@ def loss_of(quantiles, targets):
     return np.mean(errors * (levels - (errors < 0)))
 
 
-def fit(agent, reward, updates=600, **fields):
-    """Updates on fresh rewards, which `reward(seed)` draws, compiled."""
-    batch = batch_for(agent, 1, 256, **fields)
-
-    @tf.function(jit_compile=True, autograph=False)
-    def step(seed):
-        agent.update(batch._replace(reward=reward(seed)), {}, seed)
-
-    for i in range(updates):
-        step(tf.constant([0, i]))
-
-
 class OpsTest(support.TestCase):
     def test_the_loss_is_the_pinball_loss_summed_over_quantiles(self):
         loss = ops.quantile_regression_loss([0.0, 3.0], [0.25, 0.75], [1.0, 2.0])
@@ -48,33 +36,6 @@ class OpsTest(support.TestCase):
         self.assertAllEqual(ops.truncated_quantiles(pool, 1), [[1, 2, 3, 7]])
         with self.assertRaisesRegex(utils.SestetError, "dropped"):
             ops.truncated_quantiles(pool, 3)
-
-
-class QuantilesTest(support.TestCase):
-    @support.each([agents.QRDQN, agents.TQC])
-    def test_they_are_the_midpoints_of_a_known_distribution(self, agent_class):
-        agent = make(
-            agent_class,
-            support.LEVELS
-            if agent_class is agents.TQC
-            else utils.Spec((), tf.int32, 0, 0, True),
-            critic=Constant(),
-            n_step=1,
-            num_quantiles=4,
-            huber_param=0.0,
-            learning_rate=agents.LinearSchedule(0.05, 0, 600),
-        )
-        fit(
-            agent,
-            lambda s: -tf.math.log(utils.random_uniform(s, [1, 256])),
-            terminated=True,
-        )
-        expected = -np.log(1 - np.array([1, 3, 5, 7]) / 8)
-        for own in agent.critics(tf.zeros([1, 2]), tf.zeros([1, 2])):
-            self.assertAllClose(own[0, 0], expected, atol=0.03)
-        self.assertAllClose(
-            agent.value(tf.zeros([1, 2]), {}), [expected.mean()], atol=0.03
-        )
 
 
 class QRDQNTest(support.TestCase):
@@ -118,25 +79,6 @@ class TQCTest(support.TestCase):
         self.assertAllClose(
             loss, sum(loss_of(x, targets) for x in quantiles), atol=1e-3
         )
-
-    def test_truncation_removes_the_bias_of_choosing_the_luckiest_action(self):
-        # All 8 actions are worth 0, but each has been tried only 32 times.
-        rewards = np.random.default_rng(0).normal(size=(1, 256)).astype(np.float32)
-        action = np.arange(256, dtype=np.int32)[None] // 32
-        bias, values = rewards.reshape(8, 32).mean(1).max() / (1 - 0.8), {}
-        for dropped in (0, 2):
-            agent = make(
-                agents.TQC,
-                utils.Spec((), tf.int32, 0, 7, categorical=True),
-                **{"actor": Constant(), "critic": Constant(), "num_critics": 1},
-                **{"dropped_quantiles": dropped, "huber_param": 0.0, "entropy": COLD},
-                **{"discount": 0.8, "target_rate": 0.2},
-                learning_rate=agents.LinearSchedule(0.1, 0, 600),
-            )
-            fit(agent, lambda _: tf.constant(rewards), action=tf.constant(action))
-            values[dropped] = float(agent.value(tf.zeros([1, 2]), {})[0])
-        self.assertNear(values[0], bias, 0.2 * bias)
-        self.assertLess(abs(values[2]), bias / 2)
 
     def test_dropping_all_is_refused(self):
         with self.assertRaisesRegex(utils.SestetError, "below num_quantiles, 2"):

@@ -7,17 +7,16 @@ from sestet import agents, blocks, envs, training, utils
 from tests.agents import support
 from tests.agents.support import arrays, batch_for, each, make, update
 
-REPLAYING = (
-    *support.OFF_POLICY,
-    *(agents.TD3, agents.TQC, agents.CrossQ, agents.QRDQN, agents.HIDIO),
-)
+REPLAYING = [
+    x for x in support.ALL if support.known(x, replay=0) and x is not agents.BC
+]
 
 
 class RewardScaleTest(support.TestCase):
     @each(REPLAYING)
     def test_weights_are_the_same_and_values_are_in_the_rewards_units(self, cls):
         small, large = (make(cls, normalize_rewards=True) for _ in "ab")
-        batch = batch_for(small, small.data_request.window_length)
+        batch = batch_for(small, support.rows_for(small))
         update(small, batch)
         update(large, batch._replace(reward=1024 * batch.reward))
         self.assertAllClose(*(arrays(x.trainable_variables) for x in (small, large)))

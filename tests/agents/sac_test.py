@@ -1,25 +1,9 @@
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, envs, utils
-from sestet.testing.rollouts import collect
+from sestet import agents
 from tests.agents import support
 from tests.agents.support import Constant, batch_for, make, set_biases, update
-
-ACTIONS = {"choice": support.CHOICE, "level": utils.Spec((1,), tf.float32, -1, 1)}
-
-
-class Idle(envs.GraphEnvironment):
-    """Shows nothing and pays nothing, which leaves a policy to its prior."""
-
-    observation_spec, action_spec = utils.Spec((1,)), ACTIONS
-    max_episode_steps = 10
-
-    def initial(self, seed):
-        return tf.zeros([self.num_envs, 1])
-
-    def transition(self, state, action, seed):
-        return state, state[:, 0], state[:, 0] > 0
 
 
 class SACTest(support.TestCase):
@@ -61,37 +45,16 @@ class SACTest(support.TestCase):
         peak = 0.7 / np.sqrt(2 * np.pi * 0.01)
         self.assertAllClose(np.exp(log_density), [peak + 0.15, 0.15, 0.5], rtol=1e-5)
 
-    def test_the_repeat_prior_smooths_actions_without_fixing_them(self):
-        env = Idle(16)
+    def test_the_entropy_becomes_minus_the_kl_from_the_repeat_prior(self):
+        prior = agents.RepeatActionPrior(probability=0.7)
         agent = make(
-            agents.SAC,
-            env.action_spec,
-            env.observation_spec,
-            hidden_sizes=(32,),
-            prior=agents.RepeatActionPrior(scale=0.2),
-            entropy=agents.EntropySettings(learning_rate=0.0, initial_temperature=1.0),
-            replay=agents.ReplaySettings(
-                capacity=4096, warmup_steps=16, steps_per_update=16
-            ),
-            learning_rate=0.01,
-            discount=0.0,
+            agents.SAC, support.CHOICE, actor=Constant(), prior=prior, learning_rate=0.0
         )
-
-        def roughness():
-            action = collect(agent, Idle(500), 4)[0].action
-            choice, level = action["choice"].numpy(), action["level"].numpy()
-            self.assertAllClose(np.bincount(choice[-1]) / 500, [1 / 3] * 3, atol=0.1)
-            self.assertGreater(level[-1].std(), 0.4)
-            return np.mean(np.diff(choice, axis=0) != 0), np.abs(
-                np.diff(level, axis=0)
-            ).mean()
-
-        # Untrained, it draws each choice uniformly, and each level as the tanh of a
-        # standard normal, whatever came before.
-        levels = np.tanh(np.random.default_rng(0).normal(size=10**6))
-        independent = [2 / 3, np.abs(np.diff(levels)).mean()]
-        self.assertAllClose(roughness(), independent, atol=0.05)
-        support.train(agent, env, 5_000)
-        switches, jumps = roughness()
-        self.assertNear(switches, 0.1 * 2 / 3, 0.03)  # As often as under the prior.
-        self.assertLess(jumps, 0.3)
+        batch, first = batch_for(agent, 1), agent.initial_state(6)
+        later = agent.act(batch.observation[0], first, 0)[2]
+        found = [
+            agent.update(batch, x, 0).metrics["discrete_entropy"]
+            for x in (first, later)
+        ]
+        # The policy is uniform, as is the prior at the start of an episode.
+        self.assertAllClose(found, [0, np.mean(np.log(3 * np.array([0.8, 0.1, 0.1])))])

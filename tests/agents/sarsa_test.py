@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, testing
+from sestet import agents
 from tests.agents import support
 from tests.agents.support import Constant, make
 
@@ -25,28 +25,4 @@ class SARSATest(support.TestCase):
             self.assertNear(np.corrcoef(fresh, first[rows].ravel())[0, 1], 0, 0.05)
         self.assertAllEqual(
             agent.act(observation, state, 2, greedy=True)[0], observation
-        )
-
-
-class OnPolicyDeterministicTest(testing.AgentTestCase):
-    """The other side of each of SARSA's switches from that in the conformance list."""
-
-    actions = "continuous"
-    steps = 200_000
-    # The recurrent, stochastic SARSA goes through these, on the same code.
-    check_host_equals_graph = check_no_retracing = check_eager_equals_compiled = None
-
-    def make_agent(self, observation_spec, action_spec, discount):
-        return agents.SARSA(
-            observation_spec,
-            action_spec,
-            discount=discount,
-            replay=None,
-            rollout_length=8,
-            deterministic=True,
-            dqda_clipping=1.0,
-            noise_stddev=0.4,
-            hidden_sizes=(32, 32),
-            target_rate=0.2,
-            learning_rate=agents.LinearSchedule(5e-3, 0, self.steps),
         )

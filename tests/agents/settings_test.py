@@ -1,5 +1,7 @@
 """A bad setting or batch is refused with its name."""
 
+import dataclasses
+
 import gin
 import numpy as np
 import tensorflow as tf
@@ -59,10 +61,14 @@ class SettingsTest(support.TestCase):
             value_class(**{name: value})
 
     @each(support.ALL)
-    def test_gin_reaches_the_settings(self, agent_class):
+    def test_gin_reaches_the_settings_and_they_are_checked(self, agent_class):
         self.addCleanup(gin.clear_config)
         gin.parse_config(f"{agent_class.__name__}.rollout_length = 7")
         self.assertEqual(make(agent_class).data_request.rollout_length, 7)
+        for field in dataclasses.fields(agent_class):
+            if isinstance(field.default, int | float):
+                with self.assertRaisesRegex(utils.SestetError, field.name):
+                    make(agent_class, **{field.name: "1"})
 
     @each([agents.PPO, agents.SAC])
     def test_the_seed_alone_decides_the_weights(self, agent_class):

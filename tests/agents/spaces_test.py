@@ -34,10 +34,9 @@ OBSERVATIONS = spaces.Dict(
 
 
 def action_space(agent_class):
-    if agent_class is agents.SARSA:
-        return spaces.Dict(CONTINUOUS)
-    continuous = {} if agent_class in support.Q_LEARNERS else CONTINUOUS
-    return spaces.Dict(DISCRETE | continuous)
+    discrete = {} if agent_class in support.CONTINUOUS_ONLY else DISCRETE
+    continuous = {} if agent_class in support.DISCRETE_ONLY else CONTINUOUS
+    return spaces.Dict(discrete | continuous)
 
 
 class Strict(gymnasium.Env):
@@ -62,13 +61,15 @@ def observations(space, count):
 
 
 def short(agent_class):
-    """Settings under which a trainer's second step ends in an update."""
-    if agent_class in support.ON_POLICY:
+    """Settings under which the second step ends in an update of every network."""
+    if not support.known(agent_class, replay=None):
         return {"rollout_length": 2}
     replay = agents.ReplaySettings(
         capacity=100, batch_size=4, warmup_steps=2, steps_per_update=1
     )
-    return {"replay": replay, "n_step": 1, "sequence_length": 1}
+    return support.known(
+        agent_class, replay=replay, n_step=1, sequence_length=1, actor_period=1
+    )
 
 
 class Spy(snt.Module):
@@ -98,7 +99,7 @@ class SpacesTest(support.TestCase):
             inside = (leaf.numpy() >= spec.minimum) & (leaf.numpy() <= spec.maximum)
             self.assertTrue(inside.all() and np.isfinite(leaf).all(), path)
 
-    def assert_covers(self, action):
+    def assert_covers(self, action, agent_class):
         """The actions of an untrained agent reach all over their space."""
         action = tf.nest.map_structure(np.asarray, action)
         if "offset" in action:
@@ -108,20 +109,25 @@ class SpacesTest(support.TestCase):
         if "skewed" in action:
             above = np.mean(action["skewed"] > [0, 4], 0)
             self.assertAllClose(above, [0.5, 0.5], atol=0.15)
-            self.assertAllEqual(
-                np.abs(action["wide"]).max(0) > 1.5, [True, True, False]
-            )
+            # Until its first update, TD3 draws an unbounded entry from -1 to 1.
+            far = agent_class is not agents.TD3
+            self.assertAllEqual(np.abs(action["wide"]).max(0) > 1.5, [far, far, False])
 
     @each(support.ALL)
     def test_acts_and_learns_on_every_kind_of_leaf(self, agent_class):
-        space = action_space(agent_class)
-        agent = make(agent_class, space, OBSERVATIONS, **short(agent_class))
-        kernels = [v.shape[2] for v in agent.trainable_variables if v.shape.rank == 4]
-        self.assertCountEqual(kernels, [6, 3])  # The channels of each image.
+        space, seen, channels = action_space(agent_class), OBSERVATIONS, {6, 3}
+        if agent_class in support.LINEAR_BANDITS:  # They train no network.
+            seen = spaces.Dict(vector=seen["vector"], labels=seen["labels"])
+            channels = set()
+        settings = short(agent_class) | support.known(agent_class, epsilon=1.0)
+        agent = make(agent_class, space, seen, **settings)
+        kernels = {v.shape[2] for v in agent.trainable_variables if v.shape.rank == 4}
+        self.assertEqual(kernels, channels)
 
-        action, extras, _ = agent.act(observations(OBSERVATIONS, 200), {}, 0)
+        state = agent.initial_state(200)
+        action, extras, _ = agent.act(observations(seen, 200), state, 0)
         self.assert_members(action, space, 200)
-        self.assert_covers(action)
+        self.assert_covers(action, agent_class)
         if agent_class in support.ON_POLICY:
             sample = extras["sample"]["skewed"].numpy()
             self.assertGreater(np.abs(sample).max(), 1.5)
@@ -129,19 +135,20 @@ class SpacesTest(support.TestCase):
             self.assertAllClose(action["skewed"], expected)
 
         before = support.arrays(agent.trainable_variables)
-        env = envs.load(lambda: Strict(OBSERVATIONS, space))
-        (line,) = support.train(agent, env, 2, eager=True, log_every=2)
-        self.assertEqual(line["skipped_updates"], 0)
-        self.assertTrue(np.isfinite(list(line.values())).all(), line)
+        env = envs.load(lambda: Strict(seen, space), 2)
+        if agent_class in (agents.PPO, agents.SAC):  # With and without a replay buffer.
+            metrics = support.train(agent, env, 4, eager=True, log_every=4)[-1]
+            self.assertEqual(metrics["skipped_updates"], 0)
+        else:
+            metrics = agent.update(*collect(agent, env), 0).metrics
+        self.assertTrue(np.isfinite(list(metrics.values())).all(), metrics)
         after = agent.trainable_variables
-        self.assertEqual({v.dtype for v in after}, {tf.float32})
-        moved = support.moved(before, after)
-        self.assertTrue(
-            all(m for m, v in zip(moved, after, strict=True) if v.shape.rank > 1)
-        )
+        self.assertContainsSubset({v.dtype for v in after}, {tf.float32})
+        moved = zip(support.moved(before, after), after, strict=True)
+        self.assertEmpty([v.name for m, v in moved if v.shape.rank > 1 and not m])
         if agent_class is agents.PPO:
-            self.assertNear(line["ratio"], 1.0, 1e-4)
-        greedy = agent.act(observations(OBSERVATIONS, 1), {}, 0, greedy=True)[0]
+            self.assertNear(metrics["ratio"], 1.0, 1e-4)
+        greedy = agent.act(observations(seen, 1), agent.initial_state(1), 0, True)[0]
         self.assert_members(greedy, space, 1)
 
     @each([agents.PPO, agents.DQN])
@@ -152,7 +159,7 @@ class SpacesTest(support.TestCase):
         policy = tf.saved_model.load(path)
         action, _ = policy.sample(observations(seen, 200), {}, 0)
         self.assert_members(action, space, 200)
-        self.assert_covers(action)
+        self.assert_covers(action, agent_class)
         self.assert_members(policy.act(observations(seen, 1)), space, 1)
 
     def test_multi_discrete_has_one_log_probability_a_sample(self):
@@ -161,41 +168,55 @@ class SpacesTest(support.TestCase):
         uniform = np.full(24, -np.log(4 * 2 * 3))
         self.assertAllClose(metrics["collect_log_probabilities"], uniform, atol=0.1)
 
-    @each(c for c in support.ALL if c is not agents.SARSA)
+    @each(support.WITH_CHOICES)
     def test_an_integer_box_reaches_both_ends(self, agent_class):
         space = spaces.Box(-1, 1, (4,), np.int32)
-        action = make(agent_class, space).act(np.zeros([100, 2]), {}, 0)[0]
+        agent = make(agent_class, space, **support.known(agent_class, epsilon=1.0))
+        action = agent.act(np.ones([100, 2]), agent.initial_state(100), 0)[0]
         self.assert_members(action, space, 100)
         self.assertEqual([set(x) for x in action.numpy().T], [{-1, 0, 1}] * 4)
 
-    @each(support.ALL)
+    @each(x for x in support.ALL if x is not agents.HIDIO)  # Its parts have copies.
     def test_acting_and_learning_see_the_same_inputs(self, agent_class):
         """Images are scaled, and only the continuous leaves are normalised."""
         space, spy = spaces.Dict(OBSERVATIONS.spaces), Spy()
         actions = spaces.Box(-1, 1, (1,))
-        if agent_class is not agents.SARSA:
+        if agent_class in support.WITH_CHOICES:
             actions, space["action_mask"] = spaces.Discrete(2), spaces.Box(1, 3, (2,))
-        agent = make(agent_class, actions, space, encoder=spy, **short(agent_class))
+        normalize = agent_class not in support.LINEAR_BANDITS
+        agent = make(
+            agent_class,
+            actions,
+            space,
+            encoder=spy,
+            normalize_observations=normalize,
+            **short(agent_class),
+        )
         batch, state = collect(agent, envs.load(lambda: Strict(space, actions), 8), 1)
         raw = tf.nest.map_structure(np.asarray, nests.index(batch.observation, 0))
         acted = spy.seen.inputs[-1]
         spy.seen.inputs.clear()
         agent.update(batch, state, 0)
-        self.assertAllClose(spy.seen.inputs[0], acted)
+        if agent_class is not agents.NeuralLinear:  # It moves its statistics first.
+            frames = acted["frames"]  # Some agents begin with the next observations.
+            found = [x for x in spy.seen.inputs if np.array_equal(x["frames"], frames)]
+            self.assertAllClose(found[0], acted)
 
         agent.act(raw, state, 0, greedy=True)  # IMPALA samples with older statistics.
         vector = raw["vector"]
+        if normalize:
+            vector = (vector - vector.mean(0)) / vector.std(0)
         expected = {
             "frames": raw["frames"].transpose(0, 2, 3, 1, 4).reshape(8, 8, 9, 6) / 255,
             "planes": raw["planes"].transpose(0, 2, 3, 1) / 255,
-            "vector": (vector - vector.mean(0)) / vector.std(0),
+            "vector": vector,
             "labels": (np.eye(2)[raw["labels"][0] - 5], raw["labels"][1]),
         }
         if "action_mask" in raw:
             expected["action_mask"] = np.ones([8, 2])
         self.assertAllClose(spy.seen.inputs[-1], expected, atol=1e-4)
 
-    @each(support.OFF_POLICY)
+    @each(x for x in support.ALL if support.known(x, replay=None))
     def test_replay_keeps_one_byte_a_pixel(self, agent_class):
         image = spaces.Box(0, 255, (16, 16, 3), np.uint8)
         space = spaces.Dict(image=image, vector=spaces.Box(-1, 1, (2,)))
@@ -220,27 +241,6 @@ class SpacesTest(support.TestCase):
             ):
                 make(agent_class, space)
             make(agents.PPO, space)
-
-    @each(support.Q_ACTOR_CRITICS)
-    def test_critics_see_only_actions_within_a_single_bound(self, agent_class):
-        """Each step costs its action, so no value can be above 0."""
-
-        class Cost(envs.GraphEnvironment):
-            observation_spec = support.VECTOR
-            action_spec = utils.Spec([2], tf.float32, [0, 3], [np.inf, 3])
-
-            def initial(self, seed):
-                return tf.zeros([self.num_envs, 2])
-
-            def transition(self, state, action, seed):
-                return state, -action[:, 0], action[:, 0] < 0
-
-        replay = agents.ReplaySettings(warmup_steps=100, batch_size=32)
-        settings = {"discount": 0.5, "learning_rate": 1e-2, "target_rate": 0.1}
-        agent = make(agent_class, Cost.action_spec, replay=replay, **settings)
-        support.train(agent, Cost(), 1_000)
-        self.assertAllClose(agent.act([[0.0, 0.0]], {}, 0, True)[0], [[0, 3]], atol=0.1)
-        self.assertBetween(float(agent.value([[0.0, 0.0]], {})[0]), -0.5, 0.5)
 
     def test_a_mask_on_integers_that_are_rounded_is_refused(self):
         observation = spaces.Dict(action_mask=spaces.MultiBinary(100))

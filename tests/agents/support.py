@@ -1,5 +1,8 @@
 """Small agents and hand-made batches."""
 
+import inspect
+import random
+
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
@@ -8,14 +11,23 @@ from absl.testing import parameterized
 from sestet import agents, training, utils
 from sestet.utils import nests
 
+# Every public algorithm. A new one joins the tests that use this by being exported.
+ALL = tuple(
+    x
+    for x in (getattr(agents, name) for name in agents.__all__)
+    if inspect.isclass(x) and issubclass(x, agents.Agent) and not inspect.isabstract(x)
+)
 ON_POLICY = (agents.PPO, agents.A2C, agents.IMPALA, agents.VMPO)
 Q_LEARNERS = (agents.DQN, agents.C51)
 Q_ACTOR_CRITICS = (agents.SAC, agents.SARSA, agents.MPO)
 OFF_POLICY = Q_LEARNERS + Q_ACTOR_CRITICS
-ALL = ON_POLICY + OFF_POLICY
 LATER = (agents.TD3, agents.TQC, agents.CrossQ, agents.QRDQN, agents.PQN)
 FROM_LOGS = (agents.BC, agents.IQL, agents.CQL)
-BANDITS = (agents.LinUCB, agents.LinearThompson, agents.NeuralLinear)
+LINEAR_BANDITS = (agents.LinUCB, agents.LinearThompson)
+BANDITS = (*LINEAR_BANDITS, agents.NeuralLinear)
+DISCRETE_ONLY = (*Q_LEARNERS, agents.QRDQN, agents.PQN, *BANDITS)
+CONTINUOUS_ONLY = (agents.SARSA, agents.TD3)
+WITH_CHOICES = tuple(x for x in ALL if x not in CONTINUOUS_ONLY)
 
 VECTOR = utils.Spec((2,))
 CHOICE = utils.Spec((), tf.int32, 0, 2, categorical=True)
@@ -24,7 +36,22 @@ MIXED = {"choice": CHOICE, "levels": LEVELS}
 
 
 class TestCase(tf.test.TestCase, parameterized.TestCase):
-    """A TensorFlow test case that takes parameters."""
+    """A TensorFlow test case that takes parameters, and keeps its cached kernels.
+
+    `tf.random.set_seed` drops every kernel, and making them again doubles the time of
+    a short eager test. So TensorFlow's global seed is set once for the class. Sestet
+    does not use it; a test whose values depend on it sets it again.
+    """
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        tf.random.set_seed(0)
+
+    def setUp(self):
+        super(tf.test.TestCase, self).setUp()
+        random.seed(0)
+        np.random.seed(0)
 
 
 def each(classes):
@@ -32,11 +59,23 @@ def each(classes):
     return parameterized.named_parameters((c.__name__, c) for c in classes)
 
 
+def known(agent_class, **settings):
+    """Those of `settings` that the class takes."""
+    names = inspect.signature(agent_class).parameters
+    return {name: value for name, value in settings.items() if name in names}
+
+
+def rows_for(agent):
+    """The length of a short batch that the agent can learn from."""
+    request = agent.data_request
+    return request.window_length if request.replay else 2
+
+
 def make(agent_class, action_spec=None, observation_spec=VECTOR, **settings):
     """A small agent, by default for the widest kind of action that it serves."""
     if action_spec is None:
-        action_spec = LEVELS if agent_class in (agents.SARSA, agents.TD3) else MIXED
-        if agent_class in (*Q_LEARNERS, agents.QRDQN, agents.PQN, *BANDITS):
+        action_spec = LEVELS if agent_class in CONTINUOUS_ONLY else MIXED
+        if agent_class in DISCRETE_ONLY:
             action_spec = CHOICE
     defaults = {"hidden_sizes": (8,)}
     if agent_class in (agents.PPO, agents.VMPO):
@@ -51,12 +90,12 @@ def batch_for(agent, length=4, width=6, seed=0, **fields):
 
     `fields` replace those of the result, and are broadcast to its shapes.
     """
-    random = np.random.default_rng(seed)
+    draws = np.random.default_rng(seed)
     outer = (length, width)
     rows = {
-        "observation": random.normal(size=(*outer, 2)).astype(np.float32),
-        "next_observation": random.normal(size=(*outer, 2)).astype(np.float32),
-        "reward": random.normal(size=outer).astype(np.float32),
+        "observation": draws.normal(size=(*outer, 2)).astype(np.float32),
+        "next_observation": draws.normal(size=(*outer, 2)).astype(np.float32),
+        "reward": draws.normal(size=outer).astype(np.float32),
         "terminated": np.zeros(outer, bool),
         "truncated": np.zeros(outer, bool),
     }

@@ -35,31 +35,6 @@ class Quiz(envs.GraphEnvironment):
         return np.mean(action.numpy() == np.asarray(right))
 
 
-class LongRecall(envs.GraphEnvironment):
-    """Shows a cue in the first step, and pays for naming it `delay` steps later."""
-
-    observation_spec = utils.Spec([2])
-    action_spec = TWO
-
-    def __init__(self, num_envs=32, delay=30):
-        super().__init__(num_envs)
-        self._delay = delay
-
-    def initial(self, seed):
-        cue = utils.random_integers(seed, [self.num_envs], 2)
-        return {"cue": cue, "step": tf.zeros_like(cue)}
-
-    def observe(self, state):
-        cue = (2 * state["cue"] - 1) * tf.cast(tf.equal(state["step"], 0), tf.int32)
-        asked = tf.cast(tf.equal(state["step"], self._delay), tf.int32)
-        return tf.cast(tf.stack([cue, asked], 1), tf.float32)
-
-    def transition(self, state, action, seed):
-        asked = tf.equal(state["step"], self._delay)
-        reward = tf.cast(asked & tf.equal(action, state["cue"]), tf.float32)
-        return state | {"step": state["step"] + 1}, reward, asked
-
-
 def trained(agent_class, env, steps, xla=False, **settings):
     agent = support.make(agent_class, env.action_spec, env.observation_spec, **settings)
     training.Trainer(agent, env, progress=False, eval_every=0, xla=xla).run(steps)

@@ -62,6 +62,19 @@ class TD3Test(support.TestCase):
         action = agent.act(tf.zeros([1, 2]), {}, 0, greedy=True)[0]
         self.assertAllClose(action, [[5 + 5 * np.tanh(-0.1)]], atol=1e-4)
 
+    def test_cloning_is_weighed_against_the_value_over_its_size(self):
+        sgd = snt.optimizers.SGD(0.1)
+        agent = linear_critics(
+            [1.0, 1.0], actor_period=1, optimizer=sgd, cloning_weight=0.4
+        )
+        support.set_biases(agent.critics, [2.0])
+        # The logged action is 0.5 in [-1, 1], and the critics already have its value.
+        action = np.full([1, 6, 1], 7.5, np.float32)
+        update(agent, batch_for(agent, 1, action=action, reward=2.5, terminated=True))
+        mean = 0.1 * (1 / 2 + 0.4 * 2 * 0.5)
+        action = agent.act(tf.zeros([1, 2]), {}, 0, greedy=True)[0]
+        self.assertAllClose(action, [[5 + 5 * np.tanh(mean)]], atol=1e-4)
+
     def test_exploration_is_uniform_at_first_and_then_near_the_actor(self):
         agent = linear_critics([1.0, 1.0])
         for steps, deviation in ((0, 10 / np.sqrt(12)), (1, 0.1 * 5)):

@@ -1,11 +1,9 @@
-import subprocess
-import sys
-
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import networks, utils
+from tests import processes
 
 SESSION_PROGRAM = """
 import tensorflow as tf
@@ -36,7 +34,6 @@ class CoresTest(parameterized.TestCase, tf.test.TestCase):
             state = tf.nest.map_structure(lambda x, t=t: x * ~done[t, :, None], state)
 
     def test_the_first_module_can_be_built_inside_a_graph(self):
-        output = subprocess.check_output(
-            [sys.executable, "-c", SESSION_PROGRAM], text=True
-        )
-        self.assertEqual(output.strip(), "[[0.0, 0.0, 0.0]]")
+        with processes.Forked("-c", SESSION_PROGRAM) as child:
+            self.assertEqual(child.wait(processes.PATIENCE), 0, child.output)
+            self.assertIn("[[0.0, 0.0, 0.0]]", child.output)

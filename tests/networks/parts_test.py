@@ -1,18 +1,16 @@
 """The encoders, torsos and the attention core that a user can choose."""
 
-import tempfile
-
 import gin
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, networks, testing, training, utils
+from sestet import agents, networks, testing, utils
 from sestet.networks.encoders import convolutions
 from sestet.networks.layers import initializers
 from sestet.testing.rollouts import collect
 from sestet.utils import nests
-from tests.agents import support, tasks
+from tests.agents import support
 from tests.agents.support import arrays, batch_for, make, moved, update
 
 SET = {"items": utils.Spec([4, 2]), "item_mask": utils.Spec([4], tf.bool)}
@@ -107,19 +105,6 @@ class TorsoTest(tf.test.TestCase):
         self.assertLen([x for x in shapes if x.rank == 4], 15)
         self.assertIn([8 * 8 * 32, 256], shapes)
 
-    def test_a_small_board_of_small_codes_is_learned_by_default(self):
-        """Bytes of 0 to 2, as in MiniGrid: which half holds the 2?"""
-
-        def draw(seed, size):
-            column = utils.random_integers(seed, [size], 6)
-            row = utils.random_integers(utils.fold_seed(seed, 1), [size], 7)
-            cells = tf.one_hot(7 * row + column, 49, 2, 1)[..., None] * [1, 0, 0]
-            return tf.cast(tf.reshape(cells, [size, 7, 7, 3]), tf.uint8), column >= 3
-
-        env = tasks.Quiz(BOARD, draw)
-        agent = tasks.trained(agents.A2C, env, 6400, rollout_length=1)
-        self.assertGreater(env.accuracy(agent), 0.95)
-
 
 class SetTest(tf.test.TestCase):
     def features(self, items, mask, encoder=networks.SetEncoder):
@@ -179,19 +164,3 @@ class AttentionTest(tf.test.TestCase):
         batch = nests.index(collect(agent, env, 7, act=act)[0], np.s_[2:])
         features, _ = agent.trunk.unroll(batch, seen[2][1])
         self.assertAllClose(features, [x for x, _ in seen[2:]], atol=1e-5)
-
-    def test_the_export_recalls_a_cue_30_steps_later(self):
-        env = tasks.LongRecall(32)
-        agent = tasks.trained(
-            agents.A2C,
-            env,
-            100 * 31 * 32,
-            xla=True,
-            recurrent=networks.GTrXL(16, heads=2),
-            rollout_length=31,
-            learning_rate=0.01,
-            discount=0.5,
-        )
-        training.export(agent, path := self.enterContext(tempfile.TemporaryDirectory()))
-        policy = tf.saved_model.load(path)
-        self.assertEqual(training.evaluate(policy, env, 64).mean_return, 1)

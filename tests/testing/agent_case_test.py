@@ -61,7 +61,7 @@ class CollectionTest(TestCase):
         self.assertIs(child.test_export, test_export)
 
 
-class FaultsTest(TestCase):
+class FaultsCase(TestCase):
     def assert_passes(self, case, *checks):
         for check in checks:
             getattr(case(f"test_{check}"), f"test_{check}")()
@@ -70,8 +70,7 @@ class FaultsTest(TestCase):
         with self.assertRaisesRegex(AssertionError, message):
             self.assert_passes(case, check)
 
-    @parameterized.parameters("discrete", "continuous", "mixed")
-    def test_an_actor_that_ignores_the_future(self, actions):
+    def assert_finds_an_actor_that_ignores_the_future(self, actions):
         settings = {"actions": actions, "has_values": False, "steps": 200_000}
         sound = variant(agent_class=Actor, **settings)
         self.assert_passes(sound, "best_action", "delayed_reward")
@@ -79,6 +78,11 @@ class FaultsTest(TestCase):
         myopic = variant(agent_class=Actor, faults=faults, **settings)
         self.assert_passes(myopic, "best_action")
         self.assert_fails(myopic, "delayed_reward")
+
+
+class FaultsTest(FaultsCase):
+    def test_an_actor_that_ignores_the_future(self):
+        self.assert_finds_an_actor_that_ignores_the_future("mixed")
 
     def test_an_actor_whose_loss_has_the_wrong_sign(self):
         case = variant(

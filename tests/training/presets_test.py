@@ -1,12 +1,15 @@
 import pathlib
+from unittest import mock
 
 import gin
 import gymnasium
 import numpy as np
+import tensorflow as tf
 from absl.testing import parameterized
 
 from benchmarks import scores
 from sestet import envs
+from sestet.networks.layers import initializers
 from sestet.training import experiment
 from sestet.training.configuration import presets
 from sestet.training.runs.run_directory import RunDirectory
@@ -50,7 +53,13 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
             self.assertEqual(experiment.configure(name, task, None).preset, path.name)
             # Gymnasium-Robotics needs an older MuJoCo than the other extras have.
             env = envs.load(OF_A_KIND["goals"] if "Fetch" in task else task)
-        with env:
+        # Orthogonal weights for the widest networks would take seconds.
+        with (
+            env,
+            mock.patch.object(
+                initializers.Orthogonal, "__call__", side_effect=tf.zeros
+            ),
+        ):
             agent = agent_class(env.observation_spec, env.action_spec)
         if callable(agent.learning_rate):
             self.assertEqual(agent.learning_rate.steps, experiment.Run().steps)
@@ -66,7 +75,7 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
 
     def train(self, *words, env=OF_A_KIND["discrete"]):
         gin.clear_config()
-        quick = fakes.params("Trainer.xla=False", "Trainer.eval_every=0")
+        quick = "--eager", *fakes.params("PQN.rollout_length=2", "Trainer.eval_every=0")
         outcome = fakes.sestet(
             "train", "pqn", env, "--run_dir", self.folder, *quick, *words
         )
@@ -80,12 +89,12 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
         self.assertEqual(saved["agent.learning_rate.steps"], 100)
         self.assertEqual(saved["agent.epsilon.steps"], 10)
         # Made longer, it keeps its schedules: others would be another experiment.
-        said, _ = self.train("--steps=2000")
+        said, _ = self.train("--steps=150")
         self.assertNotIn("Preset", said)
         self.assertIn("from step", said)
 
     def test_a_run_that_began_without_one_never_gets_one(self):
-        for words in (["--nopreset", "--steps=10"], ["--steps=300"]):
+        for words in (["--nopreset", "--steps=10"], ["--steps=20"]):
             said, saved = self.train(*words)
             self.assertNotIn("Preset", said)
             self.assertEqual(
