@@ -55,7 +55,7 @@ class ActorCriticAgent(NetworkAgent):
 
     def request(self, **fields: Any) -> DataRequest:
         request = super().request(**fields)
-        fixed = {**request.settings, "activation": self.activation or "tanh"}
+        fixed = {**(request.settings or {}), "activation": self.activation or "tanh"}
         return dataclasses.replace(request, settings=fixed)
 
     @property

@@ -157,7 +157,7 @@ class LinearBanditAgent(BanditAgent):
     forgetting: settings.Fraction = 1.0
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
-        arguments = {
+        arguments: dict[str, Any] = {
             "encoder": self.encoder,
             "normalize": self.normalize_observations,
             "version": self.encoder_version or self.NEWEST_ENCODER,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from sestet.envs import parameters
 from sestet.envs.base import Environment
@@ -180,7 +181,7 @@ def _trace(env: Any) -> Any:
     )
 
 
-def _rows(variable: tf.Variable, rows: Sequence[int]) -> tf.Tensor:
+def _rows(variable: tf.Variable, rows: ArrayLike) -> tf.Tensor:
     with tf.init_scope():
         return tf.gather(storage.first_value(variable), rows)
 
@@ -222,7 +223,7 @@ def sharing(env: Any, num_envs: int) -> Any:
     return other
 
 
-def follow(other: Any, env: Any, rows: Sequence[int] | None = None) -> None:
+def follow(other: Any, env: Any, rows: ArrayLike | None = None) -> None:
     """Brings a copy's variables up to date, from some `rows` or representative ones."""
     if rows is None:
         rows = parameters.representatives(env, other.num_envs)

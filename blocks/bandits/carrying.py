@@ -37,7 +37,7 @@ def sums(
         "sums/squares": by_model(stored["sums/squares"]),
         "sums/origin": stored["sums/origin"],
     }
-    old_labels = []
+    old_labels: list[tuple[int, np.ndarray]] = []
     for number, (places, start) in enumerate(labels):
         if start is None:
             names = (f"sums/label_{x}/{len(old_labels)}" for x in ("grams", "moments"))
@@ -59,7 +59,7 @@ def sums(
         moved = [places[stored[indices][:, i]] for i, places in old_labels]
         found[indices] = np.stack(moved, 1).astype(np.int64)
         found[model] = np.maximum(models[stored[model]], 0).astype(np.int64)
-        found[features] = np.float32(stored[features] @ own)
+        found[features] = (stored[features] @ own).astype(np.float32)
         found["sums/recent/weights"] = stored["sums/recent/weights"] * (
             models[stored[model]] >= 0
         )

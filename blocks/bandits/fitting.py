@@ -4,7 +4,7 @@ The number of steps is fixed and the start is always the same, so the result dep
 the sums alone, and not on how they came about.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -104,7 +104,7 @@ def _untried_below(weights: list[tf.Tensor], is_tried: tf.Tensor) -> list[tf.Ten
     return [dense - _UNTRIED_MARGIN * (1 - tried) * intercept, *labels]
 
 
-def _where(condition: tf.Tensor, if_true: object, if_false: object) -> list:
+def _where(condition: tf.Tensor, if_true: Any, if_false: Any) -> Any:
     return tf.nest.map_structure(
         lambda a, b: tf.where(condition, a, b), if_true, if_false
     )
@@ -143,7 +143,9 @@ def _solve(
         lowered += tf.reduce_sum(
             weights * (2 * data.moment - regression.times(data.gram, weights))
         )
-        roots.append(cells.root), effects.append(effect), revised.append(prior)
+        roots.append(cells.root)
+        effects.append(effect)
+        revised.append(prior)
         residuals.append((lowered, freedom))
 
     if recent is not None:

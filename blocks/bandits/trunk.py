@@ -72,7 +72,7 @@ class LinearTrunk(Trunk):
             seen, codec, encoder, fixed=True, version=min(version, 2), **options
         )
         context, own = self.split(tf.zeros([1, self.size]))
-        self.columns = (Column("numbers", context.shape[1]),)
+        self.columns: tuple[Column, ...] = (Column("numbers", context.shape[1]),)
         if is_plain and self.encoder is not None:
             rest = (masks.without_mask if own is None else action_features.without)(
                 seen

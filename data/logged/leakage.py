@@ -140,7 +140,7 @@ def _share_explained(
         kept = counts >= 5
         means = np.bincount(column.bins, target)[kept] / counts[kept]
         falls = (np.maximum.accumulate(x) - x for x in (means, -means))
-        turned = min(counts[kept] @ x**2 for x in falls)
+        turned = min(float(counts[kept] @ x**2) for x in falls)
     return 1 - (left @ left + turned) / freedom, left
 
 

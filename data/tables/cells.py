@@ -114,7 +114,7 @@ class Cells:
         if stand_ins := numerals.among(self._whole.missing):
             values = np.where(np.isin(found.values, stand_ins), np.nan, found.values)
             found = found._replace(values=values)
-        return Numerals(*(held(x) if isinstance(x, np.ndarray) else x for x in found))
+        return found.mapped(held)
 
     def _parsed(self) -> Numerals:
         array, kind = self._fetch(), self.type
@@ -128,19 +128,13 @@ class Cells:
             values = as_numpy(array.cast(pa.float64(), safe=False))
         else:
             texts, codes = self._dictionary
-            found = numerals.parse(texts, self._whole.missing)
-            return Numerals(
-                *(x[codes] if isinstance(x, np.ndarray) else x for x in found)
-            )
+            return numerals.parse(texts, self._whole.missing).mapped(lambda x: x[codes])
         return Numerals(values, np.zeros(len(values), bool))
 
     @property
     def numerals(self) -> Numerals:
         """The values read as numbers, with any doubt about the decimal mark left."""
-        pick = self._whole.pick
-        return Numerals(
-            *(pick(x) if isinstance(x, np.ndarray) else x for x in self._numerals)
-        )
+        return self._numerals.mapped(self._whole.pick)
 
     @property
     def is_missing(self) -> np.ndarray:

@@ -76,7 +76,10 @@ def from_files(
 ) -> list[Part]:
     """The files' rows, mapped from a temporary file, so that they may exceed memory."""
     parts, offsets = [], [0]
-    settings = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",
+    }
     with tempfile.TemporaryFile() as spool, duckdb.connect(config=settings) as db:
         db.execute("SET enable_progress_bar = false")
         for file in files:

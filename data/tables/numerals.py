@@ -2,8 +2,8 @@
 
 import collections
 import contextlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,11 @@ class Numerals(NamedTuple):
     mark: str | None = None
     with_comma: np.ndarray | None = None
     unit: str = ""
+
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "Numerals":
+        """A copy with `change` applied to each array."""
+        parts: list[Any] = [change(x) if isinstance(x, np.ndarray) else x for x in self]
+        return Numerals(*parts)
 
 
 def as_numpy(array: pa.Array) -> np.ndarray:
@@ -119,7 +124,8 @@ def parse(texts: pa.Array, missing: Sequence[str]) -> Numerals:
         readings[mark] /= 100 if unit == "%" else 1
     point, comma = (int((~np.isnan(x)).sum()) for x in readings.values())
     best = "," if comma > point else "."
-    values, differ = readings[best], not np.array_equal(*readings.values(), True)
+    values = readings[best]
+    differ = not np.array_equal(readings["."], readings[","], equal_nan=True)
     is_word = np.isnan(values) & ~absent
     values = _with_flags(texts, values)
     if point == comma:

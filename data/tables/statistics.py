@@ -102,7 +102,9 @@ def with_labels(column: Column, cells: Sequence[Cells], most: int) -> Column:
     meant |= {unicodedata.normalize(f, x): x for x in grown for f in ("NFC", "NFD")}
     texts = sorted(text for text, label in meant.items() if label not in (None, text))
     is_unknown = column.find(tf.constant(texts, tf.string)).numpy() < 0
-    aliases = {x: meant[x] for x in itertools.compress(texts, is_unknown)}
+    aliases: dict[str, Any] = {
+        x: meant[x] for x in itertools.compress(texts, is_unknown)
+    }
     return dataclasses.replace(column, aliases={**column.aliases, **aliases})
 
 

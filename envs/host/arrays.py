@@ -151,7 +151,7 @@ class Layout:
             for leaf, part in zip(self.leaves, self.flatten(value), strict=True)
         ]
 
-    def rows(self, batch: Leaves) -> Sequence[Nest]:
+    def rows(self, batch: Leaves) -> Sequence[Nest] | np.ndarray:
         """Each environment's value, typed as its space's own samples are."""
         if self._is_its_rows:
             return batch[0]

@@ -43,7 +43,7 @@ class StepBuffer:
         return self._unpack(vectors, tf.split, tf.reshape)
 
     def _unpack(self, vectors: Sequence[Any], split: Any, reshape: Any) -> list[Any]:
-        found = {}
+        found: dict[int, Any] = {}
         for vector, sizes in zip(vectors, self._sizes, strict=True):
             found |= dict(zip(sizes, split(vector, [*sizes.values()]), strict=True))
         return [reshape(found[i], shape) for i, shape in enumerate(self._shapes)]

@@ -113,7 +113,8 @@ def _groups(
         names = [
             f"{entry}{short(a)} to {short(b)}" for a, b in itertools.pairwise(edges)
         ]
-        return names, *(np.searchsorted(edges[1:-1], x) for x in (own, first))
+        inner = edges[1:-1]
+        return names, np.searchsorted(inner, own), np.searchsorted(inner, first)
     both = np.concatenate([options.choice.ravel(), logged.choice])
     choices, place = np.unique(both, return_inverse=True)
     # The policy's favourites come first, and the logs break ties.
@@ -121,7 +122,8 @@ def _groups(
     ranked = choices[np.argsort(-np.bincount(place, votes), kind="stable")]
     kept = ranked[ranked >= 0][:most]
     names = [str(space.name(x)) for x in kept] + [OTHERS] * (len(kept) < len(choices))
-    return names, *(arrays.places_in(kept, x.choice) for x in (options, logged))
+    ours, theirs = (arrays.places_in(kept, x.choice) for x in (options, logged))
+    return names, ours, theirs
 
 
 def _shares(groups: np.ndarray, chances: np.ndarray, count: int) -> np.ndarray:

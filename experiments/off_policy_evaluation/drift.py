@@ -101,7 +101,7 @@ def _of_labels(column: Column, codes: np.ndarray, trained: float) -> str | None:
         return f"has labels that are new to the policy in {unseen:.0%} of rows"
     if not labels:
         return None
-    most = np.argmax(np.abs(shares - before))
+    most = int(np.argmax(np.abs(shares - before)))
     now, then = shares[most], before[most]
     if _rise(max(now, then), min(now, then), noise) > _LARGE_SHARE:
         return f"is {labels[most]!r} in {now:.0%} of rows, and was in {then:.0%}"

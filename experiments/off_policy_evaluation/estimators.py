@@ -102,7 +102,7 @@ class Bootstrap:
 
     def __init__(self, age: np.ndarray, discount: float, seed: int) -> None:
         self._age, self._discount, rng = age, discount, np.random.default_rng(seed)
-        episodes, self._horizon = np.count_nonzero(age == 0), int(age.max()) + 1
+        episodes, self._horizon = int(np.sum(age == 0)), int(age.max()) + 1
         groups = min(episodes, _MOST_GROUPS, max(_MOST_CELLS // self._horizon, 100))
         self._group = rng.permutation(episodes) % groups
         draws = rng.integers(groups, size=[_RESAMPLES, groups])

@@ -93,7 +93,7 @@ class Replayer:
                 tf.nest.map_structure(
                     lambda *x: np.stack(x, 1), *map(flatten, options)
                 ),
-                np.float64(chances),
+                np.asarray(chances, np.float64),
                 likelihood * (logs.action.choice >= 0),
             )
         return Replayed(steps.observation, logs, age, fold, policies)

@@ -49,14 +49,14 @@ class Subject(NamedTuple):
     Attributes:
         run: The run directory, if the policy came from one.
         data: The name of the logs.
-        count: How many of `unit` they have.
+        size: How many of `unit` they have.
         unit: "decision" or "episode".
         judged: The policy that the verdict is for, `GREEDY` or `SERVED`.
     """
 
     run: str | None
     data: str
-    count: int
+    size: int
     unit: str
     judged: str
 
@@ -97,7 +97,7 @@ def render(
         _estimators(subject, by_policy),
         _tag(
             "footer",
-            f"Estimated by Sestet from {subject.count:,} logged {subject.unit}s. The "
+            f"Estimated by Sestet from {subject.size:,} logged {subject.unit}s. The "
             "intervals allow for chance in these logs, and not for changes to come.",
         ),
     )
@@ -253,7 +253,7 @@ def _overlap(subject: Subject, choices: Breakdown) -> _Markup:
         f"is thin below {_FEW_ROWS}, and has gaps if the logs could not have taken the "
         "action on some of the policy's rows."
     )
-    if choices.rows < subject.count:
+    if choices.rows < subject.size:
         note += f" These counts are from a sample of {choices.rows:,} rows."
     header = "Action", "Policy picks", "Logs picked", "Effective sample", "Overlap"
     parts = [_tag("h2", "Overlap for each action"), _tag("p.note", note)]

@@ -77,7 +77,7 @@ class _Fit:
         y = y - x @ shared
         self._shared = shared[:, 0]
         levels = _shrunk(means[:, -1] - means[:, :-1] @ self._shared, counts, y.var())
-        own = min(np.sum(counts >= _FEWEST_ROWS_FOR_SLOPES), _MOST_OWN_SLOPES)
+        own = min(int(np.sum(counts >= _FEWEST_ROWS_FOR_SLOPES)), _MOST_OWN_SLOPES)
         parts = [np.s_[starts[i] : starts[i] + counts[i]] for i in range(own)]
         slopes = regression.ridge([(x[i], y[i]) for i in parts]) if own > 1 else []
         # The last column, of zeros, is for the actions with no slopes of their own.

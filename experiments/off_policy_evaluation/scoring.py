@@ -158,8 +158,8 @@ class Scorer:
             return nests.index(logged, order[spread])
         _, first, place, counts = np.unique(choice, True, True, True)
         weight = 1 / np.nan_to_num(sample.logs.propensity[known], nan=1.0)
-        means = np.bincount(place, weight * sample.logs.reward[known])
-        means = means / np.bincount(place, weight)
+        sums = np.bincount(place, weight * sample.logs.reward[known])
+        means = sums / np.bincount(place, weight)
         order = np.lexsort([-means, counts < _FEWEST_FOR_A_CONSTANT])
         return nests.index(logged, first[order[:_MOST_CONSTANTS]])
 

@@ -63,7 +63,9 @@ class Values(snt.Module):
             centre = np.concatenate([np.ravel(x.center) for x in leaves])
             radius = np.concatenate([np.ravel(x.radius) for x in leaves])
             vector = (vector - centre) / np.where(radius > 0, radius, 1)
-        return Actions(np.int32(options.choice.clip(0)), np.float32(vector))
+        return Actions(
+            options.choice.clip(0).astype(np.int32), vector.astype(np.float32)
+        )
 
     def __call__(self, seen: Nest, options: Actions) -> tf.Tensor:
         """The values [N, K] of encoded actions [N, K]."""
@@ -112,7 +114,8 @@ class FittedQ:
         self._adam.apply([tf.zeros_like(x) for x in weights], weights)
         self._round = tf.function(self._one_round, jit_compile=True, autograph=False)
         everything = [*self._model.variables, *self._adam.variables]
-        fresh, fitted, usable = _read(everything), [], rows.logs.action.choice >= 0
+        fitted: list[list[tf.Tensor]] = []
+        fresh, usable = _read(everything), rows.logs.action.choice >= 0
         self.models: dict[str, Model] = {}
         for name, played in rows.policies.items():
             # With one step, the values are mean rewards, whatever the policy.
@@ -130,10 +133,10 @@ class FittedQ:
         columns = np.arange(count)
         return _Steps(
             _with_age(rows.observation, np.float32(rows.age)),
-            np.float32(rows.logs.reward),
+            rows.logs.reward.astype(np.float32),
             self._model.encode(nests.index(rows.logs.action, np.s_[:, None])),
             self._model.encode(nests.index(played.options, np.s_[:, columns % own])),
-            np.float32(played.chances[:, columns % own] * (columns < own)),
+            (played.chances[:, columns % own] * (columns < own)).astype(np.float32),
         )
 
     def _fit(self, steps: _Steps, usable: np.ndarray) -> list[tf.Tensor]:

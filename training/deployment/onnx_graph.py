@@ -44,7 +44,8 @@ def _lookup_handlers(policy: Any) -> dict[str, Any]:
     columns = [x for x in table.features if x.dtype == "string"] if table else []
     known = {x: _known_labels(columns, x) for x in {x.match for x in columns}}
     types = _extra("onnx").TensorProto
-    int64, matches = types.INT64, {}
+    int64 = types.INT64
+    matches: dict[str, Any] = {}
 
     def edit(match: str) -> Callable[..., None]:
         """Drops an edit of text, and notes the `Column.match` that it is a sign of."""

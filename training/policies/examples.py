@@ -64,8 +64,10 @@ def of_column(column: schema.Column) -> Feature:
 
 def _exact_labels(values: tf.Tensor, column: schema.Column) -> tf.Tensor:
     """Labels such as 0.1, as they were before float32 rounded them."""
-    labels = np.float64(column.labels)
-    rounded = schema.Column(column.name, "float32", labels=np.float32(labels).tolist())
+    labels = np.array(column.labels, np.float64)
+    rounded = schema.Column(
+        column.name, "float32", labels=labels.astype(np.float32).tolist()
+    )
     places = rounded.find(values)
     found = tf.gather(labels, tf.maximum(places, 0))
     return tf.where(places < 0, tf.cast(values, tf.float64), found)

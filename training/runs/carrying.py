@@ -246,11 +246,11 @@ class _Mover:
                 self._blocks[index],
                 sum(x.old_size for x in self._blocks[:index]),
             )
-            rows = [
+            parts = [
                 self._stored[x][offset + start :][: block.old_size]
                 for x, offset in offsets.items()
             ]
-            rows = np.concatenate([x.reshape(len(x), -1) for x in rows], 1)
+            rows = np.concatenate([x.reshape(len(x), -1) for x in parts], 1)
             size = len(block.sources)
             basis = np.linalg.svd(rows, full_matrices=False)[0][:, :size]
             basis = np.pad(basis, [(0, 0), (0, size - basis.shape[1])])

@@ -124,7 +124,8 @@ class Inspection:
                 for x in spec.submodule_search_locations
                 if not inner or any(pathlib.Path(x).glob(f"{glob.escape(inner[0])}*"))
             ]
-        installed = [sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")]
+        kinds = "stdlib", "purelib", "platlib"
+        installed = [pathlib.Path(sysconfig.get_path(x)) for x in kinds]
         run = self._run.path.resolve()
         return bool(places) and not any(
             {"site-packages", "dist-packages"} & set(path.parts)

@@ -33,13 +33,14 @@ def _variables(file: VariableFile) -> None:
         if all(owner + x in file.values for x in _OLD):
             old = [file.values.pop(owner + x).read() for x in _OLD]
             slots = getattr(file.wanted.get(f"{owner}units/own"), "shape", [1])[-1]
-            new = _posterior(*old, slots)
+            new = _posterior(slots, *old)
             file.values |= {owner + key: given(x) for key, x in new.items()}
     if "rewards/mean" in file.wanted and "rewards/returns/mean" in file.values:
         _center_rewards(file)
 
 
 def _posterior(
+    slots: int,
     gram: np.ndarray,
     moment: np.ndarray,
     count: float,
@@ -47,7 +48,6 @@ def _posterior(
     mean: np.ndarray,
     root: np.ndarray,
     noise: float,
-    slots: int,
 ) -> dict[str, np.ndarray]:
     # Only the total of the squares was kept. Each model gets what its mean accounts
     # for, and a share of the rest.
