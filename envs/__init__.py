@@ -3,13 +3,16 @@
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.checks.report import check
 from sestet.envs.graph import GraphEnvironment
+from sestet.envs.graph_players import MultiPlayerEnvironment, TurnBasedEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
 from sestet.envs.loading.loader import load
 
 __all__ = [
     "Environment",
     "GraphEnvironment",
+    "MultiPlayerEnvironment",
     "TimeStep",
+    "TurnBasedEnvironment",
     "check",
     "load",
     "to_gymnasium",

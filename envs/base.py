@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
+from sestet.envs.roster import Roster
 from sestet.utils.errors import SestetError
 from sestet.utils.goals import GoalRules
 from sestet.utils.nests import Nest
@@ -61,6 +62,8 @@ class Environment(abc.ABC):
         num_envs: The batch size B.
         observation_spec: A nest of `Spec`s, without the batch axis.
         action_spec: Likewise.
+        roster: Its players, if it has several. Those two specs are then one player's,
+            or with several teams dicts by team, and `reset` and `step` are joint.
         max_episode_steps: Its own time limit; None if it has none, or none is known.
         signal_names: The signals that it was made with, sorted.
         loadable: Whether `load(name, **options)` makes the same task again.
@@ -74,6 +77,7 @@ class Environment(abc.ABC):
     action_spec: Nest
     max_episode_steps: int | None = None
     signal_names: tuple[str, ...] = ()
+    roster: Roster | None = None
     loadable: bool = False
     _makers: tuple[Any, ...] = ()  # What `load` called to make it.
     changed_parameters: tuple[str, ...] = ()  # The names that `set` has been given.
@@ -82,6 +86,13 @@ class Environment(abc.ABC):
     def options(self) -> dict[str, Any]:
         """Empty, until `load` sets it."""
         return {}
+
+    @property
+    def step_specs(self) -> tuple[Nest, Nest]:
+        """Those of the observation that `step` gives, and of the action it takes."""
+        if self.roster is None:
+            return self.observation_spec, self.action_spec
+        return self.roster.joint_specs
 
     @abc.abstractmethod
     def reset(self, seed: Seed) -> tuple[Nest, Nest]:

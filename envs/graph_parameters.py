@@ -176,8 +176,9 @@ def _trace(env: Any) -> Any:
     def run(seed: tf.Tensor, action: Any) -> Any:
         return other.step(other.reset(seed)[0], action, seed)
 
+    action = specs.tensor_specs(env.step_specs[1], env.num_envs)
     return tf.function(run, autograph=False).get_concrete_function(
-        tf.TensorSpec([2], tf.int32), specs.tensor_specs(env.action_spec, env.num_envs)
+        tf.TensorSpec([2], tf.int32), action
     )
 
 

@@ -12,6 +12,7 @@ from sestet.envs import graph_parameters
 from sestet.envs.graph import GraphEnvironment, success_test
 from sestet.envs.host import attributes
 from sestet.envs.host.arrays import Layout
+from sestet.envs.roster import require_one_player
 from sestet.utils import goals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -31,6 +32,7 @@ def to_gymnasium(
         raise SestetError(
             f"to_gymnasium takes a GraphEnvironment, got {type(env).__name__}."
         )
+    require_one_player(env, "Gymnasium's interface")
     if render_mode not in (None, "rgb_array"):
         raise SestetError(
             f'{env.name}: render_mode must be "rgb_array" or None, got {render_mode!r}.'

@@ -1,5 +1,6 @@
 """Bounded specs, and checks of tensors against them."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,12 @@ class Spec:
             `MultiBinary`) and not quantities (`Box`).
         stacked: Whether the first axis holds the latest frames, oldest first. It only
             tells a replay buffer how to save room, so comparisons ignore it.
+        offered_state: In a player's observation, the spec of a global state that an
+            agent may take as `privileged`; or None. Comparisons ignore it too.
     """
 
     stacked = False  # For one that was pickled without it.
+    offered_state: Nest = None
 
     def __init__(
         self,
@@ -76,6 +80,20 @@ class Spec:
             f"Spec({self.shape}, {self.dtype.name!r}, {brief(self.minimum)}, "
             f"{brief(self.maximum)}{', categorical=True' if self.categorical else ''})"
         )
+
+
+def offering(observation_spec: Nest, state_spec: Nest) -> Nest:
+    """A copy of a player's observation spec, with that `offered_state`."""
+    copies = tf.nest.map_structure(copy.copy, observation_spec)
+    for leaf in tf.nest.flatten(copies):
+        leaf.offered_state = state_spec
+    return copies
+
+
+def offered_state(observation_spec: Nest) -> Nest:
+    """The spec of the global state that an observation spec offers, or None."""
+    found = (x.offered_state for x in tf.nest.flatten(observation_spec))
+    return next((x for x in found if x is not None), None)
 
 
 def brief(bound: np.ndarray) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from sestet.envs import limits
-from sestet.envs.adapters import dm_env
+from sestet.envs.adapters import dm_env, pettingzoo
 from sestet.envs.host import layers
 from sestet.utils.errors import SestetError, import_extra
 
@@ -26,6 +26,8 @@ def is_foreign(env: Any) -> bool:
 
 def as_gymnasium(env: Any, name: str) -> Any:
     """What the factory `name` returned, as one Gymnasium environment."""
+    if pettingzoo.is_pettingzoo(env):
+        raise SestetError(f"{name} {pettingzoo.HAS_PLAYERS}.")
     if dm_env.is_dm_env(env):
         return dm_env.DmEnv(env)
     if dm_env.is_py_environment(env) and not dm_env.is_py_batch(env):

@@ -8,7 +8,14 @@ import cloudpickle
 import gymnasium
 from gymnasium import vector
 
-from sestet.envs.adapters import conversion, dm_env, envpool, gymnax, members
+from sestet.envs.adapters import (
+    conversion,
+    dm_env,
+    envpool,
+    gymnax,
+    members,
+    pettingzoo,
+)
 from sestet.envs.adapters.gymnasium_vector import (
     VectorEnvironment,
     autoreset_mode,
@@ -42,6 +49,7 @@ def is_ready(env: Any) -> bool:
         or isinstance(env, gymnasium.Env)
         or gymnax.is_gymnax(env)
         or conversion.is_foreign(env)
+        or pettingzoo.is_pettingzoo(env)
     )
 
 

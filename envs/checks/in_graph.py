@@ -38,7 +38,7 @@ def find_faults(
         lambda spec: tf.constant(
             np.stack([sample(spec, np.random.default_rng(0))] * _NUM_ENVS), spec.dtype
         ),
-        env.action_spec,
+        env.step_specs[1],
     )
     inputs = tf.constant([0, 0]), action
 

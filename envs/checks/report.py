@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.base import Environment
-from sestet.envs.checks import in_graph
+from sestet.envs.checks import in_graph, players
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
 from sestet.envs.host.arrays import Layout, Leaf, Leaves
@@ -51,7 +51,7 @@ def check(
         env = load(name, backend=backend, subprocess=False, **kwargs)
     except SpaceError as error:
         return [str(error)]
-    inspection = _Inspection(env)
+    inspection = (_Inspection if env.roster is None else _PlayersInspection)(env)
     try:
         inspection.run(episodes, max_steps)
     except Exception as error:  # Nothing after a fault of this kind can be trusted.
@@ -200,24 +200,50 @@ class _Inspection:
     def _choose(self, observation: Leaves) -> Nest:
         """A random action that the masks allow."""
         nest = self._observation.pack(observation) if self._use_masks else None
-        batch = self._action.empty()
-        for array, (path, spec) in zip(
-            batch, nests.flatten_with_paths(self._env.action_spec), strict=True
-        ):
-            mask = masks.allowed_values(nest, path, spec)
-            if mask is None:
-                array[0] = _sample(spec, self._random)
-                continue
-            allowed = mask.numpy()[0]
-            if not allowed.any(axis=1).all():
-                name = nests.path_name("observation", (masks.MASK_KEY, *path))
-                self.faults["empty mask", name] = (
-                    f"{name} allows no action although the episode goes on. Allow at "
-                    "least one, or end the episode."
+        for complaint, found in masks.empty_masks(nest, self._env.action_spec).items():
+            if found:
+                self.faults[complaint] = (
+                    f"{complaint.partition(' ')[0]} allows no action although the "
+                    "episode goes on. Allow at least one, or end the episode."
                 )
-            choices = np.argmax(self._random.random(allowed.shape) * allowed, axis=1)
-            array[0] = spec.minimum + choices.reshape(spec.shape)
-        return self._action.rows(batch)[0]
+        return self._action.rows(_allowed(self._env.action_spec, nest, self._random))[0]
+
+
+class _PlayersInspection:
+    """Like `_Inspection`, for an environment with several players."""
+
+    def __init__(self, env: Environment) -> None:
+        self.faults: dict[Any, str] = {}
+        self._env, self._random = env, np.random.default_rng(0)
+
+    def run(self, episodes: int, max_steps: int) -> None:
+        if isinstance(self._env, GraphEnvironment):
+            self.faults, traces = in_graph.find_faults(self._env, _sample)
+            if not traces:
+                return
+        self.faults |= players.find_faults(self._env, self._choose, episodes, max_steps)
+
+    def _choose(self, spec: Nest, observation: Nest) -> Nest:
+        leaves = _allowed(spec, observation, self._random)
+        count = 1 if isinstance(self._env, GraphEnvironment) else self._env.num_envs
+        rows = [tf.repeat(leaf, count, 0) for leaf in leaves]
+        return tf.nest.pack_sequence_as(spec, rows)
+
+
+def _allowed(action_spec: Nest, observation: Nest, random: Any) -> Leaves:
+    """The leaves [1] of a random action that the masks of an observation [1] allow."""
+    batch = Layout("action", action_spec, 1).empty()
+    for array, (path, spec) in zip(
+        batch, nests.flatten_with_paths(action_spec), strict=True
+    ):
+        mask = masks.allowed_values(observation, path, spec)
+        if mask is None:
+            array[0] = _sample(spec, random)
+            continue
+        allowed = mask.numpy()[0]
+        choices = np.argmax(random.random(allowed.shape) * allowed, axis=1)
+        array[0] = spec.minimum + choices.reshape(spec.shape)
+    return batch
 
 
 def _sample(spec: specs.Spec, random: np.random.Generator) -> np.ndarray:

@@ -363,7 +363,7 @@ class HostEnvironment(Environment):
 
     @tf.autograph.experimental.do_not_convert
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
-        action = specs.conform(action, self.action_spec, 1, f"{self.name}: action")
+        action = specs.conform(action, self.step_specs[1], 1, f"{self.name}: action")
         outputs = [*self._step_leaves, *self._signals.leaves.values()]
         leaves = self._cross(self.step_host, tf.nest.flatten(action), outputs)
         return (), self.as_time_step(leaves)

@@ -12,9 +12,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs import graph_parameters, limits
-from sestet.envs.adapters import atari, envpool, gymnax, members, selection
+from sestet.envs.adapters import atari, envpool, gymnax, members, pettingzoo, selection
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
+from sestet.envs.graph_players import MultiPlayerEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
 from sestet.envs.host import episodic_life, layers
 from sestet.envs.host.environment import HostEnvironment
@@ -22,6 +23,7 @@ from sestet.envs.host.observations import Reading
 from sestet.envs.host.serial import SerialEnvironment
 from sestet.envs.host.subprocesses import SubprocessEnvironment
 from sestet.envs.loading import lookup
+from sestet.envs.roster import Seating
 from sestet.envs.tasks.registry import GRAPH_TASKS
 from sestet.utils import settings, signals
 from sestet.utils.errors import SestetError
@@ -48,6 +50,7 @@ class Request:
     options: dict[str, Any]
     reading: Reading
     wrappers: Sequence[layers.Wrapper]
+    seating: Seating = dataclasses.field(default_factory=Seating)
 
     @property
     def count(self) -> int:
@@ -73,6 +76,12 @@ class Request:
                 env = self._with_arcade_rules(self.source)
             else:
                 env = self._from_object(self.source)
+        if env.roster is None and self.seating != Seating():
+            env.close()
+            raise SestetError(
+                f"{self.name} has one player, so teams, player_id, hide_state and "
+                "max_players cannot apply."
+            )
         if self.any_thread and isinstance(env, HostEnvironment):
             env.any_thread = True
         if isinstance(self.source, Environment) and not self.by_name:
@@ -192,7 +201,10 @@ class Request:
 
     def _from_ready(self, ready: Any) -> Environment:
         env = ready
-        if not isinstance(ready, Environment):
+        if pettingzoo.is_pettingzoo(ready):
+            one = dataclasses.replace(self, num_envs=1)
+            env = one._with_players(lambda: ready, ready, None)
+        elif not isinstance(ready, Environment):
             env = selection.adapt(ready, self.name, self.reading, self.wrappers)
         if self.num_envs not in (None, env.num_envs):
             raise SestetError(
@@ -212,6 +224,15 @@ class Request:
 
     def _placed(self, env: GraphEnvironment, render_mode: str | None) -> Environment:
         """An in-graph environment as it is, or on the host if that is asked for."""
+        if isinstance(env, MultiPlayerEnvironment) and hasattr(env, "num_envs"):
+            if self.needs_host or self.backend == "gym":
+                raise SestetError(
+                    f"{self.name} has players and runs in the graph, so it takes no "
+                    'subprocess, wrappers or "gym" backend.'
+                )
+            render_mode = None  # It draws from its state.
+            if self.seating != Seating() or not env.is_seated:
+                env = env.seated(self.seating)
         for attribute in ("num_envs", "observation_spec", "action_spec"):
             if not hasattr(env, attribute):
                 raise SestetError(
@@ -256,8 +277,16 @@ class Request:
             request = dataclasses.replace(self, wrappers=[wrapper, *self.wrappers])
         make = functools.partial(factory, **kwargs)
         if self.subprocess:
-            return self._clonable(request._members(make, []))
+            try:
+                if not self.name.startswith("pettingzoo:"):
+                    return self._clonable(request._members(make, []))
+            except SestetError as error:  # Only a child process has seen what it makes.
+                if pettingzoo.HAS_PLAYERS not in str(error):
+                    raise
+            return self._clonable(self._with_players(make, None, limit))
         first = make()
+        if pettingzoo.is_pettingzoo(first):
+            return self._clonable(self._with_players(make, first, limit))
         if gymnax.is_gymnax(first):
             return self._placed(gymnax.GymnaxTask(first, self.count, asked), None)
         if isinstance(first, GraphEnvironment):
@@ -274,6 +303,18 @@ class Request:
             return request._from_ready(first)
         self._require_backend("gym")
         return self._clonable(request._members(make, [first]))
+
+    def _with_players(
+        self, make: Callable[[], Any], first: Any, limit: int | None
+    ) -> HostEnvironment:
+        """A batch of PettingZoo's environments, of which the `first` may be made."""
+        self._require_backend("gym")
+        rest = self.wrappers, self.name, self.reading, self.seating, limit
+        made = [] if first is None else [pettingzoo.make_joint(lambda: first, *rest)]
+        reading = Reading(log_keys=self.reading.log_keys, signals=self.reading.signals)
+        joint = dataclasses.replace(self, reading=reading, wrappers=())
+        make = functools.partial(pettingzoo.make_joint, make, *rest)
+        return pettingzoo.seat(joint._members(make, made), self.seating)
 
     def _members(self, make: Callable[[], Any], made: list[Any]) -> HostEnvironment:
         """A batch of single environments: those `made`, and as many more as needed."""

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import numbers
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
@@ -19,12 +19,14 @@ from sestet.envs.host.observations import Reading
 from sestet.envs.loading import lookup
 from sestet.envs.loading import wrappers as named_wrappers
 from sestet.envs.loading.backends import Request
+from sestet.envs.roster import Seating
 from sestet.utils import configurables
 from sestet.utils.errors import SestetError, suggest
 from sestet.utils.settings import Flag, require
 
 BACKENDS = ("auto", "graph", "gym", "envpool")
-_OURS = ("wrappers", *(field.name for field in dataclasses.fields(Reading)))
+_SEATING = tuple(field.name for field in dataclasses.fields(Seating))
+_OURS = ("wrappers", *(field.name for field in dataclasses.fields(Reading)), *_SEATING)
 
 
 def load(
@@ -40,6 +42,10 @@ def load(
     log_keys: Sequence[str] | None = None,
     signals: Sequence[str] | None = None,
     max_sequence_length: int | None = None,
+    teams: Mapping[str, Any] | None = None,
+    player_id: bool | None = None,
+    hide_state: bool | None = None,
+    max_players: int | None = None,
     **kwargs: Any,
 ) -> Environment:
     """Makes a batch of environments.
@@ -47,9 +53,10 @@ def load(
     gin can set all but the first three arguments, as `envs.load.subprocess`.
 
     Args:
-        name: A Gymnasium id, "module:Id-v0", "gymnax:Id", "module:attribute", a
-            factory, a `GraphEnvironment` subclass, or a ready environment of Gymnasium
-            (single or vector), EnvPool, `dm_env`, TF-Agents, Gym, gymnax or Sestet.
+        name: A Gymnasium id, "module:Id-v0", "gymnax:Id", "pettingzoo:module",
+            "module:attribute", a factory, a `GraphEnvironment` subclass, or a ready
+            environment of Gymnasium (single or vector), PettingZoo, EnvPool, `dm_env`,
+            TF-Agents, Gym, gymnax or Sestet.
         num_envs: The batch size. By default 1, or that of a ready environment.
         backend: "graph", "gym" or "envpool". "auto" takes the in-graph version if
             there is one that honours the other arguments, and "gym" otherwise.
@@ -67,8 +74,14 @@ def load(
         signals: Numbers that `info` has in every step, such as "cost". They reach the
             learner and the logs, and never the policy.
         max_sequence_length: What a `Sequence` is padded to; by default 64.
-        **kwargs: For the environment, as in `gymnasium.make`. So is any of the six
-            before, if the environment has a parameter of that name.
+        teams: By a team's name, the players that share its policy: a list of names, or
+            a pattern such as "red_*". Other players share one if their spaces agree.
+        player_id: Whether a player's observation has its index in its team.
+        hide_state: Whether critics and mixers do without the global state.
+        max_players: For a PettingZoo environment without `possible_agents`, the most
+            players with equal spaces that play at one time.
+        **kwargs: For the environment, as in `gymnasium.make`. So is any argument from
+            `wrappers` on, if the environment has a parameter of that name.
 
     Raises:
         SestetError: Says why the environment cannot be made, and what to do.
@@ -89,6 +102,10 @@ def load(
         "log_keys": log_keys,
         "signals": signals,
         "max_sequence_length": max_sequence_length,
+        "teams": teams,
+        "player_id": player_id,
+        "hide_state": hide_state,
+        "max_players": max_players,
     }
     kwargs |= {key: value for key, value in given.items() if value is not None}
     kwargs = _with_bindings(**kwargs)
@@ -144,9 +161,10 @@ def _request(
     kwargs, options = dict(arguments), dict(arguments)
     settings = {key: kwargs.pop(key) for key in ours}
     wrappers, texts = named_wrappers.resolve(settings.pop("wrappers", None))
+    seating = {key: settings.pop(key) for key in _SEATING if key in settings}
     reading = Reading.of(settings)
     for key in ours:  # As they decide the task, in a form that JSON gives back.
-        value = texts if key == "wrappers" else getattr(reading, key)
+        value = texts if key == "wrappers" else getattr(reading, key, seating.get(key))
         options[key] = list(value) if isinstance(value, tuple) else value
         if key == "log_keys" or not value:
             del options[key]
@@ -162,6 +180,7 @@ def _request(
         options=options,
         reading=reading,
         wrappers=wrappers,
+        seating=Seating(**seating),
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
-from sestet.envs.adapters import conversion, gymnax
+from sestet.envs.adapters import conversion, gymnax, pettingzoo
 from sestet.envs.host.environment import describe
 from sestet.envs.tasks.registry import GRAPH_TASKS
 from sestet.utils.errors import SestetError, import_extra, missing_extra, suggest
@@ -30,6 +30,9 @@ def resolve(name: str) -> Any:
     module_name, _, key = name.rpartition(":")
     if module_name == "gymnax":
         return gymnax.factory(key)
+    if module_name == "pettingzoo":
+        add_current_folder()
+        return pettingzoo.factory(key)
     module = import_module(module_name, name) if module_name else None
     if module and all(part.isidentifier() for part in key.split(".")):
         with contextlib.suppress(AttributeError):

@@ -100,12 +100,7 @@ class Collector:
         self._seed = storage.variable([0, 0])
         self._steps = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.variables = _Variables(seed=self._seed, steps=self._steps)
-        row = transition_spec(
-            env.observation_spec,
-            env.action_spec,
-            behaviour.extras_spec,
-            self.signal_names,
-        )
+        row = transition_spec(*env.step_specs, behaviour.extras_spec, self.signal_names)
         state_spec = specs.specs_of(behaviour.initial_state(1))
         self._spec = specs.tensor_specs((row, state_spec), length, env.num_envs)
         self.leaf_specs = tf.nest.flatten(self._spec)
@@ -125,7 +120,7 @@ class Collector:
         """Makes the variables that carry the episodes from rollout to rollout."""
         env = self.env
         if self.host:
-            start = tf.constant(True), specs.zeros(env.observation_spec, env.num_envs)
+            start = tf.constant(True), specs.zeros(env.step_specs[0], env.num_envs)
         else:
             start = env.reset(0)
         first = (*start, self._behaviour.initial_state(env.num_envs))

@@ -47,7 +47,7 @@ class HostOp(Environment):
     def __init__(self, env: HostEnvironment, mode: Mode) -> None:
         self._env, self._eager = env, mode is Mode.EAGER
         self.name, self.backend, self.num_envs = env.name, env.backend, env.num_envs
-        self.observation_spec, self.action_spec = env.observation_spec, env.action_spec
+        self.observation_spec, self.action_spec = env.step_specs
         self._channel = host_call.Channel(None if mode is Mode.XLA else False)
         self.compiles, self.judges_goals = self._channel.compiles, False
         self.error: BaseException | None = None

@@ -30,6 +30,7 @@ import sonnet as snt
 import tensorflow as tf
 from gin import config_parser
 
+from sestet.envs.adapters import pettingzoo
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.loading import lookup
 from sestet.training.configuration import bindings
@@ -156,7 +157,11 @@ class Inspection:
     def check_environment(self, name: str) -> None:
         """For a name as `envs.load` takes it."""
         module, _, key = name.rpartition(":")
-        if not self._is_own and module not in ("", "gymnax"):
+        if module == "pettingzoo":
+            harmless = pettingzoo.is_published(key) or self._is_project_code(key)
+            if not (self._is_own or harmless):
+                self._refuse(name)
+        elif not self._is_own and module not in ("", "gymnax"):
             found = _attribute(self._import(module, name), key)
             kinds = GraphEnvironment, gymnasium.Env
             if not (found is None or self._is_allowed(found, *kinds)):  # None: an id.
