@@ -39,6 +39,7 @@ from sestet.ops.returns import (
     n_step_bootstrapped_returns,
     n_step_transitions,
 )
+from sestet.ops.search import SearchOutput, gumbel_search
 from sestet.ops.target_updates import incremental_update, periodic_update
 from sestet.ops.transforms import (
     signed_hyperbolic,
@@ -59,6 +60,7 @@ from sestet.ops.value_learning import (
 __all__ = [
     "LagrangePenalty",
     "MpoOutputs",
+    "SearchOutput",
     "VTraceOutput",
     "action_importance_ratio",
     "add_gaussian_noise",
@@ -78,6 +80,7 @@ __all__ = [
     "expectile_loss",
     "generalized_advantage_estimation",
     "greedy",
+    "gumbel_search",
     "huber_loss",
     "incremental_update",
     "kl_constraint_loss",
