@@ -334,7 +334,9 @@ class _Search:
         zeros, none = tf.zeros_like(tree.q), tf.zeros_like(self._roots)
         path = _Path(tf.zeros_like(zeros, tf.bool), zeros, zeros)
         root = self._root
-        outcome = _Outcome(root.state, root.value, root.value) if self._stochastic else ()
+        outcome = (
+            _Outcome(root.state, root.value, root.value) if self._stochastic else ()
+        )
         everyone = tf.ones_like(none, tf.bool)
         walk = _Walk(tf.constant(0), everyone, self._roots, none, none, path, outcome)
         return tf.while_loop(lambda x: tf.reduce_any(x.goes_on), deeper, [walk])[0]

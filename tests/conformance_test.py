@@ -57,6 +57,16 @@ def distribution(make):
     return pure(call, SEED, logits, 2 * logits, mask, np.float32(0.3))
 
 
+def searched(seed, state, mask):
+    def evaluate(state):
+        return state, state[:, 0], mask
+
+    def step(state, action, seed):
+        return state - tf.one_hot(action, A), state[:, 1], -tf.ones_like(state[:, 0])
+
+    return ops.gumbel_search(seed, state, evaluate, step, 4, max_actions=2)
+
+
 def importance_ratio(logits, mean, discrete, continuous):
     def policy(scale):
         return {
@@ -113,6 +123,9 @@ OPS = {case.name: from_case(case) for case in FIRST_CASES} | {
         [draw.normal(B)],
         np.int64(6),
         np.int32(3),
+    ),
+    "gumbel_search": pure(
+        searched, SEED, Draws(1).normal(B, A), Draws(2).uniform(B, A) > 0.2
     ),
     "add_gaussian_noise": pure(
         ops.add_gaussian_noise, SEED, draw.normal(B, A), draw.uniform(A)

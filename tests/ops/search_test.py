@@ -46,14 +46,14 @@ def search(*arguments, **options):
 
 class ByHandTest(tf.test.TestCase):
     def test_the_weights_of_one_simulation(self):
-        # The prior is (0.5, 0.3, 0.2), and the root's value 1. Action 0 pays 2 and leads
-        # to a value of 4, at a discount of 0.5: q = 4. The others get (1 + 4) / 2.
+        # The prior is (0.5, 0.3, 0.2), and the root's value 1. Action 0 pays 2, and
+        # leads to a value of 4 at a discount of 0.5: q = 4. The others get (1 + 4) / 2.
         prior = np.log([0.5, 0.3, 0.2])
         functions = tree([[(1, 2, 0.5)] * 3] * 2, prior, values=[1, 4])
         found = ops.gumbel_search(0, tf.constant([0]), *functions, 1, gumbel_scale=0)
         self.assertAllEqual(found.visits, [[1, 0, 0]])
         self.assertAllClose(found.q_values, [[4, 2.5, 2.5]])
-        self.assertAllClose(found.weights[0], tf.nn.softmax(prior + [5.1, 0, 0]))
+        self.assertAllClose(found.weights[0], tf.nn.softmax(prior + np.eye(3)[0] * 5.1))
 
     def test_halving_spends_the_simulations_on_the_best_allowed_actions(self):
         # Of 24 simulations, 4 actions get 3 each, then 2 get 6 more.
@@ -125,7 +125,9 @@ class MctxAgreementTest(parameterized.TestCase, tf.test.TestCase):
     def test_agrees(self, name, stochastic):
         case = CASES[name]
         with np.load(REFERENCE) as file:
-            theirs = {x: file[f"{name}/{x}"] for x in (*ops.SearchOutput._fields, "gumbel")}
+            theirs = {
+                x: file[f"{name}/{x}"] for x in (*ops.SearchOutput._fields, "gumbel")
+            }
         ours = search(
             0,
             tf.range(case.roots),
@@ -139,17 +141,28 @@ class MctxAgreementTest(parameterized.TestCase, tf.test.TestCase):
         self.assertAllEqual(ours.action, theirs["action"])
         self.assertAllClose(ours.weights, theirs["weights"], atol=1e-5)
         visited = ours.visits > 0
-        self.assertAllClose(ours.q_values[visited], theirs["q_values"][visited], atol=1e-5)
+        self.assertAllClose(
+            ours.q_values[visited], theirs["q_values"][visited], atol=1e-5
+        )
 
 
 class ErrorsTest(parameterized.TestCase, tf.test.TestCase):
     @parameterized.parameters(
         ({"num_simulations": 0}, "num_simulations: expected a Python integer"),
-        ({"num_simulations": 10**6}, r"num_simulations: expected a number in \[1, 16384"),
+        (
+            {"num_simulations": 10**6},
+            r"num_simulations: expected a number in \[1, 16384",
+        ),
         ({"gumbel": np.zeros([1, 3])}, r"gumbel: expected shape \[1, 2\]"),
         ({"evaluate": lambda x: (x, x)}, r"return \(logits, value, mask\)"),
-        ({"evaluate": lambda x: ([[0.0]], [[0.0]], None)}, r"value: expected shape \[1\]"),
-        ({"step": lambda *_: ({"a": 0}, 0, 0)}, "the state from step: expected a single"),
+        (
+            {"evaluate": lambda x: ([[0.0]], [[0.0]], None)},
+            r"value: expected shape \[1\]",
+        ),
+        (
+            {"step": lambda *_: ({"a": 0}, 0, 0)},
+            "the state from step: expected a single",
+        ),
         ({"step": lambda x, *_: (x, 0.0, x)}, r"reward: expected shape \[1\]"),
     )
     def test_names_what_is_wrong(self, changes, message):
