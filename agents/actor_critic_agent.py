@@ -30,6 +30,8 @@ class ActorCriticAgent(NetworkAgent):
         normalize_rewards: Whether to divide rewards by the returns' running scale.
     """
 
+    takes_privileged = True
+
     learning_rate: settings.Schedule = 1e-3
     rollout_length: settings.Rows = 16
     max_gradient_norm: settings.Positive | None = 0.5

@@ -5,16 +5,17 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import gin
 import tensorflow as tf
 
 from sestet.blocks import Optimizer
 from sestet.blocks.reducer_slot import ReducerSlot
-from sestet.utils import nests, settings
+from sestet.utils import masks, nests, privileged, settings
 from sestet.utils.distribute import mirroring, replicas
 from sestet.utils.distribute.reduction import Reducer
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.spaces import as_specs
@@ -150,14 +151,20 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
         seed: What the initial weights followed from, and a trainer's default seed.
         steps: The environment steps, over all workers, that updates have accounted
             for. Schedules read it.
+        hide_privileged: With False, `privileged` is a key like any other.
+        takes_privileged: A class sets this if it keeps `privileged` from its actions,
+            and can `serve` without it. Any other refuses an observation with that key.
     """
 
     seed: int = 0
+    hide_privileged: bool | None = None
+    takes_privileged = False
 
     def __init__(self, observation_spec: Nest, action_spec: Nest) -> None:
         super().__init__()
         self.observation_spec = as_specs(observation_spec, "observation_spec")
         self.action_spec = as_specs(action_spec, "action_spec")
+        self._require_privileged_fit()
         self.steps = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="steps")
         self.reducer_slot = ReducerSlot(Reducer())
         strategy = tf.distribute.get_strategy()
@@ -166,6 +173,39 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
             self.__dict__["update"] = mirroring.mirrored(self.update, strategy)
         elif not (tf.executing_eagerly() or tf.inside_function()):
             self.__dict__["update"] = _as_one_op(self.update)
+
+    def _require_privileged_fit(self) -> None:
+        if not self.has_privileged:
+            return
+        if not self.takes_privileged:
+            self.refuse_privileged(
+                "it has no critic apart from what chooses its actions, or its class "
+                "does not declare one with `takes_privileged = True`"
+            )
+        if not tf.nest.flatten(masks.without_mask(self.policy_observation_spec)):
+            self.refuse_privileged("its policy would have nothing else to see")
+
+    def refuse_privileged(self, reason: str) -> NoReturn:
+        """Raises the error of an agent that cannot keep the key from its actions."""
+        name = type(self).__name__
+        raise SestetError(
+            f"The observation has the key {privileged.KEY!r}, which is for critics "
+            f"alone. {name} cannot take it, since {reason}. Leave the key out, or use "
+            "an agent such as PPO or SAC. To let the policy see it, as runs from "
+            f"before release 0.3.0 did, set {name}.hide_privileged=False."
+        )
+
+    @property
+    def has_privileged(self) -> bool:
+        """Whether its observation has a part that its actions must not depend on."""
+        hides = self.hide_privileged is not False
+        return hides and privileged.is_in(self.observation_spec)
+
+    @property
+    def policy_observation_spec(self) -> Nest:
+        """What `serve` and the export need: the spec without a hidden `privileged`."""
+        spec = self.observation_spec
+        return privileged.without(spec) if self.has_privileged else spec
 
     @property
     def reducer(self) -> Reducer:
@@ -203,10 +243,16 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
         """All that acting remembers, as it is at the start of an episode."""
         return {}
 
+    def initial_policy_state(self, batch_size: Any) -> Nest:
+        """As much of `initial_state` as `serve` needs: no memory of a critic's."""
+        return privileged.without_memory(self.initial_state(batch_size))
+
     def reset_state(self, state: Nest, done: tf.Tensor) -> Nest:
         """`state`, with the initial state in the rows where `done` [B] is true."""
         done = tf.cast(done, tf.bool)
-        return nests.select(done, self.initial_state(nests.shape_of(done)[0]), state)
+        is_whole = privileged.has_memory(state)
+        initial = self.initial_state if is_whole else self.initial_policy_state
+        return nests.select(done, initial(nests.shape_of(done)[0]), state)
 
     @abc.abstractmethod
     def act(

@@ -45,6 +45,10 @@ class BC(NetworkAgent):
     def policy_head(self) -> networks.Policy:
         return self.policy
 
+    def labels(self, steps: blocks.Steps) -> Nest:
+        """The actions [N] to clone: those that were taken."""
+        return steps.action
+
     def update(
         self,
         batch: Transition,
@@ -57,7 +61,8 @@ class BC(NetworkAgent):
 
         def loss() -> tuple[tf.Tensor, Metrics]:
             features = steps.features(self.trunk, training=True)
-            losses = self.policy.cloning_loss(features, steps.observation, steps.action)
+            labels = self.labels(steps)
+            losses = self.policy.cloning_loss(features, steps.observation, labels)
             return steps.mean(losses), {}
 
         metrics = self.learner.minimize(loss, seed)

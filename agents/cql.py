@@ -28,6 +28,8 @@ class CQL(ReplayAgent):
         epsilon: For discrete actions, the probability of a uniformly drawn one.
     """
 
+    takes_privileged = True
+
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
     normalize_rewards: settings.Flag = True
@@ -50,11 +52,13 @@ class CQL(ReplayAgent):
                 self.trunk, actor, "squashed_normal", state_dependent_scale=True
             )
             self.temperature = blocks.Temperature(self.codec, self.entropy)
+        elif self.has_privileged:
+            self.refuse_privileged("for discrete actions, it acts by its critics")
         self.critics = networks.Critics(
-            self.trunk, critic, self.num_critics, dueling=not has_actor
+            self.value_trunk, critic, self.num_critics, dueling=not has_actor
         )
         self.learner = self.make_optimizer()
-        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+        self.target = blocks.Target(trunk=self.value_trunk, critics=self.critics)
 
     def policy_head(self) -> networks.Policy | blocks.EpsilonGreedy:
         if self.codec.continuous:
@@ -68,14 +72,20 @@ class CQL(ReplayAgent):
         code = self.codec.encode(steps.action)
 
         def loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-            features = steps.features(self.trunk, training=True)
+            features = steps.features(self.value_trunk, training=True)
             values = self.critics(features, self.codec.vector(code), training=True)
             taken = self.critics.chosen(values, code)
             losses, errors, metrics = self.critics.squared_loss(taken, targets)
             if self.codec.continuous:
-                values = self._sampled_values(features, penalty_seed)
+                seen = self.actor_features(steps, features)
+                values = self._sampled_values(seen, features, penalty_seed)
                 actor_losses, more = self.temperature.actor_loss(
-                    self.policy, self.critics, features, steps.observation, actor_seed
+                    self.policy,
+                    self.critics,
+                    features,
+                    steps.observation,
+                    actor_seed,
+                    actor_features=seen,
                 )
                 losses, metrics = losses + actor_losses, metrics | more
             values = self.codec.masked(values, steps.observation)
@@ -101,15 +111,18 @@ class CQL(ReplayAgent):
         features = steps.next_features(self.target.trunk)
         return tf.reduce_sum(probs * self.target.critics.lowest(features, vector), -1)
 
-    def _sampled_values(self, features: tf.Tensor, seed: Seed) -> tf.Tensor:
+    def _sampled_values(
+        self, seen: tf.Tensor, features: tf.Tensor, seed: Seed
+    ) -> tf.Tensor:
         """[critics, N, J]: log of the integral of exp(Q) over the continuous action.
 
-        It is estimated by importance sampling, from the policy and uniformly.
+        It is estimated by importance sampling, from the policy and uniformly. `seen`
+        are the policy's features, and `features` the critics'.
         """
         count, size = self.num_samples, self.codec.continuous_size
         policy_seed, uniform_seed = utils.split_seed(seed)
         many = tf.tile(features, [count, 1])
-        policy = self.policy(tf.stop_gradient(many))
+        policy = self.policy(tf.stop_gradient(tf.tile(seen, [count, 1])))
         sample, drawn = self.policy.draw(policy, policy_seed)
         densities = self.policy.head.continuous_log_prob(policy, sample)
         uniform = utils.random_uniform(uniform_seed, nests.shape_of(drawn), -1.0, 1.0)

@@ -33,9 +33,10 @@ class IMPALA(ActorCriticAgent):
         if self.max_ratio < 1:
             settings.refuse(self, "max_ratio", "at least 1")
         super().build()
-        self.collector = blocks.Target(
-            share_preprocessing=False, trunk=self.trunk, policy=self.heads.policy
-        )
+        acting = {"trunk": self.trunk, "policy": self.heads.policy}
+        if self.value_trunk.remembers:
+            acting["value_trunk"] = self.value_trunk
+        self.collector = blocks.Target(share_preprocessing=False, **acting)
 
     @property
     def data_request(self) -> DataRequest:
@@ -57,6 +58,9 @@ class IMPALA(ActorCriticAgent):
             features, observation, seed, greedy, self.collector.policy
         )
         return action, extras, self.trunk.record(state, action)
+
+    def remember_privileged(self, observation: Nest, state: Nest) -> Nest:
+        return self.collector.value_trunk(observation, state)[1]
 
     def serve(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = True

@@ -27,6 +27,8 @@ class IQL(ReplayAgent):
         distribution: As for `networks.Policy`.
     """
 
+    takes_privileged = True
+
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
     normalize_rewards: settings.Flag = True
@@ -44,14 +46,14 @@ class IQL(ReplayAgent):
             for x in (self.actor, self.critic, networks.clone(self.critic))
         )
         self.policy = networks.Policy(self.trunk, actor, self.distribution)
-        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.critics = networks.Critics(self.value_trunk, critic, self.num_critics)
         self.baseline = networks.ValueHead(baseline)
-        self._state_value(tf.zeros([1, self.trunk.size]))
+        self._state_value(tf.zeros([1, self.value_trunk.size]))
         self.learner = self.make_optimizer()
-        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+        self.target = blocks.Target(trunk=self.value_trunk, critics=self.critics)
 
     def _state_value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return self.baseline(self.trunk.split(features)[0], training)
+        return self.baseline(self.value_trunk.split(features)[0], training)
 
     def policy_head(self) -> networks.Policy:
         return self.policy
@@ -65,21 +67,20 @@ class IQL(ReplayAgent):
             steps.features(self.target.trunk), self.codec.vector(code)
         )
         q = self.critics.chosen(q, code)
-        next_values = self._state_value(steps.next_features(self.trunk))
+        next_values = self._state_value(steps.next_features(self.value_trunk))
         targets = steps.reward + steps.discount * next_values
 
         def loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-            features = steps.features(self.trunk, training=True)
+            features = steps.features(self.value_trunk, training=True)
             losses, errors, metrics = self.critics.td_loss(
                 features, steps.action, targets
             )
             advantages = q - self._state_value(features, training=True)
             value_losses = ops.expectile_loss(advantages, self.expectile)
-            # The trunk is the critics' alone.
             exponents = self.inverse_temperature * tf.stop_gradient(advantages)
             actor_losses = tf.exp(tf.minimum(exponents, math.log(self.max_weight)))
             actor_losses *= self.policy.cloning_loss(
-                tf.stop_gradient(features), steps.observation, steps.action
+                self.actor_features(steps, features), steps.observation, steps.action
             )
             metrics["value_loss"] = tf.reduce_mean(value_losses)
             metrics["actor_loss"] = tf.reduce_mean(actor_losses)

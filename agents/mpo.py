@@ -54,6 +54,8 @@ class MPO(ReplayAgent):
         bounds: The KL bounds.
     """
 
+    takes_privileged = True
+
     max_gradient_norm: settings.Positive | None = 40.0
     target_rate: settings.Fraction = 0.02
     target_period: settings.Count = 1
@@ -74,12 +76,15 @@ class MPO(ReplayAgent):
         )
         # Duelling: a choice that is no longer made still follows the state's value.
         self.critics = networks.Critics(
-            self.trunk, critic, self.num_critics, dueling=True
+            self.value_trunk, critic, self.num_critics, dueling=True
         )
         self.region = blocks.TrustRegion(self.codec, self.bounds)
         self.learner = self.make_optimizer()
         self.target = blocks.Target(
-            trunk=self.trunk, policy=self.policy, critics=self.critics
+            trunk=self.trunk,
+            value_trunk=self.value_trunk,
+            policy=self.policy,
+            critics=self.critics,
         )
 
     def policy_head(self) -> networks.Policy:
@@ -95,21 +100,21 @@ class MPO(ReplayAgent):
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
         """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
-        features = steps.features(self.trunk, training=True)
-        trial = self._try(
-            steps.features(self.target.trunk), steps.observation, start_seed
-        )
+        features = steps.features(self.value_trunk, training=True)
+        trunk, value_trunk = self.target.trunk, self.target.value_trunk
+        seen = steps.features(trunk)
+        known = seen if value_trunk is trunk else steps.features(value_trunk)
+        trial = self._try(seen, known, steps.observation, start_seed)
 
-        after = self._try(
-            steps.next_features(self.target.trunk), steps.next_observation, end_seed
-        )
+        seen, known = steps.both_next_features(trunk, value_trunk)
+        after = self._try(seen, known, steps.next_observation, end_seed)
         targets = steps.reward + steps.discount * after.value()
         critic_losses, errors, metrics = self.critics.td_loss(
             features, steps.action, targets
         )
 
         policy = self.policy(
-            tf.stop_gradient(features), steps.observation, training=True
+            self.actor_features(steps, features), steps.observation, training=True
         )
         parts = self.region.split(policy, trial.target)
         constraints, more = self.region.constraints(parts)
@@ -129,7 +134,10 @@ class MPO(ReplayAgent):
         actor_losses += self.policy.overshoot(policy, 1.0)
         return steps.mean(critic_losses + actor_losses), metrics | more, errors
 
-    def _try(self, features: tf.Tensor, observation: Nest, seed: Seed) -> _Trial:
+    def _try(
+        self, seen: tf.Tensor, features: tf.Tensor, observation: Nest, seed: Seed
+    ) -> _Trial:
+        """`seen` are the target policy's features, and `features` its critics'."""
         count = self.num_samples if self.codec.continuous else 1
 
         def repeated(nest: Nest) -> Nest:
@@ -137,8 +145,8 @@ class MPO(ReplayAgent):
                 lambda x: tf.tile(x, [count] + [1] * (x.shape.rank - 1)), nest
             )
 
-        features = tf.stop_gradient(features)
-        target = self.target.policy(features, observation)
+        seen, features = nests.stop_gradient((seen, features))
+        target = self.target.policy(seen, observation)
         many = self.policy.from_parameters(
             repeated(utils.distribution_parameters(target))
         )

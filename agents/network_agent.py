@@ -21,6 +21,7 @@ from sestet.utils import (
     masks,
     nests,
     observation_checks,
+    privileged,
     settings,
     signals,
     specs,
@@ -58,6 +59,8 @@ class NetworkAgent(Agent):
         seed: Decides the default networks' initial weights.
         encoder_version: As for `networks.Trunk`. None is `NEWEST_ENCODER`, or the
             version of a run that the agent resumes, is restored from or starts from.
+        hide_privileged: With False, the policy sees the observation's `privileged` too.
+            None is True, or the value of a run that it resumes or is restored from.
         device: Such as "CPU" or "GPU:1". By default that of the caller's `tf.device`,
             or of any weights that you give; else a GPU only for large images or layers.
         codec: The `networks.ActionCodec`; not a setting.
@@ -66,6 +69,7 @@ class NetworkAgent(Agent):
 
     NEWEST_ENCODER: ClassVar[int] = trunks.DEFAULT_VERSION
     __slots__ = ("_noisy_head", "_optimizers")
+    _CHECKPOINT_NAMES: ClassVar = {"_value_trunk": "value_trunk"}
     # The acting methods whose probabilities `likelihood` and `log_prob` describe.
     _described: ClassVar[tuple[Any, ...]] = ()
 
@@ -84,6 +88,7 @@ class NetworkAgent(Agent):
     normalize_observations: settings.Flag = True
     seed: settings.Whole = 0
     encoder_version: settings.Count | None = None
+    hide_privileged: settings.Flag | None = None
     device: str | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -108,15 +113,22 @@ class NetworkAgent(Agent):
         self.device = placement.choose_device(given, self.steps)
         with devices.scope(self.device):
             self.steps = tf.Variable(0.0, False, dtype=tf.float64, name="steps")
-            self._set_up(given)
+            self._set_up()
 
-    def _set_up(self, given: dict[str, Any]) -> None:
+    def _set_up(self) -> None:
         self.codec = networks.ActionCodec(self.action_spec)
         unused = networks.clone(self.optimizer)
         self._another_optimizer = functools.partial(networks.clone, unused)
-        rebuilt = given.values() if self._encoder_may_change else [self.optimizer]
-        self._unbuilt = unbuilt.Unbuilt(rebuilt)
+        self._remember_unbuilt()
         self._build_networks()
+
+    def _remember_unbuilt(self) -> None:
+        """Keeps copies of all that a run's settings could make it build anew."""
+        unsettled = self.hide_privileged is None and self.has_privileged
+        rebuilt = [self.optimizer]
+        if unsettled or self._encoder_may_change:
+            rebuilt = [getattr(self, x.name) for x in dataclasses.fields(self)]
+        self._unbuilt = unbuilt.Unbuilt(rebuilt)
 
     @property
     def _encoder_may_change(self) -> bool:
@@ -133,10 +145,16 @@ class NetworkAgent(Agent):
         if changes:
             self.build_anew()
 
+    def show_privileged(self) -> None:
+        """Sets a `hide_privileged` of None to False, and builds anew."""
+        if self.hide_privileged is None and self.has_privileged:
+            self.hide_privileged = False
+            self.build_anew()
+
     def build_anew(self) -> None:
         """Replaces all networks and optimisers, after a setting of theirs changed."""
         self._unbuilt.put_back()
-        self._unbuilt = unbuilt.Unbuilt([self.optimizer])
+        self._remember_unbuilt()
         for name in self._built:
             delattr(self, name)
         with replicas.scope_of(self.steps), devices.scope(self.device):
@@ -146,9 +164,12 @@ class NetworkAgent(Agent):
         self._noisy_head: gsde.HeldNoiseHead | None = None
         before = set(vars(self))
         with initializers.seeded(self.seed), tf.GradientTape() as tape:
+            # This comes first, to copy a user's networks before they have weights.
+            self._value_trunk = self.make_value_trunk() if self.has_privileged else None
             self.trunk = self.make_trunk()
+            self._require_apart()
             observation = specs.zeros(self.observation_spec, 1)
-            features, _ = self.trunk(observation, self.trunk.initial_state(1))
+            features = [x(observation, x.initial_state(1))[0] for x in self._trunks]
             in_trunk = set(map(id, tape.watched_variables()))
             self.build()
         self._built = frozenset(vars(self).keys() - before)
@@ -185,13 +206,40 @@ class NetworkAgent(Agent):
         core = self.recurrent or None
         if core is True:
             core = networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
+        encoder = self.encoder
+        if changes.get("for_critics"):
+            encoder, core = networks.clone((encoder, core))
         arguments: dict[str, Any] = {
-            "encoder": self.encoder,
+            "encoder": encoder,
             "core": core,
             "normalize": self.normalize_observations,
             "version": self.encoder_version or self.NEWEST_ENCODER,
+            "hide_privileged": self.has_privileged,
         }
         return networks.Trunk(self.observation_spec, self.codec, **arguments | changes)
+
+    def make_value_trunk(self) -> networks.Trunk | None:
+        """With `privileged`, the critics' own trunk; None if they need none."""
+        return self.make_trunk(for_critics=True)
+
+    @property
+    def value_trunk(self) -> networks.Trunk:
+        """The trunk that critics stand on. Without `privileged`, it is `trunk`."""
+        return self._value_trunk or self.trunk
+
+    @property
+    def _trunks(self) -> list[networks.Trunk]:
+        return [self.trunk, self._value_trunk] if self._value_trunk else [self.trunk]
+
+    def _require_apart(self) -> None:
+        if self._value_trunk is None:
+            return
+        own, other = ({id(v) for v in modules.variables_in(x)} for x in self._trunks)
+        if own & other or self._value_trunk.privileged_encoder is None:
+            self.refuse_privileged(
+                "its `make_trunk(for_critics=True)` does not give the critics a trunk "
+                "with weights of its own"
+            )
 
     @abc.abstractmethod
     def build(self) -> None:
@@ -224,6 +272,8 @@ class NetworkAgent(Agent):
         fixed = constructor_settings(self)
         fixed.pop("device")  # A run may be resumed on another.
         fixed["encoder_version"] = self.encoder_version or self.NEWEST_ENCODER
+        if self.hide_privileged is None:
+            fixed["hide_privileged"] = True
         defaults: dict[str, Any] = {
             "rollout_length": self.rollout_length,
             "window_length": self.rollout_length,
@@ -235,6 +285,8 @@ class NetworkAgent(Agent):
 
     def initial_state(self, batch_size: Any) -> Nest:
         state = self.trunk.initial_state(batch_size)
+        if self._value_trunk:
+            state |= self._value_trunk.initial_state(batch_size)
         if self._noisy_head:
             state |= self._noisy_head.initial_state(batch_size)
         return state
@@ -323,14 +375,24 @@ class NetworkAgent(Agent):
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
         """The critic's estimate [B] of the discounted return, in the reward's units."""
         observation, state = self.check_step(observation, state, acting=False)
-        return self.state_values(self.trunk(observation, state)[0], observation)
+        features = self.value_trunk(observation, state)[0]
+        if self._value_trunk and type(self).state_values is NetworkAgent.state_values:
+            return self._value_of(self._greedy(features, observation, state), features)
+        return self.state_values(features, observation)
 
     def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        """`value`, given the trunk's features; by default, the greedy action's."""
+        """`value`, given `value_trunk`'s features; by default, the greedy action's."""
         if type(self).q_values is NetworkAgent.q_values:
             raise SestetError(f"{type(self).__name__} learns no value.")
         action = self.choose(features, observation, 0, greedy=True)[0]
         return self._value_of(action, features)
+
+    def _greedy(self, features: tf.Tensor, observation: Nest, state: Nest) -> Nest:
+        """The greedy action, where the features at hand are `value_trunk`'s."""
+        if self._value_trunk:
+            observation = privileged.without(observation)
+            features = self.trunk(observation, state)[0]
+        return self.choose(features, observation, 0, greedy=True)[0]
 
     def action_values(
         self, observation: Nest, state: Nest, action: Nest = None
@@ -341,11 +403,11 @@ class NetworkAgent(Agent):
         the greedy action. Given an `action`, the estimate [B] is of that alone.
         """
         observation, state = self.check_step(observation, state, acting=False)
-        features = self.trunk(observation, state)[0]
+        features = self.value_trunk(observation, state)[0]
         if action is not None:
             action = specs.conform(action, self.action_spec, 1, "action")
             return self._value_of(action, features)
-        action = self.choose(features, observation, 0, greedy=True)[0]
+        action = self._greedy(features, observation, state)
         values = self.q_values(features, self.codec.vector(self.codec.encode(action)))
         return tf.where(self.codec.allowed_choices(observation), values, -math.inf)
 
@@ -369,22 +431,34 @@ class NetworkAgent(Agent):
         """Both in their specs' dtypes, checked as far as the mode of execution allows.
 
         Without memory, any state will do. Unless `acting`, a mask may allow nothing.
+        When `acting`, the observation need not have `privileged` and is returned
+        without it, after the critics' memory in the state has seen it.
         """
-        observation = specs.conform(
-            observation, self.observation_spec, 1, "observation"
-        )
-        if self._state_spec:
+        spec, state_spec = self.observation_spec, self._state_spec
+        hides = self.has_privileged and (acting or self._value_trunk is None)
+        if hides and not privileged.is_in(observation):
+            spec = self.policy_observation_spec
+        if (acting or hides) and not privileged.has_memory(state):
+            state_spec = privileged.without_memory(state_spec)
+        observation = specs.conform(observation, spec, 1, "observation")
+        if state_spec:
             size = tf.nest.flatten(observation)[0].shape[0]
             state = specs.conform(
-                state, specs.tensor_specs(self._state_spec, size), 0, "state"
+                state, specs.tensor_specs(state_spec, size), 0, "state"
             )
+        if hides and privileged.is_in(observation):
+            if self._value_trunk and privileged.is_in(state_spec):
+                state = self.remember_privileged(observation, state)
+            observation, spec = map(privileged.without, (observation, spec))
         if tf.executing_eagerly():
-            raise_first(
-                observation_checks.value_faults(observation, self.observation_spec)
-            )
+            raise_first(observation_checks.value_faults(observation, spec))
             if acting:
                 raise_first(masks.empty_masks(observation, self.action_spec))
         return observation, state
+
+    def remember_privileged(self, observation: Nest, state: Nest) -> Nest:
+        """`state`, after the memory under its key `privileged` has seen this step."""
+        return self.value_trunk(observation, state)[1]
 
     def check_batch(
         self, batch: Transition, weights: tf.Tensor | None
@@ -425,5 +499,6 @@ class NetworkAgent(Agent):
         if replay:
             observation, steps = nests.index(observation, 0), replay.steps_per_update
             workers //= replicas.place().total  # Local devices share one buffer.
-        self.trunk.update(observation, self.reducer)
+        for trunk in self._trunks:
+            trunk.update(observation, self.reducer)
         self.steps.assign_add(tf.cast(steps, tf.float64) * workers)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import Any
 
 import tensorflow as tf
 
@@ -9,12 +10,16 @@ from sestet import blocks, networks
 from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
 from sestet.utils import Metrics, Nest, Seed, Transition, settings
 
+# These decide which trunk's features go to the critics, and which to the actor.
+_WIRING = ("build", "make_critics", "update", "learn_from", "loss", "critic_loss")
+
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class ReplayAgent(NetworkAgent):
     """Turns replayed windows into n-step transitions, for a subclass to learn from.
 
     A subclass writes `learn_from`. Its `build` calls this one, and sets `critics`.
+    One that builds or learns in its own way must declare `takes_privileged` anew.
 
     Attributes:
         replay: How the replay buffer stores and samples experience.
@@ -32,6 +37,12 @@ class ReplayAgent(NetworkAgent):
     sequence_length: settings.Size | None = None
     normalize_rewards: settings.Flag = False
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        declaring = next(x for x in cls.__mro__ if "takes_privileged" in vars(x))
+        if any(getattr(cls, x, 0) is not getattr(declaring, x, 0) for x in _WIRING):
+            cls.takes_privileged = False
+
     def build(self) -> None:
         self.critics: networks.Critics
         self.windows = blocks.Windows(
@@ -42,6 +53,19 @@ class ReplayAgent(NetworkAgent):
     @property
     def data_request(self) -> DataRequest:
         return self.request(window_length=self.windows.rows, replay=self.replay)
+
+    def actor_parts(self, policy: networks.Policy) -> Any:
+        """What the actor's loss trains: `policy`, and a trunk that is its alone."""
+        return policy if self.value_trunk is self.trunk else [policy, self.trunk]
+
+    def actor_features(self, steps: blocks.Steps, features: tf.Tensor) -> tf.Tensor:
+        """What the actor learns on, given the critics' `features` of the same steps.
+
+        A trunk that both stand on learns from the critics alone.
+        """
+        if self.value_trunk is self.trunk:
+            return tf.stop_gradient(features)
+        return steps.features(self.trunk, training=True)
 
     def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
         return self.rewards.undo(self.critics.values(features, vector))

@@ -29,6 +29,8 @@ class SAC(ReplayAgent):
         noise_period: The steps for which gSDE holds its noise.
     """
 
+    takes_privileged = True
+
     target_rate: settings.Fraction = 0.005
     target_period: settings.Count = 1
     actor: settings.Network | None = None
@@ -51,7 +53,7 @@ class SAC(ReplayAgent):
     def make_critics(self, **changes: Any) -> networks.Critics:
         """The critics of the settings; `changes` are arguments of `Critics`."""
         torso = self.critic or networks.MLP(self.hidden_sizes)
-        return networks.Critics(self.trunk, torso, self.num_critics, **changes)
+        return networks.Critics(self.value_trunk, torso, self.num_critics, **changes)
 
     def build(self) -> None:
         super().build()
@@ -62,9 +64,9 @@ class SAC(ReplayAgent):
         self.critics = self.make_critics()
         self.temperature = blocks.Temperature(self.codec, self.entropy, self.prior)
         self.learner = self.make_optimizer(
-            (self.policy, self.actor_learning_rate), self
+            (self.actor_parts(self.policy), self.actor_learning_rate), self
         )
-        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+        self.target = blocks.Target(trunk=self.value_trunk, critics=self.critics)
 
     @property
     def data_request(self) -> DataRequest:
@@ -89,7 +91,7 @@ class SAC(ReplayAgent):
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
         """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
-        features = steps.features(self.trunk, training=True)
+        features = steps.features(self.value_trunk, training=True)
         before, taken = steps.previous_actions(self.trunk)
 
         # The critics learn toward the reward plus the next state's soft value.
@@ -105,8 +107,14 @@ class SAC(ReplayAgent):
             features, steps.action, targets
         )
 
-        # The actor climbs its own soft value. The trunk is the critics' alone.
+        # The actor climbs its own soft value.
         actor_losses, more = self.temperature.actor_loss(
-            self.policy, self.critics, features, steps.observation, start_seed, before
+            self.policy,
+            self.critics,
+            features,
+            steps.observation,
+            start_seed,
+            before,
+            self.actor_features(steps, features),
         )
         return steps.mean(critic_losses + actor_losses), metrics | more, errors

@@ -33,6 +33,8 @@ class SARSA(ReplayAgent):
         entropy: The entropy target of a stochastic actor.
     """
 
+    takes_privileged = True
+
     replay: ReplaySettings | None = dataclasses.field(  # type: ignore[assignment]
         default_factory=ReplaySettings
     )
@@ -64,11 +66,11 @@ class SARSA(ReplayAgent):
         self.policy = networks.Policy(
             self.trunk, actor, "squashed_normal", state_dependent_scale=True
         )
-        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.critics = networks.Critics(self.value_trunk, critic, self.num_critics)
         if not self.deterministic:
             self.temperature = blocks.Temperature(self.codec, self.entropy)
         self.learner = self.make_optimizer()
-        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+        self.target = blocks.Target(trunk=self.value_trunk, critics=self.critics)
 
     @property
     def data_request(self) -> DataRequest:
@@ -126,7 +128,7 @@ class SARSA(ReplayAgent):
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
         """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
-        features = steps.features(self.trunk, training=True)
+        features = steps.features(self.value_trunk, training=True)
 
         policy = self.policy(steps.next_features(self.trunk))
         _, vector = self.policy.draw(policy, end_seed, self.deterministic)
@@ -144,7 +146,7 @@ class SARSA(ReplayAgent):
             features, steps.action, nests.merge_time(targets)
         )
 
-        policy = self.policy(tf.stop_gradient(features), training=True)
+        policy = self.policy(self.actor_features(steps, features), training=True)
         if self.deterministic:
             _, vector = self.policy.draw(policy, start_seed, greedy=True)
             losses += self.policy.saturation(policy)

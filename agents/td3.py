@@ -25,6 +25,8 @@ class TD3(ReplayAgent):
             squared distance to the logged action, beside values scaled to a size of 1.
     """
 
+    takes_privileged = True
+
     target_rate: settings.Fraction = 0.005
     actor: settings.Network | None = None
     num_critics: settings.Size = 2
@@ -40,11 +42,14 @@ class TD3(ReplayAgent):
         actor = self.actor or networks.MLP(self.hidden_sizes)
         critic = self.critic or networks.MLP(self.hidden_sizes)
         self.policy = networks.Policy(self.trunk, actor, "squashed_normal")
-        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
-        self.critic_learner = self.make_optimizer(self.trunk, self.critics)
-        self.actor_learner = self.make_optimizer(self.policy)
+        self.critics = networks.Critics(self.value_trunk, critic, self.num_critics)
+        self.critic_learner = self.make_optimizer(self.value_trunk, self.critics)
+        self.actor_learner = self.make_optimizer(self.actor_parts(self.policy))
         self.target = blocks.Target(
-            trunk=self.trunk, policy=self.policy, critics=self.critics
+            trunk=self.trunk,
+            value_trunk=self.value_trunk,
+            policy=self.policy,
+            critics=self.critics,
         )
 
     def choose(
@@ -73,22 +78,23 @@ class TD3(ReplayAgent):
     def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         noise_seed, critic_seed, actor_seed = utils.split_seed(seed, 3)
 
-        after, limit = steps.next_features(self.target.trunk), self.target_noise_limit
-        _, vector = self.policy.draw(self.target.policy(after), seed, greedy=True)
+        target, limit = self.target, self.target_noise_limit
+        seen, after = steps.both_next_features(target.trunk, target.value_trunk)
+        _, vector = self.policy.draw(target.policy(seen), seed, greedy=True)
         noise = utils.random_normal(noise_seed, nests.shape_of(vector))
         noise = tf.clip_by_value(self.target_noise * noise, -limit, limit)
         vector = self.codec.clip(vector + noise)
-        next_values = self.target.critics.lowest(after, vector)[:, 0]
+        next_values = target.critics.lowest(after, vector)[:, 0]
         targets = steps.reward + steps.discount * next_values
 
         def critic_loss() -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-            now = steps.features(self.trunk, training=True)
+            now = steps.features(self.value_trunk, training=True)
             losses, errors, metrics = self.critics.td_loss(now, steps.action, targets)
             return steps.mean(losses), metrics, errors
 
         def actor_loss() -> tuple[tf.Tensor, Metrics]:
-            features = tf.stop_gradient(steps.features(self.trunk))
-            policy = self.policy(features, training=True)
+            features = steps.features(self.value_trunk)
+            policy = self.policy(self.actor_features(steps, features), training=True)
             _, vector = self.policy.draw(policy, seed, greedy=True)
             losses, values = self.critics.ascent_loss(features, vector)
             if self.cloning_weight:

@@ -24,6 +24,8 @@ class TQC(SAC):
             quantiles.
     """
 
+    takes_privileged = True
+
     num_quantiles: settings.Size = 25
     dropped_quantiles: settings.Whole = 2
     huber_param: settings.NonNegative = 1.0
@@ -39,7 +41,7 @@ class TQC(SAC):
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
         """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
-        features = steps.features(self.trunk, training=True)
+        features = steps.features(self.value_trunk, training=True)
         before, taken = steps.previous_actions(self.trunk)
 
         # The next action's quantiles are pooled over the critics, and truncated.
@@ -58,6 +60,12 @@ class TQC(SAC):
 
         # The actor climbs the mean of all quantiles, untruncated.
         actor_losses, more = self.temperature.actor_loss(
-            self.policy, self.critics, features, steps.observation, start_seed, before
+            self.policy,
+            self.critics,
+            features,
+            steps.observation,
+            start_seed,
+            before,
+            self.actor_features(steps, features),
         )
         return steps.mean(critic_losses + actor_losses), metrics | more, critic_losses

@@ -61,16 +61,18 @@ class Outputs(NamedTuple):
     """What the networks make of a rollout.
 
     Attributes:
-        features: The trunk's, [T * B, F].
+        features: Those of the policy's trunk, [T * B, F].
         policy: The distributions, [T * B].
         values: [T, B].
         after: The state after each row, [T, B, ...].
+        value_features: The critic's features; without `privileged`, `features`.
     """
 
     features: tf.Tensor
     policy: Nest
     values: tf.Tensor
     after: State
+    value_features: tf.Tensor
 
 
 class _Settings(NamedTuple):
@@ -108,7 +110,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
     acting saw and the first ratio is 1. The critic learns in training mode.
 
     Args:
-        agent: Gives its trunk, steps and reducer, and the settings that
+        agent: Gives its trunks, steps and reducer, and the settings that
             `agents.ActorCriticAgent` declares.
         noise_period: If given, the distribution may be "state_dependent".
 
@@ -117,13 +119,14 @@ class ActorCritic(modules.HasReferences, snt.Module):
         extras_spec: The specs of the extras that `act` returns.
     """
 
-    __slots__ = ("_settings", "_steps", "_trunk")
+    __slots__ = ("_settings", "_steps", "_trunk", "_value_trunk")
     _CHECKPOINT_NAMES: ClassVar = {"_critic": "critic", "_return_scale": "return_scale"}
 
     def __init__(self, agent: Any, noise_period: int | None = None) -> None:
         super().__init__()
         trunk, example = agent.trunk, tf.zeros([1, agent.trunk.size])
         self._trunk, self._return_scale = trunk, ReturnScale()
+        self._value_trunk = getattr(agent, "value_trunk", trunk)
         self._steps, self._workers = agent.steps, reducer_slot.slot_of(agent)
         self._settings = _Settings(*(getattr(agent, x) for x in _Settings._fields))
         holds_noise = agent.distribution == gsde.NAME
@@ -138,7 +141,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
                 for given in (agent.actor, agent.critic)
             )
             self._critic: Any = networks.ValueHead(critic)
-            self._value(example)
+            self._value(tf.zeros([1, self._value_trunk.size]))
             self.policy: Any = networks.Policy(
                 trunk,
                 actor,
@@ -147,6 +150,8 @@ class ActorCritic(modules.HasReferences, snt.Module):
                 noise_period=noise_period if holds_noise else None,
             )
         else:
+            if self._value_trunk is not trunk:
+                agent.refuse_privileged("its `head` gives policy and value one input")
             _require_joint(agent.head, trunk, agent.actor or agent.critic)
             self._critic, self.policy = None, _JointPolicy(trunk, agent.head)
         _require_steady([trunk, self.policy])
@@ -183,7 +188,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
         return self._critic(rows.shared(features) if rows else features, training)
 
     def value(self, features: tf.Tensor) -> tf.Tensor:
-        """The estimate [N] of the discounted return, in the reward's units."""
+        """The estimate [N] of the discounted return, from the critic's features."""
         return self._value(features) * self._return_scale()
 
     def begin(self, batch: Transition, weights: tf.Tensor, state: State) -> Rollout:
@@ -204,10 +209,14 @@ class ActorCritic(modules.HasReferences, snt.Module):
         features, after = self._trunk.unroll(batch, rollout.state)
         features = nests.merge_time(features)
         policy = self.policy(features, nests.merge_time(batch.observation))
+        known = features
+        if self._value_trunk is not self._trunk:
+            known, more = self._value_trunk.unroll(batch, rollout.state)
+            known, after = nests.merge_time(known), after | more
         values = nests.split_time(
-            self._value(features, training), *nests.shape_of(batch.reward)
+            self._value(known, training), *nests.shape_of(batch.reward)
         )
-        return Outputs(features, policy, values, after)
+        return Outputs(features, policy, values, after, known)
 
     def behaviour(self, rollout: Rollout) -> tuple[Nest, Nest]:
         """The distributions [T * B] that collected the rollout, and their samples."""
@@ -218,10 +227,10 @@ class ActorCritic(modules.HasReferences, snt.Module):
         self, rollout: Rollout, outputs: Outputs
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Constant values [T, B] of each observation, and of its true next one."""
-        trunk, batch, values = self._trunk, rollout.batch, outputs.values
+        trunk, batch, values = self._value_trunk, rollout.batch, outputs.values
         shape = nests.shape_of(values)
         if calls.traits_of(self._critic).has_modes:
-            values = tf.reshape(self._value(outputs.features), shape)
+            values = tf.reshape(self._value(outputs.value_features), shape)
 
         def from_row(first: int) -> tf.Tensor:
             inputs = nests.index(
@@ -343,6 +352,10 @@ class ActorCritic(modules.HasReferences, snt.Module):
             if has_any:
                 features, _ = trunk.unroll(rollout.batch, rollout.state, training=True)
                 self.policy(nests.merge_time(features), training=True)
+        if self._value_trunk is not trunk:
+            with calls.moving_statistics(self._value_trunk, seed, reducer) as has_any:
+                if has_any:
+                    self._value_trunk.unroll(rollout.batch, rollout.state, True)
 
 
 def _require_joint(head: Any, trunk: Trunk, other: Any) -> None:

@@ -150,12 +150,16 @@ class Temperature(tf.Module):
         observation: Nest,
         seed: Seed,
         previous_action: tf.Tensor | None = None,
+        actor_features: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Metrics]:
         """The loss [N] that moves a policy up its soft value, and metrics.
 
-        It trains the temperatures too, and neither the critics nor the trunk.
+        It trains the temperatures too, and neither the critics nor the trunk of their
+        `features`. The policy takes those too, unless `actor_features` are given.
         """
-        distributions = policy(tf.stop_gradient(features), observation, training=True)
+        if actor_features is None:
+            actor_features = tf.stop_gradient(features)
+        distributions = policy(actor_features, observation, training=True)
         now = self.draw(policy, distributions, seed, observation, previous_action)
         losses, values = critics.ascent_loss(features, now.vector, now.probabilities)
         losses += policy.overshoot(distributions) - now.soft_value(values)

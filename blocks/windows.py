@@ -71,6 +71,7 @@ class Steps:
     Attributes:
         observation: The raw observation [N] at which each transition begins.
         action: The action [N] taken there.
+        extras: The extras [N] that `act` returned with it.
         reward: The discounted sum [N] of its rewards.
         discount: The weight [N] of the value at its end; 0 after a termination.
         next_observation: The raw observation [N] that it bootstraps from.
@@ -96,6 +97,7 @@ class Steps:
         )
         self._last = last[rows] if n_step > 1 else None
         self.observation, self.action = self._at_start(batch[:2])
+        self.extras = self._at_start(batch.extras)
         self.reward, self.discount = self._at_start((reward, discount))
         self.weights = self._at_start(tf.zeros_like(reward) + weights)
         self.next_observation = self._at_end(batch.next_observation)
@@ -125,6 +127,13 @@ class Steps:
             self.features(trunk)
         state = self._at_end(self._after.get(id(trunk), {}))
         return tf.stop_gradient(trunk(self.next_observation, state)[0])
+
+    def both_next_features(
+        self, trunk: Trunk, value_trunk: Trunk
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The `next_features` of each, computed once if the two are one."""
+        own = self.next_features(trunk)
+        return own, own if value_trunk is trunk else self.next_features(value_trunk)
 
     def previous_actions(self, trunk: Trunk) -> tuple[Any, Any]:
         """The state's "previous_action" at the starts and at the ends, or Nones."""

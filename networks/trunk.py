@@ -11,7 +11,7 @@ from sestet.networks.encoders import observation_encoder, preprocessing
 from sestet.networks.encoders.nest_encoders import NestEncoder
 from sestet.networks.interop import calls
 from sestet.networks.recurrent import cores
-from sestet.utils import masks, nests, specs
+from sestet.utils import masks, nests, privileged, specs
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -31,6 +31,8 @@ class Trunk(modules.HasReferences, snt.Module):
     the last action's features followed by a 1, or zeros at an episode's start; the
     core reads it, or without one the heads do. Other keys pass through.
 
+    By default it ignores an observation's `privileged`, which may then be left out.
+
     Args:
         observation_spec: A nest of `Spec`s, or a Gymnasium space.
         codec: The actions' codec.
@@ -41,6 +43,9 @@ class Trunk(modules.HasReferences, snt.Module):
         version: As for `Encoder`. Version 2 also knows `action_features`.
         fixed: For a linear model: the features never change, and those of the
             observation tell nothing of the actions, neither their mask nor a summary.
+        hide_privileged: With False, `privileged` is a key like any other.
+        for_critics: Whether it sees `privileged` too, through a second encoder. Its
+            core's tensors are then under that key of the state, in place of "core".
 
     Attributes:
         codec: The actions' codec.
@@ -48,6 +53,7 @@ class Trunk(modules.HasReferences, snt.Module):
         size: The width F of the features.
         remembers: Whether the features depend on earlier steps.
         action_rows: Where the features describe each action, or None.
+        privileged_encoder: A trunk for critics has this `Encoder`; else None.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_core": "core", "_actions": "action_features"}
@@ -63,6 +69,8 @@ class Trunk(modules.HasReferences, snt.Module):
         remember_action: bool = False,
         version: int = DEFAULT_VERSION,
         fixed: bool = False,
+        hide_privileged: bool = True,
+        for_critics: bool = False,
     ) -> None:
         super().__init__()
         if fixed and (normalize or core is not None):
@@ -71,7 +79,20 @@ class Trunk(modules.HasReferences, snt.Module):
                 "normalize_observations nor recurrent. NeuralLinear can normalise."
             )
         self._fixed = fixed
-        spec = as_specs(observation_spec, "observation_spec")
+        whole = as_specs(observation_spec, "observation_spec")
+        self._hides = hide_privileged and privileged.is_in(whole)
+        if for_critics and not self._hides:
+            raise SestetError(
+                f"A trunk for critics needs a hidden key {privileged.KEY!r} in the "
+                f"observation; got {whole}."
+            )
+        self._core_key = privileged.KEY if for_critics else "core"
+        self.privileged_encoder: Any = None
+        if for_critics:
+            self.privileged_encoder = observation_encoder.Encoder(
+                whole[privileged.KEY], None, normalize, version=version
+            )
+        spec = self._visible(whole)
         masks.check_mask_spec(spec, codec.spec)
         self._observation_spec, self.codec, self.version = spec, codec, version
         self._actions = self.action_rows = None
@@ -93,19 +114,24 @@ class Trunk(modules.HasReferences, snt.Module):
             self.encoder = observation_encoder.Encoder(
                 rest, encoder, normalize, version=version
             )
-        self.size = self(example, self.initial_state(1))[0].shape[1]
+        self.size = self(specs.zeros(whole, 1), self.initial_state(1))[0].shape[1]
 
     def initial_state(self, batch_size: Any) -> State:
         state: State = {}
         if self._core is not None:
-            state["core"] = tuple(tf.nest.flatten(self._core.initial_state(batch_size)))
+            first = self._core.initial_state(batch_size)
+            state[self._core_key] = tuple(tf.nest.flatten(first))
         if self.remembers:
             size = self.codec.feature_size + 1
             state["previous_action"] = tf.zeros([batch_size, size])
         return state
 
     def _core_state(self, core: snt.RNNCore, state: State) -> Nest:
-        return tf.nest.pack_sequence_as(core.initial_state(1), list(state["core"]))
+        tensors = list(state[self._core_key])
+        return tf.nest.pack_sequence_as(core.initial_state(1), tensors)
+
+    def _visible(self, observation: Nest) -> Nest:
+        return privileged.without(observation) if self._hides else observation
 
     def _for_encoder(self, observation: Nest) -> Nest:
         if self._actions is not None and not self._whole:
@@ -115,6 +141,15 @@ class Trunk(modules.HasReferences, snt.Module):
 
     def _encode(self, observation: Nest, training: bool) -> tuple[tf.Tensor, list]:
         """The features [N, F] of the observation, and any of each action."""
+        features, own = self._encode_visible(self._visible(observation), training)
+        if self.privileged_encoder is None:
+            return features, own
+        more = self.privileged_encoder(observation[privileged.KEY], training)
+        return tf.concat([features, more], 1), own
+
+    def _encode_visible(
+        self, observation: Nest, training: bool
+    ) -> tuple[tf.Tensor, list]:
         if self._actions is None and not self._fixed:
             return self.encoder(observation, training), []
         own: list[tf.Tensor]
@@ -140,7 +175,7 @@ class Trunk(modules.HasReferences, snt.Module):
             before = self._core_state(self._core, state)
             inputs = tf.concat(parts, -1)
             output, after = calls.call(self._core, inputs, before, training=training)
-            state = {**state, "core": tuple(tf.nest.flatten(after))}
+            state = {**state, self._core_key: tuple(tf.nest.flatten(after))}
             parts = [output, features]
         return tf.concat(parts + own, -1), state
 
@@ -194,11 +229,15 @@ class Trunk(modules.HasReferences, snt.Module):
             outputs, states = cores.unroll(
                 self._core, tf.concat(parts, -1), start, batch.done, training
             )
-            parts, after["core"] = [outputs, features], tuple(tf.nest.flatten(states))
+            parts = [outputs, features]
+            after[self._core_key] = tuple(tf.nest.flatten(states))
         return tf.concat(parts + own, -1), after
 
     def update(self, observation: Nest, reducer: Reducer | None = None) -> None:
         """Adds observations [N] or [T, B] to the running statistics."""
+        if self.privileged_encoder is not None:
+            self.privileged_encoder.update(observation[privileged.KEY], reducer)
+        observation = self._visible(observation)
         if self._actions is not None:
             spec = self._observation_spec
             if specs.get_outer_rank(observation, spec, "observation") == 2:

@@ -13,7 +13,7 @@ from sestet.testing import probes, rollouts
 from sestet.testing.suite import Suite
 from sestet.testing.walk import Walk
 from sestet.training.loop.learning import idle_rollouts
-from sestet.utils import nests
+from sestet.utils import nests, privileged
 from sestet.utils.nests import Nest
 
 _VALUE_PROBES = (
@@ -38,6 +38,18 @@ class _Episode(NamedTuple):
     choice: tf.Tensor | None
     level: tf.Tensor | None
     values: np.ndarray
+
+
+class _PrivilegedProbes(probes.Probes):
+    """Probes that show their cue to critics at every step."""
+
+    def __init__(self, num_envs: int, actions: str) -> None:
+        super().__init__(num_envs, actions)
+        self.observation_spec |= {privileged.KEY: utils.Spec([1])}
+
+    def observe(self, state: Nest) -> Nest:
+        cue = tf.cast(state["cue"], tf.float32)[:, None]
+        return super().observe(state) | {privileged.KEY: cue}
 
 
 class AgentTestCase(Suite):
@@ -195,6 +207,40 @@ class AgentTestCase(Suite):
                 action = method(observation, state, 1, greedy)[0]
                 choice = probes.split_action(self.actions, action)[0]
                 self.assertEqual(np.sum(choice == favourite), 0, f"greedy={greedy}")
+
+    def check_privileged(self) -> None:
+        """The agent refuses `privileged`, or no action depends on it and values do."""
+        env = _PrivilegedProbes(4, self.actions)
+        try:
+            agent: Any = self._new_agent(env)
+        except utils.SestetError as error:
+            self.assertIn(repr(privileged.KEY), str(error))
+            return
+        if not agent.has_privileged:  # It was told to show the key to its policy.
+            return
+        seen, secret = env.reset(0)[1], tf.constant([[3.0], [-2.0], [1.0], [5.0]])
+
+        def play(method: Any, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+            """Two steps, of which the second would show a leak through the memory."""
+            for seed in (1, 2):
+                *acted, state = method(observation, state, seed, False)
+            return (acted, privileged.without_memory(state)), state
+
+        first, other = agent.initial_state(4), seen | {privileged.KEY: secret}
+        expected, state = play(agent.act, seen, first)
+        with tf.GradientTape() as tape:
+            tape.watch(secret)
+            got = play(agent.act, other, first)[0]
+        self._assert_same(expected, got, "act", tolerance=0)
+        floats = [x for x in tf.nest.flatten(got) if x.dtype.is_floating]
+        if floats:
+            self.assertIsNone(tape.gradient(floats, secret), "Actions have a gradient.")
+        blind = privileged.without(seen), agent.initial_policy_state(4)
+        served = (play(agent.serve, *x)[0] for x in (blind, (other, first)))
+        self._assert_same(next(served), next(served), "serve", tolerance=0)
+        if self.has_values:
+            values = (np.asarray(agent.value(x, state)) for x in (seen, other))
+            self.assertNotAllEqual(*values, "The critic ignores `privileged`.")
 
     def check_eager_equals_compiled(self) -> None:
         """The first updates give the same variables op by op as under XLA."""

@@ -5,6 +5,7 @@ from sestet.data.logged.table import Table
 from sestet.data.replay import Replay, ReplaySample
 from sestet.training.bonuses.base import Bonus
 from sestet.training.bonuses.rnd import RND
+from sestet.training.dagger import DAgger
 from sestet.training.deployment.exporting import export
 from sestet.training.evaluation.scoring import Evaluation, evaluate
 from sestet.training.logged.loading import load_data
@@ -23,6 +24,7 @@ from sestet.training.video import play
 __all__ = [
     "RND",
     "Bonus",
+    "DAgger",
     "Evaluation",
     "FrozenPolicy",
     "LoggedData",

@@ -32,7 +32,7 @@ from sestet.training.loop.diagnostics import Doubts
 from sestet.training.loop.pacing import Pace
 from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
-from sestet.training.policies.policy_specs import require_fit
+from sestet.training.policies.policy_specs import require_fit, require_fit_to_learn
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
@@ -196,7 +196,7 @@ class Trainer:
             if self.held_out is None:
                 self.held_out = 0.0 if others else 0.1
             return load_data(env, like=self.agent)
-        require_fit(self.agent, env)
+        require_fit_to_learn(self.agent, env)
         if env.backend != "graph" and any(other is env for other in others):
             raise SestetError(
                 "Trainer.eval_env must not be `env` itself: evaluating would reset the "

@@ -1,6 +1,6 @@
 """Specs, nests, nested distributions, seeds and the `Transition` type."""
 
-from sestet.utils import nests, settings
+from sestet.utils import nests, privileged, settings
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.distribution_specs import (
     DistributionSpec,
@@ -51,6 +51,7 @@ __all__ = [
     "nested_mode",
     "nested_sample",
     "nests",
+    "privileged",
     "random_integers",
     "random_normal",
     "random_uniform",

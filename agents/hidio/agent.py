@@ -19,9 +19,8 @@ from sestet.agents import (
 )
 from sestet.utils import Metrics, Nest, Seed, SestetError, Transition, nests, settings
 
-from . import windows
+from . import views, windows
 from .discriminator import SKILL_TYPES, Discriminator, discriminator_input
-from .views import ViewEncoder, scheduler_view, worker_view
 
 _SHARED = (
     "learning_rate",
@@ -68,6 +67,8 @@ class HIDIO(NetworkAgent):
         skill_spec: The `utils.Spec` of a skill; not a setting.
     """
 
+    takes_privileged = True
+
     learning_rate: settings.Schedule = 1e-3
     max_gradient_norm: settings.Positive | None = None
     replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
@@ -110,6 +111,15 @@ class HIDIO(NetworkAgent):
         """This agent's own trunk is the discriminator's, which has no memory."""
         return super().make_trunk(core=None, **changes)
 
+    def make_value_trunk(self) -> None:
+        """The scheduler and the worker have one each."""
+
+    def _scheduler_view(self, observation: Nest) -> Nest:
+        return views.scheduler_view(observation, self.has_privileged)
+
+    def _worker_view(self, observation: Nest, skill_and_step: Nest) -> Nest:
+        return views.worker_view(observation, skill_and_step, self.has_privileged)
+
     def build(self) -> None:
         self._check_settings()
         length, size = self.skill_length, self.skill_size
@@ -131,7 +141,7 @@ class HIDIO(NetworkAgent):
         self.scheduler: SAC | None = None
         if not self.uniform_skills:
             self.scheduler = self._make_sac(
-                scheduler_view(self.observation_spec),
+                self._scheduler_view(self.observation_spec),
                 self.skill_spec,
                 {**copies, "seed": 3 * self.seed + 1, "burn_in": 0},
                 {"sequence_length": 4} if self.recurrent else {},
@@ -139,7 +149,7 @@ class HIDIO(NetworkAgent):
                 self.scheduler_settings,
             )
         self.worker = self._make_sac(
-            worker_view(self.observation_spec, self._extras_spec),
+            self._worker_view(self.observation_spec, self._extras_spec),
             self.action_spec,
             {**given, "seed": 3 * self.seed + 2, "burn_in": self._history},
             {"entropy": blocks.EntropySettings(initial_temperature=0.01)},
@@ -172,7 +182,7 @@ class HIDIO(NetworkAgent):
         for layer in layers:
             given.update(layer or {})
         if callable(given["encoder"]):
-            given["encoder"] = ViewEncoder(given["encoder"])
+            given["encoder"] = views.ViewEncoder(given["encoder"])
         return SAC(observation_spec, action_spec, **given)
 
     @property
@@ -199,7 +209,9 @@ class HIDIO(NetworkAgent):
     def act(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest, Nest]:
-        observation, state = self.check_step(observation, state)
+        # The two inner agents keep any `privileged` to their critics.
+        seen, state = self.check_step(observation, state)
+        observation = observation if self.has_privileged else seen
         skill_seed, action_seed = utils.split_seed(seed)
         state = self._schedule(observation, state, skill_seed, greedy)
         return self._work(observation, state, action_seed, greedy)
@@ -212,7 +224,9 @@ class HIDIO(NetworkAgent):
             lambda x: tf.repeat(x, _SKILL_DRAWS, 0), (observation, state, action)
         )
         state = self._schedule(observation, state, 0, greedy=False)
-        view = worker_view(observation, {key: state[key] for key in self._extras_spec})
+        view = self._worker_view(
+            observation, {key: state[key] for key in self._extras_spec}
+        )
         logs = self.worker.log_prob(view, state["worker"], action)
         logs = tf.reduce_logsumexp(tf.reshape(logs, [-1, _SKILL_DRAWS]), 1)
         return logs - math.log(_SKILL_DRAWS)
@@ -221,7 +235,9 @@ class HIDIO(NetworkAgent):
         """The worker's, for the skill that is held, or else for the greedy one."""
         observation, state = self.check_step(observation, state)
         state = self._schedule(observation, state, 0, greedy=True)
-        view = worker_view(observation, {key: state[key] for key in self._extras_spec})
+        view = self._worker_view(
+            observation, {key: state[key] for key in self._extras_spec}
+        )
         return self.worker.action_distribution(view, state["worker"])
 
     def action_values(
@@ -238,7 +254,7 @@ class HIDIO(NetworkAgent):
             skill, memory = self._uniform_skill(state["skill"], seed, greedy), {}
         else:
             skill, _, memory = self.scheduler.act(
-                scheduler_view(observation), state["scheduler"], seed, greedy
+                self._scheduler_view(observation), state["scheduler"], seed, greedy
             )
         skill, memory = nests.select(
             tf.equal(state["step"], 0),
@@ -260,7 +276,7 @@ class HIDIO(NetworkAgent):
         """`act`, with the skill that `state` holds."""
         extras = {key: state[key] for key in self._extras_spec}
         action, _, memory = self.worker.act(
-            worker_view(observation, extras), state["worker"], seed, greedy
+            self._worker_view(observation, extras), state["worker"], seed, greedy
         )
         step = (state["step"] + 1) % self.skill_length
         return action, extras, {**state, "step": step, "worker": memory}
@@ -288,8 +304,9 @@ class HIDIO(NetworkAgent):
         """The scheduler's estimate [B] of the return, were a skill to start now."""
         if self.scheduler is None:
             raise SestetError("With uniform_skills, HIDIO learns no value of the task.")
-        observation, state = self.check_step(observation, state, acting=False)
-        return self.scheduler.value(scheduler_view(observation), state["scheduler"])
+        seen, state = self.check_step(observation, state, acting=False)
+        view = self._scheduler_view(observation if self.has_privileged else seen)
+        return self.scheduler.value(view, state["scheduler"])
 
     def update(
         self,
@@ -376,9 +393,9 @@ class HIDIO(NetworkAgent):
             (batch, after), slice(self.worker.data_request.window_length)
         )
         batch = batch._replace(
-            observation=worker_view(batch.observation, batch.extras),
+            observation=self._worker_view(batch.observation, batch.extras),
             reward=tf.pad(reward, [[self._history, 0], [0, 0]]),
-            next_observation=worker_view(batch.next_observation, after),
+            next_observation=self._worker_view(batch.next_observation, after),
         )
         # A discount of 0 ends the return and, unlike a termination, keeps the memory.
         goes_on = (after["step"] > 0) | self.bootstrap_across_skills
@@ -403,8 +420,8 @@ class HIDIO(NetworkAgent):
             scheduler.discount,
         )
         skills = skills._replace(
-            observation=scheduler_view(skills.observation),
-            next_observation=scheduler_view(skills.next_observation),
+            observation=self._scheduler_view(skills.observation),
+            next_observation=self._scheduler_view(skills.next_observation),
         )
         # Up to that start, only an episode's end can have changed the memory.
         memory = scheduler.reset_state(state["scheduler"], start.new_episode)

@@ -7,7 +7,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from sestet import networks
-from sestet.utils import Nest, Spec
+from sestet.utils import Nest, Spec, privileged
 
 MASK_KEY = "action_mask"
 
@@ -22,17 +22,24 @@ def _flags(leaf: Any) -> Any:
     return tf.not_equal(tf.cast(leaf, tf.float32), 0)
 
 
-def scheduler_view(observation: Nest) -> Nest:
-    """An observation, or its spec, nested so that its mask does not mask skills."""
+def scheduler_view(observation: Nest, hides: bool = False) -> Nest:
+    """An observation, or its spec, nested so that its mask does not mask skills.
+
+    If the agent `hides` it, any `privileged` stays at the top, for the critics.
+    """
+    top = {}
+    if hides and privileged.is_in(observation):
+        top = {privileged.KEY: observation[privileged.KEY]}
+        observation = privileged.without(observation)
     mask = _mask(observation)
     if mask is not None:
         observation = {**observation, MASK_KEY: tf.nest.map_structure(_flags, mask)}
-    return {"observation": observation}
+    return {"observation": observation, **top}
 
 
-def worker_view(observation: Nest, skill_and_step: Nest) -> Nest:
+def worker_view(observation: Nest, skill_and_step: Nest, hides: bool = False) -> Nest:
     """An observation, or its spec, with the skill beside it and its mask in force."""
-    view = scheduler_view(observation) | dict(skill_and_step)
+    view = scheduler_view(observation, hides) | dict(skill_and_step)
     mask = _mask(observation)
     return view if mask is None else view | {MASK_KEY: mask}
 

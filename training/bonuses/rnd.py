@@ -14,7 +14,7 @@ from sestet.networks.encoders import preprocessing
 from sestet.networks.encoders.convolutions import ConvNet
 from sestet.networks.layers import initializers
 from sestet.training.bonuses.base import Bonus
-from sestet.utils import goals, masks, nests, settings, specs
+from sestet.utils import goals, masks, nests, privileged, settings, specs
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
@@ -124,7 +124,8 @@ class RND(modules.HasReferences, Bonus):
 
     def build(self, agent: Agent, num_envs: int) -> None:
         self._steps, self._workers = agent.steps, agent.reducer_slot
-        spec = _state_part(agent.observation_spec)
+        self._hides = agent.has_privileged
+        spec = self._seen(agent.observation_spec)
         with initializers.seeded(agent.seed + 2**32):  # Not the agent's own weights.
             self.standardizer = Standardizer(spec)
             example = self.standardizer(specs.zeros(spec, 1))
@@ -135,8 +136,12 @@ class RND(modules.HasReferences, Bonus):
         self.returns = networks.Normalizer()
         self.last_returns = tf.Variable(tf.zeros([num_envs]), trainable=False)
 
+    def _seen(self, observation: Nest) -> Nest:
+        whole = not self._hides
+        return _state_part(observation if whole else privileged.without(observation))
+
     def _errors(self, batch: Transition) -> tf.Tensor:
-        seen = self.standardizer(nests.merge_time(_state_part(batch.next_observation)))
+        seen = self.standardizer(nests.merge_time(self._seen(batch.next_observation)))
         errors = self.predictor(seen) - tf.stop_gradient(self.target(seen))
         return tf.reshape(
             tf.reduce_mean(tf.square(errors), 1), nests.shape_of(batch.reward)
@@ -144,7 +149,7 @@ class RND(modules.HasReferences, Bonus):
 
     def observe(self, rollout: Transition) -> None:
         reducer = self._workers.reducer
-        seen = nests.merge_time(_state_part(rollout.next_observation))
+        seen = nests.merge_time(self._seen(rollout.next_observation))
         self.standardizer.update(seen, reducer)
         # The future is not known yet, so each return sums the errors up to its row.
         errors = self._errors(rollout)[::-1]

@@ -56,7 +56,9 @@ def _played(policy: Any, env: Environment, count: int) -> Iterator[_Batch]:
     """The observations and states that the policy meets in its own episodes."""
     Claim(env).take()
     (world, observation), state = env.reset(0), policy.initial_state(env.num_envs)
+    view = policy_specs.view_of(policy)
     for number in range(-(-count // env.num_envs)):
+        observation = view(observation)
         yield named("observation", observation) | named("state", state)
         action, state = policy.step(observation, state)
         world, step = env.step(world, action, seeds.fold_seed(1, number))

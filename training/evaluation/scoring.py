@@ -94,9 +94,10 @@ def most_steps(env: Environment) -> int:
 
 def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
     """How an agent or a loaded export acts when it is evaluated."""
-    policy = policy_specs.on_specs(policy)
+    policy, view = policy_specs.on_specs(policy), policy_specs.view_of(policy)
 
     def act(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
+        observation = view(observation)
         if isinstance(policy, Agent):
             action, state = policy.serve(
                 observation, state, seed if sample else 0, greedy=not sample
@@ -107,7 +108,8 @@ def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
             action, state = policy.step(observation, state)
         return action, (), state
 
-    return collection.Behaviour(policy.initial_state, policy.reset_state, act)
+    initial_state = getattr(policy, "initial_policy_state", policy.initial_state)
+    return collection.Behaviour(initial_state, policy.reset_state, act)
 
 
 @contextlib.contextmanager

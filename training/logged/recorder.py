@@ -93,7 +93,7 @@ def _cut(rows: Rows) -> Rows:
 
 def _behaviour(policy: Any, env: Environment, sample: bool) -> collection.Behaviour:
     """With the action's log-probability as its extras; NaN if it has none."""
-    plain = scoring.behaviour_of(policy, sample)
+    plain, view = scoring.behaviour_of(policy, sample), policy_specs.view_of(policy)
     if isinstance(policy, Agent):
         log_prob = policy.extra_policy_functions().get("log_prob", [None])[0]
     else:
@@ -103,7 +103,7 @@ def _behaviour(policy: Any, env: Environment, sample: bool) -> collection.Behavi
     def act(observation: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
         action, _, after = plain.act(observation, state, seed)
         if sample and log_prob is not None:
-            return action, log_prob(observation, state, action), after
+            return action, log_prob(view(observation), state, action), after
         return action, tf.fill([env.num_envs], 0.0 if is_certain else np.nan), after
 
     return plain._replace(act=act, extras_spec=tf.TensorSpec([]))

@@ -12,6 +12,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.training.compiling.compilation import Mode, flat_function
 from sestet.training.opponents.numpy_graph import NumpyGraph, Step, UntranslatableError
+from sestet.training.policies.policy_specs import view_of
 from sestet.utils import nests, seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError
@@ -45,7 +46,8 @@ def _concrete(function: Callable[..., Any], *signature: Nest) -> Any:
 
 
 def _trace(agent: Agent, state_spec: Nest) -> dict[str, Any]:
-    observation, state = specs.tensor_specs((agent.observation_spec, state_spec), None)
+    both = agent.policy_observation_spec, state_spec
+    observation, state = specs.tensor_specs(both, None)
     done = tf.TensorSpec([None], tf.bool)
     return {
         "step": _concrete(lambda o, s: agent.serve(o, s, 0, True), observation, state),
@@ -63,7 +65,8 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
     agent's trainer checkpoints it.
 
     Attributes:
-        observation_spec: The agent's.
+        observation_spec: The agent's, without any `privileged` that only critics see.
+            Observations may have that key or not.
         action_spec: The agent's.
     """
 
@@ -74,7 +77,7 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
         super().__init__()
         if not isinstance(agent, Agent):
             raise SestetError(f"Expected an agents.Agent, got {agent!r}.")
-        state_spec = specs.specs_of(agent.initial_state(1))
+        state_spec = specs.specs_of(agent.initial_policy_state(1))
         with devices.scope(devices.short_name(agent.steps.device)):
             if agent not in _traces:
                 _traces[agent] = _trace(agent, state_spec)
@@ -88,7 +91,7 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
             }
             self._copies = {name: storage.copy_of(v) for name, v in sources.items()}
         self._agent, self._sources, self._state_spec = agent, sources, state_spec
-        self.observation_spec = agent.observation_spec
+        self.observation_spec = agent.policy_observation_spec
         self.action_spec = agent.action_spec
         self._hosts: dict[bool, Callable[[np.ndarray], Step]] = {}
         self._seeds = itertools.count()
@@ -124,7 +127,7 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
         return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs)
 
     def _checked(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
-        state_spec = self._state_spec
+        state_spec, observation = self._state_spec, view_of(self)(observation)
         return (
             specs.conform(observation, self.observation_spec, 1, "observation"),
             specs.conform(state, state_spec, 1, "state") if state_spec else state_spec,
@@ -172,7 +175,7 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
     def _on_the_host(self, sample: bool) -> Callable[[np.ndarray], Step]:
         """From a seed to a step on one row's leaves, for `_STEPS_PREPARED` calls."""
         agent = self._agent
-        spec = specs.tensor_specs((agent.observation_spec, self._state_spec), 1)
+        spec = specs.tensor_specs((self.observation_spec, self._state_spec), 1)
         leaves = tf.nest.flatten(spec)
 
         def serve(seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -214,6 +217,7 @@ class Player:
         self, policy: FrozenPolicy, stepper: Callable[[np.ndarray], Step], seed: int
     ) -> None:
         self._policy, self._stepper = policy, stepper
+        self._view = view_of(policy)
         self._random = np.random.default_rng(seed)
         self._leaves = [
             (path, spec.dtype.as_numpy_dtype, tuple(spec.shape))
@@ -238,7 +242,7 @@ class Player:
     def __call__(self, observation: Nest) -> Nest:
         if not self._left or self._changes != _changes:
             self._prepare()
-        inputs = []
+        inputs, observation = [], self._view(observation)
         for path, dtype, shape in self._leaves:
             inputs.append(np.asarray(nests.at_path(observation, path), dtype)[None])
             if inputs[-1].shape[1:] != shape:

@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sestet.agents.base import Agent
 from sestet.data.logged import schema
 from sestet.data.logged.logged_data import Specs
 from sestet.envs.base import Environment
-from sestet.utils import nests, specs
+from sestet.utils import nests, privileged, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.spaces import as_specs
@@ -33,8 +34,9 @@ def _leaves(observation_spec: Nest, action_spec: Nest) -> Leaves:
     }
 
 
-def leaves_of(holder: Agent | Environment) -> Leaves:
-    return _leaves(holder.observation_spec, holder.action_spec)
+def leaves_of(agent: Agent) -> Leaves:
+    """Those of its export."""
+    return _leaves(agent.policy_observation_spec, agent.action_spec)
 
 
 def from_experiment(experiment: dict[str, Any]) -> Leaves:
@@ -137,16 +139,43 @@ def require_same(expected: Leaves, got: Leaves, prefix: str) -> None:
             warnings.warn(message, stacklevel=2)
 
 
+def _seen_spec(policy: Any) -> Nest:
+    """What an agent's policy or a frozen copy sees; None for an export."""
+    own = getattr(policy, "observation_spec", None)
+    return getattr(policy, "policy_observation_spec", own)
+
+
+def view_of(policy: Any) -> Callable[[Nest], Nest]:
+    """From an observation, or its spec, to what a policy takes of it.
+
+    That is all but `privileged`, unless the policy was trained to see that too.
+    """
+    if (spec := _seen_spec(policy)) is None:
+        spec = _traced_specs(on_specs(policy)).observation
+    return (lambda x: x) if privileged.is_in(spec) else privileged.without
+
+
+def require_specs(policy: Any, wanted: Specs, name: str) -> None:
+    """Raises an error unless an agent, a copy or an export can act on these specs."""
+    observation = view_of(policy)(wanted.observation)
+    if (seen := _seen_spec(policy)) is not None:
+        prefix = f"{name} does not fit the agent: "
+        specs.assert_same_specs(seen, observation, prefix + "observation")
+        specs.assert_same_specs(policy.action_spec, wanted.action, prefix + "action")
+    else:
+        prefix = f"{name} does not fit the policy: "
+        require_same(carried_by(policy), _leaves(observation, wanted.action), prefix)
+
+
 def require_fit(policy: Any, env: Environment) -> None:
-    """Raises an error unless `env` is what an agent or a loaded export is for."""
+    """Raises an error unless an agent, a copy or an export can act in `env`."""
     if not isinstance(env, Environment):
         raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
-    if hasattr(policy, "observation_spec"):  # An agent, or a frozen copy of one.
-        prefix = f"{env.name} does not fit the agent: "
-        specs.assert_same_specs(
-            policy.observation_spec, env.observation_spec, prefix + "observation"
-        )
-        specs.assert_same_specs(policy.action_spec, env.action_spec, prefix + "action")
-    else:
-        prefix = f"{env.name} does not fit the policy: "
-        require_same(carried_by(policy), leaves_of(env), prefix)
+    require_specs(policy, Specs(env.observation_spec, env.action_spec), env.name)
+
+
+def require_fit_to_learn(agent: Agent, env: Environment) -> None:
+    """As `require_fit`, but any `privileged` must be the agent's too."""
+    require_fit(agent, env)
+    name = f"{env.name} does not fit the agent: observation"
+    specs.assert_same_specs(agent.observation_spec, env.observation_spec, name)

@@ -37,13 +37,14 @@ class SavedPolicy:
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._observation = specs.tensor_specs(agent.observation_spec, None)
-        self._state = specs.tensor_specs(specs.specs_of(agent.initial_state(1)), None)
+        self._observation = specs.tensor_specs(agent.policy_observation_spec, None)
+        first = agent.initial_policy_state(1)
+        self._state = specs.tensor_specs(specs.specs_of(first), None)
         self._module = module = tf.Module()
         both = self._observation, self._state
 
         def initial_state(batch_size: tf.Tensor) -> Nest:
-            return agent.initial_state(batch_size)
+            return agent.initial_policy_state(batch_size)
 
         def reset_state(state: Nest, done: tf.Tensor) -> Nest:
             return agent.reset_state(state, done)
@@ -60,7 +61,7 @@ class SavedPolicy:
 
         def act(observation: Nest) -> Nest:
             size = tf.shape(tf.nest.flatten(observation)[0])[0]
-            return self.functions["step"](observation, agent.initial_state(size))[0]
+            return self.functions["step"](observation, initial_state(size))[0]
 
         functions = {
             "initial_state": traced(initial_state, tf.TensorSpec([], tf.int32)),
@@ -99,7 +100,7 @@ class SavedPolicy:
         # A function lists its variables in an order that differs from run to run.
         owned = [used.pop(id(v)) for v in agent.variables if id(v) in used]
         self.variables = module.weights = [*owned, *used.values()]
-        initial = agent.initial_state(1) if stateful else ()
+        initial = first if stateful else ()
         self._signatures = Signatures(
             functions, initial, has_propensities, bool(score), table
         ).by_name()
@@ -107,7 +108,7 @@ class SavedPolicy:
         policy_specs.attach(module, policy_specs.leaves_of(agent))
 
     def _checked(self, observation: Nest) -> Nest:
-        both = self._agent.observation_spec, self._agent.action_spec
+        both = self._agent.policy_observation_spec, self._agent.action_spec
         assert_none(observation_faults(observation, *both))
         return observation
 
@@ -121,7 +122,7 @@ class SavedPolicy:
     def _refuse_lossy_pixels(self, functions: dict[str, Any]) -> None:
         """`sample` keeps its signature: without it, each new seed would be a trace."""
         for name in functions.keys() & {"act", "step"}:
-            spec = self._agent.observation_spec
+            spec = self._agent.policy_observation_spec
             function = inputs.refusing_lossy_pixels(functions[name], spec)
             setattr(self._module, name, function)
 

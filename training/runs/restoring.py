@@ -3,7 +3,7 @@
 import contextlib
 import json
 import pathlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from sestet import blocks, networks
@@ -20,23 +20,41 @@ from sestet.training.runs import (
 )
 from sestet.training.runs.experiment_record import apply_settings, describe_specs
 from sestet.training.runs.run_directory import RunDirectory, load_saved
-from sestet.utils import settings
+from sestet.utils import privileged, settings
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
 
 BEST_WEIGHTS = "best_weights"
 
 
-def _require_specs(agent: Agent, run: RunDirectory, *kinds: str) -> None:
+def _require_specs(
+    agent: Agent, run: RunDirectory, *kinds: str, but: Container[str] = ()
+) -> None:
     if not isinstance(agent, Agent):
         raise SestetError(f"Expected an agents.Agent, got {agent!r}.")
     saved, own = run.read()["experiment"], describe_specs(agent)
     for leaf in dict.fromkeys([*saved, *own]):
-        if leaf.split("/")[0] in kinds and saved.get(leaf) != own.get(leaf):
+        is_compared = leaf.split("/")[0] in kinds and leaf not in but
+        if is_compared and saved.get(leaf) != own.get(leaf):
             raise SestetError(
                 f"{run.path} does not fit the agent: its {leaf} is "
                 f"{saved.get(leaf, 'missing')}, not {own.get(leaf, 'missing')}."
             )
+
+
+def _other_privileged(agent: Agent, run: RunDirectory) -> list[str]:
+    """The leaves that differ between a run and an agent, and that no policy sees."""
+    saved, own = run.read()["experiment"], describe_specs(agent)
+    leaves = privileged.leaves_among([*saved, *own])
+    saw = saved.get("agent.hide_privileged") is False and privileged.leaves_among(saved)
+    if saw and agent.has_privileged:
+        raise SestetError(
+            f"{run.path} does not fit the agent: its policy sees `privileged`. Set "
+            "hide_privileged=False to go on so, or distil it with training.DAgger."
+        )
+    if saw or privileged.is_in(agent.policy_observation_spec):
+        return []
+    return [leaf for leaf in leaves if saved.get(leaf) != own.get(leaf)]
 
 
 def _other_schemas(agent: Agent, run: RunDirectory) -> tuple[Schema, Schema] | None:
@@ -120,7 +138,8 @@ def warm_start(
     Its targets become copies of those weights. Its other settings may differ. So may
     its algorithm, if the run has its `acting_parts` and the agent then acts as the run
     did. Each other part, such as a critic, is taken if it fits, and else stays as it
-    is. A table's columns, labels and actions are matched by name.
+    is. Either side may lack `privileged`. A table's columns, labels and actions are
+    matched by name.
 
     Args:
         agent: One that has not been trained.
@@ -135,8 +154,10 @@ def warm_start(
     run = RunDirectory(run_dir)
     prefix = run.last_checkpoint("agent.") / "agent"
     _require_specs(agent, run)
+    hidden = _other_privileged(agent, run)
     if not (schemas := _other_schemas(agent, run)):
-        _require_specs(agent, run, "observation", *["action"] * (not encoder_only))
+        kinds = "observation", *["action"] * (not encoder_only)
+        _require_specs(agent, run, *kinds, but=hidden)
     step = int(prefix.parent.name)
     if best:
         run.policy_path(best)  # It says so if there is none.
@@ -145,7 +166,7 @@ def warm_start(
         step = progress["best"]["step"]
     record = run.read()
     migrations.adapt_encoder(agent, record)
-    is_another = record["experiment"]["agent"] != type(agent).__name__
+    is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)
     if not encoder_only:
         _take_activation(agent, record["experiment"])
     # An agent that acts by Q-values takes only the first of several critics. With

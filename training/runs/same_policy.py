@@ -25,7 +25,7 @@ _MOST_DIFFERING = 0.02  # Rounding may break a tie between two actions.
 def _observations(agent: Agent) -> Nest:
     """Random ones within the bounds, with every action allowed."""
     random, leaves = np.random.default_rng(0), []
-    for path, spec in nests.flatten_with_paths(agent.observation_spec):
+    for path, spec in nests.flatten_with_paths(agent.policy_observation_spec):
         shape = (_OBSERVATIONS, *spec.shape)
         low, high = np.float64(spec.minimum), np.float64(spec.maximum)
         if path[:1] == (masks.MASK_KEY,):
@@ -37,7 +37,7 @@ def _observations(agent: Agent) -> Nest:
             width = np.minimum(high - low, 2000) + 1
             values = np.floor(low + random.random(shape) * width)
         leaves.append(tf.constant(values.astype(spec.dtype.as_numpy_dtype)))
-    return tf.nest.pack_sequence_as(agent.observation_spec, leaves)
+    return tf.nest.pack_sequence_as(agent.policy_observation_spec, leaves)
 
 
 def _differing(agent: Agent, policy: Any) -> float:

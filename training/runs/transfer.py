@@ -79,6 +79,7 @@ def take_weights(
     if encoder_only:
         needed = _paths_of(agent, networks.Encoder)
         weights = {k: x for k, x in weights.items() if _is_within(k, needed)}
+        needed = [x for x in needed if "value_trunk" not in x.split("/")]
     if not weights:
         raise MismatchError(f"{type(agent).__name__} has no such weights to take")
     # A setting switches these on, so either side may lack them.

@@ -23,6 +23,7 @@ from sestet.training.runs.migrations import (
     format_1,
     hyperparameters,
     moved_names,
+    privileged_key,
     replay_layout,
 )
 from sestet.training.runs.migrations.steps import (
@@ -43,6 +44,7 @@ _STEPS_TO: dict[int, tuple[Step, ...]] = {
         bandit_prior.STEP,
         encoder_version.STEP,
         activation.STEP,
+        privileged_key.STEP,
         replay_layout.STEP,
         acting_parts.STEP,
         hyperparameters.STEP,

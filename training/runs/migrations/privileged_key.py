@@ -1,0 +1,36 @@
+"""Before format 3, an observation's `privileged` was a key like any other."""
+
+import pathlib
+import re
+
+from sestet.agents.base import Agent
+from sestet.agents.network_agent import NetworkAgent
+from sestet.training.runs.migrations.steps import Record, Step
+from sestet.utils import privileged
+
+KEY = "agent.hide_privileged"
+
+
+def _record(record: Record, _: pathlib.Path) -> None:
+    experiment = record["experiment"]
+    has_the_setting = "agent.normalize_observations" in experiment
+    if has_the_setting and privileged.leaves_among(experiment):
+        experiment[KEY] = False
+
+
+def _config(text: str, record: Record) -> str:
+    """Binds the setting, without which an agent such as DQN could not be built."""
+    experiment = record["experiment"]
+    agent = rf"(?m)^((?:\w+\.)*{re.escape(experiment['agent'])})\."
+    owner = re.search(agent + "normalize_observations = ", text)
+    if not owner or KEY not in experiment or re.search(agent + "hide_privileged", text):
+        return text
+    return f"{text.rstrip()}\n{owner[1]}.hide_privileged = False\n"
+
+
+def _agent(agent: Agent, record: Record) -> None:
+    if isinstance(agent, NetworkAgent) and record["experiment"].get(KEY) is False:
+        agent.show_privileged()
+
+
+STEP = Step(record=_record, config=_config, agent=_agent)
