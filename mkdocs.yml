@@ -36,6 +36,7 @@ nav:
       - bandits.md
       - exploration.md
       - hidio.md
+      - privileged.md
       - curricula.md
       - networks.md
       - extending.md

@@ -161,6 +161,7 @@ class LinearBanditAgent(BanditAgent):
             "encoder": self.encoder,
             "normalize": self.normalize_observations,
             "version": self.encoder_version or self.NEWEST_ENCODER,
+            "hide_privileged": self.has_privileged,
         }
         return blocks.LinearTrunk(
             self.observation_spec, self.codec, **arguments | changes

@@ -25,6 +25,8 @@ class CrossQ(ReplayAgent):
         momentum: The first beta of the default Adam.
     """
 
+    takes_privileged = True
+
     learning_rate: settings.Schedule = 1e-3
     actor: settings.Network | None = None
     actor_learning_rate: settings.Schedule | None = None
@@ -47,12 +49,12 @@ class CrossQ(ReplayAgent):
         self.policy = networks.Policy.squashed(
             self.trunk, actor, self.distribution, self.noise_period
         )
-        self.critics = networks.Critics(self.trunk, critic, self.num_critics)
+        self.critics = networks.Critics(self.value_trunk, critic, self.num_critics)
         self.temperature = blocks.Temperature(self.codec, self.entropy)
         self.critic_learner = self.make_optimizer(
-            self.trunk, self.critics, momentum=self.momentum
+            self.value_trunk, self.critics, momentum=self.momentum
         )
-        actor_and_rate = self.policy, self.actor_learning_rate
+        actor_and_rate = self.actor_parts(self.policy), self.actor_learning_rate
         self.actor_learner = self.make_optimizer(
             actor_and_rate, self.temperature, momentum=self.momentum
         )
@@ -65,9 +67,14 @@ class CrossQ(ReplayAgent):
 
         def actor_loss() -> tuple[tf.Tensor, Metrics]:
             # Here the critics are in inference mode.
-            features = steps.features(self.trunk)
+            features = steps.features(self.value_trunk)
             losses, metrics = self.temperature.actor_loss(
-                self.policy, self.critics, features, steps.observation, actor_seed
+                self.policy,
+                self.critics,
+                features,
+                steps.observation,
+                actor_seed,
+                actor_features=self.actor_features(steps, features),
             )
             return steps.mean(losses), metrics
 
@@ -83,10 +90,10 @@ class CrossQ(ReplayAgent):
         self, steps: blocks.Steps, seed: Seed
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
         """The loss, metrics, and each row's error [N] for the priorities."""
-        features = steps.features(self.trunk, training=True)
-        next_features = steps.next_features(self.trunk)
+        features = steps.features(self.value_trunk, training=True)
+        seen, next_features = steps.both_next_features(self.trunk, self.value_trunk)
         code = self.codec.encode(steps.action)
-        policy = self.policy(next_features, steps.next_observation)
+        policy = self.policy(seen, steps.next_observation)
         after = self.temperature.draw(self.policy, policy, seed, steps.next_observation)
 
         # One batch holds the present and the next pairs, so the two share statistics.
