@@ -1,7 +1,7 @@
 """Rows from a `tf.data.Dataset`, and from Minari."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,7 +11,7 @@ import tensorflow as tf
 from sestet.data.logged import logged_data, store
 from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.data.logged.store import Rows
-from sestet.utils import nests
+from sestet.utils import nests, signals
 from sestet.utils.errors import SestetError, import_extra
 from sestet.utils.nests import Nest
 from sestet.utils.spaces import ITEM_MASK_KEY, ITEMS_KEY, spec_from_space
@@ -37,6 +37,8 @@ def from_dataset(dataset: tf.data.Dataset, known: Specs | None) -> LoggedData:
         extras = row if is_dict else row.extras
         known = isinstance(extras, Mapping) and "propensity" in extras
         steps = Transition(*(row[x] if is_dict else getattr(row, x) for x in _FIELDS))
+        found = row.get("signals", {}) if is_dict else row.signals
+        steps = steps._replace(signals=dict(found))
         return steps, tf.cast(extras["propensity"] if known else np.nan, tf.float64)
 
     dataset = dataset.map(tf.autograph.experimental.do_not_convert(needed))
@@ -98,8 +100,13 @@ def _arrays(space: Any, values: Any, spec: Nest) -> Nest:
     return {ITEMS_KEY: items, ITEM_MASK_KEY: mask}
 
 
-def from_minari(source: Any, known: Specs | None) -> LoggedData:
-    """`source` is a `MinariDataset`, its folder, or the id of one on this machine."""
+def from_minari(
+    source: Any, known: Specs | None, signal_names: Sequence[str] = ()
+) -> LoggedData:
+    """`source` is a `MinariDataset`, its folder, or the id of one on this machine.
+
+    Of `signal_names`, it takes those that the first episode has in its `infos`.
+    """
     minari = import_extra("minari", "A Minari dataset", "minari")
     dataset = source
     try:
@@ -118,7 +125,11 @@ def from_minari(source: Any, known: Specs | None) -> LoggedData:
     wanted = known or Specs(*map(spec_from_space, spaces))
 
     def episodes() -> Iterator[Rows]:
+        names = None
         for episode in dataset.iterate_episodes():
+            infos = episode.infos or {}
+            names = [x for x in signal_names if x in infos] if names is None else names
+            found = signals.selected(infos, names, f"An episode of {dataset.id}")
             size, seen = (
                 len(episode.rewards),
                 _arrays(spaces[0], episode.observations, wanted.observation),
@@ -131,6 +142,8 @@ def from_minari(source: Any, known: Specs | None) -> LoggedData:
                 ended,
                 (episode.truncations | (np.arange(size) == size - 1)) & ~ended,
                 nests.index(seen, np.s_[1:]),
+                # The reset's info, if it is there, comes first.
+                signals={name: np.asarray(x)[-size:] for name, x in found.items()},
             )
             rows = Rows(steps, np.full(size, np.nan), np.ones(size, bool))
             yield logged_data.conformed(rows, wanted, dataset.id)

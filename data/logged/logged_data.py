@@ -31,6 +31,7 @@ class LoggedData:
         name: What they were read from.
         observation_spec: A nest of `utils.Spec`s, to build an agent with.
         action_spec: Likewise.
+        signal_names: The signals that its rows have.
         rows: How many decisions there are.
         episodes: How many episodes.
         description: What each column or leaf was taken for.
@@ -39,6 +40,7 @@ class LoggedData:
     def __init__(self, contents: "Contents") -> None:
         self.contents, self.name = contents, contents.name
         self.observation_spec, self.action_spec = contents.specs
+        self.signal_names = contents.store.signal_names
         self.rows, self.episodes = contents.store.rows, contents.store.episodes
         size = f"{self.name}: {self.rows:,} rows"
         if self.episodes < self.rows:
@@ -80,7 +82,8 @@ def mark_of(path: pathlib.Path) -> str:
 
 def conformed(rows: Rows, wanted: Specs, name: str) -> Rows:
     """Rows in the dtypes of the specs; an error if their shapes differ."""
-    steps = specs.conform(rows.steps, transition_spec(*wanted, ()), 1, name)
+    spec = transition_spec(*wanted, (), rows.steps.signals)
+    steps = specs.conform(rows.steps, spec, 1, name)
     return rows._replace(steps=tf.nest.map_structure(np.asarray, steps))
 
 

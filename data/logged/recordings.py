@@ -50,7 +50,7 @@ def write(
     folder.mkdir()
     parts: list[str] = []
     waiting: list[Rows] = []
-    size = 0
+    size, signal_names = 0, []
 
     def flush() -> None:
         rows = store.concatenate(waiting)
@@ -62,6 +62,7 @@ def write(
 
     for episode in episodes:
         waiting.append(episode)
+        signal_names = sorted(episode.steps.signals)
         size += sum(leaf.nbytes for leaf in tf.nest.flatten(episode))
         if size > _BYTES_A_PART * (len(parts) + 1):
             flush()
@@ -69,29 +70,32 @@ def write(
         flush()
     index = {"format_version": _VERSION, "environment": environment, "parts": parts}
     index |= {name: _to_json(spec) for name, spec in known._asdict().items()}
+    index["signals"] = signal_names
     (folder / INDEX).write_text(json.dumps(index, indent=2) + "\n", "utf-8")
 
 
-def _index(folder: pathlib.Path) -> tuple[Specs, list[str]]:
+def _index(folder: pathlib.Path) -> tuple[Specs, list[str], set[str]]:
+    """The specs, the parts' files and the signals."""
     try:
         index = json.loads((folder / INDEX).read_bytes())
         if index["format_version"] <= _VERSION:
             both = (_from_json(index[name]) for name in Specs._fields)
-            return Specs(*both), list(index["parts"])
+            return Specs(*both), list(index["parts"]), set(index.get("signals", ()))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SestetError(f"{folder / INDEX} cannot be read ({error}).") from error
     raise SestetError(f"{folder} is of a later format. Upgrade Sestet.")
 
 
 def read(name: str, folders: Sequence[pathlib.Path], known: Specs | None) -> LoggedData:
-    """The rows of one or more recordings."""
+    """The rows of one or more recordings, with the signals that all of them have."""
     indices = {folder: _index(folder) for folder in folders}
     wanted = known or indices[folders[0]][0]
+    signal_names = set.intersection(*(names for *_, names in indices.values()))
     marks: list[str] = []
 
     def chunks() -> Iterator[Rows]:
-        for folder, (own, parts) in indices.items():
-            layout = transition_spec(*own, ())
+        for folder, (own, parts, _) in indices.items():
+            layout = transition_spec(*own, (), signal_names)
             for path in (folder / part for part in parts):
                 try:
                     with np.load(path) as arrays:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from sestet.utils import nests
+from sestet.utils import nests, signals
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
@@ -62,10 +62,12 @@ class RowStore:
         rows: How many it has.
         episodes: How many of them end an episode.
         checksum: Of them all.
+        signal_names: The signals that every row has.
     """
 
     def __init__(self) -> None:
         self.rows = self.episodes = self.checksum = 0
+        self.signal_names: tuple[str, ...] = ()
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
@@ -83,6 +85,7 @@ class RowStore:
         )
         leaves = tf.nest.flatten(rows)
         if not self.rows:
+            self.signal_names = signals.checked_names(steps.signals)
             self._structure = tf.nest.map_structure(lambda _: 0, rows)
             self._record = np.dtype([("", x.dtype, x.shape[1:]) for x in leaves])
         records = np.empty(len(done), self._record)

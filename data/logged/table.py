@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import gin
 
 from sestet.utils import settings
+from sestet.utils.signals import checked_names
 
 _OPTIONAL_ROLES = ("episode", "step", "terminated", "truncated", "episode_start")
 _LISTS = ("observation", "ignore", "known_before", "labels", "ids", "numbers")
@@ -35,6 +36,8 @@ class Table:
         terminated: The column that flags an episode's true end.
         truncated: The column that flags where an episode was cut off.
         episode_start: The column that flags an episode's first row.
+        signals: Columns of numbers for the learner, such as a cost, which the policy
+            does not see. A dict gives each signal's column, if their names differ.
         episodes_span_files: Whether an episode may continue in a later file.
         observation: The columns that the policy sees. By default all that have no
             other role, except indices and times.
@@ -64,6 +67,7 @@ class Table:
     terminated: str | Literal[False] | None = None
     truncated: str | Literal[False] | None = None
     episode_start: str | Literal[False] | None = None
+    signals: Sequence[str] | Mapping[str, str] = ()
     episodes_span_files: settings.Flag | None = None
     observation: Sequence[str] | None = None
     ignore: Sequence[str] = ()
@@ -108,6 +112,10 @@ class Table:
         for name in _OPTIONAL_ROLES:
             if not _is_a_role(getattr(self, name)):
                 settings.refuse(self, name, "the name of a column, or False")
+        given = self.signals
+        if not _is_words([*given.values()] if isinstance(given, Mapping) else given):
+            settings.refuse(self, "signals", "a list of columns, or a dict of them")
+        checked_names(given)
         if not (_is_a_role(self.propensity) or 0 < self.one_propensity < math.inf):
             settings.refuse(self, "propensity", "a column's name, or a number above 0")
 

@@ -44,6 +44,7 @@ def read(
     table: Table,
     known: Specs | None,
     growth: Growth | None = None,
+    signal_names: Sequence[str] = (),
 ) -> LoggedData:
     """The rows of some files or, with none, of the data frame `table.source`.
 
@@ -53,9 +54,12 @@ def read(
         table: Its settings.
         known: The specs to read it for. By default they come from the table.
         growth: How the schema of `known` takes in what is new. By default it does not.
+        signal_names: Unless `known` has a schema, columns of these names are signals.
     """
     schema = known and schema_of(known.action)
     earlier = schema.roles if schema else {}
+    if signal_names and not schema:
+        earlier = {"signals": {x: x for x in signal_names}}
     marks = {file: logged_data.mark_of(file.path) for file in files}
     if growth and files and set(marks.values()) <= set(growth.marks):
         files, table = _as_read_before(files, table, marks, growth.marks)
@@ -88,6 +92,7 @@ def read(
     for column in roles.action:
         _require_actions(frame[column])
     rewards = _rewards(frame, roles)
+    signals = {key: _numbers(frame[x]) for key, x in roles.signals.items()}
     fingerprint = _fingerprint(frame, roles, names)
     if known and not schema:
         layout = layouts.fitted(frame, roles, names, known)
@@ -101,7 +106,7 @@ def read(
     propensities = _propensities(frame, table, roles, layout.specs)
     return logged_data.gather(
         name,
-        _rows(frame, layout, found, rewards, propensities),
+        _rows(frame, layout, found, rewards, signals, propensities),
         layout.specs,
         _notes(table, roles, layout, found, left_out),
         own_marks,
@@ -187,6 +192,11 @@ def _rewards(frame: Frame, roles: Roles) -> np.ndarray:
         "is no finite number. If such rewards are still to come, set "
         "Table.skip_missing_rewards=True to leave their episodes out",
     )
+    return _numbers(cells)
+
+
+def _numbers(cells: Cells) -> np.ndarray:
+    cells.refuse(cells.is_missing, "is no finite number")
     return statistics.raw_numbers(Column(cells.name, "float32"), cells).astype("f")
 
 
@@ -211,6 +221,7 @@ def _rows(
     layout: Layout,
     found: Episodes,
     rewards: np.ndarray,
+    signals: dict[str, np.ndarray],
     propensities: np.ndarray,
 ) -> Iterator[Rows]:
     """A feature with no `next_` column takes its next value from the next row."""
@@ -236,6 +247,7 @@ def _rows(
         observation = layout.observe([x[rows] for x in seen], len(cut))
         action = nests.index(layout.actions, rows)
         steps = Transition(observation, action, rewards[rows], ended, cut, later)
+        steps = steps._replace(signals=nests.index(signals, rows))
         yield Rows(steps, propensities[rows], ~cut | has_every_next)
 
 
@@ -288,6 +300,7 @@ def _notes(
     words = {"terminated": "flag of termination", "truncated": "flag of truncation"}
     words["episode_start"] = "flag of an episode's start"
     notes += [f"{x}: the {words.get(role, role)}" for role, x in named]
+    notes += [f"{x}: the signal {key!r}" for key, x in roles.signals.items()]
     if table.one_propensity > 0:
         notes.append(f"every row has the propensity {table.one_propensity:.4g}")
     if not roles.reward:

@@ -38,10 +38,11 @@ class Roles(NamedTuple):
     terminated: str | None
     truncated: str | None
     episode_start: str | None
+    signals: Mapping[str, str]
 
     @property
     def named(self) -> dict[str, str]:
-        """The column of each role, but the action, that the table has."""
+        """The table's column for each role, but for the action and the signals."""
         return {role: x for role in _OTHER_NAMES if (x := getattr(self, role))}
 
     @property
@@ -52,7 +53,8 @@ class Roles(NamedTuple):
     @property
     def hidden(self) -> list[str]:
         """The columns that the policy must not see. It may see the step."""
-        return [*self.action, *(x for role, x in self.named.items() if role != "step")]
+        others = (x for role, x in self.named.items() if role != "step")
+        return [*self.action, *others, *self.signals.values()]
 
     @property
     def ends_are_done(self) -> bool:
@@ -87,7 +89,8 @@ def find(
     for name in () if earlier else table.ignore:  # Later logs need not have them.
         frame.require(name, "ignore")
     found: dict[str, Any] = {"action": _action(frame, table, earlier)}
-    given = [getattr(table, x) for x in _OTHER_NAMES]
+    found["signals"] = _signals(frame, table, earlier)
+    given = [*(getattr(table, x) for x in _OTHER_NAMES), *found["signals"].values()]
     given = [x for x in given if isinstance(x, str)]
     taken = set(map(key_of, [*found["action"], *given, *table.ignore]))
     seen = set(map(key_of, features or ()))
@@ -121,6 +124,15 @@ def _action(frame: Frame, table: Table, earlier: Mapping[str, Any]) -> list[str]
     options = [given] if given else [x for x in (earlier.get("action"), *usual) if x]
     present = [x for x in options if all(map(frame.find, x))]
     return [frame.require(x, "action") for x in (present or options)[0]]
+
+
+def _signals(frame: Frame, table: Table, earlier: Mapping[str, Any]) -> dict[str, str]:
+    """The column of each signal: those that are given, and earlier ones still there."""
+    given = table.signals
+    given = given if isinstance(given, Mapping) else {x: x for x in given}
+    before = {k: frame.find(x) for k, x in (earlier.get("signals") or {}).items()}
+    found = {name: frame.require(x, "signals") for name, x in given.items()}
+    return {k: x for k, x in before.items() if x and x not in found.values()} | found
 
 
 def _by_name(

@@ -56,7 +56,9 @@ class Feed:
         fits = store.rows <= settings.capacity
         capacity = store.rows + window - 1 if fits else settings.capacity
         self.replay = Replay(
-            transition_spec(agent.observation_spec, agent.action_spec, ()),
+            transition_spec(
+                agent.observation_spec, agent.action_spec, (), store.signal_names
+            ),
             1,
             window,
             dataclasses.replace(settings, capacity=capacity, observations_once=False),

@@ -1,6 +1,7 @@
 """Logged data, for its own specs or for those of an agent, environment or policy."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from sestet.agents.base import Agent
@@ -23,6 +24,12 @@ def specs_like(like: Any) -> Specs:
     )
 
 
+def _signals_like(like: Any) -> tuple[str, ...]:
+    if isinstance(like, Environment | LoggedData):
+        return like.signal_names
+    return like.data_request.signals if isinstance(like, Agent) else ()
+
+
 def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> LoggedData:
     """Reads and checks logged data, which a `Trainer` takes in place of an environment.
 
@@ -30,9 +37,10 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
         source: A `Table`, or the path of one; a pandas, Polars or Arrow table; a folder
             that `record` wrote; a Minari dataset, its folder or its id; or a
             `tf.data.Dataset` of single transitions.
-        like: An environment, an agent, a loaded export or other data, whose specs and
-            schema it takes. Or a run directory to go on from, whose schema gains the
-            table's new labels and actions. By default the specs come from the data.
+        like: An environment, an agent, a loaded export or other data, whose specs,
+            signals and schema it takes. Or a run directory to go on from, whose schema
+            gains the table's new labels and actions. By default the specs come from
+            the data.
         rescale: With a run directory, whether numbers are standardised by all the rows
             so far, and not by the run's scales. A bandit's prior depends on the scales.
     """
@@ -45,7 +53,7 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
     elif like is not None:
         known = specs_like(like)
     if not isinstance(source, LoggedData):
-        return sources.read(source, known, growth)
+        return sources.read(source, known, growth, _signals_like(like))
     if known is None:
         return source
     wanted, own = (schema.schema_of(x) for x in (known.action, source.action_spec))
@@ -66,6 +74,16 @@ def require_trainable(data: LoggedData) -> None:
     if complaint := data.contents.foreign_action:
         raise SestetError(complaint)
     leakage.require_none(data.contents)
+
+
+def require_signals(data: LoggedData, names: Sequence[str]) -> None:
+    """Raises an error if the data lacks one of these signals."""
+    for name in set(names) - set(data.signal_names):
+        raise SestetError(
+            f"{data.name} has no signal {name!r}, which the agent needs. Name a "
+            "table's column in Table.signals, or record from an environment that is "
+            f"loaded with signals=[{name!r}]."
+        )
 
 
 def require_rewards(data: LoggedData) -> None:

@@ -53,6 +53,7 @@ def for_data(
         raise SestetError(f"{name} cannot learn from logged transitions: {why}.")
     if request.needs_rewards:
         loading.require_rewards(data)
+    loading.require_signals(data, request.signals)
     loading.require_trainable(data)
     mode = learning_mode(mode, agent)
     if request.replay is None:
@@ -184,7 +185,8 @@ class _OnePass(_FromData):
         size = min(size, max(math.ceil(data.rows / self.stride), REFIT_ROWS))
         self._size = size = size + -size % replicas.copies_of(agent.steps)
         self.last_step = math.ceil(data.rows / size / self.stride) * self.stride
-        spec = transition_spec(agent.observation_spec, agent.action_spec, ())
+        names = data.signal_names
+        spec = transition_spec(agent.observation_spec, agent.action_spec, (), names)
         spec = specs.tensor_specs((spec, tf.TensorSpec([])), size)
 
         def learn(*leaves: tf.Tensor) -> list[tf.Tensor]:

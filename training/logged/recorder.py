@@ -129,9 +129,7 @@ def _play(
         raise_first(faults, f"{env.name}: ")
         batch = tf.nest.map_structure(np.array, batch)
         chances = np.exp(batch.extras.astype(np.float64))
-        rows = Rows(
-            batch._replace(extras=(), signals={}), chances, np.ones(chances.shape, bool)
-        )
+        rows = Rows(batch._replace(extras=()), chances, np.ones(chances.shape, bool))
         for column, queue in enumerate(waiting):
             ends = np.flatnonzero((batch.terminated | batch.truncated)[:, column]) + 1
             for start, stop in itertools.pairwise(sorted({0, *ends, _CHUNK})):

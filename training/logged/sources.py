@@ -24,15 +24,23 @@ def is_data_frame(source: Any) -> bool:
     return hasattr(source, "__arrow_c_stream__") or isinstance(source, pandas)
 
 
-def read(source: Any, known: Specs | None, growth: Growth | None = None) -> LoggedData:
-    """Any source, for `known` specs or for its own. `growth` is for a table."""
+def read(
+    source: Any,
+    known: Specs | None,
+    growth: Growth | None = None,
+    signals: Sequence[str] = (),
+) -> LoggedData:
+    """Any source, for `known` specs or for its own. `growth` is for a table.
+
+    A table's columns and Minari's `infos` are signals if `signals` names them.
+    """
     if isinstance(source, tf.data.Dataset):
         return datasets.from_dataset(source, known)
     if isinstance(source, getattr(sys.modules.get("minari"), "MinariDataset", ())):
-        return datasets.from_minari(source, known)
+        return datasets.from_minari(source, known, signals)
     table = source if isinstance(source, Table) else Table(source)
     if is_data_frame(table.source):
-        return _read_table("The data frame", [], table, known, growth)
+        return _read_table("The data frame", [], table, known, growth, signals)
     given = table.source if isinstance(table.source, list | tuple) else [table.source]
     if not given or not all(isinstance(x, str | os.PathLike) for x in given):
         raise SestetError(
@@ -42,9 +50,9 @@ def read(source: Any, known: Specs | None, growth: Growth | None = None) -> Logg
     texts = [os.path.expanduser(x) for x in given]
     name = ", ".join(texts)
     if datasets.is_minari_folder(name):
-        return datasets.from_minari(name, known)
+        return datasets.from_minari(name, known, signals)
     if not os.path.exists(name) and (match := _MINARI_ID.fullmatch(name)):
-        return datasets.from_minari(match[1] or match[2], known)
+        return datasets.from_minari(match[1] or match[2], known, signals)
     found = (x for text in texts for x in table_files.expand(text))
     files = list({x.path.resolve(): x for x in found}.values())
     if all(x.path.name == recordings.INDEX for x in files):
@@ -58,7 +66,7 @@ def read(source: Any, known: Specs | None, growth: Growth | None = None) -> Logg
             )
         if file.format != files[0].format:
             raise SestetError(f"{files[0].path} and {file.path} are not of one format.")
-    return _read_table(name, files, table, known, growth)
+    return _read_table(name, files, table, known, growth, signals)
 
 
 def _read_table(name: str, files: Sequence[TableFile], *arguments: Any) -> LoggedData:
