@@ -28,6 +28,8 @@ class ActorCriticAgent(NetworkAgent):
         entropy_cost: The weight of the entropy bonus; may be a schedule.
         value_cost: The weight of the critic's mean squared error.
         normalize_rewards: Whether to divide rewards by the returns' running scale.
+        imitation_weight: With demonstrations, the weight of the cloning loss. By
+            default it fades from 1 to 0 over 50,000 steps.
     """
 
     takes_privileged = True
@@ -44,6 +46,7 @@ class ActorCriticAgent(NetworkAgent):
     entropy_cost: settings.Schedule = 1e-3
     value_cost: settings.NonNegative = 0.5
     normalize_rewards: settings.Flag = True
+    imitation_weight: settings.Schedule = blocks.Imitation.FADING
 
     def build(self) -> None:
         self.heads = blocks.ActorCritic(self, getattr(self, "noise_period", None))
@@ -63,6 +66,14 @@ class ActorCriticAgent(NetworkAgent):
     @property
     def data_request(self) -> DataRequest:
         return self.request(extras_spec=self.heads.extras_spec)
+
+    def expect_demonstrations(self) -> blocks.Imitation | None:
+        return blocks.Imitation.cloning(
+            self.learner,
+            self.trunk,
+            self.heads.policy,
+            lambda: blocks.scheduled(self.imitation_weight, self.steps),
+        )
 
     def choose(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import gin
 import tensorflow as tf
 
-from sestet.blocks import Optimizer
+from sestet.blocks import Imitation, Optimizer
 from sestet.blocks.reducer_slot import ReducerSlot
 from sestet.utils import masks, nests, privileged, settings
 from sestet.utils.distribute import mirroring, replicas
@@ -283,6 +283,18 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
             seed: For any randomness in learning.
             weights: A factor [B] on the loss of each window.
         """
+
+    def expect_demonstrations(self) -> Imitation | None:
+        """Readies it for demonstrations, and returns any loss that it has on them.
+
+        A trainer calls it before any update, perhaps more than once. An agent with a
+        replay buffer also gets demonstrations as half of each batch.
+        """
+        return None
+
+    def state_after(self, batch: Transition, state: Nest) -> Nest:
+        """The policy state, as constants, after it has watched the rows [T, B]."""
+        return state
 
     def acting_parts(self) -> dict[str, Any]:
         """The modules that decide its actions, by role: "trunk", "policy" or "critic".

@@ -45,7 +45,7 @@ class CQL(ReplayAgent):
     def build(self) -> None:
         super().build()
         actor = self.actor or networks.MLP(self.hidden_sizes)
-        critic = self.critic or networks.MLP(self.hidden_sizes)
+        critic = self.critic or self.default_critic()
         has_actor = bool(self.codec.continuous)
         if has_actor:
             self.policy = networks.Policy(

@@ -28,6 +28,7 @@ class CrossQ(ReplayAgent):
     takes_privileged = True
 
     learning_rate: settings.Schedule = 1e-3
+    layer_norm: settings.Flag | None = False
     actor: settings.Network | None = None
     actor_learning_rate: settings.Schedule | None = None
     distribution: str = "squashed_normal"
@@ -41,6 +42,8 @@ class CrossQ(ReplayAgent):
     momentum: settings.Fraction = 0.5
 
     def build(self) -> None:
+        if self.layer_norm is not False:
+            settings.refuse(self, "layer_norm", "False, as its critics have batch norm")
         super().build()
         actor = self.actor or networks.MLP(self.hidden_sizes)
         critic = self.critic or networks.BatchRenormMLP(

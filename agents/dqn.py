@@ -24,7 +24,6 @@ class DQN(ReplayAgent):
         epsilon: The probability of a uniformly drawn allowed action; may be a schedule.
         double: Whether the learning network, not the target, picks the next action.
         dueling: Whether Q is a state value plus centred advantages.
-        layer_norm: Whether the default critic normalises each hidden layer.
     """
 
     max_gradient_norm: settings.Positive | None = 10.0
@@ -34,7 +33,6 @@ class DQN(ReplayAgent):
     epsilon: settings.Chance = _EXPLORATION
     double: settings.Flag = True
     dueling: settings.Flag = True
-    layer_norm: settings.Flag = False
 
     def build(self) -> None:
         self.codec.require("discrete", self)
@@ -45,8 +43,7 @@ class DQN(ReplayAgent):
 
     def make_critics(self, **changes: Any) -> networks.Critics:
         """The critic of the settings; `changes` are arguments of `Critics`."""
-        default = networks.LayerNormMLP if self.layer_norm else networks.MLP
-        torso = self.critic or default(self.hidden_sizes)
+        torso = self.critic or self.default_critic()
         return networks.Critics(self.trunk, torso, dueling=self.dueling, **changes)
 
     def expected_values(self, outputs: tf.Tensor) -> tf.Tensor:

@@ -41,9 +41,10 @@ class IQL(ReplayAgent):
 
     def build(self) -> None:
         super().build()
-        actor, critic, baseline = (
-            x or networks.MLP(self.hidden_sizes)
-            for x in (self.actor, self.critic, networks.clone(self.critic))
+        actor = self.actor or networks.MLP(self.hidden_sizes)
+        critic, baseline = (
+            x or self.default_critic()
+            for x in (self.critic, networks.clone(self.critic))
         )
         self.policy = networks.Policy(self.trunk, actor, self.distribution)
         self.critics = networks.Critics(self.value_trunk, critic, self.num_critics)

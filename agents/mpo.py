@@ -70,7 +70,7 @@ class MPO(ReplayAgent):
             settings.refuse(self, "uniform_share", "above 0")
         super().build()
         actor = self.actor or networks.MLP(self.hidden_sizes)
-        critic = self.critic or networks.MLP(self.hidden_sizes)
+        critic = self.critic or self.default_critic()
         self.policy = networks.Policy(
             self.trunk, actor, "normal", state_dependent_scale=True
         )

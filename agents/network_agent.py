@@ -32,7 +32,7 @@ from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.transition import Transition
-from sestet.utils.variables import modules
+from sestet.utils.variables import checkpoint_names, modules
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -151,14 +151,26 @@ class NetworkAgent(Agent):
             self.hide_privileged = False
             self.build_anew()
 
-    def build_anew(self) -> None:
-        """Replaces all networks and optimisers, after a setting of theirs changed."""
+    def build_anew(self, keep_weights: bool = False) -> None:
+        """Replaces all networks and optimisers, after a setting of theirs changed.
+
+        With `keep_weights`, each old weight goes to the new one of the same name.
+        """
+        weights = checkpoint_names.weights(self) if keep_weights else {}
+        kept = {name: x.numpy() for name, x in weights.items()}
         self._unbuilt.put_back()
         self._remember_unbuilt()
         for name in self._built:
             delattr(self, name)
         with replicas.scope_of(self.steps), devices.scope(self.device):
             self._build_networks()
+        if keep_weights:
+            weights = checkpoint_names.weights(self)
+            for name, value in kept.items():
+                weights[name].assign(value)
+            for target in modules.parts(self):
+                if isinstance(target, blocks.Target):
+                    target.move(1.0)
 
     def _build_networks(self) -> None:
         self._noisy_head: gsde.HeldNoiseHead | None = None
@@ -290,6 +302,12 @@ class NetworkAgent(Agent):
         if self._noisy_head:
             state |= self._noisy_head.initial_state(batch_size)
         return state
+
+    def state_after(self, batch: Transition, state: Nest) -> Nest:
+        after: dict[str, Nest] = {}
+        for trunk in (x for x in self._trunks if x.remembers):
+            after |= nests.index(trunk.unroll(batch, state)[1], -1)
+        return self.reset_state({**state, **nests.stop_gradient(after)}, batch.done[-1])
 
     def act(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False

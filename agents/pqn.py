@@ -24,6 +24,8 @@ class PQN(NetworkAgent):
         epochs: Passes over each rollout.
         minibatch_size: The most transitions in a gradient step; None for all.
         normalize_rewards: Whether to divide rewards by the returns' running scale.
+        imitation_weight: With demonstrations, as for `ReplayAgent`.
+        margin: Likewise.
     """
 
     learning_rate: settings.Schedule = 5e-4
@@ -34,6 +36,8 @@ class PQN(NetworkAgent):
     epochs: settings.Size = 2
     minibatch_size: settings.Count | None = 128
     normalize_rewards: settings.Flag = True
+    imitation_weight: settings.Schedule = blocks.Imitation.FADING
+    margin: settings.NonNegative = 0.1
 
     def build(self) -> None:
         self.codec.require("discrete", self)
@@ -45,6 +49,15 @@ class PQN(NetworkAgent):
     @property
     def data_request(self) -> DataRequest:
         return self.request()
+
+    def expect_demonstrations(self) -> blocks.Imitation | None:
+        return blocks.Imitation.margin(
+            self.learner,
+            self.trunk,
+            self.critics.values,
+            self.margin,
+            lambda: blocks.scheduled(self.imitation_weight, self.steps),
+        )
 
     def policy_head(self) -> blocks.EpsilonGreedy:
         values = self.critics.values

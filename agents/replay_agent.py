@@ -27,6 +27,12 @@ class ReplayAgent(NetworkAgent):
         burn_in: As for `blocks.Windows`.
         sequence_length: The `length` of `blocks.Windows`.
         normalize_rewards: Whether to divide rewards by their running scale.
+        layer_norm: Whether the default critics normalise each hidden layer. None is
+            True for an untrained agent that gets demonstrations, or the value of a run
+            that it resumes, is restored from or starts from; and otherwise False.
+        imitation_weight: With demonstrations and discrete actions, the weight of the
+            margin loss; by default it fades from 1 to 0 over 50,000 steps.
+        margin: How far that loss wants a demonstrated action's value above the others.
     """
 
     hidden_sizes: settings.Sizes = (256, 256)
@@ -36,6 +42,9 @@ class ReplayAgent(NetworkAgent):
     burn_in: settings.Whole | None = None
     sequence_length: settings.Size | None = None
     normalize_rewards: settings.Flag = False
+    layer_norm: settings.Flag | None = None
+    imitation_weight: settings.Schedule = blocks.Imitation.FADING
+    margin: settings.NonNegative = 0.1
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -49,6 +58,36 @@ class ReplayAgent(NetworkAgent):
             self.n_step, self.burn_in, self.sequence_length, bool(self.recurrent)
         )
         self.rewards = blocks.RewardScale(self.normalize_rewards)
+
+    def default_critic(self) -> Any:
+        """A critic's hidden layers, where `critic` is None."""
+        kind = networks.LayerNormMLP if self.layer_norm else networks.MLP
+        return kind(self.hidden_sizes)
+
+    def settle_layer_norm(self, value: bool) -> None:
+        """Sets a `layer_norm` of None. For True it builds anew, with its weights."""
+        if self.layer_norm is None:
+            self.layer_norm = value and self.critic is None
+            if self.layer_norm:
+                self.build_anew(keep_weights=True)
+
+    def expect_demonstrations(self) -> blocks.Imitation | None:
+        # Layer norm would change the values of critics that have learned without it.
+        self.settle_layer_norm(not self.steps.numpy())
+        if not (self.codec.discrete and hasattr(self, "critics")):
+            return None
+        return blocks.Imitation.margin(
+            next(x for x in self.data_request.optimizers if x.trains(self.critics)),
+            self.value_trunk,
+            lambda *inputs: self.q_values(*inputs) / self.rewards.undo(1.0),
+            self.margin,
+            lambda: blocks.scheduled(self.imitation_weight, self.steps),
+        )
+
+    def request(self, **fields: Any) -> DataRequest:
+        request = super().request(**fields)
+        fixed = {**request.settings, "layer_norm": self.layer_norm or False}
+        return dataclasses.replace(request, settings=fixed)
 
     @property
     def data_request(self) -> DataRequest:

@@ -52,7 +52,7 @@ class SAC(ReplayAgent):
 
     def make_critics(self, **changes: Any) -> networks.Critics:
         """The critics of the settings; `changes` are arguments of `Critics`."""
-        torso = self.critic or networks.MLP(self.hidden_sizes)
+        torso = self.critic or self.default_critic()
         return networks.Critics(self.value_trunk, torso, self.num_critics, **changes)
 
     def build(self) -> None:

@@ -62,7 +62,7 @@ class SARSA(ReplayAgent):
         if not self.replay:
             self.windows = dataclasses.replace(self.windows, burn_in=0)
         actor = self.actor or networks.MLP(self.hidden_sizes)
-        critic = self.critic or networks.MLP(self.hidden_sizes)
+        critic = self.critic or self.default_critic()
         self.policy = networks.Policy(
             self.trunk, actor, "squashed_normal", state_dependent_scale=True
         )
@@ -76,6 +76,16 @@ class SARSA(ReplayAgent):
     def data_request(self) -> DataRequest:
         rows = self.windows.rows if self.replay else self.rollout_length
         return self.request(window_length=rows, replay=self.replay)
+
+    def expect_demonstrations(self) -> blocks.Imitation | None:
+        if self.replay:
+            return super().expect_demonstrations()
+        return blocks.Imitation.cloning(
+            self.learner,
+            self.trunk,
+            self.policy,
+            lambda: blocks.scheduled(self.imitation_weight, self.steps),
+        )
 
     def initial_state(self, batch_size: Any) -> Nest:
         state = super().initial_state(batch_size)

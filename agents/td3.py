@@ -40,7 +40,7 @@ class TD3(ReplayAgent):
         self.codec.require("continuous", self)
         super().build()
         actor = self.actor or networks.MLP(self.hidden_sizes)
-        critic = self.critic or networks.MLP(self.hidden_sizes)
+        critic = self.critic or self.default_critic()
         self.policy = networks.Policy(self.trunk, actor, "squashed_normal")
         self.critics = networks.Critics(self.value_trunk, critic, self.num_critics)
         self.critic_learner = self.make_optimizer(self.value_trunk, self.critics)

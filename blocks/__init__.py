@@ -12,6 +12,7 @@ from sestet.blocks.exploration import (
     noisy_log_prob,
 )
 from sestet.blocks.history import Memory
+from sestet.blocks.imitation import Imitation
 from sestet.blocks.minibatches import run_epochs
 from sestet.blocks.optimizer import Multiplier, Optimizer
 from sestet.blocks.priors import RepeatActionPrior, UniformPrior
@@ -27,6 +28,7 @@ __all__ = [
     "Arms",
     "EntropySettings",
     "EpsilonGreedy",
+    "Imitation",
     "KLBounds",
     "LinearPosterior",
     "LinearSchedule",

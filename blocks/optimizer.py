@@ -1,9 +1,10 @@
 """One gradient step: reduced across workers, clipped, and skipped if not finite."""
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,10 +13,11 @@ from sestet.blocks import adam, optimizer_adapters, reducer_slot
 from sestet.blocks.schedules import Schedule, scheduled
 from sestet.networks import gradient_step
 from sestet.networks.interop import calls
-from sestet.utils import settings
+from sestet.utils import seeds, settings
 from sestet.utils.distribute import reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.seeds import Seed
+from sestet.utils.tracing.loops import Metrics
 from sestet.utils.variables import checkpoint_names, modules
 
 _STEPS_TO_DOUBLE_THE_LOSS_SCALE = 2000
@@ -89,7 +91,7 @@ class Optimizer(modules.HasReferences, tf.Module):
         skipped_in_a_row: How many of those came since the last applied step.
     """
 
-    __slots__ = ("_layers", "_statistics", "_steps")
+    __slots__ = ("_added", "_layers", "_statistics", "_steps")
 
     def __init__(
         self,
@@ -106,6 +108,7 @@ class Optimizer(modules.HasReferences, tf.Module):
         if not 0 <= momentum < 1:
             raise SestetError(f"momentum must be from 0 to below 1; got {momentum!r}.")
         self.rate, self._max_norm, self._momentum = rate, max_norm, momentum
+        self._added: Callable[[Seed], tuple[tf.Tensor, Metrics]] | None = None
         self._keeps_its_rate = optimizer_adapters.is_instance(optimizer)
         pairs = [x if isinstance(x, tuple) else (x, None) for x in trained]
         traits = calls.traits_of(trained)
@@ -165,6 +168,22 @@ class Optimizer(modules.HasReferences, tf.Module):
                 slots[f"{number}/{name}" if name in slots else name] = slot
         return slots if self._scale is None else slots | {"loss_scale": self._scale}
 
+    def trains(self, module: Any) -> bool:
+        """Whether it moves any weight of a module."""
+        own = {id(v) for group in self._groups for v in group.weights}
+        return any(id(v) in own for v in modules.variables_in(module))
+
+    @contextlib.contextmanager
+    def adding(
+        self, loss_function: Callable[[Seed], tuple[tf.Tensor, Metrics]]
+    ) -> Iterator[None]:
+        """A context in which each step also minimises `loss_function(seed)`."""
+        before, self._added = self._added, loss_function
+        try:
+            yield
+        finally:
+            self._added = before
+
     def minimize(
         self,
         loss_function: Callable[[], Any],
@@ -187,6 +206,10 @@ class Optimizer(modules.HasReferences, tf.Module):
         before, scale = [v.read_value() for v in statistics], self._loss_scale()
         with tf.GradientTape() as tape, gradient_step.running(seed) as step:
             loss, metrics, *more = loss_function()
+            if self._added is not None:
+                own_seed = seeds.fold_seed(0 if seed is None else seed, -self.count - 9)
+                added, own_metrics = self._added(own_seed)
+                loss, metrics = loss + added, {**metrics, **own_metrics}
             for layer in self._layers:
                 for penalty in step.losses.get(id(layer), ()):
                     loss += tf.reduce_sum(tf.cast(penalty, loss.dtype))

@@ -173,7 +173,13 @@ class Replay(modules.HasReferences, tf.Module):
         """Marks the newest row as truncated, before rows from fresh episodes follow."""
         self._store.truncate(self._written[None] - 1)
 
-    def sample(self, seed: seeds.Seed, steps: tf.Tensor | float = 0.0) -> ReplaySample:
+    def read(self, keys: tf.Tensor) -> Transition:
+        """The stored transitions [T, B] with these keys."""
+        return self._store.read(keys, keys[0])[0]
+
+    def sample(
+        self, seed: seeds.Seed, steps: tf.Tensor | float = 0.0, count: int | None = None
+    ) -> ReplaySample:
         """Draws `batch_size` windows, with replacement.
 
         Before a whole one is stored, an eager call is an error; in a graph, the
@@ -182,8 +188,9 @@ class Replay(modules.HasReferences, tf.Module):
         Args:
             seed: Decides the draws.
             steps: Where to read the schedule of the importance exponent.
+            count: How many to draw in place of `batch_size`.
         """
-        count, size = self._settings.batch_size, self._rows * self._width
+        count, size = count or self._settings.batch_size, self._rows * self._width
         held = self._held()
         if tf.executing_eagerly() and held < self._length:
             raise SestetError(

@@ -155,7 +155,7 @@ class EverySettingTest(fakes.TestCase, parameterized.TestCase):
             if dataclasses.is_dataclass(x) and not issubclass(x, agents.Agent)
         }
         covered = {"EntropySettings", "KLBounds", "ReplaySettings", "DataRequest"}
-        covered |= {"Windows"}  # It holds settings of the agent's own.
+        covered |= {"Imitation", "Windows"}  # They hold the agent's settings.
         covered |= {"Hindsight", "LinearSchedule", "RepeatActionPrior"}
         self.assertContainsSubset(found, covered)
 

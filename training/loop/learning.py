@@ -1,5 +1,6 @@
 """What follows each rollout: checks, episode statistics, storing and updates."""
 
+import contextlib
 import fractions
 import warnings
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from sestet.agents.base import Agent, DataRequest, UpdateResult
+from sestet.data.demonstrations import Demonstrations, MixedReplay
 from sestet.data.replay import Replay
 from sestet.envs import graph
 from sestet.envs.base import Environment
@@ -66,7 +68,7 @@ def idle_rollouts(request: DataRequest, num_envs: int) -> int:
 
 def replay_updates(
     agent: Agent,
-    replay: Replay,
+    replay: Replay | MixedReplay,
     count: tf.Tensor,
     seed: seeds.Seed,
     update: Callable[..., UpdateResult] | None = None,
@@ -101,7 +103,7 @@ def _with_bonus(
 class Learning(modules.HasReferences, tf.Module):
     """One worker's learning from its rollouts. Its variables exclude the agent's."""
 
-    __slots__ = ("_agent",)
+    __slots__ = ("_agent", "_demonstrations")
     _CHECKPOINT_NAMES: ClassVar = {
         "_episodes": "episodes",
         "_replay": "replay",
@@ -114,8 +116,10 @@ class Learning(modules.HasReferences, tf.Module):
         env: Environment,
         seed: seeds.Seed,
         bonus: bonuses.Bonus | None = None,
+        demonstrations: Demonstrations | None = None,
     ) -> None:
         super().__init__()
+        self._demonstrations = demonstrations
         num_envs, self._bonus = env.num_envs, bonus
         self._succeeded, self._warned = graph.success_test(env), False
         self._regret = graph.regret_of(env)
@@ -158,6 +162,8 @@ class Learning(modules.HasReferences, tf.Module):
         if self._replay is None:
             return
         self._replay.check()
+        if self._demonstrations:
+            self._demonstrations.check()
         if self._warned:
             return
         if (share := self._replay.share_held()) < 0.9:
@@ -214,15 +220,16 @@ class Learning(modules.HasReferences, tf.Module):
         if self._bonus is not None:
             self._bonus.observe(batch)
             update = _with_bonus(update, self._bonus)
-        if self._replay is None:
-            result = update(batch, nests.index(states, 0), seed)
-            metrics, updates = result.metrics, 1
-        else:
-            self._replay.add(batch, states)
-            count = self._updates_by(iteration) - self._updates_by(iteration - 1)
-            _, metrics, updates = replay_updates(
-                agent, self._replay, count, seed, update
-            )
+        shown = self._demonstrations
+        with shown.imitated() if shown else contextlib.nullcontext():
+            if self._replay is None:
+                result = update(batch, nests.index(states, 0), seed)
+                metrics, updates = result.metrics, 1
+            else:
+                self._replay.add(batch, states)
+                replay = MixedReplay(self._replay, shown) if shown else self._replay
+                count = self._updates_by(iteration) - self._updates_by(iteration - 1)
+                _, metrics, updates = replay_updates(agent, replay, count, seed, update)
         return totals_of(metrics, updates) | self._count_episodes(batch)
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent, UpdateResult
+from sestet.data.demonstrations import Demonstrations
+from sestet.data.logged.logged_data import LoggedData
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import sampled_discounts
 from sestet.envs.host.interrupts import Interrupted
@@ -49,6 +51,7 @@ class RolloutRunner(Runner):
         mode: Mode,
         bonus: Bonus | None = None,
         overlap: bool = False,
+        demonstrations: LoggedData | None = None,
     ) -> None:
         request = agent.data_request
         super().__init__(
@@ -74,10 +77,14 @@ class RolloutRunner(Runner):
         self._collector = Collector(
             self._behaviour(), env, request.rollout_length, loop_mode(mode, agent)
         )
-        self._learning = Learning(agent, self._collector.env, learn_seed, bonus)
+        shown = None
+        if demonstrations is not None:
+            shown = Demonstrations(agent, demonstrations, self._collector.env)
+        self._learning = Learning(agent, self._collector.env, learn_seed, bonus, shown)
         self.state = {
             "collector": self._collector.variables,
             "learning": self._learning,
+            **(shown.state if shown else {}),
         }
 
         learn_mode = learning_mode(mode, agent)

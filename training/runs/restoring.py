@@ -169,6 +169,7 @@ def warm_start(
     is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)
     if not encoder_only:
         _take_activation(agent, record["experiment"])
+        migrations.adapt_critics(agent, record)
     # An agent that acts by Q-values takes only the first of several critics. With
     # another schema, the run's policy takes other observations.
     takes_policy = "policy" in agent.acting_parts() and not encoder_only

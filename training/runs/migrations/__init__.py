@@ -22,6 +22,7 @@ from sestet.training.runs.migrations import (
     encoder_version,
     format_1,
     hyperparameters,
+    layer_norm,
     moved_names,
     privileged_key,
     replay_layout,
@@ -44,6 +45,7 @@ _STEPS_TO: dict[int, tuple[Step, ...]] = {
         bandit_prior.STEP,
         encoder_version.STEP,
         activation.STEP,
+        layer_norm.STEP,
         privileged_key.STEP,
         replay_layout.STEP,
         acting_parts.STEP,
@@ -84,6 +86,11 @@ def adapt_agent(agent: Agent, record: Record) -> None:
 def adapt_encoder(agent: Agent, record: Record) -> None:
     """As much of `adapt_agent` as a new run needs to take a run's weights."""
     encoder_version.STEP.agent(agent, record)
+
+
+def adapt_critics(agent: Agent, record: Record) -> None:
+    """Likewise for a new run that also takes the weights of the run's critics."""
+    layer_norm.STEP.agent(agent, record)
 
 
 def own_checkpoint(prefix: pathlib.Path, root: Any) -> pathlib.Path:
