@@ -103,13 +103,16 @@ def eval(run_dir: str, flags: FlagValues) -> None:
 def export(run_dir: str, out: str, flags: FlagValues) -> None:
     with log_filter.held_back(SestetError):
         options = flag_values.values(flags, "format", "best", "versioned", "quantize")
-        written = training.export(run_dir, out, **options)
-    print(f"Wrote {written['path'] if flags.versioned else out}.")
-    if changes := written.get("quantized"):
+        written = training.export(run_dir, out, team=flags.team, **options)
+    for each in written.get("teams", {"": written}).values():
         print(
-            f"Quantising changes {changes['differing']:.2%} of the actions, over "
-            f"{changes['observations']:,} observations from {changes['on']}."
+            f"Wrote {out if each is written and not flags.versioned else each['path']}."
         )
+        if changes := each.get("quantized"):
+            print(
+                f"Quantising changes {changes['differing']:.2%} of the actions, over "
+                f"{changes['observations']:,} observations from {changes['on']}."
+            )
 
 
 def plot(*run_dirs: str, flags: FlagValues) -> None:

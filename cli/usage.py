@@ -117,6 +117,8 @@ def _export(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("versioned", False, text, values)
     text = "Shrink LiteRT's weights, and say how often the actions then differ."
     flags.DEFINE_enum("quantize", None, ["int8", "float16"], text, values)
+    text = "Whose policy, of several teams; by default each team's."
+    flags.DEFINE_string("team", None, text, values)
 
 
 def _plot(values: flags.FlagValues) -> None:

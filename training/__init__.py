@@ -13,6 +13,7 @@ from sestet.training.logged.recorder import record
 from sestet.training.logged.table_bandit import table_bandit
 from sestet.training.offline import train_from_dataset
 from sestet.training.opponents.frozen import FrozenPolicy
+from sestet.training.policies.teams import Teams
 from sestet.training.reports.logs import read_metrics
 from sestet.training.reports.plotting import plot
 from sestet.training.runs.restoring import restore, warm_start
@@ -31,6 +32,7 @@ __all__ = [
     "Replay",
     "ReplaySample",
     "Table",
+    "Teams",
     "Trainer",
     "evaluate",
     "export",

@@ -7,7 +7,7 @@ import inspect
 import pathlib
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os.path import realpath
 from typing import Any, NamedTuple
 
@@ -23,13 +23,14 @@ from sestet.envs.loading import lookup
 from sestet.training.configuration import config, gin_files, presets
 from sestet.training.configuration.bindings import Binding, Held
 from sestet.training.logged.loading import load_data
+from sestet.training.policies.teams import Teams
 from sestet.training.runs import restoring, trust
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_record import require_same
 from sestet.training.trainer import Trainer
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, suggest
-from sestet.utils.settings import Count, Flag, Positive, Whole, require
+from sestet.utils.settings import Count, Flag, Positive, Whole, refuse, require
 
 _WARM_START = ("best", "encoder_only", "freeze_normalizer")
 
@@ -52,6 +53,7 @@ class Run:
         encoder_only: Likewise.
         freeze_normalizer: Likewise.
         data: Logs to learn from, as for `training.load_data`.
+        team_agents: By a team's name, an agent for it in place of the run's.
     """
 
     steps: int = 100_000
@@ -65,6 +67,7 @@ class Run:
     encoder_only: bool = False
     freeze_normalizer: bool = False
     data: str | None = None
+    team_agents: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         require(Positive, self, steps=self.steps)
@@ -73,6 +76,12 @@ class Run:
         require(
             Flag, self, preset=self.preset, **{x: getattr(self, x) for x in _WARM_START}
         )
+        wanted = self.team_agents or {}
+        if not (
+            isinstance(wanted, Mapping)
+            and all(isinstance(x, str) for x in wanted.values())
+        ):
+            refuse(self, "team_agents", 'a dict such as {"speaker": "dqn"}')
         for name in _WARM_START:
             if getattr(self, name) and self.start_from is None:
                 raise SestetError(f"--{name} needs --start_from, a run to start from.")
@@ -189,7 +198,8 @@ def configure(
     if run_dir and not _is_new(run_dir):
         run = RunDirectory(run_dir)
         saved = run.read()["experiment"]
-        require_same(run, saved, saved | {"agent": agent, "environment": env_name})
+        named = {} if "agent.teams" in saved else {"agent": agent}
+        require_same(run, saved, saved | named | {"environment": env_name})
         gin_files.parse(trust.Inspection(run).checked_config(), str(run.config_path))
         began = _settings()
         # These are for one start, or one machine.
@@ -274,6 +284,20 @@ def _read(
     return load_data(table, like, rescale=hasattr(agent_class, "carry_over"))
 
 
+def _build(agent_class: type, source: Any, settings: Run) -> agents.Agent:
+    """The run's agent; for several teams, one for each."""
+    roster, others = getattr(source, "roster", None), settings.team_agents or {}
+    if roster is not None and len(roster.teams) > 1:
+        classes = dict.fromkeys(roster.teams, agent_class)
+        classes |= {team: find_agent(name) for team, name in others.items()}
+        return Teams.of(source, classes, settings.seed)
+    if others:
+        raise SestetError("Run.team_agents needs an environment with several teams.")
+    takes = inspect.signature(agent_class).parameters
+    seed = {"seed": settings.seed} if "seed" in takes else {}
+    return agent_class(source.observation_spec, source.action_spec, **seed)
+
+
 def make_trainer(
     agent_name: str,
     env_name: str | None,
@@ -312,9 +336,7 @@ def make_trainer(
         else:
             raise SestetError("Give an environment to train on, or logged data.")
         with config.plain_errors():
-            takes = inspect.signature(agent_class).parameters
-            seed = {"seed": settings.seed} if "seed" in takes else {}
-            agent = agent_class(source.observation_spec, source.action_spec, **seed)
+            agent = _build(agent_class, source, settings)
             if settings.start_from is not None and not _has_begun(run_dir):
                 options = {name: getattr(settings, name) for name in _WARM_START}
                 restoring.warm_start(agent, settings.start_from, **options)

@@ -32,6 +32,7 @@ from sestet.training.loop.diagnostics import Doubts
 from sestet.training.loop.pacing import Pace
 from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
+from sestet.training.players.runner import PlayersRunner
 from sestet.training.policies.policy_specs import require_fit, require_fit_to_learn
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
@@ -58,7 +59,7 @@ class Trainer:
     """Trains an agent on an environment or on logs, and resumes the run in `run_dir`.
 
     Attributes:
-        agent: Any `agents.Agent`. The run takes place on its device.
+        agent: Any `agents.Agent`, or `Teams`. The run takes place on its device.
         env: From `envs.load`. Or logged data: from `load_data`, a `Table`, or a
             `tf.data.Dataset`. A step is then one update.
         run_dir: Where logs, checkpoints and policies go; None writes nothing.
@@ -216,6 +217,9 @@ class Trainer:
             if isinstance(source, LoggedData):
                 share = self.held_out or 0.0
                 return for_data(agent, source, seed, self._mode, share, self._task)
+            if source.roster is not None:
+                options = self._mode, self._bonus, self.overlap
+                return PlayersRunner(agent, source, seed, *options)
             if self._bonus is not None:
                 self._bonus.build(agent, source.num_envs)
             return RolloutRunner(

@@ -52,16 +52,17 @@ def _run_episode(
     seed: int,
     sample: bool,
     most: int,
-    draw: Callable[[int], None],
+    draw: Callable[[int, Any], None],
 ) -> scoring.Evaluation:
-    """Calls `draw(step)` before each step."""
-    observation, state, total = env.reset(seed)[1], policy.initial_state(1), 0.0
-    act = scoring.behaviour_of(policy, sample).act
+    """Calls `draw` before each step, with its number and the environment's state."""
+    behaviour, total = scoring.behaviour_in(env, policy, sample), 0.0
+    (world, observation), state = env.reset(seed), behaviour.initial_state(1)
+    act = behaviour.act
     for step in range(most):
-        draw(step)
+        draw(step, world)
         with scoring.plain_assertions(env):
             action, _, state = act(observation, state, seeds.fold_seed(seed, step))
-        result = env.step((), action, seed)[1]
+        world, result = env.step(world, action, seeds.fold_seed(seed, most + step))
         observation, total = result.observation, total + float(result.reward[0])
         if tf.logical_or(result.terminated, result.truncated)[0]:
             return scoring.Evaluation(total, step + 1, 1)
@@ -107,9 +108,10 @@ def play(
             options = {"duration": 10 * round(100 * period / rate), "loop": 0}
         with imageio.get_writer(fresh, **options) as writer:
 
-            def draw(step: int) -> None:
+            def draw(step: int, world: Any) -> None:
                 if step % period == 0:
-                    frame = made.render()  # type: ignore[attr-defined]
+                    shown = [world.task] if made.backend == "graph" else []
+                    frame = made.render(*shown)  # type: ignore[attr-defined]
                     writer.append_data(frame if is_gif else _even_sides(frame))
 
             return _run_episode(policy, made, seed, sample, most, draw)

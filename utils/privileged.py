@@ -29,6 +29,12 @@ def without(observation: Nest) -> Nest:
     return rest[OWN_KEY] if rest.keys() == {OWN_KEY} else rest
 
 
+def joined(observation: Nest, hidden: Nest) -> Nest:
+    """An observation, or its spec, with the key. `without` undoes it."""
+    own = observation if isinstance(observation, Mapping) else {OWN_KEY: observation}
+    return {**own, KEY: hidden}
+
+
 def leaves_among(names: Iterable[str]) -> list[str]:
     """Of names such as `observation/arm/0`, those that lie under the key."""
     return [x for x in names if x.split("/")[:2] == ["observation", KEY]]

@@ -29,6 +29,8 @@ def for_environment(agent: str, env: str) -> pathlib.Path | None:
     """The preset that names an agent and an environment's id, if there is one."""
     if env.startswith("ALE/") or "NoFrameskip-" in env:
         return _find(agent, env.removeprefix("ALE/")) or _find(agent, "atari")
+    if env.startswith("pettingzoo:"):
+        return _find(agent, env.rpartition(".")[2])
     return _find(agent, "minatar" if env.endswith("-MinAtar") else env)
 
 

@@ -11,6 +11,7 @@ from sestet.agents.base import Agent
 from sestet.envs.base import Environment
 from sestet.training.deployment import agreement, litert, metadata, onnx_graph, versions
 from sestet.training.deployment.metadata import Description
+from sestet.training.policies.teams import require_team
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_environment import load_environment
@@ -31,6 +32,7 @@ def export(
     versioned: bool = False,
     quantize: str | None = None,
     env: Environment | None = None,
+    team: str | None = None,
 ) -> dict[str, Any]:
     """Writes a policy that runs without Sestet.
 
@@ -46,9 +48,12 @@ def export(
         quantize: "int8" or "float16", for LiteRT's weights.
         env: Where to count the actions that quantising changes; it is reset. By default
             the run's own environment, or failing that, random observations.
+        team: Whose policy to take, of several teams. By default each team's is written:
+            to `path/TEAM`, or for `policy.onnx` to `policy_TEAM.onnx`.
 
     Returns:
         The description that the export carries, and the `path` that was written.
+        For all of several teams, `teams` has these by team.
     """
     if not isinstance(source, Agent | str | os.PathLike):
         raise SestetError(f"Expected an agent or a run directory, got {source!r}.")
@@ -61,24 +66,43 @@ def export(
         raise SestetError("best=True needs a run directory; an agent has one policy.")
     if not isinstance(source, Agent):
         RunDirectory(source).policy_path(best)  # Before any folder is made.
+    teams = metadata.teams_of(source)
+    if teams and team is None:
+        options: dict[str, Any] = {"versioned": versioned, "quantize": quantize}
+        each = {
+            x: export(
+                source, _for_team(path, format, x), format, best, team=x, **options
+            )
+            for x in teams
+        }
+        return {"teams": each, "path": target}
+    require_team(team, teams)
     if versioned:
         return versions.publish(source, path, best)
     with destinations.publishing(path) as fresh:
         _require_replaceable(target, format)
         saved = fresh if format == "savedmodel" else fresh.with_name("saved")
-        policy, description = metadata.save(source, best, saved)
+        policy, description = metadata.save(source, best, saved, team)
         if format == "onnx":
             _write_onnx(policy, description, fresh)
         if format == "litert":
             model = litert.convert(policy, quantize)
             if quantize:
                 with _environment(source, env) as played:
+                    alone = None if played and played.roster else played
                     changes = agreement.measure(
-                        policy, description, litert.runner(model), played
+                        policy, description, litert.runner(model), alone
                     )
                 description["quantized"] = {"to": quantize} | changes
             fresh.write_bytes(litert.described(model, description))
     return description | {"path": target}
+
+
+def _for_team(path: files.PathLike, format: str, team: str) -> str:
+    if format == "savedmodel":
+        return f"{os.fspath(path).rstrip('/')}/{team}"
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}_{team}{suffix}"
 
 
 def _require_sense(format: str, versioned: bool, quantize: str | None) -> None:

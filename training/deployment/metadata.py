@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sestet.data.logged.schema import Column
 from sestet.training.policies import inputs, policy_specs
 from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.training.policies.signatures import flat_names
+from sestet.training.policies.teams import Teams
 from sestet.training.runs import destinations, files, run_directory
 from sestet.utils import specs
 
@@ -66,26 +68,41 @@ def _interface(policy: Any) -> Description:
     return json.loads(text, parse_constant=lambda _: None)
 
 
+def teams_of(source: Agent | files.PathLike) -> Sequence[str]:
+    """The teams of an agent or a run, if it has a policy for each of several."""
+    if isinstance(source, Agent):
+        return source.team_names if isinstance(source, Teams) else ()
+    return (
+        run_directory.RunDirectory(source).read()["experiment"].get("agent.teams", ())
+    )
+
+
 def save(
-    source: Agent | files.PathLike, best: bool, folder: pathlib.Path
+    source: Agent | files.PathLike,
+    best: bool,
+    folder: pathlib.Path,
+    team: str | None = None,
 ) -> tuple[Any, Description]:
     """Writes a described SavedModel. Returns it, loaded, and the description."""
     own = run_directory.version_of("sestet")
     if isinstance(source, Agent):
+        source = source.members[team] if isinstance(source, Teams) and team else source
         SavedPolicy(source).save(folder)
         policy = run_directory.load_saved(folder)
         agent, env, step, trained = type(source).__name__, None, int(source.steps), own
     else:
         run = run_directory.RunDirectory(source)
         origin, record = run.policy_path(best), run.read()
-        destinations.copy(origin, str(folder))
+        destinations.copy(origin / (team or ""), str(folder))
         progress = json.loads(origin.with_name("progress.json").read_text("utf-8"))
         policy = run_directory.load_saved(folder)
         policy_specs.attach(policy, run.specs())
-        agent, env = (record["experiment"][x] for x in ("agent", "environment"))
+        key = f"agent.team_{team}" if team else "agent"
+        agent, env = (record["experiment"][x] for x in (key, "environment"))
         step = (progress["best"] if best else progress)["step"]
         trained = record["versions"]["sestet"]
     description = {"agent": agent, "environment": env, "step": step}
+    description |= {"team": team} if team else {}
     description |= {"sestet": own, "trained_with": trained} | _interface(policy)
     (folder / FOLDER).mkdir()
     (folder / FOLDER / FILE).write_text(to_json(description), "utf-8")

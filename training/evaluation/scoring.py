@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import types
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, overload
@@ -14,12 +15,12 @@ from sestet.agents.base import Agent
 from sestet.envs import graph, parameters
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import whole_games
-from sestet.training.collecting import collection
+from sestet.training.collecting import collection, lineup
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode, loop_mode
-from sestet.training.policies import policy_specs
+from sestet.training.policies import policy_specs, teams
 from sestet.training.runs.run_directory import load_policy
-from sestet.utils import seeds, settings, specs
+from sestet.utils import nests, seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
@@ -41,10 +42,13 @@ class Evaluation(_Means):
     Attributes:
         returns: Each episode's, in the order in which they ended.
         lengths: Likewise.
+        team_returns: With players, each team's mean return. An episode's return is the
+            mean over the players who took part in it.
     """
 
     returns: tuple[float, ...] = ()
     lengths: tuple[int, ...] = ()
+    team_returns: Mapping[str, float] = types.MappingProxyType({})
 
     @property
     def standard_error(self) -> float | None:
@@ -112,6 +116,16 @@ def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
     return collection.Behaviour(initial_state, policy.reset_state, act)
 
 
+def behaviour_in(env: Environment, policy: Any, sample: bool) -> collection.Behaviour:
+    """`behaviour_of`; where `env` has players, the joint one of its teams' policies."""
+    if env.roster is None:
+        return behaviour_of(policy, sample)
+    each = teams.by_team(policy, env, shared=True).items()
+    return lineup.joint_behaviour(
+        env.roster, {k: behaviour_of(x, sample) for k, x in each}
+    )
+
+
 @contextlib.contextmanager
 def plain_assertions(env: Environment) -> Iterator[None]:
     """Reports in plain words an export's complaint about an observation."""
@@ -138,7 +152,7 @@ class Evaluator:
         self.success_rate: float | None = None
         mode = loop_mode(mode, policy)
         self._collector = collection.Collector(
-            behaviour_of(policy, sample), env, _CHUNK, mode
+            behaviour_in(env, policy, sample), env, _CHUNK, mode
         )
 
     def compile(self) -> None:
@@ -158,25 +172,40 @@ class Evaluator:
             return batch, np.asarray(succeeded(batch.next_observation), float)
         return batch, np.full(batch.reward.shape, np.nan)
 
+    def _require_sound(self, batch: Transition) -> None:
+        env, action_spec = self._env, self._env.step_specs[1]
+        faults = collection.find_faults(batch, *env.step_specs)
+        if env.roster:
+            faults |= env.roster.empty_masks(nests.merge_time(batch.observation))
+        faults |= specs.out_of_bounds(action_spec, batch.action, "action")
+        raise_first(faults, f"{env.name}: ")
+
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
         episodes = settings.count(episodes, "episodes")
         # Each environment has a share, or those with short episodes would count more.
         left = parameters.shares(self._env, episodes)
         played = _Episodes(self._env.num_envs)
         verdicts, most = np.zeros(2), most_steps(self._env)
+        roster = self._env.roster
+        of_teams: dict[str, list[float]] = (
+            {x: [] for x in roster.teams} if roster else {}
+        )
         self._collector.require_unchanged()
         self._claim.take()
         self._collector.start(seed)
         while left.any():
             batch, successes = self._play()
-            faults = collection.find_faults(
-                batch, self._env.observation_spec, self._env.action_spec
-            )
-            faults |= specs.out_of_bounds(self._env.action_spec, batch.action, "action")
-            raise_first(faults, f"{self._env.name}: ")
+            self._require_sound(batch)
             ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
             played.add(np.asarray(batch.reward, np.float64), ends & counted)
+            for team, found in of_teams.items():
+                returns, took_part = lineup.team_returns(
+                    roster, team, batch.next_observation
+                )
+                found.extend(
+                    np.asarray(returns)[ends & counted & np.asarray(took_part)]
+                )
             scored = successes[ends & counted]
             verdicts += np.nansum(scored), np.count_nonzero(~np.isnan(scored))
             left = np.maximum(left - ends.sum(0), 0)
@@ -191,7 +220,9 @@ class Evaluator:
                 left[endless] = 0
         self._env.take_info_totals()  # They do not belong in a training log.
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
-        return of_episodes(played.returns, played.lengths)
+        result = of_episodes(played.returns, played.lengths)
+        result.team_returns = {k: float(np.mean(x)) for k, x in of_teams.items() if x}
+        return result
 
 
 @overload
@@ -221,6 +252,7 @@ def evaluate(
 
     It takes the greedy actions, or with `sample` draws them. It resets `env`, and
     changes nothing in the policy. Environments by name give evaluations by name.
+    With several teams, `policy` may be a dict of policies by team.
     """
     settings.require(settings.Flag, sample=sample)
     if isinstance(policy, str | os.PathLike):

@@ -15,6 +15,7 @@ from sestet.data.logged.logged_data import Specs
 from sestet.data.logged.store import Rows
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import whole_games
+from sestet.envs.roster import require_one_player
 from sestet.networks.actions import ActionCodec
 from sestet.training.collecting import collection
 from sestet.training.collecting.ownership import Claim
@@ -59,6 +60,7 @@ def record(
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
     policy_specs.require_fit(policy, env)
+    require_one_player(env, "a recording")
     target = destinations.resolve(path)
     if tf.io.gfile.exists(target) and (
         not tf.io.gfile.isdir(target) or tf.io.gfile.listdir(target)

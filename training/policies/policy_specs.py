@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sestet.agents.base import Agent
 from sestet.data.logged import schema
 from sestet.data.logged.logged_data import Specs
 from sestet.envs.base import Environment
+from sestet.training.policies import teams
 from sestet.utils import nests, privileged, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -171,11 +172,27 @@ def require_fit(policy: Any, env: Environment) -> None:
     """Raises an error unless an agent, a copy or an export can act in `env`."""
     if not isinstance(env, Environment):
         raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
-    require_specs(policy, Specs(env.observation_spec, env.action_spec), env.name)
+    if env.roster is not None:
+        for team, own in teams.by_team(policy, env, shared=True).items():
+            require_fit(own, teams.TeamView(env, team, with_state=False))
+    elif isinstance(policy, teams.Teams | Mapping):
+        raise SestetError(f"{env.name} has one player, and the policy is for teams.")
+    else:
+        require_specs(policy, Specs(env.observation_spec, env.action_spec), env.name)
 
 
 def require_fit_to_learn(agent: Agent, env: Environment) -> None:
     """As `require_fit`, but any `privileged` must be the agent's too."""
+    if isinstance(env, Environment) and env.roster is not None:
+        for team, own in teams.by_team(agent, env).items():
+            with_state = teams.takes_state(own, env.roster, team)
+            if with_state and env.roster.state_spec is None:
+                raise SestetError(
+                    f"{type(own).__name__} was built for a global state, which "
+                    f"{env.name} does not give. Build it from its observation_spec."
+                )
+            require_fit_to_learn(own, teams.TeamView(env, team, with_state))
+        return
     require_fit(agent, env)
     name = f"{env.name} does not fit the agent: observation"
     specs.assert_same_specs(agent.observation_spec, env.observation_spec, name)

@@ -100,7 +100,7 @@ def describe_experiment(
         | {"environment_options": env and env.options, "backend": env and env.backend}
         | {"num_envs": env and env.num_envs}
         | {"workers": agent.reducer.workers, "seed": seed}
-        | describe_specs(env or agent)
+        | describe_specs(env if env and not env.roster else agent)
         | describe_agent(agent)
         | _settings("bonus", bonus, _parts(bonus))
     )

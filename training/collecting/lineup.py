@@ -1,0 +1,110 @@
+"""The policies of an environment's teams, as one policy of joint steps."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.envs.roster import Roster, blanks
+from sestet.training.collecting.collection import Behaviour
+from sestet.utils import nests, privileged, seeds, specs
+from sestet.utils.nests import Nest
+
+LEARNS = "learns"
+"""In the joint extras, [P] bool: whose action in this step is to be learned from."""
+
+
+def _by_player(nest: Nest, count: int) -> Nest:
+    """From rows [N * count] to [N, count]."""
+    return tf.nest.map_structure(
+        lambda x: tf.reshape(x, [x.shape[0] // count, count, *x.shape[1:]]), nest
+    )
+
+
+def beside_state(seen: Nest, joint: Nest) -> Nest:
+    """Observations [N, M] with the global state of joint ones [N] as `privileged`."""
+    count = tf.nest.flatten(seen)[0].shape[1]
+    state = tf.nest.map_structure(lambda x: tf.stack([x] * count, 1), joint["state"])
+    return privileged.joined(seen, state)
+
+
+def joint_behaviour(
+    roster: Roster, teams: Mapping[str, Behaviour], with_state: Collection[str] = ()
+) -> Behaviour:
+    """Has each player act by its team's behaviour, with a policy state of its own.
+
+    That state moves only when the player acts, and is reset when the player ends. The
+    joint state is [B, M] for each team of M, by its name. The joint extras have the
+    teams' likewise under "teams", and `LEARNS`.
+
+    Args:
+        roster: The environment's.
+        teams: The behaviour of each of its teams.
+        with_state: The teams whose observations have the global state as `privileged`.
+    """
+    sizes = {team: len(players) for team, players in roster.teams.items()}
+
+    def initial_state(size: int) -> Nest:
+        return {
+            team: _by_player(teams[team].initial_state(size * count), count)
+            for team, count in sizes.items()
+        }
+
+    def forget(team: str, state: Nest, ended: tf.Tensor) -> Nest:
+        state = teams[team].reset_state(*nests.merge_time((state, ended)))
+        return _by_player(state, sizes[team])
+
+    def reset_state(state: Nest, done: tf.Tensor) -> Nest:
+        return {
+            team: forget(team, state[team], tf.stack([done] * count, 1))
+            for team, count in sizes.items()
+        }
+
+    def act_as(team: str, joint: Nest, state: Nest, seed: tf.Tensor) -> Nest:
+        seats, count = roster.seats(team), sizes[team]
+        acting = tf.gather(joint["acting"], seats, axis=1)
+        # A policy may refuse what an absent player shows, such as an empty mask.
+        absent = blanks(roster.observation_spec(team), *acting.shape)
+        seen = nests.select(acting, roster.view(team, joint), absent)
+        if team in with_state:
+            seen = beside_state(seen, joint)
+        if roster.takes_turns:  # Only the mover's row is worth computing.
+            mover = tf.argmax(tf.cast(acting, tf.int32), 1)
+            inputs = tf.nest.map_structure(
+                lambda x: tf.gather(x, mover, batch_dims=1), (seen, state)
+            )
+            action, extras, after = tf.nest.map_structure(
+                lambda x: tf.stack([x] * count, 1), teams[team].act(*inputs, seed)
+            )
+        else:
+            inputs = nests.merge_time((seen, state))
+            action, extras, after = _by_player(teams[team].act(*inputs, seed), count)
+        ended = tf.gather(joint["terminated"] | joint["truncated"], seats, axis=1)
+        return action, extras, forget(team, nests.select(acting, after, state), ended)
+
+    def act(joint: Nest, state: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
+        actions, extras, after = {}, {}, {}
+        for index, (team, players) in enumerate(roster.teams.items()):
+            own_seed = seeds.fold_seed(seed, index)
+            action, extras[team], after[team] = act_as(
+                team, joint, state[team], own_seed
+            )
+            for place, player in enumerate(players):
+                actions[player] = nests.index(action, (slice(None), place))
+        return actions, {"teams": extras, LEARNS: joint["acting"]}, after
+
+    extras_spec = {
+        "teams": {x: specs.tensor_specs(teams[x].extras_spec, sizes[x]) for x in sizes},
+        LEARNS: tf.TensorSpec([len(roster.players)], tf.bool),
+    }
+    signals = sorted({name for team in teams.values() for name in team.signals})
+    return Behaviour(initial_state, reset_state, act, extras_spec, tuple(signals))
+
+
+def team_returns(roster: Roster, team: str, joint: Nest) -> tuple[Any, Any]:
+    """The mean return so far of a team's players who took part, and if any did."""
+    returns, played = (
+        tf.reduce_sum(tf.gather(joint[name], roster.seats(team), axis=-1), -1)
+        for name in ("returns", "played")
+    )
+    return tf.math.divide_no_nan(returns, played), played > 0

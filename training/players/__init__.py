@@ -1,0 +1,1 @@
+"""Training where an environment has several players."""

@@ -1,0 +1,180 @@
+"""The loop of a run whose environment has several players."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sestet.agents.base import Agent, DataRequest, UpdateResult
+from sestet.envs.base import Environment
+from sestet.envs.roster import Roster
+from sestet.training.bonuses.base import Bonus
+from sestet.training.collecting.collection import Behaviour
+from sestet.training.collecting.lineup import joint_behaviour, team_returns
+from sestet.training.compiling.compilation import Mode, loop_mode
+from sestet.training.loop import learning
+from sestet.training.loop.rollout_runner import RolloutRunner
+from sestet.training.players.team_learning import TeamLearning, new_rows
+from sestet.training.policies.teams import by_team, takes_state
+from sestet.utils import nests, seeds
+from sestet.utils.errors import SestetError
+from sestet.utils.nests import Nest
+from sestet.utils.tracing import loops
+from sestet.utils.tracing.loops import Metrics
+from sestet.utils.transition import Transition
+
+_TEAM = "team/"
+
+
+class _Joint(Agent):
+    """What the loop knows of the teams' agents: one that takes joint rollouts."""
+
+    def __init__(self, agent: Agent, env: Environment, mode: Mode) -> None:
+        super().__init__((), ())
+        self.observation_spec, self.action_spec = env.step_specs
+        self.agent, self.steps = agent, agent.steps
+        self.reducer_slot = agent.reducer_slot
+        members = by_team(agent, env).values()
+        length = min(new_rows(x.data_request) for x in members)
+        self._request = DataRequest(
+            rollout_length=length,
+            window_length=length,
+            signals=agent.data_request.signals,
+            optimizers=agent.data_request.optimizers,
+            convolves=loop_mode(mode, agent) is not mode,
+        )
+
+    @property
+    def data_request(self) -> DataRequest:
+        return self._request
+
+    def act(self, *_: Any, **__: Any) -> Any:
+        raise NotImplementedError
+
+    def update(self, *_: Any, **__: Any) -> UpdateResult:
+        raise NotImplementedError
+
+
+class _JointLearning(learning.Learning):
+    """Checks and counts joint steps, and hands them to each team's learning."""
+
+    __slots__ = ("_counters", "_roster")
+
+    def __init__(
+        self, joint: _Joint, env: Environment, seed: seeds.Seed, bonus: Bonus | None
+    ) -> None:
+        super().__init__(joint, env, seed)
+        assert env.roster
+        self._roster: Roster = env.roster
+        members = by_team(joint.agent, env)
+        self._counters = list(
+            {id(x): x.steps for x in (joint.agent, *members.values())}.values()
+        )
+        self.teams = {
+            team: TeamLearning(agent, env, team, seeds.fold_seed(seed, index), bonus)
+            for index, (team, agent) in enumerate(members.items())
+        }
+
+    def check_replay(self) -> None:
+        for team in self.teams.values():
+            team.learning.check_replay()
+
+    def drop_episodes(self) -> None:
+        super().drop_episodes()
+        for team in self.teams.values():
+            team.drop_episodes()
+
+    def find_faults(self, batch: Transition) -> dict[str, tf.Tensor]:
+        faults = self._roster.empty_masks(nests.merge_time(batch.observation))
+        for team in self.teams.values():
+            faults |= team.faults(batch)
+        return faults | super().find_faults(batch)
+
+    def train(
+        self,
+        batch: Transition,
+        states: Nest,
+        update: Callable[..., UpdateResult] | None = None,
+    ) -> Metrics:
+        self.iterations.assign_add(1)
+        # Schedules follow the run's steps, however many players acted in them.
+        taken = batch.reward.shape.num_elements() * self._agent.reducer.workers
+        steps = [x.read_value() + taken for x in self._counters]
+        totals = {}
+        for name, team in self.teams.items():
+            own = team.learn(batch, states)
+            returns = team_returns(self._roster, name, batch.next_observation)
+            own["returns"] = tf.reduce_sum(tf.where(batch.done, returns[0], 0.0))
+            own["episodes"] = tf.math.count_nonzero(batch.done & returns[1])
+            totals |= {f"{_TEAM}{name}/{key}": x for key, x in own.items()}
+        for counter, value in zip(self._counters, steps, strict=True):
+            counter.assign(value)
+        return totals
+
+
+class PlayersRunner(RolloutRunner):
+    """Collects joint steps as any environment's, and has each team learn its part.
+
+    A step of the run is one joint step, or where players take turns, one move.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        env: Environment,
+        seed: seeds.Seed,
+        mode: Mode,
+        bonus: Bonus | None = None,
+        overlap: bool = False,
+    ) -> None:
+        self._members = by_team(agent, env)
+        if overlap:
+            raise SestetError(
+                f"{env.name} has players, and Trainer.overlap serves one."
+            )
+        if bonus is not None and len(self._members) > 1:
+            raise SestetError(f"{env.name} has several teams, and a bonus serves one.")
+        self.most_metrics = loops.MOST_METRICS * (len(self._members) + 1)
+        super().__init__(_Joint(agent, env, mode), env, seed, mode, bonus)
+
+    def _behaviour(self) -> Behaviour:
+        roster, teams = self._env.roster, {}
+        assert roster
+        for team, agent in self._members.items():
+            request = agent.data_request
+            acting = agent.initial_state, agent.reset_state, agent.act
+            teams[team] = Behaviour(*acting, request.extras_spec, request.signals)
+        with_state = [k for k, x in self._members.items() if takes_state(x, roster, k)]
+        return joint_behaviour(roster, teams, with_state)
+
+    def _make_learning(self, seed: seeds.Seed, bonus: Bonus | None) -> Any:
+        joint: Any = self._agent
+        made = _JointLearning(joint, self._env, seed, bonus)
+        idle = max(team.idle_steps for team in made.teams.values())
+        self.warmup = idle // joint.data_request.rollout_length * self.stride
+        return made
+
+    def describe(self) -> list[str]:
+        env, teams = self._env, self._env.roster.teams  # type: ignore[union-attr]
+        agents = " and ".join(
+            f"{type(x).__name__} for {len(teams[team])} x {team}"
+            for team, x in self._members.items()
+        )
+        return [f"{agents} on {env.num_envs} x {env.name}", f"{env.backend} backend"]
+
+    def _summarize(self, totals: dict[str, float]) -> dict[str, float]:
+        """A team's metrics have its name after a slash, if there are several teams."""
+        line = super()._summarize(totals)
+        for team in self._members:
+            prefix = f"{_TEAM}{team}/"
+            own = {
+                name.removeprefix(prefix): total
+                for name, total in totals.items()
+                if name.startswith(prefix)
+            }
+            returns, episodes = own.pop("returns", 0), own.pop("episodes", 0)
+            if episodes:
+                line[f"episode_return/{team}"] = returns / episodes
+            suffix = f"/{team}" if len(self._members) > 1 else ""
+            line |= {name + suffix: x for name, x in learning.summarize(own).items()}
+        return line
