@@ -1,6 +1,6 @@
 """A critic that sees the true state, against one that sees only noisy sensors.
 
-python -m benchmarks.privileged [--steps 400000] [--seeds 0 1 2 3 4]
+python -m benchmarks.privileged [--steps 64000] [--seeds 0 1 2 3 4]
 """
 
 import argparse
@@ -49,7 +49,14 @@ def curve(privileged: bool, seed: int, steps: int) -> list[float]:
     env = NoisyPendulum(16)
     if not privileged:
         env = env.with_observation_keys(("sensors",))
-    agent = agents.PPO(env.observation_spec, env.action_spec, discount=0.95, seed=seed)
+    agent = agents.SAC(
+        env.observation_spec,
+        env.action_spec,
+        hidden_sizes=(64, 64),
+        learning_rate=1e-3,
+        replay=agents.ReplaySettings(steps_per_update=4),
+        seed=seed,
+    )
     lines: list[dict] = []
     training.Trainer(
         agent,
@@ -64,7 +71,7 @@ def curve(privileged: bool, seed: int, steps: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=409_600)
+    parser.add_argument("--steps", type=int, default=64_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     arguments = parser.parse_args()
     steps, seeds = arguments.steps, list(arguments.seeds)

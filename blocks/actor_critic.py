@@ -72,7 +72,7 @@ class Outputs(NamedTuple):
     policy: Nest
     values: tf.Tensor
     after: State
-    value_features: tf.Tensor
+    value_features: Nest = ()
 
 
 class _Settings(NamedTuple):

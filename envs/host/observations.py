@@ -23,7 +23,10 @@ from sestet.utils.specs import Spec
 
 _ORIGINAL_KEY = "observation"
 # Agents look for these only at the top of an observation.
-_RESERVED_KEYS = (MASK_KEY, "action_features", "achieved_goal", "desired_goal")
+_RESERVED_KEYS = (
+    *(MASK_KEY, "action_features", "privileged"),
+    *("achieved_goal", "desired_goal"),
+)
 _KNOWN_SPACES = (
     *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
     *(spaces.Dict, spaces.Tuple, spaces.Sequence, spaces.Text),

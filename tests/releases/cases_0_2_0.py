@@ -5,8 +5,8 @@ Like `cases.py`, this stands for its users' programs, and is not adapted to late
 
 import tensorflow as tf
 
-from sestet import agents
-from tests.releases.cases import Case, Layers
+from sestet import agents, utils
+from tests.releases.cases import Case, Cells, Layers
 
 _CELLS, _DRIFT, _NESTED = (
     f"tests.releases.cases:{name}" for name in ("Cells", "Drift", "Nested")
@@ -21,6 +21,16 @@ _REPLAY = tuple(
     for x in ("capacity=96", "batch_size=8", "warmup_steps=48", "steps_per_update=8")
 )
 _ON_POLICY = {"hidden_sizes": (2,), "learning_rate": 0.01, "rollout_length": 4}
+_KEYED = "tests.releases.cases_0_2_0:Keyed"
+
+
+class Keyed(Cells):
+    """Has a key whose name a later release has reserved."""
+
+    observation_spec = {"privileged": utils.Spec([1]), "x": utils.Spec([1])}  # noqa: RUF012
+
+    def observe(self, state):
+        return {"privileged": state[:, :1], "x": state[:, 1:]}
 
 
 def _case(name, env, *bindings, suffix="", **settings):
@@ -79,6 +89,14 @@ CASES = {
     "0.2.0/A2C_own_critic": Case(
         agents.A2C,
         _CELLS,
+        arguments=lambda: _ON_POLICY | {"critic": Layers()},
+        steps=128,
+        more_steps=16,
+    ),
+    **_case("PQN", _KEYED, suffix="_privileged", rollout_length=4, epochs=1),
+    "0.2.0/A2C_privileged": Case(
+        agents.A2C,
+        _KEYED,
         arguments=lambda: _ON_POLICY | {"critic": Layers()},
         steps=128,
         more_steps=16,
