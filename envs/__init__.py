@@ -2,6 +2,7 @@
 
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.checks.report import check
+from sestet.envs.game import Game
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.graph_players import MultiPlayerEnvironment, TurnBasedEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
@@ -9,6 +10,7 @@ from sestet.envs.loading.loader import load
 
 __all__ = [
     "Environment",
+    "Game",
     "GraphEnvironment",
     "MultiPlayerEnvironment",
     "TimeStep",

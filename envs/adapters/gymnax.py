@@ -23,9 +23,13 @@ _LIMIT = "max_steps_in_episode"
 _NO_LIMIT = 2**30
 
 
-def _import(module: str) -> Any:
-    # JAX only traces here. Left alone, it would take most of a GPU's memory.
+def spare_gpu_memory() -> None:
+    """JAX only traces here. Left alone, it would take most of a GPU's memory."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _import(module: str) -> Any:
+    spare_gpu_memory()
     return import_extra(module, "A JAX environment", "gymnax")
 
 
@@ -102,14 +106,14 @@ class GymnaxTask(GraphEnvironment):
             setattr(self, name, tf.Variable(values, trainable=False))
         self.max_episode_steps = one.limit
         self.observation_spec, self.action_spec = one.observation_spec, one.action_spec
-        self._reset, self._step = _lowered(one.reset), _lowered(one.step)
+        self._reset, self._step = lowered(one.reset), lowered(one.step)
         self._one, self.signal_names = one, ()
 
     def read_signals(self, names: Sequence[str]) -> None:
         """Takes these numbers from the `info` of each step."""
         if not set(names) <= set(self._one.signals):
             self._one = self._one.reading(self.name, names)
-            self._step = _lowered(self._one.step)
+            self._step = lowered(self._one.step)
 
     def _by_row(self, params: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Those settings that have an axis more than their defaults."""
@@ -159,7 +163,7 @@ def _must_be_shared(task: str, option: str, reason: str) -> SestetError:
     )
 
 
-def _lowered(function: Callable[..., Any]) -> Callable[..., Any]:
+def lowered(function: Callable[..., Any]) -> Callable[..., Any]:
     """A JAX function of one environment, as a TensorFlow function of a batch."""
     converted = _import("jax.experimental.jax2tf").convert(
         _import("jax").vmap(function),

@@ -15,6 +15,7 @@ from sestet.envs.adapters import (
     gymnax,
     members,
     pettingzoo,
+    pgx,
 )
 from sestet.envs.adapters.gymnasium_vector import (
     VectorEnvironment,
@@ -48,6 +49,7 @@ def is_ready(env: Any) -> bool:
         is_batched(env)
         or isinstance(env, gymnasium.Env)
         or gymnax.is_gymnax(env)
+        or pgx.is_pgx(env)
         or conversion.is_foreign(env)
         or pettingzoo.is_pettingzoo(env)
     )

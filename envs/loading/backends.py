@@ -12,7 +12,15 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs import graph_parameters, limits
-from sestet.envs.adapters import atari, envpool, gymnax, members, pettingzoo, selection
+from sestet.envs.adapters import (
+    atari,
+    envpool,
+    gymnax,
+    members,
+    pettingzoo,
+    pgx,
+    selection,
+)
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.graph_players import MultiPlayerEnvironment
@@ -173,6 +181,8 @@ class Request:
     def _from_object(self, source: Any) -> Environment:
         if gymnax.is_gymnax(source):
             return self._from_graph_class(functools.partial(gymnax.GymnaxTask, source))
+        if pgx.is_pgx(source):
+            return self._from_graph_class(functools.partial(pgx.adapt, source))
         if selection.is_ready(source):
             if self.subprocess and not isinstance(source, SubprocessEnvironment):
                 raise SestetError(
@@ -289,6 +299,8 @@ class Request:
             return self._clonable(self._with_players(make, first, limit))
         if gymnax.is_gymnax(first):
             return self._placed(gymnax.GymnaxTask(first, self.count, asked), None)
+        if pgx.is_pgx(first):
+            return self._placed(pgx.adapt(first, self.count, asked), None)
         if isinstance(first, GraphEnvironment):
             env = graph_parameters.sharing(first, self.num_envs or first.num_envs)
             if asked is not None:

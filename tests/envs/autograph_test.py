@@ -15,7 +15,7 @@ class AutoGraphTest(tf.test.TestCase, parameterized.TestCase):
     @parameterized.parameters(*GRAPH_TASKS, (lambda: fakes.Faulty(None),))
     def test_all_converts(self, name):
         env = envs.load(name, 2)
-        action = utils.specs.zeros(env.action_spec, 2)
+        action = utils.specs.zeros(env.step_specs[1], 2)
 
         def run():
             return env.step(env.reset(0)[0], action, 1)[1]

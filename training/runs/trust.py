@@ -161,7 +161,7 @@ class Inspection:
             harmless = pettingzoo.is_published(key) or self._is_project_code(key)
             if not (self._is_own or harmless):
                 self._refuse(name)
-        elif not self._is_own and module not in ("", "gymnax"):
+        elif not self._is_own and module not in ("", "gymnax", "pgx"):
             found = _attribute(self._import(module, name), key)
             kinds = GraphEnvironment, gymnasium.Env
             if not (found is None or self._is_allowed(found, *kinds)):  # None: an id.
