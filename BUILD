@@ -269,6 +269,7 @@ py_test(
         "@pypi//onnxruntime",
         "@pypi//opencv_python_headless",
         "@pypi//optuna",
+        "@pypi//pgx",
         "@pypi//psycopg",
         "@pypi//pyarrow",
         "@pypi//pygame_ce",
