@@ -33,6 +33,8 @@ def _run(values: flags.FlagValues, seed: str, run_dir: str) -> None:
     text = "Environment steps in all, over all workers; or updates, with --data."
     _count(values, "steps", text)
     _data(values, "Learn from these logs, and only evaluate on ENV")
+    text = "Also learn from these episodes: a table, a recording or a Minari dataset."
+    flags.DEFINE_string("demonstrations", None, text, values)
     _count(values, "seed", f"{seed}; 0 by default.")
     flags.DEFINE_string("run_dir", None, run_dir, values)
     _count(values, "num_envs", "Environments for each worker.")

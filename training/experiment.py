@@ -53,6 +53,7 @@ class Run:
         encoder_only: Likewise.
         freeze_normalizer: Likewise.
         data: Logs to learn from, as for `training.load_data`.
+        demonstrations: Logs to learn from beside the environment, likewise.
         team_agents: By a team's name, an agent for it in place of the run's.
     """
 
@@ -67,6 +68,7 @@ class Run:
     encoder_only: bool = False
     freeze_normalizer: bool = False
     data: str | None = None
+    demonstrations: str | None = None
     team_agents: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
@@ -207,6 +209,9 @@ def configure(
         config.bind("Trainer.allow_changes", False)
         config.bind("Trainer.publish_to", None)
         config.bind("Run.device", None)
+        # The run has a copy of these.
+        config.bind("Run.demonstrations", None)
+        config.bind("Trainer.demonstrations", None)
         for name in ("seed", "num_envs", "backend"):
             if saved[name] is not None:
                 config.bind(f"Run.{name}", saved[name])
@@ -323,6 +328,8 @@ def make_trainer(
         source: Any
         more: dict[str, Any]
         env, more = None, {"configurables": [x.configurable for x in given]}
+        if settings.demonstrations is not None:
+            more["demonstrations"] = settings.demonstrations
         if settings.data is not None:
             if env_name:
                 env = envs.load(env_name, settings.num_envs or 10, settings.backend)

@@ -33,6 +33,7 @@ def train_from_dataset(
         dataset,
         seed=(high << 32 | low % 2**32) % 2**63,
         bonus=None,
+        demonstrations=None,
         log_every=_LAST_UPDATES,
         eval_every=0,
         eval_env=None,

@@ -9,6 +9,7 @@ import numbers
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import gin
 import tensorflow as tf
@@ -24,6 +25,7 @@ from sestet.training.compiling.compilation import Mode
 from sestet.training.deployment.versions import Publisher
 from sestet.training.distribution import workers
 from sestet.training.evaluation import periodic
+from sestet.training.logged import demonstrations as shown
 from sestet.training.logged.history import History, identity
 from sestet.training.logged.loading import load_data
 from sestet.training.logged.offline_runners import for_data
@@ -66,6 +68,8 @@ class Trainer:
         seed: Decides all randomness of the run; by default the agent's seed.
         bonus: A `Bonus` such as `RND()`, or a function from a batch to rewards [T, B].
             The agent learns from these too, and no logged return includes them.
+        demonstrations: Any source of `load_data`, to learn from beside the agent's own
+            experience. The run directory keeps a copy, which a resume takes by default.
         log_every: Steps between lines of metrics; by default 1% of the run.
         eval_every: Steps between evaluations; by default 10% of the run, and 0
             for never.
@@ -104,6 +108,7 @@ class Trainer:
     _: dataclasses.KW_ONLY
     seed: settings.Whole | None = None
     bonus: bonuses.Bonus | Callable[[Transition], tf.Tensor] | None = None
+    demonstrations: Any = None
     log_every: settings.Count | None = None
     eval_every: settings.Whole | None = None
     checkpoint_every: settings.Count | None = None
@@ -138,6 +143,7 @@ class Trainer:
         self._chief = self._reducer.index == 0
         if self.run_dir is not None and (run := RunDirectory(self.run_dir)).exists():
             migrations.adapt_agent(self.agent, run.read())
+        self._shown = shown.load(self.demonstrations, self.agent, env, self.run_dir)
         eager = self.eager or tf.config.functions_run_eagerly()
         self._mode = Mode.EAGER if eager else Mode.XLA if self.xla else Mode.GRAPH
         seed = self.agent.seed if self.seed is None else self.seed
@@ -149,6 +155,8 @@ class Trainer:
             self._marks = self._source.contents.marks
             data = identity(self._source.contents, self.run_dir)
             self._experiment |= {"data": data, "held_out": self.held_out}
+        if self._shown:
+            self._experiment[shown.KEY] = self._shown.contents.marks[0]
         self._run = self._record = None
         if self.run_dir is not None:
             self._run = RunDirectory(self.run_dir, self._reducer.index)
@@ -157,8 +165,13 @@ class Trainer:
                 self._run, self._experiment, self.agent, self._task, more
             )
             self._record.require_free(self.allow_changes)
+        # Only a bandit would count demonstrations twice.
+        repeats = self._shown is not None and not self.agent.data_request.one_pass
         self._history = History(
-            self.agent, self._source, self._run, self.allow_repeated_rows
+            self.agent,
+            self._shown or self._source,
+            self._run,
+            self.allow_repeated_rows or repeats,
         )
         train_seed, self._eval_seed = seeds.split_seed(seed)
         train_seed = seeds.fold_seed(train_seed, self._reducer.index)
@@ -223,7 +236,7 @@ class Trainer:
             if self._bonus is not None:
                 self._bonus.build(agent, source.num_envs)
             return RolloutRunner(
-                agent, source, seed, self._mode, self._bonus, self.overlap
+                agent, source, seed, self._mode, self._bonus, self.overlap, self._shown
             )
 
     def run(self, steps: int) -> dict[str, float]:
@@ -281,6 +294,7 @@ class Trainer:
             self._record.require_free(self.allow_changes)
             if self._chief:
                 self._record.open(self._marks)
+                shown.keep(self._shown, self._run)
             latest = self._snapshots.latest()
         if not self._sound or (self._run and latest != self.step):
             if self._started and not latest:
@@ -293,6 +307,7 @@ class Trainer:
             if not latest:
                 shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
                 reduction.copy_from_chief(self._reducer, shared)
+                shown.teach_once(self._shown, self.agent, self._mode)
             self._history.open(latest > 0, self._chief)
             self._runner.start(restored=latest > 0)
             self.step, self._started = latest, True
@@ -309,6 +324,8 @@ class Trainer:
             parts.append(f"learning on {count} devices")
         if self._reducer.workers > 1:
             parts.append(f"on each of {self._reducer.workers} workers")
+        if self._shown:
+            parts.append(shown.describe(self._shown))
         if self.step:
             parts.append(f"from step {self.step:,}")
         if restored := self._snapshots and self._snapshots.task.restored:

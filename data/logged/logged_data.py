@@ -1,5 +1,6 @@
 """Logged data from any source, checked and ready to be learned from."""
 
+import functools
 import pathlib
 import zlib
 from collections.abc import Iterable, Sequence
@@ -8,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from sestet.agents.base import ReplaySettings
 from sestet.data.logged.fingerprints import Fingerprint
+from sestet.data.logged.sampler import Sampler
 from sestet.data.logged.store import Rows, RowStore
 from sestet.data.logged.table import Table
-from sestet.utils import masks, nests, specs
+from sestet.utils import masks, nests, seeds, settings, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.specs import Spec
 from sestet.utils.terminal import printable
-from sestet.utils.transition import transition_spec
+from sestet.utils.transition import Transition, transition_spec
 
 
 class Specs(NamedTuple):
@@ -46,6 +49,21 @@ class LoggedData:
         if self.episodes < self.rows:
             size += f" in {self.episodes:,} episodes"
         self.description = printable("\n  ".join([size, *contents.notes]))
+
+    def sample(self, batch_size: int, seed: seeds.Seed, length: int = 1) -> Transition:
+        """Windows [length, batch_size] of consecutive transitions, drawn uniformly.
+
+        A window may span episodes, whose ends it shows. It works eagerly, in a graph
+        and under XLA. The first call loads all rows into memory.
+        """
+        settings.require(settings.Rows, batch_size=batch_size, length=length)
+        return self._sampler.windows(self._sampler.starts(seed, batch_size), length)
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        store, specs = self.contents.store, self.contents.specs
+        with tf.init_scope():
+            return Sampler(store, specs, self.signal_names, ReplaySettings())
 
 
 class Contents(NamedTuple):

@@ -63,10 +63,12 @@ class RowStore:
         episodes: How many of them end an episode.
         checksum: Of them all.
         signal_names: The signals that every row has.
+        is_one_step: Whether its source marks no episodes, so that each row is one.
     """
 
     def __init__(self) -> None:
         self.rows = self.episodes = self.checksum = 0
+        self.is_one_step = False
         self.signal_names: tuple[str, ...] = ()
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -78,9 +80,9 @@ class RowStore:
     def append(self, rows: Rows) -> None:
         steps = rows.steps
         done = steps.terminated | steps.truncated
-        self._one_step = steps.next_observation is None
+        self.is_one_step = steps.next_observation is None
         rows = rows._replace(
-            steps=steps._replace(next_observation=()) if self._one_step else steps,
+            steps=steps._replace(next_observation=()) if self.is_one_step else steps,
             episode=self.episodes + np.cumsum(done) - done,
         )
         leaves = tf.nest.flatten(rows)
@@ -115,10 +117,22 @@ class RowStore:
         records = np.frombuffer(data, self._record)
         leaves = [records[name].copy() for name in self._record.names or ()]
         rows = tf.nest.pack_sequence_as(self._structure, leaves)
-        if self._one_step:
+        if self.is_one_step:
             steps = rows.steps._replace(next_observation=rows.steps.observation)
             return rows._replace(steps=steps)
         return rows
+
+    def transitions(
+        self, start: int, stop: int, cut: bool = False, but: Any = ()
+    ) -> Rows:
+        """A range's complete rows, but for some episodes'. A row before a gap is
+        truncated, and with `cut` so is the last."""
+        rows = self.read(start, stop + (not cut))
+        kept = rows.complete & ~np.isin(rows.episode, but)
+        truncated = rows.steps.truncated | ~np.append(kept[1:], False)
+        kept[stop - start :] = False
+        steps = rows.steps._replace(truncated=truncated)
+        return nests.index(rows._replace(steps=steps), kept)
 
     def ranges(self, most: int = 2**16) -> list[tuple[int, int]]:
         """All its rows, in ranges that take little memory."""

@@ -76,12 +76,8 @@ class Feed:
 
     def _usable(self, start: int, stop: int, cut: bool) -> Transition:
         """A range's rows to learn from; with `cut`, the last is truncated."""
-        rows = self._store.read(start, stop + (not cut))
-        kept = rows.complete & ~np.isin(rows.episode, self._held_out)
-        truncated = rows.steps.truncated | ~np.append(kept[1:], False)
-        kept[stop - start :] = False
-        steps = rows.steps._replace(truncated=truncated)
-        return nests.index(self._with_unseen_labels(steps, rows.episode), kept)
+        rows = self._store.transitions(start, stop, cut, but=self._held_out)
+        return self._with_unseen_labels(rows.steps, rows.episode)
 
     def _with_unseen_labels(
         self, steps: Transition, episodes: np.ndarray

@@ -1,6 +1,7 @@
 """Playing a policy, and keeping what it did as logged data."""
 
 import collections
+import contextlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from sestet.training.collecting import collection
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode
 from sestet.training.evaluation import scoring
+from sestet.training.logged import scripted
 from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import load_policy
@@ -45,7 +47,8 @@ def record(
     """Writes episodes to a new folder that `load_data` takes, and returns their score.
 
     Args:
-        policy: An agent, a loaded export, or a run directory.
+        policy: An agent, a loaded export, or a run directory. Or a function from one
+            observation, in NumPy values, to an action, which is clipped to its bounds.
         env: Where it plays. It is reset.
         path: A folder that does not exist, or is empty.
         episodes: How many to record; 100 if `steps` is not given either.
@@ -59,7 +62,14 @@ def record(
         raise SestetError("Give a number of episodes or of steps, not both.")
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
-    policy_specs.require_fit(policy, env)
+    if not (scripted.is_function(policy) and isinstance(env, Environment)):
+        policy_specs.require_fit(policy, env)
+    elif sample:
+        raise SestetError(
+            "A function gives one action, so `sample` cannot draw others."
+        )
+    else:
+        policy = scripted.Scripted(policy, env.action_spec)
     require_one_player(env, "a recording")
     target = destinations.resolve(path)
     if tf.io.gfile.exists(target) and (
@@ -95,6 +105,8 @@ def _cut(rows: Rows) -> Rows:
 
 def _behaviour(policy: Any, env: Environment, sample: bool) -> collection.Behaviour:
     """With the action's log-probability as its extras; NaN if it has none."""
+    if isinstance(policy, scripted.Scripted):
+        return policy.behaviour(env.num_envs)
     plain, view = scoring.behaviour_of(policy, sample), policy_specs.view_of(policy)
     if isinstance(policy, Agent):
         log_prob = policy.extra_policy_functions().get("log_prob", [None])[0]
@@ -125,7 +137,8 @@ def _play(
     ]
 
     def play_on() -> None:
-        with scoring.plain_assertions(env), whole_games(env):
+        own_errors = getattr(policy, "plain_errors", contextlib.nullcontext)
+        with scoring.plain_assertions(env), whole_games(env), own_errors():
             batch = collector.next_batch()
         faults = collection.find_faults(batch, env.observation_spec, env.action_spec)
         raise_first(faults, f"{env.name}: ")

@@ -78,7 +78,7 @@ class RolloutRunner(Runner):
             self._behaviour(), env, request.rollout_length, loop_mode(mode, agent)
         )
         shown = None
-        if demonstrations is not None:
+        if demonstrations is not None and not request.one_pass:
             shown = Demonstrations(agent, demonstrations, self._collector.env)
         self._learning = Learning(agent, self._collector.env, learn_seed, bonus, shown)
         self.state = {

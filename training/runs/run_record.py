@@ -40,12 +40,16 @@ def require_same(
     run: RunDirectory, saved: Settings, present: Settings, allow_changes: bool = False
 ) -> None:
     """Raises an error that names the first setting which differs and may not."""
-    old, new = (x.get("data", "none") for x in (saved, present))
-    if old != new:
-        raise SestetError(
-            f"{run.path} holds another experiment: its logged data is {old}, not "
-            f"{new}. {_ADVICE}; with --start_from, it goes on from this one's weights."
-        )
+    for key, words in (
+        ("data", "logged data is"),
+        ("demonstrations", "demonstrations are"),
+    ):
+        old, new = (x.get(key, "none") for x in (saved, present))
+        if old != new:
+            raise SestetError(
+                f"{run.path} holds another experiment: its {words} {old}, not {new}. "
+                f"{_ADVICE}; with --start_from, it goes on from this one's weights."
+            )
     for name in experiment_record.differences(saved, present):
         may = bool(_MAY_CHANGE.fullmatch(name))
         if not (allow_changes and may):
