@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from sestet.blocks import Imitation, Optimizer
 from sestet.blocks.reducer_slot import ReducerSlot
-from sestet.utils import masks, nests, privileged, settings
+from sestet.utils import masks, nests, privileged, settings, specs
 from sestet.utils.distribute import mirroring, replicas
 from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
@@ -109,6 +109,9 @@ class DataRequest:
             policy states, if it cannot.
         one_pass: Whether, it learns from each logged row once and in order, as batches
             [1, B], without a replay buffer. Rows that pad a batch have the weight 0.
+        team_update: Stands in for `update`, to learn from a team of M players at once.
+            Its observations have "players" [T, B, M], "present" [T, B, M] and any
+            "state" [T, B]. Actions, extras and the policy state have the axis M too.
         needs_rewards: False if it can learn from logs that have none.
         alarms: By the name of a metric, the most that it should be, and the warning
             that a run gives, once, if it is more.
@@ -128,6 +131,7 @@ class DataRequest:
     settings: Mapping[str, Any] | None = _about_the_agent(None)
     why_not_logged: str | None = _about_the_agent(None)
     one_pass: bool = _about_the_agent(False)
+    team_update: Callable[..., "UpdateResult"] | None = _about_the_agent(None)
     needs_rewards: bool = _about_the_agent(True)
     alarms: Mapping[str, tuple[float, str]] | None = _about_the_agent(None)
 
@@ -148,6 +152,8 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
     Attributes:
         observation_spec: A nest of `utils.Spec`s.
         action_spec: A nest of `utils.Spec`s.
+        global_state_spec: That of the global state, if its environment has players and
+            offers one; else None.
         seed: What the initial weights followed from, and a trainer's default seed.
         steps: The environment steps, over all workers, that updates have accounted
             for. Schedules read it.
@@ -164,6 +170,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
         super().__init__()
         self.observation_spec = as_specs(observation_spec, "observation_spec")
         self.action_spec = as_specs(action_spec, "action_spec")
+        self._consider_offered_state()
         self._require_privileged_fit()
         self.steps = tf.Variable(0.0, trainable=False, dtype=tf.float64, name="steps")
         self.reducer_slot = ReducerSlot(Reducer())
@@ -173,6 +180,16 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
             self.__dict__["update"] = mirroring.mirrored(self.update, strategy)
         elif not (tf.executing_eagerly() or tf.inside_function()):
             self.__dict__["update"] = _as_one_op(self.update)
+
+    def _consider_offered_state(self) -> None:
+        """Makes a global state the observation's `privileged`, if it can take that."""
+        self.global_state_spec = state = specs.offered_state(self.observation_spec)
+        if state is None:
+            return
+        own = self.observation_spec = specs.offering(self.observation_spec, None)
+        hides = self.takes_privileged and self.hide_privileged is not False
+        if hides and not privileged.is_in(own):
+            self.observation_spec = privileged.joined(own, state)
 
     def _require_privileged_fit(self) -> None:
         if not self.has_privileged:

@@ -42,12 +42,16 @@ class Replay(modules.HasReferences, tf.Module):
         settings: ReplaySettings,
         state_spec: Nest = (),
         env: Any = None,
+        column_length: int | None = None,
     ) -> None:
         """Allocates the ring, for transitions and policy states of the given specs.
 
         `Hindsight` needs the `env` that the rows come from, to judge other goals.
+        With a `column_length`, rows are added so many at a time and do not follow on
+        from those before, so no window is drawn across two additions.
         """
         super().__init__()
+        self._period = column_length if window_length > 1 else None
         self._settings, self._width, self._length = settings, num_envs, window_length
         self._rows = settings.capacity // num_envs
         if self._rows < window_length:
@@ -91,7 +95,13 @@ class Replay(modules.HasReferences, tf.Module):
         return slots
 
     @classmethod
-    def for_agent(cls, agent: Agent, num_envs: int, env: Any = None) -> Self:
+    def for_agent(
+        cls,
+        agent: Agent,
+        num_envs: int,
+        env: Any = None,
+        column_length: int | None = None,
+    ) -> Self:
         """The replay buffer that an agent asks for.
 
         It keeps the signals that the agent needs, and those of the `env`, if one is
@@ -118,6 +128,7 @@ class Replay(modules.HasReferences, tf.Module):
             request.replay,
             specs.specs_of(agent.initial_state(1)),
             env,
+            column_length,
         )
 
     def _held(self) -> tf.Tensor:
@@ -166,6 +177,8 @@ class Replay(modules.HasReferences, tf.Module):
         if lost is not None:
             priorities = tf.where(ages[:, None] < renewed, priorities, tree.at(places))
         whole = (ages >= self._length - 1) & (ages < self._held())
+        if self._period:
+            whole &= ages % self._period >= self._length - 1
         priorities *= tf.cast(whole, tf.float32)[:, None]
         tree.assign(*nests.merge_time((places, priorities)))
 
@@ -197,7 +210,10 @@ class Replay(modules.HasReferences, tf.Module):
                 f"The replay holds {held} rows; a window has {self._length}."
             )
         oldest = tf.cast((self._written - held) % self._rows, tf.int32) * self._width
-        if self._tree is None:
+        if self._tree is None and self._period:
+            keys = self._keys_within(seed, count, self._period)
+            weights = tf.ones([count])
+        elif self._tree is None:
             choices = (held - self._length + 1) * self._width
             keys = (oldest + seeds.random_integers(seed, [count], choices)) % size
             weights = tf.ones([count])
@@ -218,6 +234,17 @@ class Replay(modules.HasReferences, tf.Module):
                 seeds.fold_seed(seed, 1),
             )
         return ReplaySample(batch, state, weights, keys)
+
+    def _keys_within(self, seed: seeds.Seed, count: int, period: int) -> tf.Tensor:
+        """Uniform draws of the windows that lie in one addition of `period` rows."""
+        each, oldest = period - self._length + 1, self._written - self._held()
+        # Such windows are numbered from the first row that was ever written.
+        first = oldest // period * each + tf.minimum(oldest % period, each)
+        choices = (self._written // period * each - first) * self._width
+        draws = seeds.random_integers(seed, [count], choices)
+        number = first + tf.cast(draws // self._width, tf.int64)
+        row = (number // each * period + number % each) % self._rows
+        return tf.cast(row, tf.int32) * self._width + draws % self._width
 
     def update_priorities(self, keys: tf.Tensor, priorities: tf.Tensor) -> None:
         """Sets the priorities of the windows just drawn, before any other `add`."""

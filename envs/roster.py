@@ -207,7 +207,7 @@ class Roster:
     def view(self, team: str, joint: Nest) -> Nest:
         """What a team's M players see, [N, M], in joint observations [N]."""
         each = [joint["players"][x] for x in self.teams[team]]
-        seen = tf.nest.map_structure(lambda *x: tf.stack(x, 1), *each)
+        seen = nests.stack(each, 1)
         if self._has_ids:
             size = nests.shape_of(joint["acting"])[0]
             seen = _with_id(seen, tf.tile(tf.range(len(each))[None], [size, 1]))

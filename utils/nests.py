@@ -1,6 +1,6 @@
 """Nests: dicts, tuples and lists whose leaves are tensors, specs or distributions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -113,6 +113,18 @@ def split_time(nest: Nest, length: Any, batch: Any) -> Nest:
     """Reshapes every leaf from [T * B, ...] to [T, B, ...]."""
     return tf.nest.map_structure(
         lambda leaf: tf.reshape(leaf, [length, batch, *shape_of(leaf)[1:]]), nest
+    )
+
+
+def stack(parts: Sequence[Nest], axis: int) -> Nest:
+    """`tf.stack` over nests, which may be one nest several times.
+
+    TensorFlow's graph optimiser turns a stack of equal tensors into a tile, and then
+    takes the wrong one of an op's several outputs.
+    """
+    return tf.nest.map_structure(
+        lambda *leaves: tf.concat([tf.expand_dims(x, axis) for x in leaves], axis),
+        *parts,
     )
 
 

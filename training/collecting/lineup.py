@@ -24,8 +24,7 @@ def _by_player(nest: Nest, count: int) -> Nest:
 def beside_state(seen: Nest, joint: Nest) -> Nest:
     """Observations [N, M] with the global state of joint ones [N] as `privileged`."""
     count = tf.nest.flatten(seen)[0].shape[1]
-    state = tf.nest.map_structure(lambda x: tf.stack([x] * count, 1), joint["state"])
-    return privileged.joined(seen, state)
+    return privileged.joined(seen, nests.stack([joint["state"]] * count, 1))
 
 
 def joint_behaviour(
@@ -56,7 +55,7 @@ def joint_behaviour(
 
     def reset_state(state: Nest, done: tf.Tensor) -> Nest:
         return {
-            team: forget(team, state[team], tf.stack([done] * count, 1))
+            team: forget(team, state[team], nests.stack([done] * count, 1))
             for team, count in sizes.items()
         }
 
@@ -73,9 +72,8 @@ def joint_behaviour(
             inputs = tf.nest.map_structure(
                 lambda x: tf.gather(x, mover, batch_dims=1), (seen, state)
             )
-            action, extras, after = tf.nest.map_structure(
-                lambda x: tf.stack([x] * count, 1), teams[team].act(*inputs, seed)
-            )
+            chosen = teams[team].act(*inputs, seed)
+            action, extras, after = nests.stack([chosen] * count, 1)
         else:
             inputs = nests.merge_time((seen, state))
             action, extras, after = _by_player(teams[team].act(*inputs, seed), count)

@@ -117,7 +117,9 @@ class Learning(modules.HasReferences, tf.Module):
         seed: seeds.Seed,
         bonus: bonuses.Bonus | None = None,
         demonstrations: Demonstrations | None = None,
+        column_length: int | None = None,
     ) -> None:
+        """`column_length` is as for `Replay`."""
         super().__init__()
         self._demonstrations = demonstrations
         num_envs, self._bonus = env.num_envs, bonus
@@ -135,7 +137,7 @@ class Learning(modules.HasReferences, tf.Module):
                     f"ReplaySettings.capacity is {request.replay.capacity}, but "
                     f"{num_envs} environments need at least {needed}."
                 )
-            self._replay = Replay.for_agent(agent, num_envs, env)
+            self._replay = Replay.for_agent(agent, num_envs, env, column_length)
             capacity = request.replay.capacity
             for setting in ("batch_size", "warmup_steps"):
                 if capacity < (value := getattr(request.replay, setting)):
@@ -182,12 +184,14 @@ class Learning(modules.HasReferences, tf.Module):
         if self._replay is not None:
             self._replay.cut_episodes()
 
+    def find_faults(self, batch: Transition) -> dict[str, tf.Tensor]:
+        """The complaints that a rollout could deserve, each with whether it does."""
+        agent = self._agent
+        return collection.find_faults(batch, agent.observation_spec, agent.action_spec)
+
     def accepts(self, batch: Transition) -> tf.Tensor:
         """Whether a rollout is fit to learn from. If not, `take_complaint` says why."""
-        agent = self._agent
-        faults = collection.find_faults(
-            batch, agent.observation_spec, agent.action_spec
-        )
+        faults = self.find_faults(batch)
         self._complaints, code = tuple(faults), tf.constant(0, tf.int64)
         for number, found in reversed(list(enumerate(faults.values(), 1))):
             code = tf.where(found, tf.constant(number, tf.int64), code)
@@ -213,6 +217,15 @@ class Learning(modules.HasReferences, tf.Module):
             states: The policy state before each row.
             update: Stands in for the agent's `update`.
         """
+        return self.train(batch, states, update) | self._count_episodes(batch)
+
+    def train(
+        self,
+        batch: Transition,
+        states: Nest,
+        update: Callable[..., UpdateResult] | None = None,
+    ) -> Metrics:
+        """`learn`, without the statistics of episodes."""
         agent = self._agent
         iteration = self.iterations.assign_add(1)
         seed = seeds.fold_seed(lifted(self._seed, tf.int64), iteration)
@@ -230,7 +243,7 @@ class Learning(modules.HasReferences, tf.Module):
                 replay = MixedReplay(self._replay, shown) if shown else self._replay
                 count = self._updates_by(iteration) - self._updates_by(iteration - 1)
                 _, metrics, updates = replay_updates(agent, replay, count, seed, update)
-        return totals_of(metrics, updates) | self._count_episodes(batch)
+        return totals_of(metrics, updates)
 
     def _updates_by(self, iteration: tf.Tensor) -> tf.Tensor:
         """The total number of updates that are due after `iteration` rollouts."""

@@ -43,6 +43,8 @@ class RolloutRunner(Runner):
     collect and one to learn. Either way, nothing is learned from a faulty rollout.
     """
 
+    most_metrics = loops.MOST_METRICS
+
     def __init__(
         self,
         agent: Agent,
@@ -80,7 +82,7 @@ class RolloutRunner(Runner):
         shown = None
         if demonstrations is not None and not request.one_pass:
             shown = Demonstrations(agent, demonstrations, self._collector.env)
-        self._learning = Learning(agent, self._collector.env, learn_seed, bonus, shown)
+        self._learning = self._make_learning(learn_seed, bonus, shown)
         self.state = {
             "collector": self._collector.variables,
             "learning": self._learning,
@@ -109,6 +111,11 @@ class RolloutRunner(Runner):
             self._publish = traced.get_concrete_function()
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._learn = self._trace_learning(update, learn_mode)
+
+    def _make_learning(
+        self, seed: seeds.Seed, bonus: Bonus | None, shown: Demonstrations | None
+    ) -> Learning:
+        return Learning(self._agent, self._collector.env, seed, bonus, shown)
 
     def _behaviour(self) -> Behaviour:
         agent = self._agent
@@ -161,11 +168,14 @@ class RolloutRunner(Runner):
             learned = loops.accumulate(
                 lambda *_: ((), learn(*rollout)),
                 tf.cast(sound, tf.int32),
+                most_metrics=self.most_metrics,
             )
             return ~sound, learned.sums
 
         stopped = tf.constant(False)
-        result = loops.accumulate(iteration, count, stopped, stop=tf.identity)
+        result = loops.accumulate(
+            iteration, count, stopped, tf.identity, self.most_metrics
+        )
         completed = result.count - tf.cast(result.carry, tf.int32)
         return [completed, *self._flatten(result.sums)]
 

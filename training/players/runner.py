@@ -147,7 +147,7 @@ class PlayersRunner(RolloutRunner):
         with_state = [k for k, x in self._members.items() if takes_state(x, roster, k)]
         return joint_behaviour(roster, teams, with_state)
 
-    def _make_learning(self, seed: seeds.Seed, bonus: Bonus | None) -> Any:
+    def _make_learning(self, seed: seeds.Seed, bonus: Bonus | None, shown: Any) -> Any:
         joint: Any = self._agent
         made = _JointLearning(joint, self._env, seed, bonus)
         idle = max(team.idle_steps for team in made.teams.values())

@@ -20,7 +20,7 @@ class TeamRollout:
         self._states, self._shape = states[team], batch.reward.shape
         self._extras = batch.extras["teams"][team]
         actions = [batch.action[player] for player in roster.teams[team]]
-        self._action = tf.nest.map_structure(lambda *x: tf.stack(x, 2), *actions)
+        self._action = nests.stack(actions, 2)
         self._acted = self._own(batch.observation["acting"] & batch.extras[LEARNS])
 
     def _own(self, values: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from sestet.training.loop.learning import Learning, idle_rollouts
 from sestet.training.players.streams import TeamRollout
 from sestet.training.players.turns import Batcher, Turns
 from sestet.training.policies.teams import TeamView, takes_state
-from sestet.utils import seeds, signals, specs
+from sestet.utils import nests, seeds, signals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.tracing import loops
@@ -67,7 +67,7 @@ class _Pupil(Agent):
     def initial_state(self, batch_size: Any) -> Nest:
         state = self._agent.initial_state(batch_size)
         if self._agent.data_request.team_update:
-            return tf.nest.map_structure(lambda x: tf.stack([x] * self._size, 1), state)
+            return nests.stack([state] * self._size, 1)
         return state
 
     def act(self, *_: Any, **__: Any) -> Any:

@@ -194,5 +194,10 @@ def require_fit_to_learn(agent: Agent, env: Environment) -> None:
             require_fit_to_learn(own, teams.TeamView(env, team, with_state))
         return
     require_fit(agent, env)
+    if agent.data_request.team_update and not isinstance(env, teams.TeamView):
+        raise SestetError(
+            f"{type(agent).__name__} learns a team's value, and {env.name} has one "
+            "player. Set its mixer to None."
+        )
     name = f"{env.name} does not fit the agent: observation"
     specs.assert_same_specs(agent.observation_spec, env.observation_spec, name)

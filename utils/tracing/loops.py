@@ -12,7 +12,7 @@ Metrics = dict[str, tf.Tensor]
 
 # A loop's variables need their shapes before its body is traced. The sums travel in
 # one vector of this size, so that the body is traced only once.
-_MAX_METRICS = 64
+MOST_METRICS = 64
 
 
 class LoopResult(NamedTuple):
@@ -33,6 +33,7 @@ def accumulate(
     count: Any,
     carry: Nest = (),
     stop: Callable[[Nest], tf.Tensor] | None = None,
+    most_metrics: int = MOST_METRICS,
 ) -> LoopResult:
     """Runs `carry, metrics = body(i, carry)` `count` times, or until `stop(carry)`."""
     names: list[str] = []
@@ -44,12 +45,12 @@ def accumulate(
         carry, metrics = body(i, carry)
         values = {name: tf.convert_to_tensor(value) for name, value in metrics.items()}
         names[:] = sorted(name for name in values if values[name].shape.rank == 0)
-        if len(names) > _MAX_METRICS:
-            raise SestetError(f"An update may return at most {_MAX_METRICS} metrics.")
+        if len(names) > most_metrics:
+            raise SestetError(f"An update may return at most {most_metrics} metrics.")
         row = [tf.cast(values[name], tf.float64) for name in names]
         row = tf.convert_to_tensor(row, tf.float64)
-        return i + 1, carry, sums + tf.pad(row, [[0, _MAX_METRICS - len(names)]])
+        return i + 1, carry, sums + tf.pad(row, [[0, most_metrics - len(names)]])
 
-    start = (tf.constant(0), carry, tf.zeros([_MAX_METRICS], tf.float64))
+    start = (tf.constant(0), carry, tf.zeros([most_metrics], tf.float64))
     steps, carry, sums = tf.while_loop(goes_on, step, start, parallel_iterations=1)
     return LoopResult(carry, dict(zip(names, tf.unstack(sums), strict=False)), steps)
