@@ -131,7 +131,9 @@ class DataRequest:
     settings: Mapping[str, Any] | None = _about_the_agent(None)
     why_not_logged: str | None = _about_the_agent(None)
     one_pass: bool = _about_the_agent(False)
-    team_update: Callable[..., "UpdateResult"] | None = _about_the_agent(None)
+    team_update: Callable[..., "UpdateResult"] | None = dataclasses.field(
+        default=None, compare=False, repr=False
+    )
     needs_rewards: bool = _about_the_agent(True)
     alarms: Mapping[str, tuple[float, str]] | None = _about_the_agent(None)
 

@@ -7,8 +7,8 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, ops
-from sestet.agents import ReplayAgent
-from sestet.utils import Metrics, Seed, settings
+from sestet.agents import DataRequest, ReplayAgent, UpdateResult
+from sestet.utils import Metrics, Nest, Seed, Transition, settings
 
 _EXPLORATION = blocks.LinearSchedule(1.0, 0.05, 20_000)
 
@@ -24,6 +24,7 @@ class DQN(ReplayAgent):
         epsilon: The probability of a uniformly drawn allowed action; may be a schedule.
         double: Whether the learning network, not the target, picks the next action.
         dueling: Whether Q is a state value plus centred advantages.
+        mixer: "vdn" or "qmix" has a team of players learn one value together.
     """
 
     max_gradient_norm: settings.Positive | None = 10.0
@@ -33,13 +34,20 @@ class DQN(ReplayAgent):
     epsilon: settings.Chance = _EXPLORATION
     double: settings.Flag = True
     dueling: settings.Flag = True
+    mixer: str | None = None
 
     def build(self) -> None:
         self.codec.require("discrete", self)
         super().build()
         self.critics = self.make_critics()
+        self.mixing: Any = blocks.Mixer.for_agent(self, DQN)
         self.learner = self.make_optimizer()
-        self.target = blocks.Target(trunk=self.trunk, critics=self.critics)
+        mixing = {"mixing": self.mixing} if self.mixing else {}
+        self.target = blocks.Target(trunk=self.trunk, critics=self.critics, **mixing)
+
+    def request(self, **fields: Any) -> DataRequest:
+        together = {"team_update": self.team_update} if self.mixing else {}
+        return super().request(**fields | together)
 
     def make_critics(self, **changes: Any) -> networks.Critics:
         """The critic of the settings; `changes` are arguments of `Critics`."""
@@ -81,3 +89,35 @@ class DQN(ReplayAgent):
             q, choice, steps.reward, steps.discount, *self.look_ahead(steps)
         )
         return steps.mean(ops.huber_loss(errors)), {"q": tf.reduce_mean(q)}, errors
+
+    def team_update(
+        self, batch: Transition, state: Nest, seed: Seed, weights: tf.Tensor
+    ) -> UpdateResult:
+        """`update` with a mixer, on the windows of whole teams."""
+        both = blocks.TeamBatch.of(self.rewards(batch, self.reducer), state)
+        team = self.windows.steps(both.team, {}, self.discount, weights)
+        players = self.windows.steps(both.players, both.state, self.discount, 1.0)
+        metrics, errors = self.learner.minimize(
+            lambda: self.team_loss(team, players), seed
+        )
+        self.target.follow(self.target_rate, self.target_period)
+        self.mixing.update(team.observation, self.reducer)
+        self.advance(both.players)
+        metrics["epsilon"] = blocks.scheduled(self.epsilon, self.steps)
+        return UpdateResult(metrics, team.priorities(errors))
+
+    def team_loss(
+        self, team: blocks.Steps, players: blocks.Steps
+    ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
+        """As `loss`, for the steps [N] of teams and those [N * M] of their players."""
+        features = players.features(self.trunk, training=True)
+        q = self.critics(features, training=True)[0]
+        taken = self.critics.chosen(q, self.codec.encode(players.action))
+        value = self.mixing(taken, features, team.observation)
+
+        outputs, values = self.look_ahead(players)
+        best = tf.gather(outputs, tf.argmax(values, -1), batch_dims=1)
+        later = players.next_features(self.target.trunk)
+        after = self.target.mixing(best, later, team.next_observation)
+        errors = tf.stop_gradient(team.reward + team.discount * after) - value
+        return team.mean(ops.huber_loss(errors)), {"q": tf.reduce_mean(value)}, errors

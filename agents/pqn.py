@@ -1,6 +1,7 @@
 """Parallelised Q-networks, with no replay buffer or target (Gallici et al., 2025)."""
 
 import dataclasses
+from typing import Any
 
 import gin
 import tensorflow as tf
@@ -26,6 +27,8 @@ class PQN(NetworkAgent):
         normalize_rewards: Whether to divide rewards by the returns' running scale.
         imitation_weight: With demonstrations, as for `ReplayAgent`.
         margin: Likewise.
+        mixer: "vdn" or "qmix" has a team of players learn one value together. A
+            transition of `minibatch_size` is then the whole team's.
     """
 
     learning_rate: settings.Schedule = 5e-4
@@ -38,17 +41,19 @@ class PQN(NetworkAgent):
     normalize_rewards: settings.Flag = True
     imitation_weight: settings.Schedule = blocks.Imitation.FADING
     margin: settings.NonNegative = 0.1
+    mixer: str | None = None
 
     def build(self) -> None:
         self.codec.require("discrete", self)
         self.rewards = blocks.RewardScale(self.normalize_rewards, self.discount)
         torso = self.critic or networks.LayerNormMLP(self.hidden_sizes)
         self.critics = networks.Critics(self.trunk, torso)
+        self.mixing: Any = blocks.Mixer.for_agent(self, PQN)
         self.learner = self.make_optimizer()
 
     @property
     def data_request(self) -> DataRequest:
-        return self.request()
+        return self.request(team_update=self.team_update if self.mixing else None)
 
     def expect_demonstrations(self) -> blocks.Imitation | None:
         return blocks.Imitation.margin(
@@ -75,12 +80,42 @@ class PQN(NetworkAgent):
     ) -> UpdateResult:
         batch, weights = self.check_batch(batch, weights)
         batch = self.rewards(batch, self.reducer)
+        next_values = self._best_next(batch, state)[0]
+        metrics = self._fit(batch, state, next_values, weights, self.loss, seed)
+        self.advance(batch)
+        return UpdateResult(metrics)
 
-        # The returns are computed once, and stay fixed through the epochs.
-        steps = blocks.Windows().steps(batch, state, self.discount, weights)
-        values = self.critics(steps.next_features(self.trunk))[0]
+    def team_update(
+        self, batch: Transition, state: Nest, seed: Seed, weights: Any = 1.0
+    ) -> UpdateResult:
+        """`update` with a mixer, on the rollout of whole teams."""
+        batch = self.rewards(batch, self.reducer)
+        both = blocks.TeamBatch.of(batch, state)
+        later = nests.merge_time(both.team.next_observation)
+        next_values = self.mixing(*self._best_next(both.players, both.state), later)
+        metrics = self._fit(batch, state, next_values, weights, self.team_loss, seed)
+        self.mixing.update(both.team.observation, self.reducer)
+        self.advance(both.players)
+        return UpdateResult(metrics)
+
+    def _best_next(self, batch: Transition, state: Nest) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each next observation's best allowed value [T * B], and its features."""
+        steps = blocks.Windows().steps(batch, state, self.discount, 1.0)
+        features = steps.next_features(self.trunk)
+        values = self.critics(features)[0]
         best = tf.argmax(self.codec.masked(values, steps.next_observation), -1)
-        next_values = tf.gather(values, best, batch_dims=1)
+        return tf.gather(values, best, batch_dims=1), features
+
+    def _fit(
+        self,
+        batch: Transition,
+        state: Nest,
+        next_values: tf.Tensor,
+        weights: tf.Tensor,
+        loss: Any,
+        seed: Seed,
+    ) -> Metrics:
+        """The returns are computed once, and stay fixed through the epochs."""
         returns = ops.lambda_returns(
             batch.reward,
             batch.bootstrap_discount(self.discount),
@@ -90,16 +125,14 @@ class PQN(NetworkAgent):
         )
 
         def step(minibatch: blocks.Rollout, seed: Seed) -> tuple[Metrics, bool]:
-            return self.learner.minimize(lambda: self.loss(minibatch), seed), False
+            return self.learner.minimize(lambda: loss(minibatch), seed), False
 
         weights = tf.zeros_like(returns) + weights
         rollout = blocks.Rollout(batch, state, weights, returns=returns)
         metrics = blocks.run_epochs(
             step, rollout, self.epochs, self.minibatch_size, seed
         )
-        metrics["epsilon"] = blocks.scheduled(self.epsilon, self.steps)
-        self.advance(batch)
-        return UpdateResult(metrics)
+        return metrics | {"epsilon": blocks.scheduled(self.epsilon, self.steps)}
 
     def loss(self, minibatch: blocks.Rollout) -> tuple[tf.Tensor, Metrics]:
         """The loss and metrics of one gradient step; a subclass may add to both."""
@@ -108,4 +141,23 @@ class PQN(NetworkAgent):
             (features, minibatch.batch.action, minibatch.returns, minibatch.weights)
         )
         losses, _, metrics = self.critics.td_loss(features, action, returns)
+        return tf.reduce_mean(losses * weights), metrics
+
+    def team_loss(self, minibatch: blocks.Rollout) -> tuple[tf.Tensor, Metrics]:
+        """As `loss`, for the value that the mixer gives each team."""
+        both = blocks.TeamBatch.of(minibatch.batch, minibatch.state)
+        features, _ = self.trunk.unroll(both.players, both.state, training=True)
+        features, action, team, returns, weights = nests.merge_time(
+            (
+                features,
+                both.players.action,
+                both.team.observation,
+                minibatch.returns,
+                minibatch.weights,
+            )
+        )
+        q = self.critics(features, training=True)[0]
+        taken = self.critics.chosen(q, self.codec.encode(action))
+        value = self.mixing(taken, features, team)
+        losses, _, metrics = self.critics.squared_loss(value[None], returns)
         return tf.reduce_mean(losses * weights), metrics

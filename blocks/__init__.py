@@ -14,6 +14,7 @@ from sestet.blocks.exploration import (
 from sestet.blocks.history import Memory
 from sestet.blocks.imitation import Imitation
 from sestet.blocks.minibatches import run_epochs
+from sestet.blocks.mixer import Mixer, TeamBatch
 from sestet.blocks.optimizer import Multiplier, Optimizer
 from sestet.blocks.priors import RepeatActionPrior, UniformPrior
 from sestet.blocks.rewards import RewardScale
@@ -34,6 +35,7 @@ __all__ = [
     "LinearSchedule",
     "LinearTrunk",
     "Memory",
+    "Mixer",
     "Multiplier",
     "Optimizer",
     "Outputs",
@@ -43,6 +45,7 @@ __all__ = [
     "SoftDraw",
     "Steps",
     "Target",
+    "TeamBatch",
     "Temperature",
     "TrustRegion",
     "UniformPrior",

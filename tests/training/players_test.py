@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, envs, training, utils
+from sestet import agents, envs, training
 from sestet.training.players.turns import Batcher
 from tests.envs import player_probes as probes
 
