@@ -1,17 +1,19 @@
 """Environments in subprocesses."""
 
 import os
-import pathlib
+import re
+import select
 import signal
-import subprocess
 import sys
 import threading
+import unittest
 
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import envs, utils
+from tests import processes
 from tests.envs import fakes
 
 # Has no main guard, which a script must not need.
@@ -38,12 +40,12 @@ class ProcessesTest(tf.test.TestCase, parameterized.TestCase):
 
         with envs.load(make, 3, subprocess=2) as env:
             env.reset(0)
-            processes = [each.child for each in env.processes]
-            for process in processes:
+            children = [each.child for each in env.processes]
+            for process in children:
                 os.kill(process.pid, signal.SIGINT)
             got = fakes.rollout(env, 7)
         tf.nest.map_structure(self.assertAllEqual, got, fakes.counter_rows([3] * 3, 7))
-        self.assertEqual([process.wait(0) for process in processes], [0, 0])
+        self.assertEqual([process.wait(0) for process in children], [0, 0])
 
     @parameterized.parameters(
         ("raise", "step raised KeyError: 'motor' .*environment 0"),
@@ -72,13 +74,10 @@ class ProcessesTest(tf.test.TestCase, parameterized.TestCase):
             with self.assertRaisesRegex(utils.SestetError, message):
                 envs.load(factory, subprocess=True)
 
+    @unittest.skipUnless(sys.platform == "linux", "It waits with a pidfd.")
     def test_a_busy_worker_dies_with_its_parent(self):
-        with subprocess.Popen(
-            [sys.executable, "-c", STALLING_SCRIPT],
-            cwd=pathlib.Path(__file__).parents[2],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as parent:
-            self.assertStartsWith(parent.stdout.readline().decode(), "stalled")
-            parent.kill()
-            parent.communicate(timeout=10)  # The worker holds this pipe while it lives.
+        with processes.Forked("-c", STALLING_SCRIPT) as parent:
+            parent.wait_until(lambda: re.search(r"stalled \d+\n", parent.output))
+            worker = os.pidfd_open(int(re.search(r"stalled (\d+)", parent.output)[1]))
+            self.addCleanup(os.close, worker)
+        self.assertNotEmpty(select.select([worker], [], [], 20)[0])  # It has ended.

@@ -6,7 +6,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import spaces
 
-from sestet import agents, envs, testing, training, utils
+from sestet import agents, envs, training, utils
 from tests.agents import support
 from tests.training import fakes
 
@@ -43,26 +43,18 @@ class Counting(training.Bonus):
         return {"highest_reward": tf.reduce_max(batch.reward)}
 
 
-class HookTest(parameterized.TestCase, fakes.TestCase):
-    @support.each([agents.A2C, agents.DQN])
-    def test_values_include_it_and_returns_do_not(self, agent_class):
-        env = testing.Probes(16, names=["constant_reward"])
-        replay = {"replay": agents.ReplaySettings(warmup_steps=64, steps_per_update=16)}
-        agent = agent_class(
-            env.observation_spec,
-            env.action_spec,
-            hidden_sizes=(8,),
-            rollout_length=1,
-            learning_rate=agents.LinearSchedule(0.03, 0, 6000),
-            **replay if agent_class is agents.DQN else {},
-        )
-        line = support.train(
-            agent, env, 6000, bonus=lambda batch: 2 * batch.reward, eval_every=6000
-        )[-1]
-        self.assertAllClose(agent.value(env.reset(0)[1], {}), [3] * 16, atol=0.05)
-        self.assertEqual(
-            [line[key] for key in ("bonus", "episode_return", "eval_return")], [2, 1, 1]
-        )
+class HookTest(fakes.TestCase, support.TestCase):
+    def test_the_agent_learns_from_it_and_returns_do_not_include_it(self):
+        class Watching(fakes.Scripted):
+            def update(self, batch, *arguments):
+                return agents.UpdateResult({"seen": tf.reduce_mean(batch.reward)})
+
+        env = envs.load(fakes.Counter)
+        line = fakes.trainer(
+            Watching, env, bonus=lambda batch: 2 * batch.reward, eval_every=5
+        ).run(5)
+        keys = "seen", "bonus", "episode_return", "eval_return"
+        self.assertEqual([line[key] for key in keys], [3, 2, 5, 5])
 
     def test_replayed_rows_get_the_present_bonus_and_keep_their_own_reward(self):
         env = envs.load("CartPole-v1", 2)

@@ -39,7 +39,7 @@ class HostRival(fakes.Counter):
         return observation, float(self.player(observation)), *rest
 
 
-class FrozenTest(parameterized.TestCase, fakes.TestCase):
+class FrozenTest(fakes.TestCase, support.TestCase):
     @parameterized.parameters(
         lambda: support.make(agents.SAC, recurrent=True),
         lambda: support.make(agents.PPO, actor=keras.layers.Dense(4, "tanh")),
@@ -156,7 +156,7 @@ def four_in_a_row(board):
     )
 
 
-class ConnectFourTest(fakes.TestCase):
+class ConnectFourTest(fakes.TestCase, support.TestCase):
     def test_random_games_keep_to_the_rules(self):
         game = runpy.run_path(str(fakes.ROOT / "examples" / "connect_four.py"))
         env = game["ConnectFour"](8, (game["random_player"], game["careful_player"]))

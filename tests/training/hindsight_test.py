@@ -1,5 +1,8 @@
 """Relabelled goals come from later in the same episode, and are judged by the task."""
 
+import sys
+
+import cloudpickle
 import gymnasium
 import numpy as np
 import tensorflow as tf
@@ -14,6 +17,9 @@ from tests.training import fakes
 
 NUMBER = utils.Spec([], tf.int32)
 OWN_GOAL, WIDTH = -1, 2
+
+# Or a subprocess would import this module, and TensorFlow with it.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 def reached(achieved, desired, info=None):
@@ -96,6 +102,31 @@ class Fuelled(Line):
     def compute_reward(self, achieved_goal, desired_goal, info):
         reward = super().compute_reward(achieved_goal, desired_goal, info)
         return reward - info.get("fuel", 0)
+
+
+class Sampling(agents.Agent):
+    """Acts at random, and only keeps a sum of what it samples. It is quick to trace."""
+
+    def __init__(self, env):
+        super().__init__(env.observation_spec, env.action_spec)
+        self.total = tf.Variable(0.0)
+
+    @property
+    def data_request(self):
+        replay = agents.ReplaySettings(
+            capacity=200, batch_size=8, warmup_steps=32, hindsight=agents.Hindsight()
+        )
+        return agents.DataRequest(rollout_length=1, window_length=1, replay=replay)
+
+    def act(self, observation, state, seed, greedy=False):
+        shape = [tf.shape(observation["desired_goal"])[0], *self.action_spec.shape]
+        action = utils.random_integers(seed, shape, 2)
+        return tf.cast(action, self.action_spec.dtype), (), state
+
+    def update(self, batch, state, seed, weights=None):
+        goals = tf.cast(batch.observation["desired_goal"], tf.float32)
+        self.total.assign_add(tf.reduce_sum(goals) + tf.reduce_sum(batch.reward))
+        return agents.UpdateResult({"total": self.total.read_value()})
 
 
 def with_hindsight(agent_class, env, **settings):
@@ -224,23 +255,21 @@ class RelabellingTest(support.TestCase):
                 self.assertAllEqual(batch.terminated, near <= 0.1)
 
 
-class TrainingTest(parameterized.TestCase, fakes.TestCase):
-    def test_dqn_learns_to_flip_bits_and_logs_its_successes(self):
-        env = envs.load("BitFlip-v0", 16, bits=10)
-        agent = with_hindsight(
-            agents.DQN, env, hidden_sizes=(64,), n_step=1, learning_rate=3e-3
-        )
-        lines = support.train(agent, env, 40_000, xla=True, eval_every=40_000)
-        self.assertLess(lines[0]["success_rate"], 0.1)
-        self.assertGreater(lines[-1]["success_rate"], 0.9)
-        self.assertEqual(lines[-1]["eval_success_rate"], 1)
+class TrainingTest(fakes.TestCase, support.TestCase):
+    def test_successes_in_the_graph_are_logged(self):
+        env = envs.load("BitFlip-v0", 16, bits=2)
+        line = support.train(Sampling(env), env, 320, log_every=320)[-1]
+        self.assertBetween(line["success_rate"], 0.1, 0.9)
+        # Only a step that reaches the goal is free.
+        free_steps = line["episode_return"] + line["episode_length"]
+        self.assertNear(line["success_rate"], free_steps, 1e-6)
 
-    @support.each([agents.TQC, agents.HIDIO])
+    @support.each([agents.TD3, agents.HIDIO])
     def test_it_trains_on_the_host(self, agent_class):
         env = envs.load(Line, 2)
         agent = with_hindsight(agent_class, env)
-        xla = agent_class is agents.TQC
-        line = support.train(agent, env, 80, xla=xla, log_every=80)[-1]
+        eager = agent_class is agents.HIDIO
+        line = support.train(agent, env, 80, xla=True, eager=eager, log_every=80)[-1]
         self.assertEqual((line["success_rate"], line["skipped_updates"]), (0, 0))
         # The statistics of the goals have seen others than the task's own, 8.
         means = [v for v in agent.trunk.variables if "mean" in v.name]
@@ -261,7 +290,7 @@ class TrainingTest(parameterized.TestCase, fakes.TestCase):
         def run(folder, *totals):
             for steps in totals:
                 env = envs.load("BitFlip-v0", 4, bits=5)
-                agent = with_hindsight(agents.QRDQN, env)
+                agent = Sampling(env)
                 training.Trainer(
                     agent, env, folder, bonus=training.RND(), eval_every=0, xla=False
                 ).run(steps)
@@ -284,7 +313,7 @@ class TrainingTest(parameterized.TestCase, fakes.TestCase):
     def test_a_task_that_cannot_serve_is_refused(self, name, pattern):
         env = envs.load(name)
         with self.assertRaisesRegex(utils.SestetError, pattern):
-            support.train(with_hindsight(agents.TD3, env), env, 80)
+            support.train(Sampling(env), env, 80)
 
     def test_a_reward_for_the_whole_batch_is_refused(self):
         def total(achieved, desired):

@@ -14,6 +14,7 @@ from sestet import agents, envs, training
 from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.compiling.compilation import Mode
 from sestet.utils.tracing import host_call
+from tests.agents import support
 from tests.training import fakes
 
 DISCRETE = spaces.Dict(a=spaces.MultiDiscrete([3, 2]), b=spaces.Discrete(3, start=-1))
@@ -79,7 +80,7 @@ def collect(agent, space, mode):
     return tf.nest.flatten(rollouts)
 
 
-class HostCollectionTest(parameterized.TestCase, fakes.TestCase):
+class HostCollectionTest(fakes.TestCase, support.TestCase):
     @parameterized.parameters(
         (agents.A2C, MIXED, {"recurrent": True}, (Mode.XLA, Mode.GRAPH)),
         (agents.DQN, DISCRETE, {"epsilon": 0.3}, (Mode.XLA,)),

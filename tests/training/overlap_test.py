@@ -24,7 +24,7 @@ def actions_by_rollout(overlap, run_dir=None, steps=25):
     return [line["episode_return"] / 5 for line in lines]
 
 
-class OverlapTest(fakes.TestCase):
+class OverlapTest(fakes.TestCase, support.TestCase):
     def test_it_acts_with_the_weights_from_before_the_update_that_runs(self):
         self.assertEqual(actions_by_rollout(False), [0, 0, 1, 0, 0])
         self.assertEqual(actions_by_rollout(True), [0, 0, 0, 1, 0])

@@ -13,6 +13,7 @@ from sestet.data import replay as replays
 from sestet.training.runs import variable_files
 from sestet.utils import memory, nests
 from sestet.utils.transition import transition_spec
+from tests.agents import support
 from tests.training import fakes
 
 NUMBER = tf.TensorSpec([], tf.int32)
@@ -80,7 +81,7 @@ def small_dqn(env, **settings):
     )
 
 
-class SharedFramesTest(parameterized.TestCase, fakes.TestCase):
+class SharedFramesTest(fakes.TestCase, support.TestCase):
     def assertRowsOf(self, rows, batch):
         flat = nests.merge_time(tf.nest.map_structure(tf.constant, rows))
         expected = tf.nest.map_structure(lambda x: tf.gather(x, batch.action), flat)

@@ -15,6 +15,7 @@ from absl.testing import parameterized
 from sestet import agents, envs
 from sestet.envs.host import interrupts
 from sestet.utils import SestetError
+from tests.agents import support
 from tests.envs import fakes as env_fakes
 from tests.training import fakes
 
@@ -30,7 +31,7 @@ def stall(number):
     time.sleep(fakes.PATIENCE)
 
 
-class StoppingTest(parameterized.TestCase, fakes.TestCase):
+class StoppingTest(fakes.TestCase, support.TestCase):
     def assertSavedAfter(self, updates, stride=5):
         last = fakes.checkpoints(self.folder)[-1]
         self.assertEqual(int(last.name), updates * stride)

@@ -15,6 +15,7 @@ from sestet import agents, envs, training, utils
 from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.loop.pacing import Pace
 from sestet.utils import SestetError
+from tests.agents import support
 from tests.training import fakes
 
 A2C = functools.partial(agents.A2C, hidden_sizes=(4,), rollout_length=5)
@@ -45,7 +46,7 @@ class Remembering(fakes.Scripted):
         return super().update(batch, state, seed)
 
 
-class LogsTest(fakes.TestCase):
+class LogsTest(fakes.TestCase, support.TestCase):
     def test_lines_and_events_agree_after_going_back_to_a_checkpoint(self):
         def fail(line):
             if line["step"] == 30 and not failures:
@@ -121,7 +122,7 @@ class LogsTest(fakes.TestCase):
         self.assertIs(signal.getsignal(signal.SIGINT), handler)
 
 
-class EvaluationTest(fakes.TestCase):
+class EvaluationTest(fakes.TestCase, support.TestCase):
     def test_long_and_short_episodes_count_alike(self):
         lengths = iter([2, 20])
         env = envs.load(lambda: fakes.Counter(next(lengths)), 2)
@@ -194,7 +195,7 @@ class Probe(snt.Module):
         return self.function(tf.nest.flatten(observation)[-1])
 
 
-class ModesTest(fakes.TestCase):
+class ModesTest(fakes.TestCase, support.TestCase):
     def test_eager_runs_python_in_every_step_and_learns_the_same(self):
         seen = []
         encoder = Probe(lambda x: seen.append(x.numpy()) or x)
@@ -278,7 +279,7 @@ class ModesTest(fakes.TestCase):
         self.assertAllClose(weights(threaded.agent), weights(in_turn.agent), atol=1e-4)
 
 
-class FaultsTest(fakes.TestCase):
+class FaultsTest(fakes.TestCase, support.TestCase):
     def assertStops(self, trainer, pattern, good_step):
         with self.assertRaisesRegex(SestetError, pattern):
             trainer.run(10_000)
