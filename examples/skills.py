@@ -92,12 +92,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--out", default="skills.png")
-    parser.add_argument("--test_episodes", type=int, default=500)
     flags = parser.parse_args()
     agent = discover(flags.steps)
     plot(paths(agent, agent.skill_size), flags.out)
-    accuracy = fresh_accuracy(agent, flags.test_episodes)
-    print(f"On fresh episodes the discriminator is {accuracy:.1%} right.")
+    print(f"On fresh episodes the discriminator is {fresh_accuracy(agent):.1%} right.")
 
 
 if __name__ == "__main__":

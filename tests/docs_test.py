@@ -33,7 +33,7 @@ EXAMPLES = {
     "offline": ["--updates", "10"],
     "own_environment": [],
     "own_training_loop": ["--iterations", "2"],
-    "skills": ["--steps", "1", "--test_episodes", "2"],
+    "skills": ["--steps", "1100"],
 }
 # These pages train for long and assert no score, so they get a tenth of their steps.
 SHORTENED = ("README", "exploration")
