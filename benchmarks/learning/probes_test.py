@@ -112,7 +112,10 @@ class CrossQTest(Listed, testing.AgentTestCase):
     @property
     def settings(self):
         # Plain batch norm is too noisy for exact levels, so the warm-up is short.
-        critic = networks.BatchRenormMLP((48, 48), warmup=100)
+        # It also magnifies rounding, so that among this many units a ReLU may be on in
+        # one mode and off in the other. `tests/agents/conformance_test.py` compares the
+        # modes on the default critic, with its ReLUs.
+        critic = networks.BatchRenormMLP((48, 48), warmup=100, activation=tf.nn.elu)
         return without(SACTest.settings, "target_rate") | {"critic": critic}
 
 
