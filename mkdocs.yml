@@ -37,6 +37,7 @@ nav:
       - exploration.md
       - hidio.md
       - privileged.md
+      - players.md
       - curricula.md
       - networks.md
       - extending.md

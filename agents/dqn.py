@@ -46,8 +46,10 @@ class DQN(ReplayAgent):
         self.target = blocks.Target(trunk=self.trunk, critics=self.critics, **mixing)
 
     def request(self, **fields: Any) -> DataRequest:
-        together = {"team_update": self.team_update} if self.mixing else {}
-        return super().request(**fields | together)
+        if self.mixing:
+            why = "its mixer needs the joint steps of a team"
+            fields |= {"team_update": self.team_update, "why_not_logged": why}
+        return super().request(**fields)
 
     def make_critics(self, **changes: Any) -> networks.Critics:
         """The critic of the settings; `changes` are arguments of `Critics`."""

@@ -1,5 +1,4 @@
-"""A team's value from its players' values: VDN (Sunehag et al., 2018) and QMIX
-(Rashid et al., 2018)."""
+"""Team values: VDN (Sunehag et al., 2018) and QMIX (Rashid et al., 2018)."""
 
 from typing import Any, NamedTuple
 
@@ -97,9 +96,17 @@ class Mixer(snt.Module):
             return None
         if agent.mixer not in ("vdn", "qmix"):
             settings.refuse(agent, "mixer", 'None, "vdn" or "qmix"')
-        own = type(agent)
-        if own.loss is not base.loss and own.team_loss is base.team_loss:
-            settings.refuse(agent, "mixer", "None, as its loss has no `team_loss`")
+
+        def overrides(*names: str) -> bool:
+            own = type(agent)
+            return any(getattr(own, x, 0) is not getattr(base, x, 0) for x in names)
+
+        if overrides("loss", "learn_from", "update") and not overrides(
+            "team_loss", "team_update"
+        ):
+            settings.refuse(
+                agent, "mixer", "None, as it learns its own way and has no `team_loss`"
+            )
         both = agent.global_state_spec, agent.normalize_observations
         return cls(agent.mixer, agent.trunk, *both)
 

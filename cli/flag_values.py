@@ -13,7 +13,9 @@ def values(flags: FlagValues, *names: str) -> dict[str, Any]:
 
 
 def for_the_run(flags: FlagValues) -> dict[str, Any]:
-    return values(flags, *(x.name for x in dataclasses.fields(experiment.Run)))
+    """Those settings of `Run` that have a flag."""
+    names = (x.name for x in dataclasses.fields(experiment.Run))
+    return values(flags, *(name for name in names if name in flags))
 
 
 def for_the_trainer(flags: FlagValues) -> dict[str, Any]:

@@ -49,6 +49,8 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
                 "atari": "ALE/Pong-v5",
                 "minatar": "gymnax:Breakout-MinAtar",
                 "Pong-v5": "ALE/Pong-v5",
+                "simple_spread_v4": "pettingzoo:mpe2.simple_spread_v4",
+                "simple_speaker_listener_v4": f"pettingzoo:mpe2.{task}",
             }.get(task, task)
             self.assertEqual(experiment.configure(name, task, None).preset, path.name)
             # Gymnasium-Robotics needs an older MuJoCo than the other extras have.

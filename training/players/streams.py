@@ -62,7 +62,7 @@ class TeamRollout:
         acts or may yet join, and bootstraps from those who were truncated.
         """
         batch, acts_next = self._batch, self._outcome("acting")
-        cut = self._outcome("truncated") & self._acted
+        cut = self._outcome("truncated")
         goes_on = tf.reduce_any(acts_next, 2)
         truncated = tf.reduce_any(cut, 2) & ~goes_on
         reward, signals = tf.nest.map_structure(
