@@ -14,7 +14,7 @@ from sestet.data.logged.fingerprints import Fingerprint
 from sestet.data.logged.sampler import Sampler
 from sestet.data.logged.store import Rows, RowStore
 from sestet.data.logged.table import Table
-from sestet.utils import masks, nests, seeds, settings, specs
+from sestet.utils import masks, nests, privileged, seeds, settings, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.specs import Spec
@@ -99,10 +99,28 @@ def mark_of(path: pathlib.Path) -> str:
 
 
 def conformed(rows: Rows, wanted: Specs, name: str) -> Rows:
-    """Rows in the dtypes of the specs; an error if their shapes differ."""
+    """Rows in the dtypes of the specs; an error if their shapes differ.
+
+    An observation's `privileged` is dropped if the specs lack it.
+    """
+    if privileged.is_in(rows.steps.observation) > privileged.is_in(wanted.observation):
+        seen = {
+            key: privileged.without(getattr(rows.steps, key))
+            for key in ("observation", "next_observation")
+        }
+        rows = rows._replace(steps=rows.steps._replace(**seen))
     spec = transition_spec(*wanted, (), rows.steps.signals)
     steps = specs.conform(rows.steps, spec, 1, name)
     return rows._replace(steps=tf.nest.map_structure(np.asarray, steps))
+
+
+def without_privileged(data: LoggedData) -> LoggedData:
+    """A copy whose observations lack that key."""
+    contents, store = data.contents, RowStore()
+    wanted = Specs(privileged.without(data.observation_spec), data.action_spec)
+    for start, stop in contents.store.ranges():
+        store.append(conformed(contents.store.read(start, stop), wanted, data.name))
+    return LoggedData(contents._replace(specs=wanted, store=store))
 
 
 def gather(

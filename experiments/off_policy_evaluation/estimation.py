@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from sestet.agents.base import Agent
 from sestet.data.logged import arrays, balance, leakage, schema
 from sestet.data.logged import store as stores
 from sestet.data.logged.logged_data import Contents, Specs
@@ -172,6 +173,8 @@ def _known_before(contents: Contents, reader: arrays.Reader) -> list[str]:
 
 
 def _load(data: Any, policy: Any) -> Contents:
+    if isinstance(policy, Agent) and policy.has_privileged:
+        policy = Specs(policy.policy_observation_spec, policy.action_spec)
     data = loading.load_data(data, like=policy)
     loading.require_rewards(data)
     if data.episodes < FOLDS:

@@ -6,17 +6,19 @@ from typing import Any
 
 from sestet.agents.base import Agent
 from sestet.data.logged import leakage, schema
-from sestet.data.logged.logged_data import LoggedData, Specs
+from sestet.data.logged.logged_data import LoggedData, Specs, without_privileged
 from sestet.envs.base import Environment
 from sestet.training.logged import history, sources
 from sestet.training.policies import policy_specs
 from sestet.training.runs import data_record
 from sestet.training.runs.run_directory import RunDirectory, load_policy
-from sestet.utils import settings, specs
+from sestet.utils import privileged, settings, specs
 from sestet.utils.errors import SestetError
 
 
 def specs_like(like: Any) -> Specs:
+    if isinstance(like, Specs):
+        return like
     if isinstance(like, Agent | Environment | LoggedData):
         return Specs(like.observation_spec, like.action_spec)
     return policy_specs.nests_of(
@@ -60,6 +62,8 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
     table = source.contents.table
     if wanted and wanted != own and table and not isinstance(like, Agent):
         return sources.read(table, known, growth)
+    if privileged.is_in(source.observation_spec) > privileged.is_in(known.observation):
+        source = without_privileged(source)
     prefix = f"{source.name} was read for other specs (see load_data's `like`): "
     specs.assert_same_specs(
         known.observation, source.observation_spec, prefix + "observation"
