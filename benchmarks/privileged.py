@@ -1,6 +1,6 @@
 """A critic that sees the true state, against one that sees only noisy sensors.
 
-python -m benchmarks.privileged [--steps 64000] [--seeds 0 1 2 3 4]
+python -m benchmarks.privileged [--steps 32000] [--seeds 0 1 2 3 4]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from benchmarks import records
 from sestet import agents, training, utils
 from sestet.envs.tasks.classic_control import Pendulum
 
-_READINGS, _NOISE = 4, 0.2
+_READINGS, _NOISE = 4, 0.1
 _POINTS = 20
 
 
@@ -71,7 +71,7 @@ def curve(privileged: bool, seed: int, steps: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=64_000)
+    parser.add_argument("--steps", type=int, default=32_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     arguments = parser.parse_args()
     steps, seeds = arguments.steps, list(arguments.seeds)
