@@ -21,6 +21,7 @@ from sestet.agents.sac import SAC
 
 # isort: split
 from sestet.agents.a2c import A2C
+from sestet.agents.alphazero import AlphaZero
 from sestet.agents.bc import BC
 from sestet.agents.c51 import C51
 from sestet.agents.cql import CQL
@@ -67,6 +68,7 @@ __all__ = [
     "VMPO",
     "ActorCriticAgent",
     "Agent",
+    "AlphaZero",
     "BanditAgent",
     "CrossQ",
     "DataRequest",

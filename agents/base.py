@@ -18,6 +18,7 @@ from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.simulator import Simulator
 from sestet.utils.spaces import as_specs
 from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition
@@ -113,6 +114,8 @@ class DataRequest:
             Its observations have "players" [T, B, M], "present" [T, B, M] and any
             "state" [T, B]. Actions, extras and the policy state have the axis M too.
         needs_rewards: False if it can learn from logs that have none.
+        needs_simulator: Whether it collects with `plan` in place of `act`. The extras
+            are then those of `plan`.
         alarms: By the name of a metric, the most that it should be, and the warning
             that a run gives, once, if it is more.
     """
@@ -135,6 +138,7 @@ class DataRequest:
         default=None, compare=False, repr=False
     )
     needs_rewards: bool = _about_the_agent(True)
+    needs_simulator: bool = _about_the_agent(False)
     alarms: Mapping[str, tuple[float, str]] | None = _about_the_agent(None)
 
 
@@ -159,12 +163,14 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
         seed: What the initial weights followed from, and a trainer's default seed.
         steps: The environment steps, over all workers, that updates have accounted
             for. Schedules read it.
+        simulator: The rules that its export searches, if it plans. A trainer sets it.
         hide_privileged: With False, `privileged` is a key like any other.
         takes_privileged: A class sets this if it keeps `privileged` from its actions,
             and can `serve` without it. Any other refuses an observation with that key.
     """
 
     seed: int = 0
+    simulator: Simulator | None = None
     hide_privileged: bool | None = None
     takes_privileged = False
 
@@ -285,6 +291,12 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
         """The action and next state of the policy that is evaluated and exported."""
         action, _, state = self.act(observation, state, seed, greedy)
         return action, state
+
+    def plan(
+        self, simulator: Simulator, state: Nest, seed: Seed, greedy: bool = False
+    ) -> tuple[Nest, Nest]:
+        """The action and the extras, for an environment's states [B] and its rules."""
+        raise SestetError(f"{type(self).__name__} does not plan; AlphaZero does.")
 
     @abc.abstractmethod
     def update(

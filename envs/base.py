@@ -14,6 +14,7 @@ from sestet.utils.goals import GoalRules
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.signals import NO_SIGNALS
+from sestet.utils.simulator import Simulator, refuse
 from sestet.utils.transition import Transition
 
 
@@ -148,6 +149,14 @@ class Environment(abc.ABC):
     def shares_episodes_with(self, other: "Environment") -> bool:
         """Whether resetting or stepping either disturbs the episodes of the other."""
         return other is self and self.backend != "graph"
+
+    def simulator(self) -> Simulator:
+        """Its rules, for an agent to plan with; or an error that says why not."""
+        refuse(
+            self.name,
+            "it runs in Python, where a state cannot be copied and stepped on trial. "
+            "Write it as an envs.GraphEnvironment, or load one of gymnax's or pgx's.",
+        )
 
     def goal_rules(self) -> GoalRules | None:
         """How `Hindsight` judges other goals; None without a `compute_reward`."""

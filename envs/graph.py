@@ -15,6 +15,7 @@ from sestet.utils import goals, masks, nests, seeds, signals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.simulator import Rules, Simulator, refuse
 
 
 class GraphState(NamedTuple):
@@ -40,14 +41,20 @@ class GraphEnvironment(Environment):
     What is to change during a run is a `tf.Variable` attribute, which `set` assigns.
     If its first axis is `num_envs`, each row has its own value.
 
+    A search reads the whole state. If that holds draws for the future, such as a deck,
+    write `redraw(state, seed)`, which makes them anew. For `symmetries`, see `Game`.
+
     Attributes:
         max_episode_steps: Episodes are truncated after so many steps; None for never.
         shared_variables: The names of variables that all rows share, even when their
             first axis happens to be `num_envs`.
+        hides_information: Whether the state has something that a player must not know.
+            A search is then refused.
     """
 
     backend = "graph"
     shared_variables: tuple[str, ...] = ()
+    hides_information = False
     # Of a built-in task: the numbers that become variables when they are first set.
     built_in_parameters: tuple[str, ...] = ()
     _kept_keys: tuple[str, ...] | None = None
@@ -112,6 +119,30 @@ class GraphEnvironment(Environment):
         return GraphState(task, tf.where(done, 0, steps)), TimeStep(
             reward, terminated, truncated, next_observation, self._observe(task), found
         )
+
+    def simulator(self) -> Simulator:
+        def transition(state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
+            state, reward, terminated, _ = self._transition(state, action, seed)
+            return state, reward[:, None], terminated
+
+        return self._simulator(GraphEnvironment, transition)
+
+    def _simulator(self, base: Any, transition: Any, to_move: Any = None) -> Simulator:
+        if self.hides_information:
+            refuse(
+                self.name,
+                "its state has information that is hidden from a player, and a search "
+                "would read it. Use an agent that does not plan, such as PPO.",
+            )
+        if type(self).step is not base.step:
+            refuse(
+                self.name,
+                f"{type(self).__name__} has a `step` of its own, and a search calls "
+                "only `transition`. Move the rules there.",
+            )
+        redraw = getattr(self, "redraw", None)
+        rules = Rules(self._initial, self._observe, transition, redraw, to_move)
+        return Simulator(self, rules)
 
     def goal_rules(self) -> goals.GoalRules | None:
         reward: Any = getattr(self, "compute_reward", None)

@@ -15,6 +15,7 @@ from sestet.utils import nests, seeds, signals, specs
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.simulator import Simulator, refuse
 
 
 class JointState(NamedTuple):
@@ -123,6 +124,9 @@ class MultiPlayerEnvironment(GraphEnvironment):
             seed, action = seeds.make_seed(0), blanks(self._declared[1], self.num_envs)
             return tuple(self._transition(self._initial(seed), action, seed)[3])
 
+    def simulator(self) -> Simulator:
+        refuse(self.name, "its players act at the same time, and a search needs turns.")
+
     def goal_rules(self) -> None:
         return None
 
@@ -216,7 +220,7 @@ class MultiPlayerEnvironment(GraphEnvironment):
         if terminated.dtype.is_floating:
             raise SestetError(f"{self.name}: terminated: expected dtype bool.")
         if terminated.shape.rank == 1:
-            terminated = tf.stack([terminated] * count, 1)
+            terminated = nests.stack([terminated] * count, 1)
         found, each = dict(*result[3:]), tf.TensorSpec([count])
         wanted = dict.fromkeys(signals.checked_names(found), each)
         return (
@@ -265,6 +269,30 @@ class TurnBasedEnvironment(MultiPlayerEnvironment):
             self.to_move(state), tf.TensorSpec([], tf.int32), "to_move"
         )
         return tf.equal(mover[:, None], tf.range(len(self.players)))
+
+    def simulator(self) -> Simulator:
+        if len(self.players) > 2 or not getattr(self, "zero_sum", True):
+            refuse(self.name, "a search needs one player, or two in a zero-sum game.")
+        if self.observation_spec != self._declared[0][self.players[0]]:
+            refuse(
+                self.name,
+                "a search gives both players one policy, on what `observe` returns. "
+                "Load it without teams and player_id. If it has a state_spec and hides "
+                "nothing from its players, load it with hide_state=True.",
+            )
+
+        def to_move(state: Nest) -> tf.Tensor:
+            return tf.cast(self._acting(state)[:, 1], tf.int32)
+
+        def transition(state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
+            joint = dict.fromkeys(self.players, action)
+            state, rewards, terminated, _ = self._transition(state, joint, seed)
+            return state, rewards, ~tf.reduce_any(self._acting(state) & ~terminated, 1)
+
+        has_turns = len(self.players) > 1
+        return self._simulator(
+            MultiPlayerEnvironment, transition, to_move if has_turns else None
+        )
 
     def _seen(self, state: Nest, there: tf.Tensor) -> dict[str, Nest]:
         spec = self._declared[0][self.players[0]]

@@ -2,6 +2,7 @@
 
 from sestet.networks.actions import ActionCodec
 from sestet.networks.encoders.nest_encoders import (
+    BoardEncoder,
     ConvEncoder,
     GridEncoder,
     ResidualConvEncoder,
@@ -35,6 +36,7 @@ __all__ = [
     "MLP",
     "ActionCodec",
     "BatchRenormMLP",
+    "BoardEncoder",
     "CategoricalQHead",
     "ConvEncoder",
     "Critics",

@@ -250,6 +250,8 @@ class AgentTestCase(Suite):
     def check_host_equals_graph(self) -> None:
         """They are also the same when the environment is behind Gymnasium's API."""
         env = Walk(self.num_envs, self.actions)
+        if self._new_agent(env).data_request.needs_simulator:
+            self.skipTest("An agent that plans needs an environment in the graph.")
         expected = _snapshot(self._begin(env, eager=True).agent)
         with envs.load(lambda: envs.to_gymnasium(env), env.num_envs) as host:
             agent = self._begin(host, eager=True).agent
@@ -268,7 +270,8 @@ class AgentTestCase(Suite):
         env = self._probes(4)
         agent, twin = self._new_agent(env), self._new_agent(env)
         act, update = tf.function(agent.act), tf.function(agent.update)
-        batch, first = rollouts.collect(agent, env, act=act)
+        plans = agent.data_request.needs_simulator
+        batch, first = rollouts.collect(agent, env, act=None if plans else act)
         later = act(nests.index(batch.observation, 0), first, tf.constant([0, 0]))[2]
         seed, other_seed = utils.split_seed(0)
         update(batch, first, seed)

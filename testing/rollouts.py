@@ -25,15 +25,20 @@ def collect(
         env: Where; it is reset.
         length: The number of rows; by default what the agent's `update` wants.
         seed: Decides all draws.
-        act: Stands in for `agent.act`.
+        act: Stands in for `agent.act`, or for the `plan` of an agent that plans.
     """
     length = length or agent.data_request.window_length
+    plans = agent.data_request.needs_simulator and act is None
+    simulator = env.simulator() if plans else None
     reset_seed, *seeds = utils.split_seed(seed, 2 * length + 1)
     world, observation = env.reset(reset_seed)
     first = state = agent.initial_state(env.num_envs)
     rows = []
     for act_seed, env_seed in zip(seeds[::2], seeds[1::2], strict=True):
-        action, extras, state = (act or agent.act)(observation, state, act_seed)
+        if simulator:
+            action, extras = agent.plan(simulator, world.task, act_seed)
+        else:
+            action, extras, state = (act or agent.act)(observation, state, act_seed)
         world, step = env.step(world, action, env_seed)
         rows.append(step.as_transition(observation, action, extras))
         observation, state = step.observation, agent.reset_state(state, rows[-1].done)

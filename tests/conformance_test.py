@@ -285,6 +285,7 @@ NETWORKS = {
     ),
     "GTrXL": (two_steps, FEATURES),
     "ConvEncoder": module(lambda: networks.ConvEncoder([(2, 3, 2)], 4), IMAGES),
+    "BoardEncoder": module(lambda: networks.BoardEncoder(2, 1, 4), IMAGES),
     "GridEncoder": module(lambda: networks.GridEncoder(2, 4), IMAGES),
     "BatchRenormMLP": module(lambda: networks.BatchRenormMLP([5, 4]), FEATURES),
     "LayerNormMLP": module(lambda: networks.LayerNormMLP([5, 4]), FEATURES),

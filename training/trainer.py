@@ -32,6 +32,7 @@ from sestet.training.logged.offline_runners import for_data
 from sestet.training.loop.base import EnvironmentStoppedError, Runner
 from sestet.training.loop.diagnostics import Doubts
 from sestet.training.loop.pacing import Pace
+from sestet.training.loop.planning_runner import PlanningRunner
 from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.players.runner import PlayersRunner
@@ -230,6 +231,8 @@ class Trainer:
             if isinstance(source, LoggedData):
                 share = self.held_out or 0.0
                 return for_data(agent, source, seed, self._mode, share, self._task)
+            if agent.data_request.needs_simulator:
+                return PlanningRunner(agent, source, seed, self._mode, self._bonus)
             if source.roster is not None:
                 options = self._mode, self._bonus, self.overlap
                 return PlayersRunner(agent, source, seed, *options)

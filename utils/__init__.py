@@ -25,6 +25,7 @@ from sestet.utils.seeds import (
     random_uniform,
     split_seed,
 )
+from sestet.utils.simulator import Simulator
 from sestet.utils.spaces import space_from_spec, spec_from_space
 from sestet.utils.specs import Spec, conform, get_outer_rank, zeros
 from sestet.utils.tracing.loops import Metrics
@@ -38,6 +39,7 @@ __all__ = [
     "SchemaChange",
     "Seed",
     "SestetError",
+    "Simulator",
     "Spec",
     "Transition",
     "compute_log_probability",

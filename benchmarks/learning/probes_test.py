@@ -131,6 +131,12 @@ class PQNTest(Listed, testing.AgentTestCase):
     actions, learning_rate, steps = "discrete", 5e-3, 200_000
 
 
+class AlphaZeroTest(Listed, testing.AgentTestCase):
+    agent_class = agents.AlphaZero
+    settings = ON_POLICY | {"num_simulations": 8, "minibatch_size": 48}
+    actions, recurrent, learning_rate = "discrete", False, 5e-3
+
+
 class SARSATest(Listed, testing.AgentTestCase):
     agent_class = agents.SARSA
     settings = OFF_POLICY

@@ -48,6 +48,12 @@ _BY_AGENT: dict[str, Space] = {
     "CrossQ": _DISCOUNT | {"actor_period": [1, 2, 3]},
     "TD3": _REPLAY | {"noise_stddev": _log(0.05, 0.5)},
     "SARSA": _DISCOUNT | {"trace_decay": [0.0, 0.5, 0.8]},
+    "AlphaZero": {
+        "num_simulations": [8, 16, 32, 64],
+        "epochs": [2, 4, 8],
+        "epsilon": [0.0, 0.1, 0.3],
+        "trace_decay": [0.5, 0.8, 1.0],
+    },
     "HIDIO": _DISCOUNT | {"skill_length": [2, 3, 5, 8]},
     "BC": {"hidden_sizes": [(32, 32), (64, 64), (256, 256)]},
     "IQL": {"expectile": [0.6, 0.7, 0.8, 0.9], "inverse_temperature": _log(0.3, 30.0)},

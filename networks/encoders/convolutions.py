@@ -118,6 +118,23 @@ class GridNet(snt.Module):
         return tf.nn.relu(self.norms[1](self.output(flatten(hidden))))
 
 
+class BoardNet(snt.Module):
+    """Residual blocks of two 3 x 3 convolutions, then a normalised dense layer."""
+
+    def __init__(self, channels: int, blocks: int, size: int) -> None:
+        super().__init__()
+        self.convolutions = [_Neighbourhoods(channels) for _ in range(2 * blocks + 1)]
+        self.output, self.norm = linear(size, _GAIN), layer_norm()
+
+    def __call__(self, boards: tf.Tensor) -> tf.Tensor:
+        # A plane of ones gives the convolutions biases, and shows them the edges.
+        entry, *layers = self.convolutions
+        hidden = entry(tf.concat([boards, tf.ones_like(boards[..., :1])], -1))
+        for first, second in zip(layers[::2], layers[1::2], strict=True):
+            hidden += second(tf.nn.relu(first(tf.nn.relu(hidden))))
+        return tf.nn.relu(self.norm(self.output(flatten(tf.nn.relu(hidden)))))
+
+
 class ResidualConvNet(snt.Module):
     """IMPALA's network (Espeholt et al., 2018).
 

@@ -13,14 +13,19 @@ from sestet.networks.encoders.preprocessing import (
     ITEM_MASK,
     ITEMS,
     flatten,
+    image_side,
     is_set,
+    kind_of,
     units,
 )
 from sestet.networks.layers import initializers
 from sestet.networks.layers.mlp import linear
 from sestet.utils import nests, settings
 from sestet.utils.errors import SestetError
+from sestet.utils.masks import without_mask
 from sestet.utils.nests import Nest
+
+_LARGEST_BOARD = 19
 
 
 class Pool(snt.Module):
@@ -146,6 +151,47 @@ class GridEncoder(NestEncoder):
 
     def _for_image(self) -> Any:
         return convolutions.GridNet(*self._sizes)
+
+
+@gin.configurable(module="sestet.networks")
+class BoardEncoder(NestEncoder):
+    """For board games: AlphaZero's residual tower, at a size that suits a CPU.
+
+    Args:
+        channels: The filters of each convolution.
+        blocks: The residual blocks, each of two convolutions.
+        size: The width of the dense layer at the end.
+        name: The module's name.
+    """
+
+    _NEEDS = "image"
+
+    def __init__(
+        self,
+        channels: int = 32,
+        blocks: int = 2,
+        size: int = 128,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        settings.require(
+            settings.Size, self, channels=channels, blocks=blocks, size=size
+        )
+        self._sizes = channels, blocks, size
+
+    @staticmethod
+    def suits(observation_spec: Nest) -> bool:
+        """Whether it has planes [height, width, channels], all of at most 19 x 19."""
+        leaves = [x for _, x in units(without_mask(observation_spec)) if not is_set(x)]
+        sides = [
+            image_side(x) or max(x.shape[:2])
+            for x in leaves
+            if image_side(x) or (len(x.shape) == 3 and kind_of((), x) != "labels")
+        ]
+        return 0 < max(sides, default=0) <= _LARGEST_BOARD
+
+    def _for_image(self) -> Any:
+        return convolutions.BoardNet(*self._sizes)
 
 
 @gin.configurable(module="sestet.networks")

@@ -31,7 +31,7 @@ def _height_axis(spec: Spec) -> int:
     return ranks.index(max(ranks))
 
 
-def _kind(path: Path, spec: Spec) -> str:
+def kind_of(path: Path, spec: Spec) -> str:
     if path[:1] == (MASK_KEY,) or spec.dtype.is_bool:
         return "flags"
     if spec.categorical:
@@ -48,7 +48,7 @@ def _kind(path: Path, spec: Spec) -> str:
 
 def image_side(spec: Spec) -> int:
     """The longer of an image's height and width; 0 for any other leaf."""
-    if _kind((), spec) != "image":
+    if kind_of((), spec) != "image":
         return 0
     return max(spec.shape[_height_axis(spec) :][:2])
 
@@ -199,7 +199,7 @@ class Preprocessor(snt.Module):
         self._parts: dict[str, Any] = {}
         kinds = []
         for (path, spec), name in zip(found, self._paths, strict=True):
-            kinds.append("set" if is_set(spec) else _kind(path, spec))
+            kinds.append("set" if is_set(spec) else kind_of(path, spec))
             if kinds[-1] == "set":
                 self._parts[name] = ItemPreprocessor(spec, normalize, name)
             elif (

@@ -22,7 +22,7 @@ from tests.agents import support
 # `own_networks_test.py` trains a core in every agent, eagerly.
 RECURRENT = (agents.PPO, agents.PQN, agents.SAC)
 # BC reads no reward. The others have tests of their own for what they learn.
-NOT_BY_TRIAL = (agents.BC, agents.HIDIO, *support.BANDITS)
+NOT_BY_TRIAL = (agents.BC, agents.AlphaZero, agents.HIDIO, *support.BANDITS)
 
 
 class ListTest(support.TestCase):
@@ -57,6 +57,7 @@ def new_agent(agent_class, env):
         recurrent=agent_class in RECURRENT,
         conservative_weight=0.1,
         target_rate=0.2,
+        num_simulations=2,
     )
     return support.make(agent_class, env.action_spec, env.observation_spec, **settings)
 

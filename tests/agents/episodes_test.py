@@ -52,7 +52,12 @@ def three_windows(agent):
 
 
 class EndingsTest(support.TestCase):
-    @each(x for x in support.ALL if x not in (agents.BC, *support.BANDITS))
+    # AlphaZero bootstraps from its search, which `alphazero_test.py` checks.
+    @each(
+        x
+        for x in support.ALL
+        if x not in (agents.BC, agents.AlphaZero, *support.BANDITS)
+    )
     def test_a_time_limit_bootstraps_and_a_termination_does_not(self, agent_class):
         # CrossQ's default critic normalises both observations in one batch.
         critic = {"critic": networks.MLP([8])} if agent_class is agents.CrossQ else {}

@@ -12,7 +12,7 @@ OBSERVATION = np.float32([[0.3, -1.0], [1.0, 2.0]])
 RANGE = utils.Spec([2], tf.float32, [1, -np.inf], [5, np.inf])
 MASKED = {"x": support.VECTOR, "action_mask": utils.Spec([3], tf.bool)}
 SEEN = {"x": OBSERVATION, "action_mask": np.array([[1, 0, 1], [1, 1, 1]], bool)}
-NO_Q = (*support.ON_POLICY, agents.BC, agents.HIDIO)
+NO_Q = (*support.ON_POLICY, agents.AlphaZero, agents.BC, agents.HIDIO)
 
 
 def shaken(agent):

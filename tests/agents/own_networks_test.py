@@ -35,7 +35,7 @@ def keras_networks(k):
 
 class OwnNetworksTest(support.TestCase):
     def assert_all_learn(self, agent_class, networks):
-        if agent_class in support.BANDITS:
+        if agent_class in (agents.AlphaZero, *support.BANDITS):
             del networks["recurrent"]
         if agent_class is agents.BC:
             del networks["critic"]

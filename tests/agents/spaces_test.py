@@ -119,6 +119,8 @@ class SpacesTest(support.TestCase):
         if agent_class in support.LINEAR_BANDITS:  # They train no network.
             seen = spaces.Dict(vector=seen["vector"], labels=seen["labels"])
             channels = set()
+        if agent_class is agents.AlphaZero:  # Its tower adds a plane to each board.
+            channels = {7, 4, 32}
         settings = short(agent_class) | support.known(agent_class, epsilon=1.0)
         agent = make(agent_class, space, seen, **settings)
         kernels = {v.shape[2] for v in agent.trainable_variables if v.shape.rank == 4}
@@ -140,7 +142,8 @@ class SpacesTest(support.TestCase):
             metrics = support.train(agent, env, 4, eager=True, log_every=4)[-1]
             self.assertEqual(metrics["skipped_updates"], 0)
         else:
-            metrics = agent.update(*collect(agent, env), 0).metrics
+            data = collect(agent, env, act=support.acting(agent))
+            metrics = agent.update(*data, 0).metrics
         self.assertTrue(np.isfinite(list(metrics.values())).all(), metrics)
         after = agent.trainable_variables
         self.assertContainsSubset({v.dtype for v in after}, {tf.float32})
@@ -192,7 +195,8 @@ class SpacesTest(support.TestCase):
             normalize_observations=normalize,
             **short(agent_class),
         )
-        batch, state = collect(agent, envs.load(lambda: Strict(space, actions), 8), 1)
+        env = envs.load(lambda: Strict(space, actions), 8)
+        batch, state = collect(agent, env, 1, act=support.acting(agent))
         raw = tf.nest.map_structure(np.asarray, nests.index(batch.observation, 0))
         acted = spy.seen.inputs[-1]
         spy.seen.inputs.clear()

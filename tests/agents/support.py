@@ -25,7 +25,7 @@ LATER = (agents.TD3, agents.TQC, agents.CrossQ, agents.QRDQN, agents.PQN)
 FROM_LOGS = (agents.BC, agents.IQL, agents.CQL)
 LINEAR_BANDITS = (agents.LinUCB, agents.LinearThompson)
 BANDITS = (*LINEAR_BANDITS, agents.NeuralLinear)
-DISCRETE_ONLY = (*Q_LEARNERS, agents.QRDQN, agents.PQN, *BANDITS)
+DISCRETE_ONLY = (*Q_LEARNERS, agents.QRDQN, agents.PQN, agents.AlphaZero, *BANDITS)
 CONTINUOUS_ONLY = (agents.SARSA, agents.TD3)
 WITH_CHOICES = tuple(x for x in ALL if x not in CONTINUOUS_ONLY)
 
@@ -78,11 +78,25 @@ def make(agent_class, action_spec=None, observation_spec=VECTOR, **settings):
         if agent_class in DISCRETE_ONLY:
             action_spec = CHOICE
     defaults = {"hidden_sizes": (8,)}
-    if agent_class in (agents.PPO, agents.VMPO):
+    if agent_class in (agents.PPO, agents.VMPO, agents.AlphaZero):
         defaults["epochs"] = 1
     if agent_class is agents.NeuralLinear:
         defaults["memory_size"] = 512
     return agent_class(observation_spec, action_spec, **defaults | settings)
+
+
+def acting(agent):
+    """`agent.act`; for AlphaZero, with the extras of a search that chose its action."""
+
+    def act(observation, state, seed):
+        action, _, state = agent.act(observation, state, seed)
+        choice = agent.codec.choice(agent.codec.encode(action))
+        ones = tf.ones_like(choice, tf.float32)
+        policy = tf.one_hot(choice, agent.codec.num_choices)
+        extras = {"policy": policy, "value": ones, "side": ones, "followed": ones > 0}
+        return action, extras, state
+
+    return act if isinstance(agent, agents.AlphaZero) else agent.act
 
 
 def batch_for(agent, length=4, width=6, seed=0, **fields):
@@ -105,7 +119,7 @@ def batch_for(agent, length=4, width=6, seed=0, **fields):
         rows[name] = value
     rows = tf.nest.map_structure(tf.constant, rows)
     state = agent.initial_state(length * width)
-    acted = agent.act(nests.merge_time(rows["observation"]), state, seed)
+    acted = acting(agent)(nests.merge_time(rows["observation"]), state, seed)
     action, extras = nests.split_time(acted[:2], *outer)
     return utils.Transition(**{"action": action, "extras": extras} | rows)
 

@@ -52,7 +52,16 @@ def update_together(team, batch):
 
 
 class WorkersTest(support.TestCase):
-    @each([agents.PPO, agents.VMPO, agents.DQN, agents.QRDQN, agents.PQN])
+    @each(
+        [
+            agents.PPO,
+            agents.VMPO,
+            agents.DQN,
+            agents.QRDQN,
+            agents.PQN,
+            agents.AlphaZero,
+        ]
+    )
     def test_an_update_equals_that_on_the_joined_batch(self, agent_class):
         alone, team = (
             new_agent(agent_class, 1),

@@ -145,7 +145,8 @@ class ReleaseTest(StoredCase):
 
     def test_every_agent_has_a_stored_run(self):
         stored = {case.agent.__name__ for case in cases_0_2_0.CASES.values()}
-        self.assertEqual(stored, set(experiment.built_in_agents()))
+        unreleased = {"AlphaZero"}
+        self.assertEqual(stored, set(experiment.built_in_agents()) - unreleased)
 
     def test_no_file_names_a_folder_of_the_machine_that_made_it(self):
         later = fakes.contents(uses.FOLDER.with_name("0.2.0"))

@@ -67,6 +67,7 @@ CASES = {
         box(2),
         {"distribution": "beta"},
     ),
+    "AlphaZero": (MASKED, CHOICE, {}),
     "C51": (MASKED, CHOICE, {"recurrent": True}),
     "DQN": (MASKED, CHOICE, {}),
     "HIDIO": (box(3), box(2), {}),

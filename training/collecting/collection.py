@@ -22,7 +22,8 @@ from sestet.utils.variables import checkpoint_names, storage
 class Behaviour(NamedTuple):
     """How a policy acts: three of an agent's methods, and the spec of its extras.
 
-    `signals` are those to collect beside the environment's own.
+    `signals` are those to collect beside the environment's own. `plan` stands in for
+    `act`, and takes the environment's state before the arguments of that.
     """
 
     initial_state: Callable[[int], Nest]
@@ -30,6 +31,7 @@ class Behaviour(NamedTuple):
     act: Callable[[Nest, Nest, tf.Tensor], tuple[Nest, Nest, Nest]]
     extras_spec: Nest = ()
     signals: tuple[str, ...] = ()
+    plan: Callable[[Nest, Nest, Nest, tf.Tensor], tuple[Nest, Nest, Nest]] | None = None
 
 
 def find_faults(
@@ -175,7 +177,9 @@ class Collector:
         def step(t: tf.Tensor, carry: Nest, arrays: Nest) -> Nest:
             env_state, observation, state = carry
             act_seed, env_seed = tf.unstack(tf.gather(step_seeds, t))
-            action, extras, next_state = behaviour.act(observation, state, act_seed)
+            plan = behaviour.plan
+            act = functools.partial(plan, env_state) if plan else behaviour.act
+            action, extras, next_state = act(observation, state, act_seed)
             env_state, result = self.env.step(env_state, action, env_seed)
             kept = signals.selected(result.signals, self.signal_names, self.env.name)
             result = result._replace(signals=kept)

@@ -9,22 +9,19 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.data.logged import schema
-from sestet.training.policies import inputs, policy_specs, scores, table_policy
+from sestet.training.policies import (
+    inputs,
+    planning,
+    policy_specs,
+    scores,
+    table_policy,
+)
 from sestet.training.policies.signatures import Signatures, traced
 from sestet.utils import specs
 from sestet.utils.errors import assert_none
 from sestet.utils.nests import Nest
 from sestet.utils.observation_checks import observation_faults
-
-
-def _depends(outputs: list[tf.Tensor], sources: list[tf.Tensor]) -> bool:
-    """Whether data flows from any of a graph's `sources` to any of its `outputs`."""
-    seen, frontier = set(), [tensor.op for tensor in outputs]
-    while frontier:
-        if (op := frontier.pop()) not in seen:
-            seen.add(op)
-            frontier += [tensor.op for tensor in op.inputs]
-    return any(tensor.op in seen for tensor in sources)
+from sestet.utils.tracing import graphs
 
 
 class SavedPolicy:
@@ -92,9 +89,10 @@ class SavedPolicy:
             functions = table_policy.on_columns(table, functions, traced)
         for name, function in functions.items():
             setattr(module, name, function)
+        search = planning.add_search(module, agent)
         used = {
             id(variable): variable
-            for function in functions.values()
+            for function in (*functions.values(), *search.functions)
             for variable in function.get_concrete_function().variables
         }
         # A function lists its variables in an order that differs from run to run.
@@ -104,6 +102,7 @@ class SavedPolicy:
         self._signatures = Signatures(
             functions, initial, has_propensities, bool(score), table
         ).by_name()
+        self._signatures |= search.signatures
         self._refuse_lossy_pixels(functions)
         policy_specs.attach(module, policy_specs.leaves_of(agent))
 
@@ -129,7 +128,7 @@ class SavedPolicy:
     def _needs_state(self, step: Any) -> bool:
         first = len(tf.nest.flatten(self._observation))
         state = step.inputs[first : first + len(tf.nest.flatten(self._state))]
-        return _depends(
+        return graphs.depends(
             step.outputs[: len(tf.nest.flatten(self._agent.action_spec))], state
         )
 

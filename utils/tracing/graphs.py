@@ -36,6 +36,16 @@ def draws_from_global_state(graph: tf.Graph) -> bool:
     return any(node.op.startswith(_GLOBAL_DRAWS) for node in _nodes(graph))
 
 
+def depends(outputs: Sequence[tf.Tensor], sources: Sequence[tf.Tensor]) -> bool:
+    """Whether data flows from any of a graph's `sources` to any of its `outputs`."""
+    seen, frontier = set(), [tensor.op for tensor in outputs]
+    while frontier:
+        if (op := frontier.pop()) not in seen:
+            seen.add(op)
+            frontier += [tensor.op for tensor in op.inputs]
+    return any(tensor.op in seen for tensor in sources)
+
+
 def generator_states(concrete: Any) -> list[tf.Variable]:
     """The states of the `tf.random.Generator`s that a concrete function draws from."""
     drawn = {
