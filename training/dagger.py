@@ -52,6 +52,9 @@ class DAgger(agents.BC):
         else:
             self.teacher = Teacher(self.teacher)
             policy = self.teacher.policy
+        if getattr(self.replay, "hindsight", None):
+            wanted = "without hindsight, since its labels are for the original goals"
+            settings.refuse(self, "replay", wanted)
         self._teaching = scoring.behaviour_of(policy, sample=False)
         super().__post_init__()
         own = Specs(self.observation_spec, self.action_spec)

@@ -169,6 +169,11 @@ class DAggerTest(fakes.TestCase):
         self.assertAllClose(label[:, 0], [-0.25, 0.25, 0.25, 0.75])
         self.assertAllClose(state["privileged"]["previous_action"][:, :1], action)
 
+    def test_other_goals_would_not_fit_the_labels(self):
+        replay = agents.ReplaySettings(hindsight=agents.Hindsight())
+        with self.assertRaisesRegex(SestetError, "without hindsight"):
+            self.student(*SPECS, replay=replay)
+
     def test_a_teacher_must_fit(self):
         with self.assertRaisesRegex(SestetError, "DAgger.teacher"):
             training.DAgger(*SPECS)
