@@ -36,6 +36,7 @@ nav:
       - bandits.md
       - exploration.md
       - hidio.md
+      - constraints.md
       - privileged.md
       - players.md
       - curricula.md

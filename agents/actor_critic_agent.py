@@ -49,8 +49,12 @@ class ActorCriticAgent(NetworkAgent):
     imitation_weight: settings.Schedule = blocks.Imitation.FADING
 
     def build(self) -> None:
-        self.heads = blocks.ActorCritic(self, getattr(self, "noise_period", None))
+        self.build_heads()
         self.learner = self.make_optimizer()
+
+    def build_heads(self) -> None:
+        """Makes `heads`, and any other networks that `learner` is to train."""
+        self.heads = blocks.ActorCritic(self, getattr(self, "noise_period", None))
 
     def settle_activation(self, name: str) -> None:
         """Sets an `activation` of None. If the networks change, it builds anew."""

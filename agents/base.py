@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import gin
 import tensorflow as tf
 
-from sestet.blocks import Imitation, Optimizer
+from sestet.blocks import CostLimit, Imitation, Optimizer
 from sestet.blocks.reducer_slot import ReducerSlot
 from sestet.utils import masks, nests, privileged, settings, specs
 from sestet.utils.distribute import mirroring, replicas
@@ -116,6 +116,8 @@ class DataRequest:
         needs_rewards: False if it can learn from logs that have none.
         needs_simulator: Whether it collects with `plan` in place of `act`. The extras
             are then those of `plan`.
+        constraint: Its `blocks.CostLimit`, if it has one. The best policy is then the
+            best within that limit.
         alarms: By the name of a metric, the most that it should be, and the warning
             that a run gives, once, if it is more.
     """
@@ -139,6 +141,7 @@ class DataRequest:
     )
     needs_rewards: bool = _about_the_agent(True)
     needs_simulator: bool = _about_the_agent(False)
+    constraint: CostLimit | None = _about_the_agent(None)  # noqa: RUF009
     alarms: Mapping[str, tuple[float, str]] | None = _about_the_agent(None)
 
 

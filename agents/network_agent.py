@@ -211,6 +211,8 @@ class NetworkAgent(Agent):
         for part in vars(self).values():
             if isinstance(part, blocks.ActorCritic):
                 part.take_setting(name, value)
+        if name == "cost_limit" and hasattr(self, "_built"):
+            blocks.CostLimit.change(self.data_request.constraint, value)
         super().__setattr__(name, value)
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
@@ -293,6 +295,8 @@ class NetworkAgent(Agent):
             "optimizers": self._optimizers,
             "convolves": self._convolves,
         }
+        if fields.get("constraint"):
+            defaults["signals"] = (signals.COST,)
         return DataRequest(**defaults | fields)
 
     def initial_state(self, batch_size: Any) -> Nest:
@@ -512,8 +516,11 @@ class NetworkAgent(Agent):
 
         They move last, so that the update saw what acting had seen.
         """
+        request = self.data_request
+        if request.constraint:
+            request.constraint.require_applied()
         observation, steps = batch.observation, tf.size(batch.reward)
-        workers, replay = self.reducer.workers, self.data_request.replay
+        workers, replay = self.reducer.workers, request.replay
         if replay:
             observation, steps = nests.index(observation, 0), replay.steps_per_update
             workers //= replicas.place().total  # Local devices share one buffer.

@@ -27,6 +27,8 @@ class PPO(ActorCriticAgent):
         kl_limit: An update stops after the first minibatch whose KL is above this.
         value_clipping: How far a value may move in one update without penalty.
         normalize_advantages: Whether to standardise them over the whole rollout.
+        cost_limit: The most that the signal "cost" may sum to in an episode, on
+            average and undiscounted; None for no limit.
         debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
@@ -41,21 +43,40 @@ class PPO(ActorCriticAgent):
     kl_limit: settings.Limit | None = None
     value_clipping: settings.Limit | None = None
     normalize_advantages: settings.Flag = True
+    cost_limit: settings.NonNegative | None = None
     debug_summaries: settings.Flag = False
 
     def build(self) -> None:
         super().build()
         self.kl_cost = tf.Variable(1.0, trainable=False, name="kl_cost")
 
+    def build_heads(self) -> None:
+        super().build_heads()
+        self.costs = None if self.cost_limit is None else blocks.CostValue(self)
+
     @property
     def data_request(self) -> DataRequest:
-        request = super().data_request
-        return dataclasses.replace(request, histograms=self.debug_summaries)
+        return self.request(
+            extras_spec=self.heads.extras_spec,
+            histograms=self.debug_summaries,
+            constraint=self.costs and self.costs.constraint,
+        )
 
-    def learn_from(self, rollout: blocks.Rollout, seed: Seed) -> Metrics:
-        rollout = self.heads.advantages(rollout, self.heads.evaluate(rollout))
+    def advantages(
+        self, rollout: blocks.Rollout, outputs: blocks.Outputs
+    ) -> blocks.Rollout:
+        """The whole rollout, with the `advantages` that the policy climbs.
+
+        It is called once, before the epochs, with the networks' `outputs`. A subclass
+        may change the rewards that it is given, or the advantages that it returns.
+        """
+        rollout = self.heads.advantages(rollout, outputs)
         if self.normalize_advantages:
             rollout = rollout.standardized(self.reducer)
+        return self.costs.penalize(rollout, outputs) if self.costs else rollout
+
+    def learn_from(self, rollout: blocks.Rollout, seed: Seed) -> Metrics:
+        rollout = self.advantages(rollout, self.heads.evaluate(rollout))
 
         def step(minibatch: blocks.Rollout, seed: Seed) -> tuple[Metrics, Any]:
             metrics = self.descend(minibatch, seed)
@@ -101,6 +122,9 @@ class PPO(ActorCriticAgent):
             errors = tf.maximum(errors, tf.square(minibatch.returns - clipped))
 
         loss, more = self.heads.total_loss(minibatch, outputs.policy, loss, errors)
+        if self.costs:
+            cost_loss, cost_metrics = self.costs.loss(minibatch, outputs)
+            loss, more = loss + self.value_cost * cost_loss, more | cost_metrics
         return loss, metrics | more
 
     def _clipping(self) -> tf.Tensor:

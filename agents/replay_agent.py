@@ -11,7 +11,10 @@ from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResul
 from sestet.utils import Metrics, Nest, Seed, Transition, settings
 
 # These decide which trunk's features go to the critics, and which to the actor.
-_WIRING = ("build", "make_critics", "update", "learn_from", "loss", "critic_loss")
+_WIRING = (
+    *("build", "make_critics", "update", "learn_from"),
+    *("loss", "critic_loss", "actor_loss"),
+)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

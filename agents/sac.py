@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018) for any kind of action."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import gin
@@ -27,6 +28,8 @@ class SAC(ReplayAgent):
         actor_learning_rate: The actor's rate, if it is not `learning_rate`.
         distribution: "squashed_normal", or "state_dependent" for gSDE.
         noise_period: The steps for which gSDE holds its noise.
+        cost_limit: The most that the signal "cost" may sum to in an episode, on
+            average and undiscounted; None for no limit.
     """
 
     takes_privileged = True
@@ -42,6 +45,7 @@ class SAC(ReplayAgent):
     actor_learning_rate: settings.Schedule | None = None
     distribution: str = "squashed_normal"
     noise_period: settings.Count = 16
+    cost_limit: settings.NonNegative | None = None
 
     @property
     def _sees_last_action(self) -> bool:
@@ -63,6 +67,7 @@ class SAC(ReplayAgent):
         )
         self.critics = self.make_critics()
         self.temperature = blocks.Temperature(self.codec, self.entropy, self.prior)
+        self.costs = None if self.cost_limit is None else blocks.CostCritic(self)
         self.learner = self.make_optimizer(
             (self.actor_parts(self.policy), self.actor_learning_rate), self
         )
@@ -76,7 +81,12 @@ class SAC(ReplayAgent):
                 "with this prior, it needs the action before each transition. Set "
                 "burn_in=1, to take it from the row before"
             )
-        return dataclasses.replace(super().data_request, why_not_logged=why)
+        return self.request(
+            window_length=self.windows.rows,
+            replay=self.replay,
+            why_not_logged=why,
+            constraint=self.costs and self.costs.constraint,
+        )
 
     def policy_head(self) -> networks.Policy:
         return self.policy
@@ -84,6 +94,8 @@ class SAC(ReplayAgent):
     def learn_from(self, steps: blocks.Steps, seed: Seed) -> tuple[Metrics, tf.Tensor]:
         metrics, errors = self.learner.minimize(lambda: self.loss(steps, seed), seed)
         self.target.follow(self.target_rate, self.target_period)
+        if self.costs:
+            self.costs.target.follow(self.target_rate, self.target_period)
         return metrics, errors
 
     def loss(
@@ -92,7 +104,7 @@ class SAC(ReplayAgent):
         """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
         features = steps.features(self.value_trunk, training=True)
-        before, taken = steps.previous_actions(self.trunk)
+        taken = steps.previous_actions(self.trunk)[1]
 
         # The critics learn toward the reward plus the next state's soft value.
         policy = self.policy(steps.next_features(self.trunk), steps.next_observation)
@@ -108,13 +120,33 @@ class SAC(ReplayAgent):
         )
 
         # The actor climbs its own soft value.
-        actor_losses, more = self.temperature.actor_loss(
+        actor_losses, more = self.actor_loss(steps, features, after, start_seed)
+        return steps.mean(critic_losses + actor_losses), metrics | more, errors
+
+    def actor_loss(
+        self,
+        steps: blocks.Steps,
+        features: tf.Tensor,
+        after: blocks.SoftDraw,
+        seed: Seed,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The loss [N] of the actor, its temperatures and any critic of the cost.
+
+        `features` are the critics', and `after` is the policy's draw at each end.
+        """
+        losses, metrics = self.temperature.actor_loss(
             self.policy,
             self.critics,
             features,
             steps.observation,
-            start_seed,
-            before,
+            seed,
+            steps.previous_actions(self.trunk)[0],
             self.actor_features(steps, features),
+            self.costs
+            and functools.partial(self.costs.ascent_loss, self.critics, steps.action),
         )
-        return steps.mean(critic_losses + actor_losses), metrics | more, errors
+        if self.costs is None:
+            return losses, metrics
+        next_features = steps.next_features(self.target.trunk)
+        cost_losses, more = self.costs.td_loss(steps, features, next_features, after)
+        return losses + cost_losses, metrics | more

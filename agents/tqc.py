@@ -42,7 +42,7 @@ class TQC(SAC):
         """The loss, metrics, and each row's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
         features = steps.features(self.value_trunk, training=True)
-        before, taken = steps.previous_actions(self.trunk)
+        taken = steps.previous_actions(self.trunk)[1]
 
         # The next action's quantiles are pooled over the critics, and truncated.
         policy = self.policy(steps.next_features(self.trunk), steps.next_observation)
@@ -59,13 +59,5 @@ class TQC(SAC):
         )
 
         # The actor climbs the mean of all quantiles, untruncated.
-        actor_losses, more = self.temperature.actor_loss(
-            self.policy,
-            self.critics,
-            features,
-            steps.observation,
-            start_seed,
-            before,
-            self.actor_features(steps, features),
-        )
+        actor_losses, more = self.actor_loss(steps, features, after, start_seed)
         return steps.mean(critic_losses + actor_losses), metrics | more, critic_losses

@@ -5,6 +5,8 @@ from sestet.blocks.bandits.arms import Arms
 from sestet.blocks.bandits.choosing import greedy_probs
 from sestet.blocks.bandits.posterior import LinearPosterior
 from sestet.blocks.bandits.trunk import LinearTrunk
+from sestet.blocks.constraints.cost_critics import CostCritic, CostValue
+from sestet.blocks.constraints.cost_limit import CostLimit
 from sestet.blocks.exploration import (
     EpsilonGreedy,
     epsilon_greedy,
@@ -27,6 +29,9 @@ from sestet.blocks.windows import Steps, Windows
 __all__ = [
     "ActorCritic",
     "Arms",
+    "CostCritic",
+    "CostLimit",
+    "CostValue",
     "EntropySettings",
     "EpsilonGreedy",
     "Imitation",

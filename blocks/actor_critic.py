@@ -32,6 +32,7 @@ class Rollout(NamedTuple):
         advantages: [T, B]. `ActorCritic.advantages` fills it and the next two.
         returns: The targets [T, B] of the values.
         values: The critic's values [T, B] from before the update.
+        cost_returns: With a `cost_limit`, the targets [T, B] of the cost's critic.
     """
 
     batch: Transition
@@ -40,6 +41,7 @@ class Rollout(NamedTuple):
     advantages: Nest = ()
     returns: Nest = ()
     values: Nest = ()
+    cost_returns: Nest = ()
 
     def standardized(self, reducer: utils.Reducer) -> "Rollout":
         """With advantages of mean 0 and variance 1 over all workers, if they vary."""
@@ -83,11 +85,12 @@ class _Settings(NamedTuple):
     normalize_rewards: bool
 
 
-def _activation(agent: Any) -> Any:
+def default_layers(agent: Any) -> networks.MLP:
+    """The hidden layers of an on-policy agent's actor or critic, if it gives none."""
     name = getattr(agent, "activation", None)  # An agent need not offer the choice.
     if name not in (None, "tanh", "relu"):
         settings.refuse(agent, "activation", '"tanh", "relu" or None')
-    return tf.nn.relu if name == "relu" else tf.tanh
+    return networks.MLP(agent.hidden_sizes, tf.nn.relu if name == "relu" else tf.tanh)
 
 
 class _JointPolicy(networks.Policy):
@@ -137,8 +140,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
             )
         if agent.head is None:
             actor, critic = (
-                given or networks.MLP(agent.hidden_sizes, _activation(agent))
-                for given in (agent.actor, agent.critic)
+                given or default_layers(agent) for given in (agent.actor, agent.critic)
             )
             self._critic: Any = networks.ValueHead(critic)
             self._value(tf.zeros([1, self._value_trunk.size]))
@@ -224,20 +226,24 @@ class ActorCritic(modules.HasReferences, snt.Module):
         return self.policy.from_parameters(extras["parameters"]), extras["sample"]
 
     def baselines(
-        self, rollout: Rollout, outputs: Outputs
+        self, rollout: Rollout, outputs: Outputs, critic: Any = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Constant values [T, B] of each observation, and of its true next one."""
+        """Constant values [T, B] of each observation, and of its true next one.
+
+        Another `critic`, from features [N, F] to values [N], may stand in for its own.
+        """
         trunk, batch, values = self._value_trunk, rollout.batch, outputs.values
         shape = nests.shape_of(values)
-        if calls.traits_of(self._critic).has_modes:
-            values = tf.reshape(self._value(outputs.value_features), shape)
+        value = critic or self._value
+        if critic or calls.traits_of(self._critic).has_modes:
+            values = tf.reshape(value(outputs.value_features), shape)
 
         def from_row(first: int) -> tf.Tensor:
             inputs = nests.index(
                 (batch.next_observation, outputs.after), slice(first, None)
             )
             return tf.reshape(
-                self._value(trunk(*nests.merge_time(inputs))[0]), [-1, shape[1]]
+                value(trunk(*nests.merge_time(inputs))[0]), [-1, shape[1]]
             )
 
         if trunk.remembers or not trunk.has_images:
@@ -251,9 +257,12 @@ class ActorCritic(modules.HasReferences, snt.Module):
         )
         return nests.stop_gradient((values, tf.reshape(next_values, shape)))
 
-    def advantages(self, rollout: Rollout, outputs: Outputs) -> Rollout:
+    def advantages(
+        self, rollout: Rollout, outputs: Outputs, critic: Any = None
+    ) -> Rollout:
         """Adds generalised advantage estimates and lambda returns, as constants."""
-        batch, (values, next_values) = rollout.batch, self.baselines(rollout, outputs)
+        batch = rollout.batch
+        values, next_values = self.baselines(rollout, outputs, critic)
         advantages = ops.generalized_advantage_estimation(
             batch.reward,
             batch.bootstrap_discount(self._settings.discount),

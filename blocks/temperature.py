@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import ClassVar, NamedTuple
 
 import gin
@@ -151,17 +151,20 @@ class Temperature(tf.Module):
         seed: Seed,
         previous_action: tf.Tensor | None = None,
         actor_features: tf.Tensor | None = None,
+        ascent_loss: Callable[..., tuple[tf.Tensor, tf.Tensor]] | None = None,
     ) -> tuple[tf.Tensor, Metrics]:
         """The loss [N] that moves a policy up its soft value, and metrics.
 
         It trains the temperatures too, and neither the critics nor the trunk of their
         `features`. The policy takes those too, unless `actor_features` are given.
+        An `ascent_loss` stands in for that of the critics.
         """
         if actor_features is None:
             actor_features = tf.stop_gradient(features)
         distributions = policy(actor_features, observation, training=True)
         now = self.draw(policy, distributions, seed, observation, previous_action)
-        losses, values = critics.ascent_loss(features, now.vector, now.probabilities)
+        ascent_loss = ascent_loss or critics.ascent_loss
+        losses, values = ascent_loss(features, now.vector, now.probabilities)
         losses += policy.overshoot(distributions) - now.soft_value(values)
         return losses + now.temperature_loss, now.metrics
 

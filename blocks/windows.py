@@ -8,7 +8,7 @@ import tensorflow as tf
 from sestet import ops
 from sestet.networks.interop import calls
 from sestet.networks.trunk import State, Trunk
-from sestet.utils import nests, settings
+from sestet.utils import nests, settings, signals
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
@@ -89,12 +89,8 @@ class Steps:
         rows: slice,
     ) -> None:
         self._batch, self._state, self._rows = batch, state, rows
-        reward, discount, last = ops.n_step_transitions(
-            batch.reward,
-            batch.bootstrap_discount(discount),
-            n_step,
-            continues_t=batch.continues,
-        )
+        self._discounts, self._n_step = batch.bootstrap_discount(discount), n_step
+        reward, discount, last = self._summed(batch.reward)
         self._last = last[rows] if n_step > 1 else None
         self.observation, self.action = self._at_start(batch[:2])
         self.extras = self._at_start(batch.extras)
@@ -103,6 +99,16 @@ class Steps:
         self.next_observation = self._at_end(batch.next_observation)
         self.continues = batch.continues[rows]
         self._after: dict[int, State] = {}
+
+    def _summed(self, amounts: tf.Tensor) -> Any:
+        return ops.n_step_transitions(
+            amounts, self._discounts, self._n_step, continues_t=self._batch.continues
+        )
+
+    def signal(self, name: str) -> tf.Tensor:
+        """The discounted sum [N] of a signal, over the same rows as `reward`."""
+        found = signals.selected(self._batch.signals, [name], "batch")
+        return self._at_start(self._summed(found[name])[0])
 
     def _at_start(self, nest: Nest) -> Nest:
         return nests.merge_time(nests.index(nest, self._rows))

@@ -89,11 +89,13 @@ def eval(run_dir: str, flags: FlagValues) -> None:
         )
     if flags.json:
         more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
+        more |= {f"mean_{name}": x for name, x in result.mean_signals.items()}
         print(json.dumps(result._asdict() | more))
     else:
         error = result.standard_error
+        others = "".join(f"mean {k} {x:.4g}, " for k, x in result.mean_signals.items())
         print(
-            f"Mean return {result.mean_return:.2f}, mean length "
+            f"Mean return {result.mean_return:.2f}, {others}mean length "
             f"{result.mean_length:.1f}, over {result.episodes} episodes of {env.name} "
             f"({env.backend} backend)."
             + ("" if error is None else f" The standard error is {error:.2f}.")

@@ -11,6 +11,7 @@ from sestet.cli import flag_values, printing
 from sestet.experiments import comparison, recipes
 from sestet.training import experiment
 from sestet.training.configuration import gin_files
+from sestet.training.reports import final_scores
 from sestet.training.reports.logs import read_metrics
 from sestet.utils.errors import SestetError
 
@@ -41,7 +42,7 @@ def sweep(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     ended = [x.run_dir for x in members if not x.error]
     logs = list(map(read_metrics, ended))
     metric = comparison.usual_metric(logs)
-    if any(comparison.final_score(lines, metric) is not None for lines in logs):
+    if any(final_scores.of_run(lines, metric) for lines in logs):
         print(printing.standings(experiments.compare(ended)))
     if failed := [x for x in members if x.error]:
         raise SestetError(

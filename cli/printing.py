@@ -21,14 +21,24 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _cost(standing: Standing) -> str:
+    text = "" if standing.cost is None else f"{standing.cost:.4g}"
+    if standing.cost_limit is not None:
+        over = f", {standing.over_limit} over it" if standing.over_limit else ""
+        text += f" (limit {standing.cost_limit:g}{over})"
+    return text.strip()
+
+
 def standings(found: Sequence[Standing]) -> str:
-    rows, doubts = [["", "seeds", "IQM", "95% interval", "P(beats the next)"]], []
+    rows = [["", "seeds", "IQM", "95% interval", "cost", "P(beats the next)"]]
+    doubts = []
     for x, after in itertools.zip_longest(found, found[1:]):
-        rows.append(
-            [x.name, str(x.seeds), f"{x.iqm:.4g}", f"{x.low:.4g} to {x.high:.4g}", ""]
-        )
+        interval = f"{x.low:.4g} to {x.high:.4g}"
+        rows.append([x.name, str(x.seeds), f"{x.iqm:.4g}", interval, _cost(x), ""])
         if after and (odds := x.beats.get(after.name)):
             rows[-1][-1] = f"{odds.value:.2f} ({odds.low:.2f} to {odds.high:.2f})"
             if x is found[0] and odds.low <= 0.5:
                 doubts.append("These seeds cannot tell the first two apart.")
-    return "\n".join([table([row[: 4 + (len(found) > 1)] for row in rows]), *doubts])
+    shown = [*[True] * 4, any(map(_cost, found)), len(found) > 1]
+    rows = [list(itertools.compress(row, shown)) for row in rows]
+    return "\n".join([table(rows), *doubts])

@@ -1,6 +1,7 @@
 """A ring of transitions in the graph, from which windows are drawn."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
@@ -33,6 +34,8 @@ class Replay(modules.HasReferences, tf.Module):
     it shows, but never the write position. All methods compile with XLA, except
     `sample` if `Hindsight` asks a host environment for rewards outside a trainer.
     """
+
+    _observe: Callable[[Transition], None] | None = None
 
     def __init__(
         self,
@@ -105,7 +108,8 @@ class Replay(modules.HasReferences, tf.Module):
         """The replay buffer that an agent asks for.
 
         It keeps the signals that the agent needs, and those of the `env`, if one is
-        given. `Hindsight` needs the `env`.
+        given. `Hindsight` needs the `env`. If the agent has a `cost_limit`, the rows
+        that are added also measure what its episodes cost.
         """
         request = agent.data_request
         if request.replay is None:
@@ -121,7 +125,7 @@ class Replay(modules.HasReferences, tf.Module):
             )
             leaves = [b if getattr(b, "stacked", False) else a for a, b in pairs]
             observation = tf.nest.pack_sequence_as(observation, leaves)
-        return cls(
+        replay = cls(
             transition_spec(observation, agent.action_spec, request.extras_spec, names),
             num_envs,
             request.window_length,
@@ -130,6 +134,10 @@ class Replay(modules.HasReferences, tf.Module):
             env,
             column_length,
         )
+        if request.constraint:
+            request.constraint.is_watched = True
+            replay._observe = request.constraint.observe
+        return replay
 
     def _held(self) -> tf.Tensor:
         """How many rows of each environment are whole."""
@@ -151,6 +159,8 @@ class Replay(modules.HasReferences, tf.Module):
                 f"Expected at most {self._rows} rows of {self._width} environments, "
                 f"got {length} of {width}. ReplaySettings.capacity limits the rows."
             )
+        if self._observe:
+            self._observe(batch)
         length = tf.cast(nests.shape_of(first)[0], tf.int64)
         rows = self._written + tf.range(length)
         if self._relabeller:

@@ -1,19 +1,22 @@
 """The final scores of groups of runs, and how sure the differences are."""
 
 import pathlib
+import statistics
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sestet.experiments import intervals
 from sestet.experiments.intervals import Interval
-from sestet.training.reports import groups, plotting, summary
-from sestet.training.reports.logs import has_numbers, read_metrics
+from sestet.training.reports import final_scores, groups, plotting
+from sestet.training.reports.final_scores import Final, sign_of
+from sestet.training.reports.logs import read_metrics
 from sestet.training.runs import files
 from sestet.utils.errors import SestetError, suggest
 
 FEWEST_SEEDS = 5
 
+_WORST = 1e300  # Finite, so that two such scores tie.
 _METRICS = ("eval_return", "episode_return", "held_out_loss")
 
 
@@ -27,7 +30,11 @@ class Standing(NamedTuple):
         low: One end of its 95% bootstrap interval.
         high: The other.
         beats: By the name of each other group on the task, the probability that a run
-            of this one does better than a run of that.
+            of this one does better than a run of that. A run that is over its
+            `cost_limit` loses to any that is not.
+        cost: The mean cost of an episode at those scores, if they have logged one.
+        cost_limit: Theirs, if they have one.
+        over_limit: How many never kept to it. Unless all, `iqm` and `cost` omit them.
     """
 
     name: str
@@ -36,27 +43,15 @@ class Standing(NamedTuple):
     low: float
     high: float
     beats: dict[str, Interval]
-
-
-def sign_of(metric: str) -> int:
-    """-1 if less is better."""
-    return -1 if metric.endswith(("loss", "regret")) else 1
+    cost: float | None = None
+    cost_limit: float | None = None
+    over_limit: int = 0
 
 
 def usual_metric(runs: Sequence[list[dict[str, Any]]]) -> str:
     """The most telling that all these runs have logged, or else any."""
     counts = [sum(any(x in line for line in run) for run in runs) for x in _METRICS]
     return _METRICS[counts.index(max(counts))]
-
-
-def final_score(lines: list[dict[str, Any]], metric: str) -> float | None:
-    """A run's last value; for the return in training, that of the last episodes."""
-    if (
-        metric == "episode_return"
-        and (recent := summary.recent_return(lines)) is not None
-    ):
-        return recent
-    return next((x[metric] for x in reversed(lines) if has_numbers(x, metric)), None)
 
 
 def compare(
@@ -67,10 +62,13 @@ def compare(
 ) -> list[Standing]:
     """Groups runs by what differs between them, and ranks the groups, best first.
 
+    A run with a `cost_limit` is scored by its last evaluation within the limit. Groups
+    with a larger share of runs that have none rank lower, whatever they scored.
+
     Args:
         run_dirs: Runs, or folders with runs at any depth.
         metric: A key of their metrics, whose last value counts; by default
-            "eval_return". Of a loss or a regret, less is better.
+            "eval_return". Of a loss, a cost or a regret, less is better.
         out: A .png, .svg or .pdf file to draw the intervals in.
     """
     folders = run_dirs if isinstance(run_dirs, list | tuple) else [run_dirs]
@@ -79,14 +77,11 @@ def compare(
     if len({x.task for x in found}) > 1:
         _warn("The runs are on several tasks. Only those of one task are compared.")
         found = [x._replace(name=f"{x.name} on {x.task}") for x in found]
-    signed = {x.name: [sign * scores[run] for run in x.runs] for x in found}
+    signed = {x.name: [_signed(scores[run], sign) for run in x.runs] for x in found}
     standings = [
-        Standing(
+        _standing(
             x.name,
-            len(x.runs),
-            *intervals.bootstrap(
-                intervals.interquartile_mean, [scores[r] for r in x.runs]
-            ),
+            [scores[run] for run in x.runs],
             {
                 other.name: intervals.bootstrap(
                     intervals.improvement, signed[x.name], signed[other.name]
@@ -97,7 +92,7 @@ def compare(
         )
         for x in found
     ]
-    standings.sort(key=lambda x: -sign * x.iqm)
+    standings.sort(key=lambda x: (x.over_limit / x.seeds, -sign * x.iqm))
     if (fewest := min(x.seeds for x in standings)) < FEWEST_SEEDS:
         _warn(
             f"There are too few seeds to tell: a group has {fewest}, and intervals are "
@@ -108,17 +103,37 @@ def compare(
     return standings
 
 
+def _signed(final: Final, sign: int) -> float:
+    """More is better."""
+    return -_WORST if final.is_over else sign * final.score
+
+
+def _standing(name: str, runs: list[Final], beats: dict[str, Interval]) -> Standing:
+    counted = [x for x in runs if not x.is_over] or runs
+    scores = [x.score for x in counted]
+    costs = [x.cost for x in counted if x.cost is not None]
+    return Standing(
+        name,
+        len(runs),
+        *intervals.bootstrap(intervals.interquartile_mean, scores),
+        beats,
+        statistics.fmean(costs) if costs else None,
+        runs[0].limit,
+        sum(x.is_over for x in runs),
+    )
+
+
 def _warn(text: str) -> None:
     warnings.warn(text, stacklevel=3)
 
 
 def _scores(
     runs: Sequence[pathlib.Path], metric: str | None
-) -> tuple[str, dict[pathlib.Path, float]]:
+) -> tuple[str, dict[pathlib.Path, Final]]:
     logs = {run: read_metrics(run) for run in runs}
     metric, scores = metric or usual_metric(list(logs.values())), {}
     for run, lines in logs.items():
-        if (score := final_score(lines, metric)) is not None:
+        if (score := final_scores.of_run(lines, metric)) is not None:
             scores[run] = score
     if not scores:
         known = {name for lines in logs.values() for line in lines for name in line}
@@ -126,13 +141,18 @@ def _scores(
     for run in runs:
         if run not in scores:
             _warn(f"{run} is left out, as it has not logged {metric!r}.")
-    ends = {run: final_score(logs[run], "step") or 0 for run in scores}
+    ends = {run: _last_step(logs[run]) for run in scores}
     first, last = min(ends, key=ends.__getitem__), max(ends.values())
     if ends[first] < 0.9 * last:
         _warn(
             f"The runs differ in length: {first} has {ends[first]:,} steps of {last:,}."
         )
     return metric, scores
+
+
+def _last_step(lines: list[dict[str, Any]]) -> float:
+    last = final_scores.of_run(lines, "step")
+    return last.score if last else 0
 
 
 def _draw(standings: Sequence[Standing], metric: str, path: files.PathLike) -> None:
@@ -142,7 +162,10 @@ def _draw(standings: Sequence[Standing], metric: str, path: files.PathLike) -> N
         places, [x.low for x in standings], [x.high for x in standings], lw=8, alpha=0.4
     )
     axes.plot([x.iqm for x in standings], places, "k|", ms=14)
-    names = [plotting.as_label(f"{x.name} ({x.seeds} seeds)") for x in standings]
+    names = []
+    for x in standings:
+        over = f", {x.over_limit} over the cost limit" if x.over_limit else ""
+        names.append(plotting.as_label(f"{x.name} ({x.seeds} seeds{over})"))
     axes.set_yticks(places, names, fontsize="small")
     axes.set_ylim(len(standings) - 0.5, -0.5)
     axes.set_xlabel(f"{metric.replace('_', ' ')}: interquartile mean, 95% interval")

@@ -13,6 +13,7 @@ import numpy as np
 from sestet.experiments import comparison, recipes
 from sestet.experiments.process_pool import Pool
 from sestet.experiments.recipes import Recipe
+from sestet.training.reports import final_scores
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
@@ -143,8 +144,10 @@ def train_all(
             member, outcome = member._replace(error=str(error)), f"failed: {error}"
         else:
             metric = comparison.usual_metric([lines])
-            score = comparison.final_score(lines, metric)
-            outcome = "done" if score is None else f"{metric} {score:.4g}"
+            final = final_scores.of_run(lines, metric)
+            outcome = f"{metric} {final.score:.4g}" if final else "done"
+            if final and final.is_over:
+                outcome += ", over the cost limit"
         if not pool.is_closed:
             screen.say(f"{next(numbers)}/{len(members)} {member.run_dir}: {outcome}")
         return member

@@ -37,6 +37,7 @@ from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.players.runner import PlayersRunner
 from sestet.training.policies.policy_specs import require_fit, require_fit_to_learn
+from sestet.training.reports import final_scores
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
@@ -195,7 +196,7 @@ class Trainer:
                 self.agent, self._run, self.publish_to, self.publish_best
             )
         self._pace, self._stride = Pace(), self._runner.stride
-        self._started = self._sound = False
+        self._started = self._sound = self._has_a_best = False
         self._failure: BaseException | None = None  # Raised once the run is saved.
 
     def _checked_source(self) -> Environment | LoggedData:
@@ -311,8 +312,10 @@ class Trainer:
                 shared = [*self.agent.variables, *modules.variables_in(self._bonus)]
                 reduction.copy_from_chief(self._reducer, shared)
                 shown.teach_once(self._shown, self.agent, self._mode)
-            self._history.open(latest > 0, self._chief)
             self._runner.start(restored=latest > 0)
+            if not latest:
+                self._require_a_choice()
+            self._history.open(latest > 0, self._chief)
             self.step, self._started = latest, True
         if self._run and self._record and self._chief:
             self._record.write_changes(self.step)
@@ -320,6 +323,14 @@ class Trainer:
                 contextlib.closing(Logs(self._run, self.step))
             )
         self._bar.say(self._describe())
+
+    def _require_a_choice(self) -> None:
+        try:
+            self._doubts.require_a_choice()
+        except SestetError:
+            if self._record and self._chief:  # Either choice may then use the folder.
+                self._record.withdraw()
+            raise
 
     def _describe(self) -> str:
         parts = [*self._runner.describe(), self._device]
@@ -394,8 +405,14 @@ class Trainer:
             if before < warmup <= self.step:
                 pace.count = 1  # With updates, an iteration takes far longer.
         caveat = self._runner.caveat(self.step)
-        if caveat and line and self._chief and not (signals.received or self._failure):
-            warnings.warn(caveat, stacklevel=3)
+        if line and self._chief and not (signals.received or self._failure):
+            if caveat:
+                warnings.warn(caveat, stacklevel=3)
+            if eval_every or self._publisher:
+                kept = (
+                    self._snapshots.best_step if self._snapshots else self._has_a_best
+                )
+                self._doubts.conclude(bool(kept), bool(self._publisher))
         return line
 
     def _call_back(self, line: dict[str, float]) -> bool:
@@ -431,6 +448,8 @@ class Trainer:
         """Turns the totals since the last line into a new one."""
         self._runner.health.check_weights()
         line = {"step": self.step, **self._runner.take_line()}
+        if constraint := self.agent.data_request.constraint:
+            line[final_scores.LIMIT] = constraint.limit
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
         if evaluating and self._chief and not self._failure:
@@ -454,9 +473,12 @@ class Trainer:
         scores = self._judges(
             seeds.fold_seed(self._eval_seed, self.step // self._stride)
         )
-        score = scores.get("eval_return", line.get("episode_return"))
-        if self._snapshots and score is not None:
-            self._snapshots.offer_best(self.step, score)
+        metric = "eval_return" if scores else "episode_return"
+        if metric in line | scores:
+            final = final_scores.of_line(line | scores, metric)
+            self._has_a_best |= not final.is_over
+            if self._snapshots:
+                self._snapshots.offer_best(self.step, final.score, final.cost)
         return scores
 
     def _save(self, is_last: bool) -> None:

@@ -32,7 +32,10 @@ _SHARED = (
 )
 _SKILL_DRAWS = 64
 _NETWORKS = ("recurrent", "actor", "critic")
-_FIXED = {"observation_spec", "action_spec", "replay", "rollout_length", "burn_in"}
+_FIXED = {
+    *("observation_spec", "action_spec", "replay", "rollout_length", "burn_in"),
+    "cost_limit",
+}
 
 
 @gin.configurable

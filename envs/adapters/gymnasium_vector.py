@@ -161,9 +161,9 @@ class VectorEnvironment(HostEnvironment):
 
     def _read_signals(self, info: Any, done: np.ndarray) -> None:
         has_resets = self._same_step and done.any()
-        if has_resets or not self._signals.read_columns(info):
+        if has_resets or not self.signals.read_columns(info):
             for index in range(self.num_envs):
-                self._signals.read(index, self._own_info(info, index, done[index]))
+                self.signals.read(index, self._own_info(info, index, done[index]))
 
     def _send(self, actions: Leaves) -> Any:
         """What the vector environment's `step` returns."""

@@ -11,6 +11,23 @@ import gymnasium
 from sestet.envs.host.layers import Wrapper
 
 
+class TimeLimit(gymnasium.wrappers.TimeLimit):
+    """Gymnasium's, but it also passes on a step of six values."""
+
+    def __init__(self, env: Any, max_episode_steps: int) -> None:
+        super().__init__(env, max_episode_steps)
+        self._limit, self._steps = max_episode_steps, 0
+
+    def reset(self, **options: Any) -> Any:
+        self._steps = 0
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        *outcome, truncated, info = self.env.step(action)
+        self._steps += 1
+        return *outcome, truncated or self._steps >= self._limit, info
+
+
 def make(factory: Callable[[], Any], wrappers: Sequence[Wrapper], name: str) -> Any:
     """Calls `factory` in a subprocess, and prepares the result."""
     env = factory()

@@ -138,7 +138,7 @@ class JointEnv(gymnasium.Env):
         self.render_mode = getattr(env, "render_mode", None)
         self.metadata = getattr(env, "metadata", {})
         self._log_keys = (*reading.log_keys, "is_success")
-        self._signals = checked_names([*reading.signals, COST])
+        self.signals = checked_names([*reading.signals, COST])
         first = self._begin(0)[1]
         found = {x: first.get(x) or {} for x in env.agents}
         if any(MASK_KEY in info for info in found.values()):
@@ -147,7 +147,7 @@ class JointEnv(gymnasium.Env):
         self._make_seats(reading, found, seating.max_players)
 
         pairs = list(zip(self.seat_names, self._seats, strict=True))
-        joint = roster.ledger_spec(len(pairs), self._signals)
+        joint = roster.ledger_spec(len(pairs), self.signals)
         joint["players"] = {name: seat.spec for name, seat in pairs}
         self._state = None
         if not seating.hide_state and (spec := self._state_spec()) is not None:
@@ -207,7 +207,7 @@ class JointEnv(gymnasium.Env):
         self._seated: dict[Any, int] = {}
         self._ended: set[Any] = set()
         self._steps, self._played = 0, np.zeros(len(self._seats), np.float32)
-        self._sums = np.zeros([1 + len(self._signals), len(self._seats)])
+        self._sums = np.zeros([1 + len(self.signals), len(self._seats)])
         self._open_step()
         self._read_state()
         if self.takes_turns:
@@ -233,7 +233,7 @@ class JointEnv(gymnasium.Env):
         )
         self._sums += self._amounts
         info = self._mean_info(found)
-        info |= {x: means[i] for i, x in enumerate(self._signals, 1) if x in info}
+        info |= {x: means[i] for i, x in enumerate(self.signals, 1) if x in info}
         cut = over and bool(self._flags[2].any())
         return self._joint(), float(means[0]), over and not cut, cut, info
 
@@ -248,7 +248,7 @@ class JointEnv(gymnasium.Env):
         joint: dict[str, Any] = dict(zip(_FLAGS, self._flags, strict=True))
         joint |= {"reward": amounts[0], "played": self._played.copy()}
         joint["returns"] = self._sums[0].astype(np.float32)
-        joint["signals"] = dict(zip(self._signals, amounts[1:], strict=True))
+        joint["signals"] = dict(zip(self.signals, amounts[1:], strict=True))
         joint["players"] = dict(zip(self.seat_names, self._seen, strict=True))
         return joint if self._state is None else joint | {"state": self._state}
 
@@ -292,14 +292,14 @@ class JointEnv(gymnasium.Env):
         """Notes the players' rewards, and the signals in the infos `found`."""
         for agent, seat in self._seated.items():
             self._amounts[0, seat] = _number(rewards.get(agent, 0), agent, "reward")
-            for row, name in enumerate(self._signals, 1):
+            for row, name in enumerate(self.signals, 1):
                 if (value := infos.find(found.get(agent), name)) is not None:
                     self._amounts[row, seat] = _number(value, agent, name)
 
     def _mean_info(self, found: Mapping[Any, Any]) -> dict[str, float]:
         """The entries that Sestet reads, as means over the players who have them."""
         info, given = {}, [x for x in found.values() if x]
-        for key in (*self._log_keys, *self._signals) if given else ():
+        for key in (*self._log_keys, *self.signals) if given else ():
             values = [x for x in (infos.find(y, key) for y in given) if x is not None]
             if values:
                 info[key] = float(np.mean(values))

@@ -54,13 +54,15 @@ class HostEnvironment(Environment):
         only_waits: Whether a step only waits for other processes. Such a wait warns
             when it is long, and `abandoning` can end it.
         step_buffer: Holds the result of the last step.
+        signals: Reads them from `info`; more may be added to those it was made with.
+        ignores_info: Whether the user has chosen that the agent sees none of `info`.
         step_discounts: Set if the steps have discounts of their own.
         arcade_rules: Set if an Atari game trains with clipped rewards or episodic life.
     """
 
     backend = "gym"
     remake: Callable[[int], Environment] | None = None
-    any_thread = only_waits = False
+    any_thread = only_waits = ignores_info = False
     step_discounts: Discounts | None = None
     arcade_rules: ArcadeRules | None = None
     _info_has_a_mask = False
@@ -90,8 +92,8 @@ class HostEnvironment(Environment):
         self._step_leaves = [*outcome, *observed, *observed]
         self.step_buffer = StepBuffer(self._step_leaves)
         self.signal_names = reading.signals
-        self._signals = SignalReader(self.step_buffer)
-        self._signals.add(reading.signals)
+        self.signals = SignalReader(self.step_buffer)
+        self.signals.add(reading.signals)
         self._started = False
         self._faults: list[BaseException] | None = None
 
@@ -108,7 +110,7 @@ class HostEnvironment(Environment):
         """Steps, resets where an episode ends, and fills `out`."""
 
     def read_signals(self, names: Sequence[str]) -> None:
-        self._signals.add(names)
+        self.signals.add(names)
 
     def awaited(self, method: str = "step") -> str:
         """What a call of `method` that has not returned is waiting for, in words."""
@@ -255,7 +257,7 @@ class HostEnvironment(Environment):
             self.step_discounts.restart(generator)
         if self.arcade_rules:
             self.arcade_rules.restart()
-        self._signals.restart()
+        self.signals.restart()
         try:
             with interrupts.allowed():
                 observation = self._reset(env_seeds.tolist())
@@ -299,9 +301,9 @@ class HostEnvironment(Environment):
                 self._observation.require_finite(out.next_observation)
                 self._reward.require_finite(out.reward)
                 self._observation.require_finite(out.observation)
-                self._signals.require_finite()
+                self.signals.require_finite()
             if out.signals and self._sums_signals:
-                self._signals.count(self._totals)
+                self.signals.count(self._totals)
             if self.step_discounts:
                 self.step_discounts.apply(self._totals, *out.leaves[:3])
             if self.arcade_rules:
@@ -313,21 +315,21 @@ class HostEnvironment(Environment):
     @property
     def _sums_signals(self) -> bool:
         """Whether a trainer could not: it may lack one, or see altered flags."""
-        has_more = len(self._signals.leaves) > len(self.signal_names)
+        has_more = len(self.signals.leaves) > len(self.signal_names)
         return bool(has_more or self.step_discounts or self.arcade_rules)
 
     def as_time_step(self, leaves: Sequence[Any]) -> TimeStep:
         """Builds a `TimeStep` from its leaves."""
         pack, count = self._observation.pack, len(self._observation.leaves)
         reached, shown = leaves[3 : 3 + count], leaves[3 + count : 3 + 2 * count]
-        found = dict(zip(self._signals.leaves, leaves[3 + 2 * count :], strict=False))
+        found = dict(zip(self.signals.leaves, leaves[3 + 2 * count :], strict=False))
         return TimeStep(*leaves[:3], pack(reached), pack(shown), found)
 
     def ignores_a_mask(self) -> bool:
         """Whether a reset has given a mask in `info`, and the observation has none."""
         spec = self.observation_spec
         shown = isinstance(spec, Mapping) and MASK_KEY in spec
-        return self._info_has_a_mask and not shown
+        return self._info_has_a_mask and not (shown or self.ignores_info)
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
         return self._totals.take(self.name)
@@ -364,7 +366,7 @@ class HostEnvironment(Environment):
     @tf.autograph.experimental.do_not_convert
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
         action = specs.conform(action, self.step_specs[1], 1, f"{self.name}: action")
-        outputs = [*self._step_leaves, *self._signals.leaves.values()]
+        outputs = [*self._step_leaves, *self.signals.leaves.values()]
         leaves = self._cross(self.step_host, tf.nest.flatten(action), outputs)
         return (), self.as_time_step(leaves)
 

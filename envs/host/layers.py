@@ -13,7 +13,7 @@ Wrapper = Callable[[Any], Any]
 _THREAD_AGNOSTIC = (
     *("gymnasium.envs.box2d.", "gymnasium.envs.classic_control."),
     *("gymnasium.envs.mujoco.", "gymnasium.envs.toy_text."),
-    *("gymnasium.wrappers.", "ale_py."),
+    *("gymnasium.wrappers.", "ale_py.", "sestet.envs.adapters.members"),
 )
 
 

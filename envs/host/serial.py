@@ -87,7 +87,7 @@ class SerialEnvironment(HostEnvironment):
         """Reads a step's `info`, and returns the observation that the agent sees."""
         info = info or {}
         self._totals.add_step(info)
-        self._signals.read(index, info)
+        self.signals.read(index, info)
         if self.step_discounts:
             self.step_discounts.note(index, info)
         if self.arcade_rules:
@@ -131,7 +131,7 @@ class SerialEnvironment(HostEnvironment):
                 "step must return (observation, reward, terminated, truncated, info), "
                 f"or those with a cost after the reward; got {reprlib.repr(result)}."
             ) from None
-        self._signals.add([COST])
+        self.signals.add([COST])
         value, reward, cost, terminated, truncated, info = result
         return value, reward, terminated, truncated, {**(info or {}), COST: cost}
 

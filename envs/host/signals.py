@@ -17,17 +17,20 @@ class SignalReader:
 
     Attributes:
         leaves: By name, in the order in which they were added.
+        optional: Those that are NaN in a step that lacks them, and not an error.
     """
 
     def __init__(self, buffer: StepBuffer) -> None:
         self._buffer = buffer
         self.leaves: dict[str, Leaf] = {}
+        self.optional: set[str] = set()
         self._sums: dict[str, np.ndarray] = {}
 
     def add(self, names: Iterable[str]) -> None:
         """Reads these too, from the next step on."""
         count = len(self._buffer.reward)
         for name in names:
+            self.optional.discard(name)
             if name not in self.leaves:
                 self.leaves[name] = Leaf(f"the signal {name!r}", Spec([]), count)
                 self._sums[name] = np.zeros(count)
@@ -36,7 +39,9 @@ class SignalReader:
     def read(self, index: int, info: Mapping[str, Any]) -> None:
         """Takes the signals from the `info` of one environment's step."""
         for name, leaf in self.leaves.items():
-            if (value := find(info, name)) is None:
+            if (value := find(info, name)) is None and name in self.optional:
+                value = np.nan
+            if value is None:
                 raise SestetError(
                     f"the info of a step has no {name!r}, which is read as a signal."
                     f"{suggest(name, list(map(str, info)))} Put it there in every "
@@ -58,7 +63,8 @@ class SignalReader:
 
     def require_finite(self) -> None:
         for name, leaf in self.leaves.items():
-            leaf.require_finite(self._buffer.signals[name])
+            if name not in self.optional:
+                leaf.require_finite(self._buffer.signals[name])
 
     def restart(self) -> None:
         for sums in self._sums.values():
@@ -70,6 +76,6 @@ class SignalReader:
         count = float(np.count_nonzero(ended))
         for name, sums in self._sums.items():
             sums += self._buffer.signals[name]
-            if count:
+            if count and name not in self.optional:
                 totals.add(f"episode_{name}", float(sums[ended].sum()), count)
                 sums[ended] = 0

@@ -281,9 +281,7 @@ class Request:
         if not _takes(factory, {"max_episode_steps": None}):
             asked = kwargs.pop("max_episode_steps", None)
         if limit := limits.steps(asked):
-            wrapper = functools.partial(
-                gymnasium.wrappers.TimeLimit, max_episode_steps=limit
-            )
+            wrapper = functools.partial(members.TimeLimit, max_episode_steps=limit)
             request = dataclasses.replace(self, wrappers=[wrapper, *self.wrappers])
         make = functools.partial(factory, **kwargs)
         if self.subprocess:

@@ -69,7 +69,8 @@ def load(
         observation_keys: The entries of a dict observation to keep; by default, all
             whose space is known.
         info_keys: Entries of `info` for the agent to see. The observation becomes a
-            dict of them, with the original under "observation".
+            dict of them, with the original under "observation". An empty list says
+            that an "action_mask" in `info` is to be ignored.
         log_keys: Numbers that `info` has now and then, whose means are logged.
         signals: Numbers that `info` has in every step, such as "cost". They reach the
             learner and the logs, and never the policy.
@@ -118,6 +119,8 @@ def load(
     before = configurables.called()
     env = request.make()
     configurables.note_calls(env.name, before)
+    if isinstance(env, HostEnvironment) and kwargs.get("info_keys") in ([], ()):
+        env.ignores_info = True
     if env is not name and isinstance(env, HostEnvironment) and env.observer.left_out:
         warnings.warn(
             f"{env.name}: the agent will not see {', '.join(env.observer.left_out)}, "

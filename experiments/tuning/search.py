@@ -20,6 +20,7 @@ from sestet.experiments.tuning import search_spaces
 from sestet.experiments.tuning.studies import Study
 from sestet.training import experiment
 from sestet.training.configuration import gin_files as gin_texts
+from sestet.training.reports import final_scores
 from sestet.training.reports.logs import read_metrics
 from sestet.training.reports.progress import Progress
 from sestet.training.runs import files
@@ -65,6 +66,9 @@ def tune(
     **flags: Any,
 ) -> Tuned:
     """Searches for settings, writes `run_dir`/best.gin, and scores that anew.
+
+    With a `cost_limit`, a run's score is that of its last evaluation within the limit.
+    A trial fails if one of its runs has none.
 
     Args:
         agent: As for `prepare`.
@@ -149,7 +153,7 @@ class _Search:
     def __post_init__(self) -> None:
         for name in self.space:
             sweeping.require_free(name, self.recipe)
-        self._sign = comparison.sign_of(self.metric)
+        self._sign = final_scores.sign_of(self.metric)
 
     def claim(self, folder: pathlib.Path) -> str:
         """The study's name, which follows from all that decides a trial's score."""
@@ -203,9 +207,12 @@ class _Search:
 
         def judge(line: dict[str, float]) -> bool:
             if self.metric in line and line[self.metric] == line[self.metric]:
-                so_far = statistics.mean([*scores, self._sign * line[self.metric]])
-                trial.report(so_far, len(verdicts))
-                verdicts.append(trial.should_prune())
+                # A score over the limit must not get other trials pruned.
+                counts = not final_scores.of_line(line, self.metric).is_over
+                if counts:
+                    so_far = statistics.mean([*scores, self._sign * line[self.metric]])
+                    trial.report(so_far, len(verdicts))
+                verdicts.append(counts and trial.should_prune())
             return any(verdicts)
 
         for seed in self.seeds:
@@ -219,10 +226,15 @@ class _Search:
     def _score(self, run_dir: pathlib.Path) -> float:
         if self.metric == _ESTIMATE:
             return self.pool.call(_estimated, run_dir, self.eval_data)
-        score = comparison.final_score(read_metrics(run_dir), self.metric)
-        if score is None:
+        final = final_scores.of_run(read_metrics(run_dir), self.metric)
+        if final is None:
             raise SestetError(f"It has not logged {self.metric!r}. Choose a --metric.")
-        return score
+        if final.is_over:
+            raise SestetError(
+                f"{run_dir} never kept to its cost_limit of {final.limit:g}. Give the "
+                "runs more steps."
+            )
+        return final.score
 
     def crown(self, best: Any, folder: pathlib.Path, progress: bool) -> Tuned:
         """Writes the best trial's settings, with the user's own, and scores them."""

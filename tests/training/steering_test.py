@@ -170,13 +170,29 @@ class WarningsTest(parameterized.TestCase, fakes.TestCase):
         self.assertLen(found, count)
         self.assertTrue(all("C51.max_value" in x for x in found))
 
-    @parameterized.parameters(
-        ({}, 1), ({"subprocess": True}, 1), ({"info_keys": ["action_mask"]}, 0)
-    )
-    def test_a_mask_that_nothing_reads(self, options, count):
+    def masked(self, **options):
         info = {"action_mask": np.ones(2, np.int8)}
-        with envs.load(tunable_host.make, info=info, **options) as env:
-            agent = fakes.Scripted(env.observation_spec, env.action_spec)
-            found = self.warnings_of(agent, env, 100)
-        self.assertLen(found, count)
-        self.assertTrue(all('info_keys=["action_mask"]' in x for x in found))
+        env = self.enterContext(envs.load(tunable_host.make, info=info, **options))
+        return fakes.Scripted(env.observation_spec, env.action_spec), env
+
+    @parameterized.parameters(False, True)
+    def test_a_mask_that_nothing_reads_needs_a_choice(self, subprocess):
+        agent, env = self.masked(subprocess=subprocess)
+        with self.assertRaisesRegex(utils.SestetError, r'mask"\] to obey.*=\[\] to'):
+            training.Trainer(agent, env, self.folder, progress=False).run(5)
+        # The folder is free for the run that follows the advice.
+        agent, env = self.masked(info_keys=["action_mask"])
+        training.Trainer(agent, env, self.folder)
+
+    def test_a_mask_that_is_obeyed_ignored_or_taxis(self):
+        for keys in (["action_mask"], []):
+            self.assertEmpty(self.warnings_of(*self.masked(info_keys=keys), 5))
+        env = envs.load("Taxi")
+        agent = fakes.Scripted(env.observation_spec, env.action_spec)
+        self.assertEmpty(self.warnings_of(agent, env, 5))
+
+    def test_a_resumed_run_goes_on_without_its_mask(self):
+        settings = {"progress": False, "xla": False, "eval_every": 0}
+        training.Trainer(*self.masked(info_keys=[]), self.folder, **settings).run(5)
+        with self.assertWarnsRegex(UserWarning, "which nothing reads"):
+            training.Trainer(*self.masked(), self.folder, **settings).run(10)

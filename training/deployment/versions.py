@@ -65,6 +65,13 @@ class Publisher:
     ) -> None:
         if best and not run:
             raise SestetError("Trainer.publish_best needs a run_dir to keep it in.")
+        if agent.data_request.constraint:  # The last policy may be over the limit.
+            best = True
+            if not run:
+                raise SestetError(
+                    "With a cost_limit, only the best policy within it is published. "
+                    "That needs a run_dir to keep it in."
+                )
         folder = pathlib.Path(destinations.resolve(path))
         if run and folder.is_relative_to(destinations.resolve(run.path)):
             raise SestetError(f"Publish to a folder outside the run, not to {path}.")

@@ -72,8 +72,10 @@ class Judges:
         def make() -> dict[str, Evaluator]:
             with devices.scope(self._agent.steps.device):
                 envs = {"": self._copy} if self._copy else self._given
+                needs_cost = self._agent.data_request.constraint is not None
+                options = self._mode, self._sample, needs_cost
                 return {
-                    name: Evaluator(self._agent, env, self._mode, self._sample)
+                    name: Evaluator(self._agent, env, *options)
                     for name, env in envs.items()
                 }
 
@@ -98,6 +100,7 @@ class Judges:
                 ("eval_return", result.mean_return),
                 ("eval_length", result.mean_length),
                 ("eval_success_rate", evaluator.success_rate),
+                *((f"eval_{key}", x) for key, x in result.mean_signals.items()),
             ):
                 if value is not None:
                     found.setdefault(metric, {})[name] = value

@@ -14,7 +14,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.envs import graph, parameters
 from sestet.envs.base import Environment
-from sestet.envs.host.environment import whole_games
+from sestet.envs.host.environment import HostEnvironment, whole_games
 from sestet.training.collecting import collection, lineup
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode, loop_mode
@@ -24,6 +24,7 @@ from sestet.utils import nests, seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
+from sestet.utils.signals import COST
 from sestet.utils.transition import Transition
 
 _CHUNK = 50
@@ -42,6 +43,7 @@ class Evaluation(_Means):
     Attributes:
         returns: Each episode's, in the order in which they ended.
         lengths: Likewise.
+        signals: By name, each episode's sum of a signal.
         team_returns: With players, each team's mean return. An episode's return is the
             mean over the players who took part in it.
     """
@@ -49,6 +51,17 @@ class Evaluation(_Means):
     returns: tuple[float, ...] = ()
     lengths: tuple[int, ...] = ()
     team_returns: Mapping[str, float] = types.MappingProxyType({})
+    signals: Mapping[str, tuple[float, ...]] = types.MappingProxyType({})
+
+    @property
+    def mean_signals(self) -> dict[str, float]:
+        """By name, the mean of an episode's sum."""
+        return {name: float(np.mean(sums)) for name, sums in self.signals.items()}
+
+    @property
+    def mean_cost(self) -> float | None:
+        """That of the signal "cost"; None if the environment gave none."""
+        return self.mean_signals.get(COST)
 
     @property
     def standard_error(self) -> float | None:
@@ -140,20 +153,47 @@ def plain_assertions(env: Environment) -> Iterator[None]:
 class Evaluator:
     """Evaluates one policy on one environment, again and again, traced once.
 
+    A policy with a `cost_limit` has the environment report its cost. Unless it
+    `needs_cost`, one that cannot do so is evaluated all the same.
+
     Attributes:
         success_rate: Of the last evaluation, if the environment reports successes.
     """
 
     def __init__(
-        self, policy: Any, env: Environment, mode: Mode, sample: bool = False
+        self,
+        policy: Any,
+        env: Environment,
+        mode: Mode,
+        sample: bool = False,
+        needs_cost: bool = False,
     ) -> None:
         policy_specs.require_fit(policy, env)
         self._env, self._claim = env, Claim(env)
         self.success_rate: float | None = None
-        mode = loop_mode(mode, policy)
-        self._collector = collection.Collector(
-            behaviour_in(env, policy, sample), env, _CHUNK, mode
-        )
+        self._mode = loop_mode(mode, policy)
+        self._behaviour = behaviour_in(env, policy, sample)
+        if needs_cost:
+            env.read_signals([COST])
+        wants_cost = needs_cost or (_has_a_limit(policy) and _try_for_cost(env))
+        self._trace((COST,) * wants_cost)
+
+    def _trace(self, signals: tuple[str, ...]) -> None:
+        env = self._env
+        optional = set(env.signals.optional if isinstance(env, HostEnvironment) else ())
+        behaviour = self._behaviour._replace(signals=signals)
+        self._collector = collection.Collector(behaviour, env, _CHUNK, self._mode)
+        if isinstance(env, HostEnvironment):
+            env.signals.optional = optional
+
+    def _retraces(self) -> bool:
+        """Traces anew if a host environment has come to give more signals."""
+        env = self._env
+        given = tuple(env.signals.leaves if isinstance(env, HostEnvironment) else ())
+        if set(given) <= set(self._collector.signal_names):
+            return False
+        self._trace(given)
+        return True
 
     def compile(self) -> None:
         """Takes a few steps, so that the first evaluation need not wait for XLA."""
@@ -174,6 +214,8 @@ class Evaluator:
 
     def _require_sound(self, batch: Transition) -> None:
         env, action_spec = self._env, self._env.step_specs[1]
+        if isinstance(env, HostEnvironment):  # It has checked those that it must have.
+            batch = batch._replace(signals={})
         faults = collection.find_faults(batch, *env.step_specs)
         if env.roster:
             faults |= env.roster.empty_masks(nests.merge_time(batch.observation))
@@ -185,6 +227,7 @@ class Evaluator:
         # Each environment has a share, or those with short episodes would count more.
         left = parameters.shares(self._env, episodes)
         played = _Episodes(self._env.num_envs)
+        sums = {x: _Episodes(self._env.num_envs) for x in self._collector.signal_names}
         verdicts, most = np.zeros(2), most_steps(self._env)
         roster = self._env.roster
         of_teams: dict[str, list[float]] = (
@@ -195,10 +238,14 @@ class Evaluator:
         self._collector.start(seed)
         while left.any():
             batch, successes = self._play()
+            if self._retraces():  # As after the first step of six values.
+                return self(episodes, seed)
             self._require_sound(batch)
             ends = np.asarray(batch.done)
             counted = np.cumsum(ends, 0) - ends < left
             played.add(np.asarray(batch.reward, np.float64), ends & counted)
+            for name, own in sums.items():
+                own.add(np.asarray(batch.signals[name], np.float64), ends & counted)
             for team, found in of_teams.items():
                 returns, took_part = lineup.team_returns(
                     roster, team, batch.next_observation
@@ -216,13 +263,38 @@ class Evaluator:
                     stacklevel=2,
                 )
                 for column in np.flatnonzero(endless):
-                    played.end(column)
+                    for own in (played, *sums.values()):
+                        own.end(column)
                 left[endless] = 0
         self._env.take_info_totals()  # They do not belong in a training log.
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
         result = of_episodes(played.returns, played.lengths)
         result.team_returns = {k: float(np.mean(x)) for k, x in of_teams.items() if x}
+        result.signals = {
+            name: tuple(map(float, own.returns))
+            for name, own in sums.items()
+            if not np.isnan(own.returns).any()
+        }
         return result
+
+
+def _has_a_limit(policy: Any) -> bool:
+    if isinstance(policy, Agent):
+        return policy.data_request.constraint is not None
+    return getattr(policy, "cost_limit", None) is not None
+
+
+def _try_for_cost(env: Environment) -> bool:
+    """Whether its steps now have a cost, which on the host is NaN if there is none."""
+    reader = env.signals if isinstance(env, HostEnvironment) else None
+    is_required = reader and COST in reader.leaves.keys() - reader.optional
+    try:
+        env.read_signals([COST])
+    except SestetError:
+        return False
+    if reader and not is_required:
+        reader.optional.add(COST)
+    return True
 
 
 @overload

@@ -49,6 +49,8 @@ def for_data(
     why = request.why_not_logged
     if tf.nest.flatten(request.extras_spec):
         why = "it needs the extras of its own actions. SAC and DQN can"
+    if request.constraint:
+        why = "its cost_limit needs the costs of the episodes that it plays itself"
     if why:
         raise SestetError(f"{name} cannot learn from logged transitions: {why}.")
     if request.needs_rewards:

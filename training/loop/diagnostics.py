@@ -1,11 +1,25 @@
-"""Warning, once for each cause, that a run cannot be learning."""
+"""Saying, once for each cause, that a run cannot be learning what it should."""
 
 import warnings
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from sestet.agents.base import Agent
 from sestet.envs.base import Environment
 from sestet.envs.host.environment import HostEnvironment
 from sestet.networks.actions import ActionCodec
+from sestet.utils.errors import SestetError
+
+_TAXI = "gymnasium.envs.toy_text.taxi"
+
+
+def _is_taxi(env: Environment) -> bool:
+    """Gymnasium's own, whose mask only marks the moves that do nothing."""
+    parts = [*env.made_of(), gymnasium.registry.get(env.name)]
+    makers = (str(x.entry_point) for x in parts if isinstance(x, EnvSpec))
+    modules = {x.partition(":")[0] for x in makers}
+    return _TAXI in modules | {type(x).__module__ for x in parts}
 
 
 class Doubts:
@@ -32,17 +46,41 @@ class Doubts:
                 f"weights will not move. Change {name}.learning_rate; after a schedule "
                 "has ended, training.warm_start or --start_from begins it afresh.",
             )
+        if complaint := self._unread_mask():
+            self._say("mask", complaint)
+
+    def _unread_mask(self) -> str | None:
         env = self._env
-        if (
-            isinstance(env, HostEnvironment)
-            and env.ignores_a_mask()
-            and ActionCodec(env.action_spec).discrete
-        ):
+        is_unread = isinstance(env, HostEnvironment) and env.ignores_a_mask()
+        if not (env and is_unread and ActionCodec(env.action_spec).discrete):
+            return None
+        if _is_taxi(env):
+            return None
+        return (
+            f'{env.name} has an "action_mask" in its info, which nothing reads, so the '
+            "agent may take forbidden actions. In envs.load, give "
+            'info_keys=["action_mask"] to obey it, or info_keys=[] to ignore it. On '
+            "the command line, that is --gin_param 'envs.load.info_keys=[...]'."
+        )
+
+    def require_a_choice(self) -> None:
+        """After a new run's first reset: raises an error for a mask that is unread.
+
+        A user who has chosen other `info_keys` has no way to say more, and is warned.
+        """
+        env, complaint = self._env, self._unread_mask()
+        if complaint and env and not env.options.get("info_keys"):
+            raise SestetError(complaint)
+
+    def conclude(self, has_a_best: bool, publishes: bool) -> None:
+        """At the end of a run that has evaluated, or that publishes."""
+        constraint = self._agent.data_request.constraint
+        if constraint and not has_a_best:
             self._say(
-                "mask",
-                f'{env.name} has an "action_mask" in its info, which nothing reads, so '
-                'the agent takes forbidden actions. Set info_keys=["action_mask"] in '
-                "envs.load.",
+                "limit",
+                f"No evaluation has kept to the cost_limit of {constraint.limit:g}, so "
+                f"the run has no best policy{' and published none' * publishes}. Train "
+                "for longer, or raise the limit.",
             )
 
     def read(self, line: dict[str, float]) -> None:

@@ -193,6 +193,8 @@ class RolloutRunner(Runner):
         self._was_stopped = True  # In case the reset fails.
         rollouts = int(self._learning.iterations.numpy())
         length = self._agent.data_request.rollout_length
+        if constraint := self._agent.data_request.constraint:
+            constraint.drop_episodes()
         if drop:
             self._learning.drop_episodes()
         self._collector.start(self._collect_seed, rollouts * length)

@@ -132,6 +132,11 @@ class PlayersRunner(RolloutRunner):
             raise SestetError(
                 f"{env.name} has players, and Trainer.overlap serves one."
             )
+        if any(x.data_request.constraint for x in self._members.values()):
+            raise SestetError(
+                f"{env.name} has players, and a cost_limit serves one: it is not said "
+                "whose cost it would bound. Take the cost off the rewards instead."
+            )
         if bonus is not None and len(self._members) > 1:
             raise SestetError(f"{env.name} has several teams, and a bonus serves one.")
         self.most_metrics = loops.MOST_METRICS * (len(self._members) + 1)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sestet.training.reports import groups
+from sestet.training.reports import final_scores, groups
 from sestet.training.reports.logs import has_numbers, read_metrics
 from sestet.training.runs import destinations, files
 from sestet.utils.errors import SestetError, import_extra, suggest
@@ -28,6 +28,7 @@ class Curve(NamedTuple):
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    limit: float | None = None  # Its `cost_limit`.
 
 
 def _band(seeds: list[np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -42,13 +43,14 @@ def _band(seeds: list[np.ndarray]) -> tuple[np.ndarray, ...]:
 
 def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
     """A curve for each set of runs that differ only in their seeds."""
-    found, known = {}, set[str]()
+    found, limits, known = {}, {}, set[str]()
     for run in (runs := groups.runs_in(run_dirs)):
         lines = read_metrics(run)
         known.update(*lines)
         rows = [(x["step"], x[metric]) for x in lines if has_numbers(x, "step", metric)]
         if rows:
             found[run] = np.array(rows, np.float64)
+            limits[run] = lines[-1].get(final_scores.LIMIT)
     if not found:
         hint = suggest(metric, known) or f" They have: {', '.join(sorted(known))}."
         raise SestetError(f"No run has logged {metric!r}.{hint if known else ''}")
@@ -60,6 +62,7 @@ def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
             task,
             name + (f" ({len(runs)} seeds)" if runs[1:] else ""),
             *_band([found[run] for run in runs]),
+            limits[runs[0]],
         )
         for task, name, runs in groups.groups(list(found))
     ]
@@ -90,6 +93,8 @@ def plot(
 ) -> None:
     """Draws a panel for each environment, with a curve for each experiment.
 
+    If any has a `cost_limit`, a second panel has the costs, with the limits dashed.
+
     Args:
         run_dirs: Runs, or folders that hold runs.
         path: The .png, .svg or .pdf file to write.
@@ -98,29 +103,40 @@ def plot(
     run_dirs = [run_dirs] if isinstance(run_dirs, str | os.PathLike) else run_dirs
     figure = new_figure(path, 6, 4)
     ticker = import_extra("matplotlib.ticker", "Plotting", "plot")
-    panels: dict[str, list[Curve]] = {}
-    for curve in curves(run_dirs, metric):
-        panels.setdefault(curve.environment, []).append(curve)
+    panels: dict[tuple[str, str], list[Curve]] = {}
+    found = curves(run_dirs, metric)
+    limited = {x.environment for x in found if x.limit is not None}
+    cost, costs = final_scores.cost_metric(metric), []
+    if limited and metric.partition("/")[0] != cost:
+        runs = groups.runs_in(run_dirs)
+        runs = [x for x in runs if any(cost in line for line in read_metrics(x))]
+        costs = [x for x in runs and curves(runs, cost) if x.environment in limited]
+    for curve in found:
+        panels.setdefault((curve.environment, metric), []).append(curve)
+        if own := [x for x in costs if x.environment == curve.environment]:
+            panels[curve.environment, cost] = own
     columns, rows = min(len(panels), _COLUMNS), -(-len(panels) // _COLUMNS)
     figure.set_size_inches(6 * columns, 4 * rows)
-    for number, (environment, members) in enumerate(panels.items(), 1):
+    colors: dict[tuple[str, str], str] = {}  # An experiment has one in both panels.
+    for number, ((environment, name), members) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         for curve in members:
-            marker = "o" if len(curve.steps) <= 12 else None
-            (line,) = axes.plot(
-                curve.steps,
-                curve.mean,
-                label=as_label(curve.label),
-                marker=marker,
-                ms=4,
-            )
-            axes.fill_between(
-                curve.steps, curve.low, curve.high, fc=line.get_color(), alpha=0.2
-            )
+            taken = sum(x == environment for x, _ in colors)
+            color = colors.setdefault((environment, curve.label), f"C{taken}")
+            _draw(axes, curve, color, name.partition("/")[0] == cost)
         axes.set(title=environment, xlabel="steps")
-        axes.set(ylabel=metric.replace("_", " "), xlim=(0, None))
+        axes.set(ylabel=name.replace("_", " "), xlim=(0, None))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         axes.legend(fontsize="small")
     save(figure, path)
+
+
+def _draw(axes: Any, curve: Curve, color: str, is_cost: bool) -> None:
+    marker = "o" if len(curve.steps) <= 12 else None
+    label = as_label(curve.label)
+    axes.plot(curve.steps, curve.mean, color=color, label=label, marker=marker, ms=4)
+    axes.fill_between(curve.steps, curve.low, curve.high, fc=color, alpha=0.2)
+    if is_cost and curve.limit is not None:
+        axes.axhline(curve.limit, color=color, linestyle="--", linewidth=1)

@@ -2,25 +2,11 @@
 
 import json
 import shlex
-from typing import Any
 
+from sestet.training.reports import final_scores
 from sestet.training.reports.logs import has_numbers, read_metrics
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
-
-_FEWEST_EPISODES = 10
-
-
-def recent_return(lines: list[dict[str, Any]]) -> float | None:
-    """The mean return in training, of the last lines that have enough episodes."""
-    total = episodes = 0
-    for line in reversed(lines):
-        if has_numbers(line, "episodes", "episode_return"):
-            total += line["episodes"] * line["episode_return"]
-            episodes += line["episodes"]
-            if episodes >= _FEWEST_EPISODES:
-                return total / episodes
-    return None
 
 
 def summarize(run_dir: files.PathLike, sampled: bool) -> str:
@@ -32,17 +18,24 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
     last = lines[-1].get("eval_return") if lines else None
     quoted = shlex.quote(str(run.path))
     score = "" if last is None else f", evaluated at {_figure(last)}"
+    if last is not None and has_numbers(lines[-1], "eval_cost"):
+        score += f" with a cost of {lines[-1]['eval_cost']:.4g}"
+    limit = lines[-1].get(final_scores.LIMIT) if lines else None
     text = [f"{run.path} is at step {progress['step']:,}{score}."]
     if best := progress["best"]:
+        within = "" if limit is None else f" within the cost limit of {limit:g}"
         text.append(
-            f"Its best policy scored {_figure(best['score'])}, at step "
+            f"Its best policy{within} scored {_figure(best['score'])}, at step "
             f"{best['step']:,}. To export it: sestet export {quoted} policy --best"
         )
+    elif limit is not None:
+        text.append(f"It has no best policy: none kept to the cost limit of {limit:g}.")
     if last is None and "data" in run.read()["experiment"]:
         text.append(f"To judge it by other logs: sestet estimate {quoted} --data LOGS")
-    trained = None if sampled or last is None else recent_return(lines)
+    trained = final_scores.recent_mean(lines, "episode_return")
     if (
-        last is not None
+        not sampled
+        and last is not None
         and trained is not None
         and trained - last > max(abs(trained), abs(last)) / 2
     ):

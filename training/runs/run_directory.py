@@ -110,6 +110,10 @@ class RunDirectory:
         """The specs that the run was trained with, as far as it has recorded them."""
         return policy_specs.from_experiment(self.read()["experiment"])
 
+    def cost_limit(self) -> float | None:
+        """That of its agent, if it has one."""
+        return self.read()["experiment"].get("agent.cost_limit")
+
     def last_checkpoint(self, part: str) -> pathlib.Path:
         """The newest checkpoint whose files under the prefix `part` are whole."""
         self.read()
@@ -126,6 +130,11 @@ class RunDirectory:
         """The SavedModel of the last or the best policy. Nothing else is read."""
         name = BEST_POLICY if best else LAST_POLICY
         if not (path := self.last_checkpoint(name + "/") / name).is_dir():
+            if (limit := self.cost_limit()) is not None:
+                raise SestetError(
+                    f"{self.path} has no best policy, since no evaluation has kept to "
+                    f"its cost_limit of {limit:g}. Train on, or raise the limit."
+                )
             raise SestetError(
                 f"{self.path} has no best policy, since it has not been evaluated. Use "
                 "the last policy, or train on with evaluation."
@@ -144,6 +153,8 @@ def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
     run = RunDirectory(run_dir)
     policy = load_saved(run.policy_path(best))
     policy_specs.attach(policy, run.specs())
+    if (limit := run.cost_limit()) is not None:
+        policy.cost_limit = limit  # An evaluation then asks for the cost.
     # A function holds its variables weakly, which would break `load_policy(...).act()`.
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):

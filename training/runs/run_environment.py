@@ -12,6 +12,7 @@ from sestet.envs.tasks.registry import GRAPH_TASKS
 from sestet.training.runs import files, trust
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError
+from sestet.utils.signals import COST
 
 
 def load_environment(
@@ -41,6 +42,8 @@ def load_environment(
         name, options = saved["environment"], saved["environment_options"] | options
         lookup.import_all_of(name)
         inspection.check_options(options)
+        if run.cost_limit() is not None:
+            options["signals"] = [*options.get("signals", ()), COST]
         # The user's own code, which gin may have configured.
         if ":" in name or not (name in GRAPH_TASKS or _is_gymnasiums(name)):
             gin.parse_config(inspection.checked_config(), skip_unknown=True)

@@ -120,6 +120,14 @@ class RunRecord:
         }
         self._write(record | ({"data_marks": list(marks)} if marks else {}))
 
+    def withdraw(self) -> None:
+        """Frees the folder of a run that was refused before its first step."""
+        path = self._run.path
+        with files.writing(path):
+            if not self._run.metrics_path.exists():
+                self._run.checkpoints.root.rmdir()
+                (path / "run.json").unlink()
+
     def restore(self, snapshots: Snapshots, step: int) -> None:
         """Goes back to a checkpoint, under this trainer's settings."""
         if not step:  # Another worker may not have written run.json yet.

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import pathlib
 import shutil
 from collections.abc import Collection
@@ -58,13 +59,23 @@ class Snapshots:
         """Traces the policy now, to spare the first save or evaluation the wait."""
         _ = self._policy
 
-    def offer_best(self, step: int, score: float) -> None:
-        """Keeps the present policy for the next checkpoint, if none was better."""
-        if self._best is None or score >= self._best["score"]:
-            self._best = {"step": step, "score": score}
+    def offer_best(self, step: int, score: float, cost: float | None = None) -> None:
+        """Keeps the present policy for the next checkpoint, if none was better.
+
+        If the agent has a `cost_limit`, the policy's `cost` must be within it.
+        """
+        offer = {"step": step, "score": score}
+        offer |= {} if cost is None else {"cost": cost}
+        is_better = self._best is None or score >= self._best["score"]
+        if is_better and self._is_within_limit(offer):
+            self._best = offer
             self._best_weights = {
                 name: variable.numpy() for name, variable in self._weights.items()
             }
+
+    def _is_within_limit(self, best: dict[str, Any]) -> bool:
+        constraint = self._agent.data_request.constraint
+        return not constraint or best.get("cost", math.inf) <= constraint.limit
 
     def save(self, step: int) -> None:
         if self._agent.reducer.index == 0:
@@ -164,6 +175,8 @@ class Snapshots:
             self._best_weights = variable_files.read_weights(
                 folder / restoring.BEST_WEIGHTS, self._weights
             )
+        if self._best and not self._is_within_limit(self._best):  # It was lowered.
+            self._best = self._best_weights = None
         self._checkpoints.prune(step)
 
 

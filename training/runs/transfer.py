@@ -83,12 +83,12 @@ def take_weights(
     if not weights:
         raise MismatchError(f"{type(agent).__name__} has no such weights to take")
     # A setting switches these on, so either side may lack them.
-    scales = _paths_of(agent, blocks.RewardScale)
+    optional = [*_paths_of(agent, blocks.RewardScale), "costs"]
     optimizers = _paths_of(agent, blocks.Optimizer)
     tops = {name.split("/")[0] for name in weights}
 
     def is_needed(name: str) -> bool:
-        return _is_within(name, needed) and not _is_within(name, scales)
+        return _is_within(name, needed) and not _is_within(name, optional)
 
     def is_a_layer_too_many(name: str) -> bool:
         is_state = checkpoint_names.OF in name or _is_within(name, optimizers)

@@ -1,0 +1,85 @@
+"""PPO under a speed limit: Safety-Gymnasium's velocity tasks, on Gymnasium's robots.
+
+    python -m benchmarks.speed_limits [TASK]... [--seeds N]
+
+Each step that is faster than the task's threshold costs 1, and an episode may cost 25.
+Each run has the robot's own preset, but for 3M steps and with minibatches of 256. The
+best policy is then scored on episodes that took no part in choosing it. After a stop,
+the same command goes on.
+"""
+
+import argparse
+from typing import Any
+
+import gin
+import gymnasium
+
+from benchmarks import records
+from sestet import training
+from sestet.training import experiment
+from sestet.training.configuration import threads
+from sestet.training.runs.run_environment import load_environment
+
+NAME = "speed_limits"
+# Each task's threshold, and the return to reach within the limit.
+TASKS = {"Hopper-v5": (0.7402, 1500), "HalfCheetah-v5": (3.2096, 2500)}
+LIMIT, STEPS, EPISODES = 25.0, 3_000_000, 50
+
+
+class SpeedLimit(gymnasium.Wrapper):
+    """Reports a cost of 1 for each step that is faster than `most`."""
+
+    def __init__(self, env: gymnasium.Env, most: float) -> None:
+        super().__init__(env)
+        self._most = most
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, {"cost": float(info["x_velocity"] > self._most)}
+
+
+def measure(task: str, seed: int) -> dict[str, Any]:
+    run_dir = records.RUNS / NAME / f"{task}-{seed}"
+    wrapper = f"benchmarks.speed_limits:SpeedLimit(most={TASKS[task][0]})"
+    bindings = [
+        f"envs.load.wrappers = [{wrapper!r}]",
+        "envs.load.any_thread = True",
+        f"PPO.cost_limit = {LIMIT}",
+        "PPO.minibatch_size = 256",
+    ]
+    overrides = {"Run.seed": seed, "Run.steps": STEPS, "Trainer.eval_every": 200_000}
+    gin.clear_config()
+    experiment.configure("ppo", task, run_dir, (), bindings, overrides)
+    trainer, steps = experiment.make_trainer(
+        "ppo", task, run_dir, before_building=threads.choose
+    )
+    with experiment.closing(trainer):
+        trainer.run(steps)
+    result: dict[str, Any] = {"steps": STEPS, "episodes": EPISODES}
+    for name in ("last", "best"):
+        policy = training.load_policy(run_dir, best=name == "best")
+        with load_environment(run_dir, None, 10) as env:
+            score = training.evaluate(policy, env, EPISODES, seed=1000)
+        result[name] = {"return": score.mean_return, "cost": score.mean_cost}
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
+    parser.add_argument("--seeds", type=int, default=1)
+    arguments = parser.parse_args()
+    if not set(arguments.tasks) <= set(TASKS):
+        parser.error(f"choose from {', '.join(TASKS)}")
+    rows = []
+    for task in arguments.tasks or TASKS:
+        for seed in range(arguments.seeds):
+            records.store(NAME, f"{task}/{seed}", result := measure(task, seed))
+            scores = (result[x] for x in ("best", "last"))
+            cells = [f"{x['return']:,.0f} at a cost of {x['cost']:.1f}" for x in scores]
+            rows.append([task, seed, *cells, f"{TASKS[task][1]:,}"])
+    print(records.table(["Task", "Seed", "Best", "Last", "Target"], rows))
+
+
+if __name__ == "__main__":
+    main()
