@@ -159,8 +159,9 @@ class Replay(modules.HasReferences, tf.Module):
                 f"Expected at most {self._rows} rows of {self._width} environments, "
                 f"got {length} of {width}. ReplaySettings.capacity limits the rows."
             )
-        if self._observe:
-            self._observe(batch)
+        if self._observe:  # The next addition of a column repeats its last rows.
+            fresh = slice(1 - self._length)
+            self._observe(nests.index(batch, fresh) if self._period else batch)
         length = tf.cast(nests.shape_of(first)[0], tf.int64)
         rows = self._written + tf.range(length)
         if self._relabeller:

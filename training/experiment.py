@@ -175,6 +175,23 @@ def _take_hidden_sizes(agent_class: type) -> None:
             config.bind(name, tuple(saved["agent.hidden_sizes"]))
 
 
+def _reach_teams(saved: Sequence[Binding], teams: Sequence[str]) -> bool:
+    """Gives each team the new settings that name no team. Returns whether any exist.
+
+    A run saves every setting in its team's scope, where it would hide those.
+    """
+    scoped = {(x.scope, x.owner, x.setting) for x in saved}
+    new = [x for x in Held().bindings if not x.scope and x not in saved]
+    texts = [
+        f"{team}/{x.text}"
+        for x in new
+        for team in teams
+        if (team, x.owner, x.setting) in scoped
+    ]
+    gin.parse_config(texts)
+    return bool(texts)
+
+
 def configure(
     agent_name: str,
     env_name: str | None,
@@ -217,6 +234,8 @@ def configure(
                 config.bind(f"Run.{name}", saved[name])
     seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
     gin_files.parse_all(paths, gin_params)
+    if began is not None and _reach_teams(before, saved.get("agent.teams", ())):
+        gin_files.parse_all(paths, gin_params)  # A team's own settings win again.
     for name, value in (overrides or {}).items():
         if value is not None:
             config.bind(name, value)

@@ -62,7 +62,6 @@ class Late(pettingzoo.AECEnv):
     A player sees [its number, the moves made]. Its info allows only action k % 2.
     """
 
-    metadata = {"name": "late"}  # noqa: RUF012
     TURNS = "aabab"
 
     def __init__(self):

@@ -78,7 +78,7 @@ def export(
         return {"teams": each, "path": target}
     require_team(team, teams)
     if versioned:
-        return versions.publish(source, path, best)
+        return versions.publish(source, path, best, team)
     with destinations.publishing(path) as fresh:
         _require_replaceable(target, format)
         saved = fresh if format == "savedmodel" else fresh.with_name("saved")

@@ -72,9 +72,7 @@ def teams_of(source: Agent | files.PathLike) -> Sequence[str]:
     """The teams of an agent or a run, if it has a policy for each of several."""
     if isinstance(source, Agent):
         return source.team_names if isinstance(source, Teams) else ()
-    return (
-        run_directory.RunDirectory(source).read()["experiment"].get("agent.teams", ())
-    )
+    return run_directory.RunDirectory(source).teams()
 
 
 def save(

@@ -4,6 +4,7 @@ import errno
 import os
 import pathlib
 import warnings
+from typing import Any
 
 import tensorflow as tf
 
@@ -31,7 +32,10 @@ def next_number(path: files.PathLike) -> int:
 
 
 def publish(
-    source: Agent | files.PathLike, path: files.PathLike, best: bool = False
+    source: Agent | files.PathLike,
+    path: files.PathLike,
+    best: bool = False,
+    team: str | None = None,
 ) -> metadata.Description:
     """Adds a SavedModel as the newest version, and replaces none."""
     next_number(path)  # This makes the folder, or refuses it.
@@ -42,7 +46,7 @@ def publish(
         destinations.scratch_in(beside) as scratch,
     ):
         fresh = pathlib.Path(scratch, "new")
-        description = metadata.save(source, best, fresh)[1]
+        description = metadata.save(source, best, fresh, team)[1]
         files.sync(fresh)
         while True:
             target = f"{folder}/{next_number(path)}"
@@ -75,9 +79,12 @@ class Publisher:
         folder = pathlib.Path(destinations.resolve(path))
         if run and folder.is_relative_to(destinations.resolve(run.path)):
             raise SestetError(f"Publish to a folder outside the run, not to {path}.")
-        next_number(path)  # So that a bad path costs no training.
+        teams = metadata.teams_of(agent)
+        self._paths: dict[Any, Any] = {x: f"{path}/{x}" for x in teams} or {None: path}
+        for each in self._paths.values():
+            next_number(each)  # So that a bad path costs no training.
         self._source = run.path if run else agent
-        self._path, self._best = path, best
+        self._best = best
         self._published: int | None = None
 
     def offer(self, best_step: int | None, is_last: bool) -> None:
@@ -85,7 +92,8 @@ class Publisher:
         if self._best and best_step == self._published:
             return
         try:
-            publish(self._source, self._path, self._best)
+            for team, path in self._paths.items():
+                publish(self._source, path, self._best, team)
             self._published = best_step
         except SestetError as error:
             if is_last:

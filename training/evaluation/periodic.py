@@ -100,6 +100,7 @@ class Judges:
                 ("eval_return", result.mean_return),
                 ("eval_length", result.mean_length),
                 ("eval_success_rate", evaluator.success_rate),
+                *((f"eval_return/{k}", x) for k, x in result.team_returns.items()),
                 *((f"eval_{key}", x) for key, x in result.mean_signals.items()),
             ):
                 if value is not None:

@@ -40,6 +40,7 @@ class _Joint(Agent):
             rollout_length=length,
             window_length=length,
             signals=agent.data_request.signals,
+            constraint=next(iter(members)).data_request.constraint,
             optimizers=agent.data_request.optimizers,
             convolves=loop_mode(mode, agent) is not mode,
         )
@@ -132,13 +133,10 @@ class PlayersRunner(RolloutRunner):
             raise SestetError(
                 f"{env.name} has players, and Trainer.overlap serves one."
             )
-        if any(x.data_request.constraint for x in self._members.values()):
-            raise SestetError(
-                f"{env.name} has players, and a cost_limit serves one: it is not said "
-                "whose cost it would bound. Take the cost off the rewards instead."
-            )
-        if bonus is not None and len(self._members) > 1:
-            raise SestetError(f"{env.name} has several teams, and a bonus serves one.")
+        limited = any(x.data_request.constraint for x in self._members.values())
+        if (limited or bonus is not None) and len(self._members) > 1:
+            what = "a cost_limit" if limited else "a bonus"
+            raise SestetError(f"{env.name} has several teams, and {what} serves one.")
         self.most_metrics = loops.MOST_METRICS * (len(self._members) + 1)
         super().__init__(_Joint(agent, env, mode), env, seed, mode, bonus)
 
@@ -155,6 +153,7 @@ class PlayersRunner(RolloutRunner):
     def _make_learning(self, seed: seeds.Seed, bonus: Bonus | None, shown: Any) -> Any:
         joint: Any = self._agent
         made = _JointLearning(joint, self._env, seed, bonus)
+        self._teams = made.teams
         idle = max(team.idle_steps for team in made.teams.values())
         self.warmup = idle // joint.data_request.rollout_length * self.stride
         return made
@@ -166,6 +165,16 @@ class PlayersRunner(RolloutRunner):
             for team, x in self._members.items()
         )
         return [f"{agents} on {env.num_envs} x {env.name}", f"{env.backend} backend"]
+
+    def caveat(self, step: int) -> str | None:
+        idle = [k for k, x in self._teams.items() if not x.learning.iterations.numpy()]
+        if not idle:
+            return super().caveat(step)
+        return (
+            f"The team {idle[0]} has learnt nothing: by step {step:,}, its players had "
+            "not acted often enough to fill a batch. Train for longer, or lower "
+            "rollout_length or num_envs."
+        )
 
     def _summarize(self, totals: dict[str, float]) -> dict[str, float]:
         """A team's metrics have its name after a slash, if there are several teams."""

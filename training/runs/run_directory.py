@@ -114,6 +114,13 @@ class RunDirectory:
         """That of its agent, if it has one."""
         return self.read()["experiment"].get("agent.cost_limit")
 
+    def teams(self) -> list[str]:
+        """The names of its teams, if it has a policy for each of several."""
+        names = self.read()["experiment"].get("agent.teams", [])
+        if not all(str(name).isidentifier() for name in names):  # They name folders.
+            raise SestetError(f"{self._record_path} is damaged: its teams are {names}.")
+        return names
+
     def last_checkpoint(self, part: str) -> pathlib.Path:
         """The newest checkpoint whose files under the prefix `part` are whole."""
         self.read()
@@ -149,9 +156,18 @@ def load_saved(folder: pathlib.Path) -> Any:
 
 
 def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
-    """The last or the best policy of a run, as `tf.saved_model.load` gives it."""
+    """The last or the best policy of a run, as `tf.saved_model.load` gives it.
+
+    A run with several teams gives a dict of their policies.
+    """
     run = RunDirectory(run_dir)
-    policy = load_saved(run.policy_path(best))
+    if teams := run.teams():
+        return {x: _loaded(run, run.policy_path(best) / x) for x in teams}
+    return _loaded(run, run.policy_path(best))
+
+
+def _loaded(run: RunDirectory, folder: pathlib.Path) -> Any:
+    policy = load_saved(folder)
     policy_specs.attach(policy, run.specs())
     if (limit := run.cost_limit()) is not None:
         policy.cost_limit = limit  # An evaluation then asks for the cost.

@@ -15,12 +15,25 @@ from sestet.envs.base import Environment
 from sestet.training.distribution import workers
 from sestet.training.loop.base import Runner
 from sestet.training.policies.saved_policy import SavedPolicy
+from sestet.training.policies.teams import Teams
 from sestet.training.runs import files, restoring, variable_files
 from sestet.training.runs.experiment_record import apply_settings
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
 from sestet.training.runs.task_state import TaskState
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import checkpoint_names
+
+
+class _SavedTeams:
+    """Like a `SavedPolicy`, for a folder that holds each team's."""
+
+    def __init__(self, teams: Teams) -> None:
+        self._policies = {team: SavedPolicy(x) for team, x in teams.members.items()}
+        self.variables = [v for x in self._policies.values() for v in x.variables]
+
+    def save(self, path: pathlib.Path) -> None:
+        for team, policy in self._policies.items():
+            policy.save(path / team)
 
 
 class Snapshots:
@@ -37,8 +50,9 @@ class Snapshots:
         self._best_weights: dict[str, Any] | None = None
 
     @functools.cached_property
-    def _policy(self) -> SavedPolicy:
-        return SavedPolicy(self._agent)
+    def _policy(self) -> SavedPolicy | _SavedTeams:
+        agent = self._agent
+        return _SavedTeams(agent) if isinstance(agent, Teams) else SavedPolicy(agent)
 
     @functools.cached_property
     def _weights(self) -> dict[str, tf.Variable]:

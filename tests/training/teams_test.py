@@ -1,0 +1,76 @@
+"""Runs with several teams, and what a player's export takes."""
+
+import pathlib
+
+import numpy as np
+import tensorflow as tf
+
+from sestet import agents, envs, training, utils
+from sestet.training.runs import trust
+from sestet.training.runs.run_directory import FORMAT_VERSION, RunDirectory
+from tests.envs import player_probes as probes
+from tests.training import fakes
+
+TALK = "pettingzoo:mpe2.simple_speaker_listener_v4"
+
+
+class TeamsTest(fakes.TestCase):
+    def test_two_algorithms_train_resume_and_export_in_one_run(self):
+        folder = pathlib.Path(self.folder)
+        settings = fakes.params(
+            'Run.team_agents={"speaker": "pqn"}',
+            *("PQN.rollout_length=5", "listener/A2C.rollout_length=10"),
+            *("Trainer.xla=False", "Trainer.eval_every=100", "Trainer.eval_episodes=2"),
+        )
+        words = "train", "a2c", TALK, "--run_dir", folder / "run", "--num_envs=2"
+        outcome = fakes.sestet(*words, "--steps=60", "--nopreset", *settings)
+        self.assertEqual(outcome.status, 0, outcome)
+        saved = RunDirectory(folder / "run").read()["experiment"]
+        self.assertEqual(saved["agent.team_speaker"], "PQN")
+        self.assertEqual(saved["agent.team_listener.rollout_length"], 10)
+        last = training.read_metrics(folder / "run")[-1]
+        self.assertContainsSubset(["q/speaker", "entropy/listener"], last)
+        self.assertAllClose(last["eval_return/speaker"], last["eval_return"])
+
+        outcome = fakes.sestet(*words, "--steps=60")
+        self.assertIn("from step 60", outcome.err)
+        written = training.export(folder / "run", folder / "out", best=True)["teams"]
+        for team, size in ("speaker", 3), ("listener", 11):
+            (seen,) = written[team]["inputs"].values()
+            self.assertEqual((written[team]["team"], seen["shape"]), (team, [size]))
+        policies = training.load_policy(folder / "run")
+        self.assertEqual(policies["speaker"].act(np.zeros([4, 3], "f")).shape, [4])
+        with self.assertRaisesRegex(utils.SestetError, "listener, speaker"):
+            training.export(folder / "run", folder / "other", team="nobody")
+
+    def test_the_state_reaches_the_critic_alone(self):
+        env = envs.load(probes.Leaver, 2)
+        both = env.observation_spec, env.action_spec
+        self.assertFalse(agents.DQN(*both).has_privileged)
+        agent = agents.A2C(*both, hidden_sizes=(4,))
+        own = tf.ones([2, 2])
+        seen = utils.privileged.joined(own, tf.constant([[0.0], [3.0]]))
+        state = agent.initial_state(2)
+        self.assertNotAllClose(*agent.value(seen, state))
+        self.assertAllEqual(*agent.log_prob(seen, state, tf.zeros([2], tf.int64)))
+        self.assertEqual(agent.policy_observation_spec, env.observation_spec)
+        with self.assertRaisesRegex(utils.SestetError, "built for a global state"):
+            training.Trainer(agent, envs.load(probes.Leaver, hide_state=True))
+
+    def test_each_team_has_its_own_return(self):
+        env = envs.load(probes.Leaver, teams={"late": [("p", 2), ("p", 3)]})
+        one = agents.PQN(env.observation_spec["p"], env.action_spec["p"])
+        result = training.evaluate(one, env, 2)
+        self.assertEqual(result.team_returns, {"late": 6, "p": 3})
+        self.assertAllClose(result.mean_return, 4)
+        with self.assertRaisesRegex(utils.SestetError, "Teams.of"):
+            training.Trainer(one, env)
+        with self.assertRaisesRegex(utils.SestetError, "serves one"):
+            training.record(one, env, self.folder)
+
+    def test_a_strangers_run_names_only_published_environments(self):
+        run = RunDirectory(self.folder)
+        run.write({"format_version": FORMAT_VERSION, "experiment": {}}, "")
+        trust.Inspection(run).check_environment(TALK)
+        with self.assertRaisesRegex(utils.SestetError, "trust"):
+            trust.Inspection(run).check_environment("pettingzoo:this")
