@@ -1,6 +1,7 @@
 """Noticing that an agent's learning has diverged."""
 
 import numpy as np
+import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.utils.errors import SestetError
@@ -20,6 +21,8 @@ class Health:
         self._optimizers = agent.data_request.optimizers
         self._weights = agent.trainable_variables
         self._limit = _LARGEST_NETWORK_WEIGHT if self._optimizers else _LARGEST_WEIGHT
+        # Reading each weight from Python costs a small PPO 2% of its speed.
+        self._are_sound = tf.function(self._within_limit, autograph=False)
 
     def skipped_updates(self) -> int:
         """How many gradient steps so far were not finite."""
@@ -36,13 +39,16 @@ class Health:
                     "own, or lower the learning rate."
                 )
 
+    def _within_limit(self) -> tf.Tensor:
+        sizes = (tf.abs(tf.cast(x, tf.float32)) for x in self._weights)
+        return tf.reduce_all([True, *(tf.reduce_all(x <= self._limit) for x in sizes)])
+
     def check_weights(self) -> None:
         """Raises an error if the weights are not fit to evaluate, save or publish."""
-        for weight in self._weights:
-            largest = float(np.abs(weight.numpy()).max(initial=0))
-            if not largest <= self._limit:
-                raise SestetError(
-                    f"Training has diverged: a weight of the agent is {largest:.3g}. "
-                    "Nothing of that state is saved or published. Lower the learning "
-                    "rate, or check the agent's loss."
-                )
+        if not self._are_sound():
+            largest = np.max([np.abs(x.numpy()).max(initial=0) for x in self._weights])
+            raise SestetError(
+                f"Training has diverged: a weight of the agent is {largest:.3g}. "
+                "Nothing of that state is saved or published. Lower the learning "
+                "rate, or check the agent's loss."
+            )
