@@ -121,7 +121,7 @@ class CostCritic(tf.Module):
         super().__init__()
         self._workers, self._codec = reducer_slot.slot_of(agent), agent.codec
         period = _UPDATES_OF_A_PERIOD * agent.replay.steps_per_update
-        self.constraint = CostLimit(agent, agent.cost_limit, period)
+        self.constraint = CostLimit(agent, agent.cost_limit, period, per_worker=True)
         torso = networks.clone(agent.critic) or agent.default_critic()
         self._critic = networks.Critics(agent.value_trunk, torso)
         self.target = Target(critic=self._critic)

@@ -38,17 +38,20 @@ class CostLimit(tf.Module):
         period: About how many environment steps the policy takes to follow the
             multiplier. It is stretched to an episode of each environment, and to half
             a rollout.
+        per_worker: Whether `period` counts the steps of one worker, and not of all.
 
     Attributes:
         limit: As given.
         is_watched: Whether anything calls `observe`.
     """
 
-    def __init__(self, agent: Any, limit: float, period: float) -> None:
+    def __init__(
+        self, agent: Any, limit: float, period: float, per_worker: bool = False
+    ) -> None:
         super().__init__()
         settings.require(settings.NonNegative, limit=limit)
         settings.require(settings.Positive, period=period)
-        self.limit, self._period = limit, period
+        self.limit, self._period, self._per_worker = limit, period, per_worker
         self._workers, self._owner = reducer_slot.slot_of(agent), type(agent).__name__
         self.is_watched = self._is_applied = False
         # The cost and the length so far, of the episodes that are followed.
@@ -86,7 +89,8 @@ class CostLimit(tf.Module):
 
         known = self._recent + tf.reduce_sum(ended, [0, 1])
         mean_length = tf.maximum(tf.math.divide_no_nan(known[1], known[2]), 1.0)
-        least = max(self._period, length * width / _MOST_PERIODS_AT_ONCE)
+        shares = self._workers.reducer.workers if self._per_worker else 1
+        least = max(self._period * shares, length * width / _MOST_PERIODS_AT_ONCE)
         period = tf.maximum(mean_length * width, least)
         # The sums after each row. Episodes fade by their age in steps.
         ages = np.arange(1.0, length + 1)[:, None] * width / (_MEMORY * period)

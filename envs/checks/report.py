@@ -123,6 +123,11 @@ class _Inspection:
         for step in range(steps):
             action = self._choose(observation) if script is None else script[step]
             result = self._call("step", copy.deepcopy(action))
+            if isinstance(result, tuple | list) and len(result) == 6:
+                cost = Leaf("cost", self._reward.spec, 1)
+                value = np.array([cost.scalar(result[2])], np.float32)
+                self._attempt("cost", cost.require_finite, value)
+                result = *result[:2], *result[3:]
             if not isinstance(result, tuple | list) or len(result) != 5:
                 raise SestetError(
                     "step must return (observation, reward, terminated, truncated, "

@@ -52,6 +52,19 @@ def update_together(team, batch):
 
 
 class WorkersTest(support.TestCase):
+    def test_a_cost_limit_counts_the_episodes_of_all_workers(self):
+        settings = {"optimizer": snt.optimizers.SGD, "cost_limit": 1.0}
+        alone, *team = (make(agents.PPO, **settings) for _ in range(3))
+        # Only the second worker's episodes are over the limit.
+        cost = tf.tile([[0.0, 0.0, 0.0, 2.0, 3.0, 4.0]], [4, 1])
+        batch = batch_for(alone, terminated=True)._replace(signals={"cost": cost})
+        self.assertGreater(update(alone, batch)["cost_multiplier"], 1)
+        update_together(team, batch)
+        for agent in team:
+            self.assertAllClose(
+                arrays(agent.variables), arrays(alone.variables), atol=1e-5
+            )
+
     @each(
         [
             agents.PPO,

@@ -68,6 +68,11 @@ class SignalsTest(parameterized.TestCase, tf.test.TestCase):
         self.assertEqual(_signals(env), {"cost": _BOTH["cost"]})
         self.assertEqual(env.take_info_totals()["episode_cost"], (12, 2))
 
+    def test_the_check_reads_a_step_of_six_values(self):
+        self.assertEmpty(envs.check(fakes.Costly, six=True))
+        (fault,) = envs.check(fakes.Costly, six=True, scale=np.inf)
+        self.assertIn("cost: expected finite numbers", fault)
+
     def test_subprocesses_send_a_signal_that_is_asked_for_later(self):
         with envs.load(fakes.Costly, 2, subprocess=1, signals="cost") as env:
             env.read_signals(["motor/heat"])

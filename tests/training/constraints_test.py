@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, blocks, envs, experiments, training, utils
+from sestet.experiments.tuning import search
 from sestet.training.reports import plotting
 from sestet.utils import nests
 from tests.envs import fakes as env_fakes
@@ -137,6 +138,12 @@ class ReportsTest(fakes.TestCase):
         self.assertEqual(found[1].beats[found[2].name].value, 1)
         text = fakes.sestet("compare", self.folder / "runs").out
         self.assertIn("11 (limit 10, 5 over it)", text)
+
+    def test_tune_scores_a_run_within_the_limit_or_not_at_all(self):
+        trial = search._Search(None, None, {}, range(1), "eval_return", None, None)
+        self.assertEqual(trial._score(self.folder / "runs" / "2-0"), 3)
+        with self.assertRaisesRegex(utils.SestetError, "never kept to its cost_limit"):
+            trial._score(self.folder / "runs" / "1-0")
 
     def test_plot_draws_the_costs_and_the_limit(self):
         with mock.patch.object(plotting, "save") as save:

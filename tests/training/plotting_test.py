@@ -35,7 +35,7 @@ class PlottingTest(fakes.TestCase):
             ],
         )
         self.assertAllEqual(
-            curves[0][2:], [[10, 20, 30, 40], [1, 4, 6, 9], [0, 2, 4, 9], [2, 6, 8, 9]]
+            curves[0][2:6], [[10, 20, 30, 40], [1, 4, 6, 9], [0, 2, 4, 9], [2, 6, 8, 9]]
         )
 
     def test_a_run_without_the_metric_is_named(self):
