@@ -27,7 +27,7 @@ SIZES = (100, 10_000, 100_000, 1_000_000, 4_000_000)
 TASKS = (("ppo", "CartPole-v1", 100_000), ("sac", "Pendulum-v1", 20_000))
 
 # PPO on in-graph CartPole: each worker's environments, and the rows of its minibatches.
-LOADS = ((8, 256), (512, 32_768))
+LOADS = ((8, 256),)
 
 
 def loopback_configs(count: int) -> list[str]:
@@ -116,15 +116,13 @@ def train(agent: str, env: str, steps: int, episodes: int) -> dict[str, Any]:
     """Trains with two workers and scores the run, both by the command."""
     with tempfile.TemporaryDirectory() as run_dir:
         flags = [f"--steps={steps}", "--workers=2", f"--run_dir={run_dir}"]
-        began = time.perf_counter()
         subprocess.run(
             [*_SESTET, "train", agent, env, *flags], check=True, stdout=sys.stderr
         )
-        seconds = time.perf_counter() - began
         score = subprocess.check_output(
             [*_SESTET, "eval", run_dir, "--json", f"--episodes={episodes}"]
         )
-    return json.loads(score) | {"steps": steps, "seconds": round(seconds, 1)}
+    return json.loads(score) | {"steps": steps}
 
 
 def main() -> None:
@@ -146,7 +144,7 @@ def main() -> None:
     print(records.table(["Floats", "Two workers"], rows), end="\n\n", flush=True)
 
     rows = []
-    for load in LOADS[:1] if options.quick else LOADS:
+    for load in LOADS:
         count = 1 if options.quick else 3
         rounds = [(rate(1, *load), rate(2, *load)) for _ in range(count)]
         store("workers", f"rates/{load[0]}", rounds)
@@ -161,8 +159,8 @@ def main() -> None:
         result = train(agent, env, steps, episodes)
         store("workers", f"{agent}/{env}", result)
         score = f"{result['mean_return']:.1f}"
-        rows.append([agent.upper(), env, f"{steps:,}", score, result["seconds"]])
-    header = ["Agent", "Environment", "Steps", "Return", "Seconds"]
+        rows.append([agent.upper(), env, f"{steps:,}", score])
+    header = ["Agent", "Environment", "Steps", "Return"]
     print(records.table(header, rows))
 
 
