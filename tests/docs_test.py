@@ -33,6 +33,7 @@ EXAMPLES = {
     "offline": ["--updates", "10"],
     "own_environment": [],
     "own_training_loop": ["--iterations", "2"],
+    "scheduling": ["--seconds", "0", "--problems", "4"],
     "skills": ["--steps", "1100"],
 }
 # These pages train for long and assert no score, so they get a tenth of their steps.

@@ -79,14 +79,18 @@ class Simulator:
             return function(rows, seeds.make_seed(seed))
         count = -(-size // self._rows)
         picks = tf.reshape(tf.range(count * self._rows) % size, [count, self._rows])
-        parts = tf.nest.map_structure(lambda x: tf.gather(x, picks), rows)
+        picks = tf.ensure_shape(picks, [None, self._rows])
+        groups = tf.nest.map_structure(lambda x: tf.gather(x, picks), rows)
+        parts = groups, seeds.fold_seed(seed, tf.range(count))
+        if tf.executing_eagerly():
+            each = [function(*nests.index(parts, i)) for i in range(count)]
+            return tf.nest.map_structure(lambda *x: tf.concat(x, 0)[:size], *each)
         traced = tf.function(function, autograph=False).get_concrete_function(
-            specs.tensor_specs(specs.specs_of(rows), self._rows),
-            tf.TensorSpec([2], tf.int32),
+            *specs.specs_of(parts)
         )
         results = tf.map_fn(
             tf.autograph.experimental.do_not_convert(lambda x: traced(*x)),
-            (parts, seeds.fold_seed(seed, tf.range(count))),
+            parts,
             fn_output_signature=specs.specs_of(traced.structured_outputs, 0),
         )
         return nests.index(nests.merge_time(results), slice(size))

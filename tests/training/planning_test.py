@@ -2,11 +2,13 @@
 
 import functools
 import shutil
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
+from sestet.training.runs import snapshots
 from sestet.utils import SestetError
 from tests.envs import player_probes
 from tests.training import fakes
@@ -41,8 +43,9 @@ class Nim(envs.TurnBasedEnvironment):
 
 
 def trainer(run_dir):
-    make = functools.partial(SMALL, learning_rate=0.05, discount=1.0, num_simulations=8)
-    return fakes.trainer(make, envs.load(Nim, 16), run_dir, log_every=48 * 20)
+    settings = {"learning_rate": 0.05, "discount": 1.0, "num_simulations": 8}
+    make = functools.partial(SMALL, epochs=5, **settings)
+    return fakes.trainer(make, envs.load(Nim, 16), run_dir, log_every=48 * 4)
 
 
 class SelfPlayTest(fakes.TestCase):
@@ -50,9 +53,10 @@ class SelfPlayTest(fakes.TestCase):
     def setUpClass(cls):
         super().setUpClass()
         cls.trainer = trainer(cls.shared / "whole")
-        cls.trainer.run(48 * 20)
+        with mock.patch.object(snapshots.SavedPolicy, "save"):  # It takes seconds.
+            cls.trainer.run(48 * 16)
         shutil.copytree(cls.shared / "whole", cls.shared / "half")
-        cls.line = cls.trainer.run(48 * 100)
+        cls.line = cls.trainer.run(48 * 20)
 
     def test_it_learns_who_wins_and_how(self):
         agent, matches = self.trainer.agent, tf.constant([1, 2, 3, 4])
@@ -61,7 +65,8 @@ class SelfPlayTest(fakes.TestCase):
         self.assertGreater(self.line["episode_return"], 0.6)  # The first player's.
 
     def test_a_resumed_run_has_the_same_bits(self):
-        trainer(self.shared / "half").run(48 * 100)
+        with mock.patch.object(snapshots, "SavedPolicy"):
+            trainer(self.shared / "half").run(48 * 20)
         last = (fakes.checkpoints(self.shared / x)[-1] for x in ("whole", "half"))
         self.assertSameBits(*map(fakes.saved_tensors, last))
 
