@@ -35,6 +35,8 @@ from sestet.training.loop.pacing import Pace
 from sestet.training.loop.planning_runner import PlanningRunner
 from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
+from sestet.training.opponents.self_play import SelfPlay
+from sestet.training.players.competition import Competition, SelfPlayRunner
 from sestet.training.players.runner import PlayersRunner
 from sestet.training.policies.policy_specs import require_fit, require_fit_to_learn
 from sestet.training.reports import final_scores
@@ -72,11 +74,17 @@ class Trainer:
             The agent learns from these too, and no logged return includes them.
         demonstrations: Any source of `load_data`, to learn from beside the agent's own
             experience. The run directory keeps a copy, which a resume takes by default.
+        self_play: A `SelfPlay`, or whether to train against a pool of past selves and
+            evaluate against `opponents`; by default, if the game is zero-sum.
+        opponents: What a game's evaluations play against: a list of names and folders,
+            or a dict by name of any opponents of `play_match`. By default "random",
+            and the game's scripted players.
         log_every: Steps between lines of metrics; by default 1% of the run.
         eval_every: Steps between evaluations; by default 10% of the run, and 0
             for never.
         checkpoint_every: Steps between checkpoints; by default, five minutes' worth.
-        eval_episodes: The episodes of each evaluation.
+        eval_episodes: The episodes of each evaluation; by default 10, or 200 against
+            each of the `opponents`.
         eval_env: Where to evaluate: an environment, or several by name, whose mean
             chooses the best policy. By default a copy of `env`, as that is set; if no
             copy can be made, the return in training chooses.
@@ -111,10 +119,12 @@ class Trainer:
     seed: settings.Whole | None = None
     bonus: bonuses.Bonus | Callable[[Transition], tf.Tensor] | None = None
     demonstrations: Any = None
+    self_play: SelfPlay | bool | None = None
+    opponents: Sequence[files.PathLike] | Mapping[str, Any] | None = None
     log_every: settings.Count | None = None
     eval_every: settings.Whole | None = None
     checkpoint_every: settings.Count | None = None
-    eval_episodes: settings.Count = 10
+    eval_episodes: settings.Count | None = None
     eval_env: Environment | Mapping[str, Environment] | None = None
     eval_sample: settings.Flag = False
     held_out: settings.Fraction | None = None
@@ -152,6 +162,11 @@ class Trainer:
         self._experiment = describe_experiment(
             self.agent, self._task, int(seed), self.bonus
         )
+        takes_a_pool = env is not None and not self.agent.data_request.needs_simulator
+        self._competition = Competition(
+            self._task, self.self_play, self.opponents, takes_a_pool
+        )
+        self._experiment |= self._competition.record
         self._marks: Sequence[str] = ()
         if isinstance(self._source, LoggedData):
             self._marks = self._source.contents.marks
@@ -236,6 +251,8 @@ class Trainer:
                 return PlanningRunner(agent, source, seed, self._mode, self._bonus)
             if source.roster is not None:
                 options = self._mode, self._bonus, self.overlap
+                if pool := self._competition.pool:
+                    return SelfPlayRunner(pool, agent, source, seed, *options)
                 return PlayersRunner(agent, source, seed, *options)
             if self._bonus is not None:
                 self._bonus.build(agent, source.num_envs)
@@ -383,7 +400,8 @@ class Trainer:
             pace.record(self.step - before, seconds)
             if logging:
                 line = self._log(evaluating)
-                score = line.get("episode_return", score)
+                competes = self._competition.opponents
+                score = line.get("eval_return" if competes else "episode_return", score)
                 try:
                     over |= self._call_back(line)
                 except (BrokenPipeError, Interrupted) as error:
@@ -465,7 +483,9 @@ class Trainer:
 
     @functools.cached_property
     def _judges(self) -> periodic.Judges:
-        options = self._mode, self.eval_episodes, self.eval_sample
+        opponents = self._competition.opponents
+        episodes = self.eval_episodes or (200 if opponents else 10)
+        options = self._mode, episodes, self.eval_sample, opponents
         others = periodic.by_name(self.eval_env)
         return periodic.Judges(self.agent, self._task, others, *options)
 

@@ -1,6 +1,4 @@
-"""Frozen copies of an agent, and the game that they play in."""
-
-import runpy
+"""Frozen copies of an agent."""
 
 import keras
 import numpy as np
@@ -142,43 +140,3 @@ class FrozenTest(fakes.TestCase, support.TestCase):
         frozen = training.FrozenPolicy(fakes.Scripted(*spaces))
         with self.assertRaisesRegex(utils.SestetError, "only in the process of its"):
             envs.load(HostRival, subprocess=True, opponent=frozen)
-
-
-def four_in_a_row(board):
-    """The plain way, for a board [6, 7] of bools."""
-    return any(
-        all(
-            0 <= r + i * a < 6 and 0 <= c + i * b < 7 and board[r + i * a, c + i * b]
-            for i in range(4)
-        )
-        for r, c in np.argwhere(board)
-        for a, b in ((0, 1), (1, 0), (1, 1), (1, -1))
-    )
-
-
-class ConnectFourTest(fakes.TestCase, support.TestCase):
-    def test_random_games_keep_to_the_rules(self):
-        game = runpy.run_path(str(fakes.ROOT / "examples" / "connect_four.py"))
-        env = game["ConnectFour"](8, (game["random_player"], game["careful_player"]))
-        state, seen = env.reset(0)
-        step, outcomes = tf.function(env.step, autograph=False), set()
-        for t in range(60):
-            action = game["random_player"](seen, t)
-            state, result = step(state, action, tf.constant(1000 + t))
-            after = np.reshape(result.next_observation["stones"], [8, 2, 6, 7])
-            for row, (own, other) in enumerate(after):
-                filled = own | other
-                self.assertFalse(
-                    np.any(own & other) or np.any(filled[1:] > filled[:-1])
-                )
-                self.assertIn(other.sum() - own.sum(), (-1, 0, 1))
-                reward = int(four_in_a_row(own)) - int(four_in_a_row(other))
-                self.assertEqual(result.reward[row], reward)
-                self.assertEqual(result.terminated[row], bool(reward or filled.all()))
-                self.assertEqual(seen["now"][row, 0, action[row]], reward == 1)
-                self.assertAllEqual(
-                    result.next_observation["action_mask"][row], ~filled[-1]
-                )
-                outcomes.add(reward)
-            seen = result.observation
-        self.assertEqual(outcomes, {-1, 0, 1})

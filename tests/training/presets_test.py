@@ -49,6 +49,7 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
                 "atari": "ALE/Pong-v5",
                 "minatar": "gymnax:Breakout-MinAtar",
                 "Pong-v5": "ALE/Pong-v5",
+                "tictactoe_v3": "pettingzoo:classic.tictactoe_v3",
                 "simple_spread_v4": "pettingzoo:mpe2.simple_spread_v4",
                 "simple_speaker_listener_v4": f"pettingzoo:mpe2.{task}",
             }.get(task, task)

@@ -12,7 +12,8 @@ from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.host import environment
 from sestet.training.compiling.compilation import Mode
-from sestet.training.evaluation.scoring import Evaluator
+from sestet.training.evaluation.matches import Match, Matches
+from sestet.training.evaluation.scoring import Evaluation, Evaluator
 from sestet.utils.distribute import devices, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.seeds import Seed
@@ -32,10 +33,18 @@ def by_name(eval_env: Any) -> dict[str, Environment]:
     return dict(eval_env)
 
 
+def _rates(result: Evaluation) -> dict[str, float]:
+    if not isinstance(result, Match):
+        return {}
+    counts = {"win": result.wins, "draw": result.draws, "loss": result.losses}
+    return {f"eval_{name}_rate": x / result.episodes for name, x in counts.items()}
+
+
 class Judges:
     """Evaluates an agent on each of `given`; or with none, on a copy of `task`.
 
     Before each evaluation, the copy takes the parameters of rows that span the task's.
+    With `opponents` by name, an evaluation is a match against each of them.
     """
 
     def __init__(
@@ -46,7 +55,9 @@ class Judges:
         mode: Mode,
         episodes: int,
         sample: bool,
+        opponents: Mapping[str, Any],
     ) -> None:
+        self._opponents = opponents
         self._task, self._given, self._episodes = task, given, episodes
         self._agent, self._mode, self._sample = agent, mode, sample
 
@@ -68,12 +79,20 @@ class Judges:
         return copy
 
     @functools.cached_property
-    def _evaluators(self) -> dict[str, Evaluator]:
-        def make() -> dict[str, Evaluator]:
+    def _evaluators(self) -> dict[str, Evaluator | Matches]:
+        def make() -> dict[str, Evaluator | Matches]:
             with devices.scope(self._agent.steps.device):
                 envs = {"": self._copy} if self._copy else self._given
                 needs_cost = self._agent.data_request.constraint is not None
                 options = self._mode, self._sample, needs_cost
+                if self._opponents:
+                    return {
+                        f"{name}/{rival}".lstrip("/"): Matches(
+                            self._agent, env, *options, opponent=opponent
+                        )
+                        for name, env in envs.items()
+                        for rival, opponent in self._opponents.items()
+                    }
                 return {
                     name: Evaluator(self._agent, env, *options)
                     for name, env in envs.items()
@@ -102,6 +121,7 @@ class Judges:
                 ("eval_success_rate", evaluator.success_rate),
                 *((f"eval_return/{k}", x) for k, x in result.team_returns.items()),
                 *((f"eval_{key}", x) for key, x in result.mean_signals.items()),
+                *_rates(result).items(),
             ):
                 if value is not None:
                     found.setdefault(metric, {})[name] = value

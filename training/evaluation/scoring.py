@@ -18,6 +18,7 @@ from sestet.envs.host.environment import HostEnvironment, whole_games
 from sestet.training.collecting import collection, lineup
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode, loop_mode
+from sestet.training.evaluation import searching
 from sestet.training.policies import policy_specs, teams
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import nests, seeds, settings, specs
@@ -129,8 +130,13 @@ def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
     return collection.Behaviour(initial_state, policy.reset_state, act)
 
 
-def behaviour_in(env: Environment, policy: Any, sample: bool) -> collection.Behaviour:
+def behaviour_in(
+    env: Environment, policy: Any, sample: bool, search: bool = False
+) -> collection.Behaviour:
     """`behaviour_of`; where `env` has players, the joint one of its teams' policies."""
+    if search:
+        plain = behaviour_in(env, policy, sample)
+        return searching.with_search(plain, policy, env, sample)
     if env.roster is None:
         return behaviour_of(policy, sample)
     each = teams.by_team(policy, env, shared=True).items()
@@ -154,7 +160,8 @@ class Evaluator:
     """Evaluates one policy on one environment, again and again, traced once.
 
     A policy with a `cost_limit` has the environment report its cost. Unless it
-    `needs_cost`, one that cannot do so is evaluated all the same.
+    `needs_cost`, one that cannot do so is evaluated all the same. A `behaviour`
+    stands in for the policy's own.
 
     Attributes:
         success_rate: Of the last evaluation, if the environment reports successes.
@@ -167,12 +174,13 @@ class Evaluator:
         mode: Mode,
         sample: bool = False,
         needs_cost: bool = False,
+        behaviour: collection.Behaviour | None = None,
     ) -> None:
         policy_specs.require_fit(policy, env)
         self._env, self._claim = env, Claim(env)
         self.success_rate: float | None = None
         self._mode = loop_mode(mode, policy)
-        self._behaviour = behaviour_in(env, policy, sample)
+        self._behaviour = behaviour or behaviour_in(env, policy, sample)
         if needs_cost:
             env.read_signals([COST])
         wants_cost = needs_cost or (_has_a_limit(policy) and _try_for_cost(env))
@@ -211,6 +219,9 @@ class Evaluator:
         if succeeded := graph.success_test(self._env):
             return batch, np.asarray(succeeded(batch.next_observation), float)
         return batch, np.full(batch.reward.shape, np.nan)
+
+    def _note_ends(self, batch: Transition, ends: np.ndarray) -> None:
+        """For a subclass: `ends` [T, B] are those of the episodes that count."""
 
     def _require_sound(self, batch: Transition) -> None:
         env, action_spec = self._env, self._env.step_specs[1]
@@ -253,6 +264,7 @@ class Evaluator:
                 found.extend(
                     np.asarray(returns)[ends & counted & np.asarray(took_part)]
                 )
+            self._note_ends(batch, ends & counted)
             scored = successes[ends & counted]
             verdicts += np.nansum(scored), np.count_nonzero(~np.isnan(scored))
             left = np.maximum(left - ends.sum(0), 0)
@@ -304,6 +316,7 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     sample: bool = False,
+    search: bool = False,
 ) -> Evaluation: ...
 @overload
 def evaluate(
@@ -312,6 +325,7 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     sample: bool = False,
+    search: bool = False,
 ) -> dict[str, Evaluation]: ...
 def evaluate(
     policy: Any,
@@ -319,18 +333,29 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     sample: bool = False,
+    search: bool = False,
 ) -> Any:
     """The `Evaluation` of an agent, a frozen copy, a loaded export or a run directory.
 
     It takes the greedy actions, or with `sample` draws them. It resets `env`, and
     changes nothing in the policy. Environments by name give evaluations by name.
-    With several teams, `policy` may be a dict of policies by team.
+    With several teams, `policy` may be a dict of policies by team. With `search`, a
+    policy such as AlphaZero's searches before each step.
     """
-    settings.require(settings.Flag, sample=sample)
+    settings.require(settings.Flag, sample=sample, search=search)
     if isinstance(policy, str | os.PathLike):
         policy = load_policy(policy)
     if isinstance(env, Mapping):
-        return {k: evaluate(policy, x, episodes, seed, sample) for k, x in env.items()}
+        options = episodes, seed, sample, search
+        return {k: evaluate(policy, x, *options) for k, x in env.items()}
+    if getattr(env, "zero_sum", False) and env.roster and len(env.roster.teams) == 1:
+        warnings.warn(
+            f"{env.name} is zero-sum, so its mean return says nothing of the policy "
+            "that takes every seat. Use training.play_match.",
+            stacklevel=2,
+        )
     # Without XLA any network runs, and an export's assertions stay in force.
     with devices.scope(policy.steps.device if isinstance(policy, Agent) else None):
-        return Evaluator(policy, env, Mode.GRAPH, sample)(episodes, seed)
+        policy_specs.require_fit(policy, env)
+        behaviour = behaviour_in(env, policy, sample, search)
+        return Evaluator(policy, env, Mode.GRAPH, behaviour=behaviour)(episodes, seed)

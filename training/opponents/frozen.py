@@ -58,19 +58,10 @@ def _trace(agent: Agent, state_spec: Nest) -> dict[str, Any]:
     }
 
 
-class FrozenPolicy(modules.HasReferences, tf.Module):
-    """An agent's policy as it is now, with its own copy of all that acting reads.
+class PolicyCopy(modules.HasReferences, tf.Module):
+    """A policy with its own copy of all that acting reads. Its owner checkpoints it."""
 
-    It acts as an export does, in any graph, so an in-graph environment can call it. The
-    agent's trainer checkpoints it.
-
-    Attributes:
-        observation_spec: The agent's, without any `privileged` that only critics see.
-            Observations may have that key or not.
-        action_spec: The agent's.
-    """
-
-    __slots__ = ("_agent", "_hosts", "_sources")
+    __slots__ = ("_agent", "_sources")
     _CHECKPOINT_NAMES: ClassVar = {"_copies": ""}
 
     def __init__(self, agent: Agent) -> None:
@@ -93,9 +84,6 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
         self._agent, self._sources, self._state_spec = agent, sources, state_spec
         self.observation_spec = agent.policy_observation_spec
         self.action_spec = agent.action_spec
-        self._hosts: dict[bool, Callable[[np.ndarray], Step]] = {}
-        self._seeds = itertools.count()
-        _copies.setdefault(agent, []).append(weakref.ref(self))
 
     def refresh(self) -> None:
         """Takes the agent's present weights and statistics."""
@@ -157,6 +145,27 @@ class FrozenPolicy(modules.HasReferences, tf.Module):
         if seed is None:
             return self.step(observation, {})[0]
         return self.sample(observation, {}, seed)[0]
+
+
+class FrozenPolicy(modules.HasReferences, tf.Module):
+    """An agent's policy as it is now, with its own copy of all that acting reads.
+
+    It acts as an export does, in any graph, so an in-graph environment can call it. The
+    agent's trainer checkpoints it.
+
+    Attributes:
+        observation_spec: The agent's, without any `privileged` that only critics see.
+            Observations may have that key or not.
+        action_spec: The agent's.
+    """
+
+    __slots__ = ("_hosts",)
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._hosts: dict[bool, Callable[[np.ndarray], Step]] = {}
+        self._seeds = itertools.count()
+        _copies.setdefault(agent, []).append(weakref.ref(self))
 
     def player(self, sample: bool = False, seed: int | None = None) -> "Player":
         """For a host environment: a function from one observation to one action.

@@ -32,6 +32,14 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
         text.append(f"It has no best policy: none kept to the cost limit of {limit:g}.")
     if last is None and "data" in run.read()["experiment"]:
         text.append(f"To judge it by other logs: sestet estimate {quoted} --data LOGS")
+    if last is not None and "eval_win_rate" in lines[-1]:
+        wins, losses = (lines[-1][f"eval_{x}_rate"] for x in ("win", "loss"))
+        text.append(
+            f"Against its fixed opponents, the last policy won {wins:.1%} of the games "
+            f"and lost {losses:.1%}. To see each seat: sestet eval {quoted} --opponent "
+            "random"
+        )
+        return "\n".join(text)
     trained = final_scores.recent_mean(lines, "episode_return")
     if (
         not sampled

@@ -28,6 +28,7 @@ _PACKAGES = (
 # The other settings decide a checkpoint's variables, or identify the run.
 _MAY_CHANGE = re.compile(
     r"environment_options|(?!agent\.(seed|encoder_version|optimizer)$)(agent|bonus|gin)\..+"
+    r"|self_play\.(freeze|swap)_every"
 )
 # What a trainer leaves if it is killed before it has written run.json.
 _EARLY_FILES = {".lock", "workers", "config.gin", "run.json"}

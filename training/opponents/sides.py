@@ -1,0 +1,218 @@
+"""Games between two policies: who is on which side, and who chooses each action."""
+
+import functools
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from sestet.envs.base import Environment
+from sestet.envs.roster import Roster
+from sestet.training.collecting import lineup
+from sestet.training.collecting.collection import Behaviour, Collector
+from sestet.training.collecting.ownership import Claim
+from sestet.training.compiling.compilation import Mode
+from sestet.utils import masks, nests, seeds, specs
+from sestet.utils.nests import Nest, Path
+from sestet.utils.specs import Spec
+
+_NO_NOTE = -1
+_TRIAL_CHUNK, _TRIAL_STEPS, _TRIAL_GAMES, _ENOUGH_GAMES = 50, 5_000, 50, 5
+
+
+def sides_of(roster: Roster) -> dict[str, np.ndarray]:
+    """The seats [P] bool of each team; or where there is one team, of each player."""
+    groups = roster.teams
+    if len(groups) == 1:
+        groups = {player: (player,) for player in roster.players}
+    return {name: np.isin(roster.players, group) for name, group in groups.items()}
+
+
+def _random_leaf(
+    observation: Nest, path: Path, spec: Spec, size: int, seed: tf.Tensor
+) -> tf.Tensor:
+    shape, counts = [size, *spec.shape], masks.choice_counts(spec)
+    if counts is None:
+        low, high = (np.asarray(x, np.float32) for x in (spec.minimum, spec.maximum))
+        bounded = np.isfinite(low) & np.isfinite(high)
+        within = seeds.random_uniform(seed, shape, *np.where(bounded, [low, high], 0))
+        beyond = tf.clip_by_value(seeds.random_normal(seed, shape), low, high)
+        drawn = tf.where(bounded, within, beyond)
+        return tf.cast(drawn if spec.dtype.is_floating else tf.round(drawn), spec.dtype)
+    allowed = masks.allowed_values(observation, path, spec)
+    if allowed is None:
+        allowed = np.arange(counts.max()) < counts[:, None]
+    noise = seeds.random_uniform(seed, [size, len(counts), int(counts.max())])
+    index = tf.reshape(tf.argmax(tf.where(allowed, noise, 0.0), -1), shape)
+    return tf.cast(index + spec.minimum.astype(np.int64), spec.dtype)
+
+
+def random_action(action_spec: Nest, observation: Nest, seed: tf.Tensor) -> Nest:
+    """Actions [B], uniform over those that are allowed; normal where unbounded."""
+    size = tf.nest.flatten(observation)[0].shape[0]
+    leaves = [
+        _random_leaf(observation, path, spec, size, seeds.fold_seed(seed, i))
+        for i, (path, spec) in enumerate(nests.flatten_with_paths(action_spec))
+    ]
+    return tf.nest.pack_sequence_as(action_spec, leaves)
+
+
+def scripted(roster: Roster, script: Callable[..., Nest] | None = None) -> Behaviour:
+    """All players act by a function of observations and a seed, or else at random."""
+
+    def of_team(team: str) -> Behaviour:
+        spec = roster.action_spec(team)
+        choose = script or functools.partial(random_action, spec)
+
+        def act(observation: Nest, state: Nest, seed: tf.Tensor) -> Nest:
+            action = specs.conform(choose(observation, seed), spec, 1, "action")
+            return action, (), state
+
+        return Behaviour(lambda size: (), lambda state, done: state, act)
+
+    return lineup.joint_behaviour(roster, {x: of_team(x) for x in roster.teams})
+
+
+def _sharing_seats(
+    roster: Roster,
+    home: Behaviour,
+    away: Behaviour,
+    key: str,
+    assign: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
+) -> Behaviour:
+    """Has two joint behaviours share the seats. Only `home`'s are learned from.
+
+    Args:
+        roster: The environment's.
+        home: Gives the extras, and its policy state keeps its keys.
+        away: Acts in the other seats.
+        key: For all else in the policy state; unlike a team's name, no identifier.
+        assign: From a note [B] and a seed, to `home`'s seats [B, P] in this step and
+            the next note. An episode's first note is `_NO_NOTE`.
+    """
+
+    def split(state: Nest) -> tuple[Nest, Nest, tf.Tensor]:
+        own = {name: part for name, part in state.items() if name != key}
+        return own, state[key]["away"], state[key]["note"]
+
+    def joined(own: Nest, other: Nest, note: tf.Tensor) -> Nest:
+        return {**own, key: {"away": other, "note": note}}
+
+    def initial_state(size: int) -> Nest:
+        note = tf.fill([size], _NO_NOTE)
+        return joined(home.initial_state(size), away.initial_state(size), note)
+
+    def reset_state(state: Nest, done: tf.Tensor) -> Nest:
+        own, other, note = split(state)
+        own, other = home.reset_state(own, done), away.reset_state(other, done)
+        return joined(own, other, tf.where(done, _NO_NOTE, note))
+
+    def plan(world: Nest, joint: Nest, state: Nest, seed: tf.Tensor) -> Nest:
+        own, other, note = split(state)
+        own_seed, other_seed, seating_seed = seeds.split_seed(seed, 3)
+        at_home, note = assign(note, seating_seed)
+        act = functools.partial(home.plan, world) if home.plan else home.act
+        action, extras, own = act(joint, own, own_seed)
+        answer, _, other = away.act(joint, other, other_seed)
+        action = {
+            player: nests.select(at_home[:, seat], action[player], answer[player])
+            for seat, player in enumerate(roster.players)
+        }
+        extras = {**extras, lineup.LEARNS: extras[lineup.LEARNS] & at_home}
+        return action, extras, joined(own, other, note)
+
+    return home._replace(
+        initial_state=initial_state,
+        reset_state=reset_state,
+        act=functools.partial(plan, None),
+        plan=home.plan and plan,
+    )
+
+
+def versus(
+    roster: Roster,
+    home: Behaviour,
+    away: Behaviour,
+    choose_side: Callable[[int, tf.Tensor], tf.Tensor],
+) -> Behaviour:
+    """Has `home` play one side for a whole episode, and `away` all the others.
+
+    `choose_side` takes B and a seed, and gives that side's index [B] in `sides_of`.
+    With one past the last, `home` takes every seat.
+    """
+    seats = np.stack([*sides_of(roster).values(), np.ones(len(roster.players), bool)])
+
+    def assign(side: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        side = tf.where(
+            tf.equal(side, _NO_NOTE), choose_side(side.shape[0], seed), side
+        )
+        return tf.gather(seats, side), side
+
+    return _sharing_seats(roster, home, away, "other-side", assign)
+
+
+def after_opening(roster: Roster, play: Behaviour, steps: tf.Variable) -> Behaviour:
+    """`play`, but for the first `steps` of each episode, which are taken at random."""
+
+    def assign(last: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        is_over = last + 1 >= tf.cast(steps, tf.int32)
+        return tf.tile(is_over[:, None], [1, len(roster.players)]), last + 1
+
+    return _sharing_seats(roster, play, scripted(roster), "random-opening", assign)
+
+
+def _are_opposed(returns: np.ndarray) -> bool | None:
+    """By the sides' returns [games, sides]: if their sum is fixed. None if unclear."""
+    sums, scale = returns.sum(1), np.abs(returns).max(initial=0)
+    if np.any(np.abs(sums - sums[:1]) > 1e-4 * scale):
+        return False
+    if len(returns) < _ENOUGH_GAMES or not scale:
+        return None
+    is_contested = np.ptp(returns, axis=0).any() or abs(sums[0]) <= 1e-4 * scale
+    return True if is_contested else None
+
+
+def _random_games(env: Environment, roster: Roster) -> tuple[bool | None, bool]:
+    """What `_are_opposed` makes of them, and whether anybody was paid."""
+    sides = np.stack(list(sides_of(roster).values()), 1)
+    collector = Collector(scripted(roster), env, _TRIAL_CHUNK, Mode.GRAPH)
+    Claim(env).take()
+    collector.start(0)
+    returns, verdict = np.zeros([0, len(roster.players)]), None
+    for _ in range(_TRIAL_STEPS // _TRIAL_CHUNK):
+        batch = collector.next_batch()
+        ended = np.asarray(batch.next_observation["returns"])[np.asarray(batch.done)]
+        returns = np.concatenate([returns, ended])
+        # A team of several may share its prize, or each player may get all of it.
+        verdicts = [_are_opposed(returns @ x) for x in (sides, sides / sides.sum(0))]
+        verdict = any(verdicts) or (None if None in verdicts else False)
+        if verdict is not None or len(returns) >= _TRIAL_GAMES:
+            break
+    return verdict, bool(returns.any())
+
+
+def is_zero_sum(env: Environment) -> bool:
+    """Whether the players' returns add up to the same in every episode.
+
+    An in-graph environment declares it. PettingZoo has no way to, so random games are
+    played until they show it.
+    """
+    roster = env.roster
+    if roster is None or len(roster.players) < 2:
+        return False
+    if env.backend == "graph":
+        return bool(getattr(env, "zero_sum", False))
+    if (copy := env.clone(1)) is None:
+        verdict, paid = _random_games(env, roster)
+    else:
+        with copy:
+            verdict, paid = _random_games(copy, roster)
+    if roster.takes_turns and not paid:
+        warnings.warn(
+            f"{env.name} paid nothing in random games, so it is not known to be "
+            "zero-sum, and is trained without self-play. Set Trainer.self_play to True "
+            "or False.",
+            stacklevel=2,
+        )
+    return bool(verdict)
