@@ -90,6 +90,7 @@ def eval(run_dir: str, flags: FlagValues) -> None:
     if flags.json:
         more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
         more |= {f"mean_{name}": x for name, x in result.mean_signals.items()}
+        more |= {"team_returns": result.team_returns} if result.team_returns else {}
         print(json.dumps(result._asdict() | more))
     else:
         error = result.standard_error
@@ -100,6 +101,9 @@ def eval(run_dir: str, flags: FlagValues) -> None:
             f"({env.backend} backend)."
             + ("" if error is None else f" The standard error is {error:.2f}.")
         )
+        if len(result.team_returns) > 1:
+            each = (f"{team} {x:.2f}" for team, x in result.team_returns.items())
+            print(f"By team: {', '.join(each)}.")
 
 
 def export(run_dir: str, out: str, flags: FlagValues) -> None:

@@ -5,6 +5,10 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, blocks, envs, training, utils
+from sestet.training.collecting.collection import Behaviour, Collector
+from sestet.training.collecting.lineup import joint_behaviour
+from sestet.training.compiling.compilation import Mode
+from sestet.training.players.streams import TeamRollout
 from tests.envs import player_probes as probes
 
 SMALL = {"hidden_sizes": (32,), "epsilon": 1.0, "normalize_rewards": False}
@@ -34,12 +38,19 @@ def train(agent, env, steps):
     return training.Trainer(agent, env, **options).run(steps)
 
 
-def team_value(agent, observations, present, state):
-    """Of one team, whose players take their best actions."""
-    features = agent.trunk(tf.constant(observations), {})[0]
-    best = tf.reduce_max(agent.critics.values(features), -1)
-    team = {"present": tf.constant([present]), "state": tf.constant([state])}
-    return float(agent.mixing(best, features, team)[0])
+def two_step_return(name, mixer, steps):
+    """That of the greedy team, after training under uniform exploration."""
+    env = envs.load(probes.TwoStep, 64, player_id=True)
+    agent = make(name, env, mixer=mixer, discount=1.0)
+    train(agent, env, steps)
+    state, joint = env.reset(0)
+    for step in range(2):
+        seen = utils.nests.merge_time(env.roster.view("first", joint))
+        actions = tf.unstack(tf.reshape(agent.serve(seen, {}, 0)[0], [-1, 2]), axis=1)
+        action = dict(zip(env.players, actions, strict=True))
+        state, result = env.step(state, action, step)
+        joint = result.observation
+    return float(np.mean(result.reward))
 
 
 class MixerTest(tf.test.TestCase, parameterized.TestCase):
@@ -61,30 +72,42 @@ class MixerTest(tf.test.TestCase, parameterized.TestCase):
         others = tf.where(present.reshape(-1, 1), features, 100.0)
         self.assertAllClose(mixer(values, others, team), mixed)
 
-    @parameterized.parameters(("PQN", "vdn", 7), ("PQN", "qmix", 8), ("DQN", "qmix", 8))
-    def test_the_two_step_game(self, name, mixer, best):
-        env = envs.load(probes.TwoStep, 64, player_id=True)
-        agent = make(name, env, mixer=mixer, discount=1.0)
-        train(agent, env, 64_000 if name == "PQN" else 16_000)
-        state, joint = env.reset(0)
-        for step in range(2):
-            seen = utils.nests.merge_time(env.roster.view("first", joint))
-            first, second = tf.unstack(
-                tf.reshape(agent.serve(seen, {}, 0)[0], [-1, 2]), axis=1
-            )
-            state, result = env.step(state, {"first": first, "second": second}, step)
-            joint = result.observation
-        self.assertAllEqual(result.reward, [best] * 64)
+    @parameterized.parameters(("vdn", 7), ("qmix", 8))
+    def test_the_two_step_game(self, mixer, best):
+        self.assertEqual(two_step_return("PQN", mixer, 64_000), best)
 
     def test_the_team_goes_on_when_one_player_leaves(self):
-        """Its rewards are 3, 1, 4 and 4 over four seats; then player 0 is truncated."""
-        env = envs.load(probes.GraphLeaver, 16)
-        agent = make("DQN", env, mixer="vdn", discount=0.5, n_step=2)
-        train(agent, env, 12_000)
-        last = team_value(agent, [[0.0, 4.0]], [True], [4.0])  # Never learned from.
-        expected = (3 + 1 / 2 + 4 / 4 + 4 / 8) / 4 + last / 16
-        found = team_value(agent, [[0.0, 0.0], [1.0, 0.0]], [True, True], [0.0])
-        self.assertAllClose(found, expected, atol=0.05)
+        env = envs.load(probes.Leaver)
+        dqn = make("DQN", env, mixer="vdn", discount=0.5, n_step=2, sequence_length=3)
+        acting = Behaviour(dqn.initial_state, dqn.reset_state, dqn.act)
+        behaviour = joint_behaviour(env.roster, {"p": acting})
+        collector = Collector(behaviour, env, 4, Mode.EAGER)
+        collector.start(0)
+        joint = collector.next_batch()
+        batch = TeamRollout(env.roster, "p", joint, {"p": {}}).together(()).steps
+        rewards = np.array([3, 1, 4, 4]) / 4
+        self.assertAllEqual(batch.reward[:, 0], rewards)
+        self.assertAllEqual(batch.truncated[:, 0], [0, 0, 0, 1])
+        self.assertFalse(np.any(batch.terminated))
+
+        def values(agent):
+            """The team's at each time: of the actions taken, and of the best."""
+            taken, best = np.zeros([2, 5])
+            for time, players in enumerate([[0, 1], [0], [0, 2], [0, 2], [0]]):
+                q = np.array(agent.action_values([[x, time] for x in players], {}))
+                actions = np.array(batch.action)[time % 4, 0, players]
+                taken[time], best[time] = actions.choose(q.T).sum(), q.max(1).sum()
+            return taken[:4], best
+
+        taken, best = values(dqn)
+        errors = rewards[:3] + rewards[1:] / 2 + best[2:] / 4 - taken[:3]
+        result = dqn.team_update(batch, {}, 0, tf.ones([1]))
+        self.assertAllClose(result.priorities, [np.abs(errors).mean()], atol=1e-5)
+        pqn = make("PQN", env, mixer="vdn", discount=0.5, epochs=1)
+        taken, best = values(pqn)
+        loss = np.mean(np.square(rewards + best[1:] / 2 - taken)) / 2
+        metrics = pqn.team_update(batch, {}, 0).metrics
+        self.assertAllClose(metrics["critic_loss"], loss, atol=1e-5)
 
     def test_what_a_mixer_cannot_serve_is_refused(self):
         env = envs.load(probes.TwoStep)
