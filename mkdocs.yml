@@ -38,6 +38,7 @@ nav:
       - hidio.md
       - constraints.md
       - privileged.md
+      - physics.md
       - players.md
       - curricula.md
       - networks.md

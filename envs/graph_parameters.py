@@ -25,6 +25,11 @@ _TRACES: weakref.WeakKeyDictionary[Environment, weakref.WeakSet[tf.Graph]] = (
 )
 
 
+def layers(env: Any) -> list[Any]:
+    """`env` and, if it is a `GraphWrapper`, all that it wraps, from the outside in."""
+    return [env, *layers(env.env)] if getattr(env, "wraps_a_task", False) else [env]
+
+
 def _attributes(env: Any) -> dict[str, Any]:
     """Its own and those of its classes, with no property called."""
     found: dict[str, Any] = {}
@@ -39,31 +44,38 @@ def _variables(env: Any) -> dict[str, tf.Variable]:
 
 def _has_rows(env: Any, value: Any) -> bool:
     """Whether a value is a tensor or an array with an entry for each row."""
-    if any(value is getattr(env, name, None) for name in env.shared_variables):
+    shared = [getattr(x, k, None) for x in layers(env) for k in x.shared_variables]
+    if any(value is x for x in shared):
         return False
     is_array = tf.is_tensor(value) or isinstance(value, np.ndarray)
     return is_array and tuple(value.shape[:1]) == (env.num_envs,)
 
 
+def _sized(layer: Any) -> dict[str, tf.Variable]:
+    return {k: x for k, x in _variables(layer).items() if _has_rows(layer, x)}
+
+
 def row_variables(env: Any) -> dict[str, tf.Variable]:
     """Its variable attributes that have a value for each row, by name."""
-    return {k: x for k, x in _variables(env).items() if _has_rows(env, x)}
+    return {k: x for layer in layers(env)[::-1] for k, x in _sized(layer).items()}
 
 
 def row_values(env: Any) -> list[Any]:
     """All variables, tensors and arrays that it holds with an entry for each row."""
+    *wrappers, task = layers(env)
     found = []
-    for value in vars(env).values():
+    for value in vars(task).values():
         if isinstance(value, list | tuple) and len(value) == env.num_envs:
             value = parameters.stacked(value)  # As an option for each row is given.
         leaves = value.values() if isinstance(value, dict) else [value]
-        found += [x for x in leaves if _has_rows(env, x)]
-    return found
+        found += [x for x in leaves if _has_rows(task, x)]
+    return found + [x for layer in wrappers for x in _sized(layer).values()]
 
 
 def can_resize_safely(env: Any) -> bool:
     """Whether only built-in parameters have the batch's size, so none has by chance."""
-    known = [id(getattr(env, name)) for name in env.built_in_parameters]
+    task = layers(env)[-1]
+    known = [id(getattr(task, name)) for name in task.built_in_parameters]
     return all(id(value) in known for value in row_values(env))
 
 
@@ -77,6 +89,7 @@ def open_up(env: Any) -> None:
 
     Until then they are numbers, so that the task needs no initialiser in a session.
     """
+    env = layers(env)[-1]
     for name in getattr(env, "built_in_parameters", ()):
         value = getattr(env, name)
         if not isinstance(value, tf.Variable):
@@ -93,7 +106,8 @@ def note_trace(env: Any) -> None:
         _TRACES.setdefault(env, weakref.WeakSet()).add(graph)
 
 
-def _is_traced(env: Any) -> bool:
+def is_traced(env: Any) -> bool:
+    """Whether a traced function that is still in use has run the task's code."""
     if env.__hash__ and _TRACES.get(env):
         gc.collect()  # A graph that is no longer used goes only then.
         return bool(_TRACES[env])
@@ -108,8 +122,11 @@ def attribute(env: Any, name: str) -> Any:
 
 def values(env: Any) -> dict[str, Any]:
     """A snapshot of its attributes, with the values of those that are variables."""
-    variables = {name: x.numpy() for name, x in _variables(env).items()}
-    return attributes.snapshot(vars(env)) | variables
+    found: dict[str, Any] = {}
+    for layer in layers(env)[::-1]:
+        variables = {name: x.numpy() for name, x in _variables(layer).items()}
+        found |= attributes.snapshot(vars(layer)) | variables
+    return found
 
 
 def by_row(env: Any, value: Any) -> list[Any]:
@@ -126,7 +143,7 @@ def assign(env: Any, name: str, value: Any) -> None:
     present = attribute(env, name)
     is_plain = not isinstance(present, tf.Variable)
     has_setter = isinstance(inspect.getattr_static(env, name, None), property)
-    if is_plain and not has_setter and _is_traced(env):
+    if is_plain and not has_setter and is_traced(env):
         advice = "Make it a tf.Variable"
         if name in env.built_in_parameters:
             advice = "Set it once before the trace, which makes it a variable"
@@ -189,8 +206,10 @@ def _rows(variable: tf.Variable, rows: ArrayLike) -> tf.Tensor:
 
 def independent(env: Any, num_envs: int) -> Any:
     """A shallow copy of any size, with no variable attribute in common."""
-    other, sized = copy.copy(env), row_variables(env)
+    other, sized = copy.copy(env), _sized(env)
     other.num_envs = num_envs
+    if len(layers(env)) > 1:
+        other.env = env.env.clone(num_envs)
     rows = parameters.representatives(env, num_envs) if sized else ()
     for name, variable in _variables(env).items():
         if name in sized:
@@ -218,9 +237,10 @@ def _require_runs(other: Any, resized: Sequence[str]) -> None:
 def sharing(env: Any, num_envs: int) -> Any:
     """`env.clone`, but with the same variables wherever their shapes allow."""
     other = env.clone(num_envs)
-    for name, variable in _variables(env).items():
-        if getattr(getattr(other, name, None), "shape", None) == variable.shape:
-            setattr(other, name, variable)
+    for copied, layer in zip(layers(other), layers(env), strict=True):
+        for name, variable in _variables(layer).items():
+            if getattr(getattr(copied, name, None), "shape", None) == variable.shape:
+                setattr(copied, name, variable)
     return other
 
 
@@ -228,24 +248,31 @@ def follow(other: Any, env: Any, rows: ArrayLike | None = None) -> None:
     """Brings a copy's variables up to date, from some `rows` or representative ones."""
     if rows is None:
         rows = parameters.representatives(env, other.num_envs)
-    own, sized = _variables(env), row_variables(env)
-    for name, variable in _variables(other).items():
-        if name in own and variable is not own[name]:
-            variable.assign(_rows(own[name], rows) if name in sized else own[name])
+    for copied, layer in zip(layers(other), layers(env), strict=True):
+        own, sized = _variables(layer), _sized(layer)
+        for name, variable in _variables(copied).items():
+            if name in own and variable is not own[name]:
+                variable.assign(_rows(own[name], rows) if name in sized else own[name])
 
 
 def all_variables(env: Any) -> dict[str, Any]:
-    """By name, those that it holds at any depth, and any others that it reads."""
+    """By name, those that it holds at any depth, and any others that it reads.
+
+    A wrapped task's variables have the names that they would have without wrappers.
+    """
+    every = layers(env)
 
     def held(task: Any) -> dict[str, Any]:
         return {
             name: held(x) if isinstance(x, Environment) and x is not env else x
             for name, x in _attributes(task).items()
             if isinstance(x, Environment) or checkpoint_names.may_hold_variables(x)
+            if not any(x is layer for layer in every[1:])
         }
 
-    found = checkpoint_names.everything(held(env))
-    if type(env).__module__.startswith("sestet."):
+    wrappers = {f"wrapper_{i}": held(x) for i, x in enumerate(every[-2::-1])}
+    found = checkpoint_names.everything(held(every[-1]) | wrappers)
+    if all(type(x).__module__.startswith("sestet.") for x in every):
         return found
     with contextlib.suppress(Exception):  # It may run only eagerly.
         known = set(map(id, found.values()))
@@ -256,8 +283,10 @@ def all_variables(env: Any) -> dict[str, Any]:
 
 def is_untouched(env: Any, name: str) -> bool:
     """Whether `name` is a built-in parameter that has its default."""
+    env = layers(env)[-1]
     return (
         name in env.built_in_parameters
+        and hasattr(type(env), name)
         and name not in env.changed_parameters
         and bool(np.all(getattr(env, name) == np.float32(getattr(type(env), name))))
     )
@@ -268,6 +297,7 @@ class Frozen:
 
     def __init__(self, env: Any) -> None:
         self._env = env
+        self._inner = [Frozen(x) for x in layers(env)[1:2]]
         self._remember()
 
     def _remember(self) -> None:
@@ -276,6 +306,8 @@ class Frozen:
 
     def check(self) -> None:
         """Raises an error if a trace made now would differ."""
+        for inner in self._inner:
+            inner.check()
         env = self._env
         changed = attributes.changes(vars(self._then), vars(env))
         notes = "changed_parameters", "options", "signal_names"

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet.envs.adapters import gymnax
+from sestet.envs.adapters.jax_lowering import lowered, spare_gpu_memory
 from sestet.envs.game import Game, board_text
 from sestet.envs.graph import GraphEnvironment
 from sestet.utils import seeds
@@ -47,7 +48,7 @@ class Named(gymnax.Named):
 
 def factory(key: str) -> Named:
     """What makes "pgx:key"."""
-    gymnax.spare_gpu_memory()
+    spare_gpu_memory()
     known = import_extra("pgx", f"pgx:{key}", "pgx").available_envs()
     if key not in known:
         raise SestetError(
@@ -70,7 +71,7 @@ class _Rules:
         self.observation = Spec(shapes.observation.shape, shapes.observation.dtype)
         (self.moves,) = shapes.legal_action_mask.shape
         self._has_chance = env.id not in _OPEN_AND_CERTAIN
-        self._start, self._step = map(gymnax.lowered, (self._one_start, self._one_step))
+        self._start, self._step = map(lowered, (self._one_start, self._one_step))
 
     def _flat(self, state: Any, first: Any) -> Nest:
         jnp, leaves = self._jax.numpy, self._jax.tree.leaves(state)

@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium import vector
 
 from sestet.envs.adapters import (
+    brax,
     conversion,
     dm_env,
     envpool,
@@ -49,6 +50,7 @@ def is_ready(env: Any) -> bool:
         is_batched(env)
         or isinstance(env, gymnasium.Env)
         or gymnax.is_gymnax(env)
+        or brax.is_brax(env)
         or pgx.is_pgx(env)
         or conversion.is_foreign(env)
         or pettingzoo.is_pettingzoo(env)

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from sestet.envs import graph_parameters, limits
 from sestet.envs.adapters import (
     atari,
+    brax,
     envpool,
     gymnax,
     members,
@@ -45,6 +46,7 @@ class Request:
         source: An `EnvSpec`, a factory or an environment; None for an unknown name.
         kwargs: The arguments for the environment.
         options: Those, and ours that decide what the task is.
+        wrappers: Gymnasium's, which go around any `graph_wrappers`.
     """
 
     source: Any
@@ -59,6 +61,7 @@ class Request:
     reading: Reading
     wrappers: Sequence[layers.Wrapper]
     seating: Seating = dataclasses.field(default_factory=Seating)
+    graph_wrappers: Sequence[layers.Wrapper] = ()
 
     @property
     def count(self) -> int:
@@ -79,11 +82,12 @@ class Request:
         return self.reading != Reading()
 
     def make(self) -> Environment:
+        is_made = isinstance(self.source, Environment)
+        # gin gives a loaded environment its options a second time.
+        is_wrapped = is_made and self.options == self.source.options
+        wraps = bool(self.graph_wrappers) and not is_wrapped
         with lookup.making(self.name):
-            if self.by_name and isinstance(self.source, EnvSpec | None):
-                env = self._with_arcade_rules(self.source)
-            else:
-                env = self._from_object(self.source)
+            env = self._wrapped_in_graph() if wraps else self._from_source()
         if env.roster is None and self.seating != Seating():
             env.close()
             raise SestetError(
@@ -92,7 +96,7 @@ class Request:
             )
         if self.any_thread and isinstance(env, HostEnvironment):
             env.any_thread = True
-        if isinstance(self.source, Environment) and not self.by_name:
+        if is_made and not (self.by_name or wraps):
             return env
         options = {
             key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
@@ -106,6 +110,34 @@ class Request:
         if self.by_name:
             env.name = self.name
         return env
+
+    def _from_source(self) -> Environment:
+        if self.by_name and isinstance(self.source, EnvSpec | None):
+            return self._with_arcade_rules(self.source)
+        return self._from_object(self.source)
+
+    def _wrapped_in_graph(self) -> Environment:
+        kwargs = dict(self.kwargs)
+        render_mode = kwargs.pop("render_mode", None)
+        is_ours = self.by_name and getattr(self.source, "id", self.name) in GRAPH_TASKS
+        env = dataclasses.replace(
+            self,
+            backend="graph" if is_ours else "auto",
+            subprocess=False,
+            kwargs=kwargs,
+            reading=Reading(),
+            wrappers=(),
+        )._from_source()
+        if not isinstance(env, GraphEnvironment):
+            if env is not self.source:
+                env.close()
+            raise SestetError(
+                f"{self.name} runs on the host, so it takes Gymnasium's wrappers, such "
+                "as FrameStackObservation and DelayObservation, and no in-graph ones."
+            )
+        for wrapper in self.graph_wrappers:
+            env = wrapper(env)
+        return self._placed(env, render_mode)
 
     def _remake(self, num_envs: int) -> Environment:
         source = self.source
@@ -181,6 +213,8 @@ class Request:
     def _from_object(self, source: Any) -> Environment:
         if gymnax.is_gymnax(source):
             return self._from_graph_class(functools.partial(gymnax.GymnaxTask, source))
+        if brax.is_brax(source):
+            return self._from_graph_class(functools.partial(brax.BraxTask, source))
         if pgx.is_pgx(source):
             return self._from_graph_class(functools.partial(pgx.adapt, source))
         if selection.is_ready(source):
@@ -297,6 +331,8 @@ class Request:
             return self._clonable(self._with_players(make, first, limit))
         if gymnax.is_gymnax(first):
             return self._placed(gymnax.GymnaxTask(first, self.count, asked), None)
+        if brax.is_brax(first):
+            return self._placed(brax.BraxTask(first, self.count, asked), None)
         if pgx.is_pgx(first):
             return self._placed(pgx.adapt(first, self.count, asked), None)
         if isinstance(first, GraphEnvironment):

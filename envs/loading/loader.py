@@ -53,10 +53,10 @@ def load(
     gin can set all but the first three arguments, as `envs.load.subprocess`.
 
     Args:
-        name: A Gymnasium id, "module:Id-v0", "gymnax:Id", "pettingzoo:module",
-            "module:attribute", a factory, a `GraphEnvironment` subclass, or a ready
-            environment of Gymnasium (single or vector), PettingZoo, EnvPool, `dm_env`,
-            TF-Agents, Gym, gymnax or Sestet.
+        name: A Gymnasium id, "module:Id-v0", "gymnax:Id", "brax:name",
+            "pettingzoo:module", "module:attribute", a factory, a `GraphEnvironment`
+            subclass, or a ready environment of Gymnasium (single or vector),
+            PettingZoo, EnvPool, `dm_env`, TF-Agents, Gym, gymnax, Brax or Sestet.
         num_envs: The batch size. By default 1, or that of a ready environment.
         backend: "graph", "gym" or "envpool". "auto" takes the in-graph version if
             there is one that honours the other arguments, and "gym" otherwise.
@@ -64,8 +64,9 @@ def load(
             a number over that many processes. By default they run in this process.
         any_thread: Declares that any thread may step the environment, which is a
             little faster. By default, only the thread that calls the trainer does.
-        wrappers: Gymnasium wrappers for each environment, innermost first: classes,
-            functions, or names such as "module:Wrapper(size=5)".
+        wrappers: Wrappers, innermost first: classes, functions, or names such as
+            "module:Wrapper(size=5)". A `GraphWrapper`, such as "ActionDelay(2)", keeps
+            a task in the graph. Gymnasium's wrappers move it to the host.
         observation_keys: The entries of a dict observation to keep; by default, all
             whose space is known.
         info_keys: Entries of `info` for the agent to see. The observation becomes a
@@ -163,7 +164,7 @@ def _request(
         ours = [key for key in _OURS if key in arguments and not _has(found, key)]
     kwargs, options = dict(arguments), dict(arguments)
     settings = {key: kwargs.pop(key) for key in ours}
-    wrappers, texts = named_wrappers.resolve(settings.pop("wrappers", None))
+    in_graph, wrappers, texts = named_wrappers.resolve(settings.pop("wrappers", None))
     seating = {key: settings.pop(key) for key in _SEATING if key in settings}
     reading = Reading.of(settings)
     for key in ours:  # As they decide the task, in a form that JSON gives back.
@@ -183,6 +184,7 @@ def _request(
         options=options,
         reading=reading,
         wrappers=wrappers,
+        graph_wrappers=in_graph,
         seating=Seating(**seating),
     )
 

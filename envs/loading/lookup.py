@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
-from sestet.envs.adapters import conversion, gymnax, pettingzoo, pgx
+from sestet.envs.adapters import brax, conversion, gymnax, pettingzoo, pgx
 from sestet.envs.host.environment import describe
 from sestet.envs.tasks.registry import GRAPH_TASKS
 from sestet.utils.errors import SestetError, import_extra, missing_extra, suggest
@@ -30,6 +30,8 @@ def resolve(name: str) -> Any:
     module_name, _, key = name.rpartition(":")
     if module_name == "gymnax":
         return gymnax.factory(key)
+    if module_name == "brax":
+        return brax.factory(key)
     if module_name == "pgx":
         return pgx.factory(key)
     if module_name == "pettingzoo":

@@ -1,4 +1,4 @@
-"""Gymnasium wrappers to and from text, so that a run can record them."""
+"""Wrappers to and from text, so that a run can record them."""
 
 import ast
 import contextlib
@@ -9,15 +9,20 @@ from typing import Any
 import gin
 import gymnasium
 
+from sestet.envs import wrappers as ours
 from sestet.envs.host.layers import Wrapper
 from sestet.envs.loading import lookup
+from sestet.envs.wrappers.base import GraphWrapper
 from sestet.utils.errors import SestetError, suggest
 
-_FORM = '"Name" of gymnasium.wrappers, "module:Name" or "module:Name(setting=1)"'
+_FORM = (
+    '"Name" of sestet.envs or gymnasium.wrappers, "module:Name" or '
+    '"module:Name(setting=1)"'
+)
 
 
-def resolve(given: Any) -> tuple[list[Wrapper], list[Any]]:
-    """The `wrappers` of `load` as functions, and each as text where it has one."""
+def resolve(given: Any) -> tuple[list[Wrapper], list[Wrapper], list[Any]]:
+    """The in-graph `wrappers` of `load`, Gymnasium's, and all as text if possible."""
     if given is None:
         given = []
     if isinstance(given, str) or callable(given):
@@ -31,18 +36,39 @@ def resolve(given: Any) -> tuple[list[Wrapper], list[Any]]:
         )
     texts = [x if isinstance(x, str) else _to_text(x) or x for x in given]
     # From the text, so that evaluation is sure to get the wrapper that trained.
-    return [_from_text(x) if isinstance(x, str) else x for x in texts], texts
+    found = [_from_text(x) if isinstance(x, str) else (x, x) for x in texts]
+    in_graph = [_is_in_graph(maker) for maker, _ in found]
+    count, made = sum(in_graph), [wrapper for _, wrapper in found]
+    if not all(in_graph[:count]):
+        raise SestetError(
+            "In-graph wrappers must come first in wrappers, since Gymnasium's move "
+            f"the task to the host; got {texts}."
+        )
+    return made[:count], made[count:], texts
 
 
-def _from_text(text: str) -> Wrapper:
+def _is_in_graph(maker: Any) -> bool:
+    maker = maker.func if isinstance(maker, functools.partial) else maker
+    return isinstance(maker, type) and issubclass(maker, GraphWrapper)
+
+
+def split(text: str) -> tuple[str, str]:
+    """The module and the attribute that the text of a wrapper names."""
+    path = text.partition("(")[0].strip()
+    module, _, attribute = path.rpartition(":" if ":" in path else ".")
+    home = ours if attribute in ours.__all__ else gymnasium.wrappers
+    return module or home.__name__, attribute
+
+
+def _from_text(text: str) -> tuple[Any, Wrapper]:
+    """The class or function that `text` names, and it with the arguments there."""
     path, bracket, rest = text.partition("(")
-    module_name, _, attribute = path.strip().rpartition(":" if ":" in path else ".")
-    module = lookup.import_module(module_name, text) if module_name else None
-    module = module or gymnasium.wrappers
+    module_name, attribute = split(text)
+    module = lookup.import_module(module_name, text)
     try:
         found = functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        hint = suggest(attribute, dir(module)) or f" Write {_FORM}."
+        hint = suggest(attribute, dir(module) + ours.__all__) or f" Write {_FORM}."
         raise SestetError(f"Unknown wrapper {path!r}.{hint}") from None
     if not callable(found):
         raise SestetError(f"The wrapper {path!r} is no class or function.")
@@ -56,7 +82,7 @@ def _from_text(text: str) -> Wrapper:
         raise SestetError(
             f"The arguments of the wrapper {text!r} must be Python literals."
         ) from None
-    return lambda env: found(env, *args, **kwargs)
+    return found, lambda env: found(env, *args, **kwargs)
 
 
 def _to_text(wrapper: Any) -> str | None:
@@ -81,7 +107,9 @@ def _to_text(wrapper: Any) -> str | None:
     ):
         return None
     settings = ", ".join(f"{key}={value!r}" for key, value in sorted(kwargs.items()))
-    return f"{module}:{name}({settings})" if kwargs else f"{module}:{name}"
+    # A run outlives the module in which one of ours is defined.
+    path = name if getattr(ours, name, None) is found else f"{module}:{name}"
+    return f"{path}({settings})" if kwargs else path
 
 
 def _is_literal(value: Any) -> bool:

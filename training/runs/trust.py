@@ -32,7 +32,8 @@ from gin import config_parser
 
 from sestet.envs.adapters import pettingzoo
 from sestet.envs.graph import GraphEnvironment
-from sestet.envs.loading import lookup
+from sestet.envs.loading import lookup, wrappers
+from sestet.envs.wrappers.base import GraphWrapper
 from sestet.training.configuration import bindings
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
@@ -161,7 +162,7 @@ class Inspection:
             harmless = pettingzoo.is_published(key) or self._is_project_code(key)
             if not (self._is_own or harmless):
                 self._refuse(name)
-        elif not self._is_own and module not in ("", "gymnax", "pgx"):
+        elif not self._is_own and module not in ("", "brax", "gymnax", "pgx"):
             found = _attribute(self._import(module, name), key)
             kinds = GraphEnvironment, gymnasium.Env
             if not (found is None or self._is_allowed(found, *kinds)):  # None: an id.
@@ -175,11 +176,11 @@ class Inspection:
         for name in _strings(options.get("env_id")):
             self.check_environment(name)
         for text in _strings(options.get("wrappers")):
-            path = text.partition("(")[0].strip()
-            module, _, key = path.rpartition(":" if ":" in path else ".")
-            found = _attribute(self._import(module or "gymnasium.wrappers", text), key)
+            module, key = wrappers.split(text)
+            found = _attribute(self._import(module, text), key)
             writes_files = found is gymnasium.wrappers.RecordVideo
-            if writes_files or not self._is_allowed(found, gymnasium.Wrapper):
+            kinds = gymnasium.Wrapper, GraphWrapper
+            if writes_files or not self._is_allowed(found, *kinds):
                 self._refuse(text)
 
     def checked_config(self) -> str:
