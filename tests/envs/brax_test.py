@@ -162,7 +162,7 @@ class BraxTest(fakes.TestCase):
                 return state
 
         env = envs.load(Keyed, 3)
-        state = env.initial(utils.make_seed(0))
+        state = env.reset(0)[0].task
         key, x = env.redraw(state, 1)[1][:2]
         self.assertLen(np.unique([key, state[1][0]]), 12)
         self.assertAllEqual(x, state[1][1])
