@@ -40,6 +40,7 @@ nav:
       - privileged.md
       - physics.md
       - players.md
+      - search.md
       - games.md
       - curricula.md
       - networks.md

@@ -87,7 +87,8 @@ def gumbel_search(
         gumbel_scale=(gumbel_scale, "setting:"),
     )
     tried = tf.minimum(tf.reduce_sum(tf.cast(allowed, tf.int32), 1), most)
-    schedules = np.float32([_halving(max(n, 1), count) for n in range(most + 1)])
+    by_actions = [_halving(max(n, 1), count) for n in range(most + 1)]
+    schedules = np.array(by_actions, np.float32)
     noisy = keep(allowed, root.log_prior + scale * gumbel, -math.inf)
     search = _Search(root, noisy, evaluate, step, value_scale, stochastic)
 

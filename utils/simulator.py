@@ -130,7 +130,7 @@ class Simulator:
         """
 
         def step(rows: Nest, seed: Seed) -> tuple[Nest, tf.Tensor, tf.Tensor]:
-            after, rewards, ended = self.rules.transition(*rows, seed)
+            after, rewards, ended = self.rules.transition(rows[0], rows[1], seed)
             mover, goes_on = self.to_move(rows[0]), tf.cast(~ended, tf.float32)
             reward = tf.where(tf.equal(mover, 0), rewards[:, 0], rewards[:, -1])
             stays = tf.equal(self.to_move(after), mover)
