@@ -3,7 +3,7 @@
 import functools
 import pathlib
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +79,7 @@ class Contents(NamedTuple):
         no_rewards: The complaint, if it is a table with no column of rewards.
         fingerprint: That of a table's rows.
         table: The settings that a table was read with.
+        imputed: How many rows got the training mean for a missing number, by column.
     """
 
     name: str
@@ -90,6 +91,7 @@ class Contents(NamedTuple):
     no_rewards: str | None = None
     fingerprint: Fingerprint | None = None
     table: Table | None = None
+    imputed: Mapping[str, int] = {}
 
 
 def mark_of(path: pathlib.Path) -> str:

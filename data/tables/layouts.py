@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ class Layout(NamedTuple):
         actions: Those of all rows.
         foreign_action: The complaint about the first action that the specs lack.
         notes: What each column was taken for, the action's first.
+        imputed: For each feature that lacked no number in training, and lacks some
+            now, in how many rows. They get the training mean.
     """
 
     specs: Specs
@@ -41,11 +43,19 @@ class Layout(NamedTuple):
     actions: Nest
     foreign_action: str | None
     notes: Sequence[str]
+    imputed: Mapping[str, int]
 
 
 def _places(column: Column, cells: Cells) -> np.ndarray:
     values, codes = statistics.raw_labels(column, cells)
     return held(column.find(tf.constant(values, column.dtype)).numpy()[codes])
+
+
+def _rows_to_impute(column: Column, cells: Cells) -> int:
+    if column.flagged or not column.width or column.dtype == "bool":
+        return 0
+    values = cells.lists(column.shape) if column.shape else cells.numbers
+    return int(np.isnan(values).reshape(len(values), -1).any(1).sum())
 
 
 def by_schema(frame: Frame, schema: Schema, roles: Roles) -> Layout:
@@ -88,6 +98,7 @@ def by_schema(frame: Frame, schema: Schema, roles: Roles) -> Layout:
     described = schemas.describe(schema.action, is_action=True)
     notes = [f"{', '.join(roles.action)}: the action, {described}"]
     grouped: dict[str, list[str]] = {}
+    imputed = {}
     for column, name in zip(schema.features, names, strict=False):
         is_percent = (
             column.labels is None
@@ -97,9 +108,12 @@ def by_schema(frame: Frame, schema: Schema, roles: Roles) -> Layout:
         words = schemas.describe(column) + ", with 50% read as 0.5" * is_percent
         if column.labels and (unseen := (_places(column, frame[name]) < 0).sum()):
             words += f", and {unseen:,} rows with others, which count as unseen"
+        if missing := _rows_to_impute(column, frame[name]):
+            imputed[column.name] = missing
+            words += f", and {missing:,} rows with none, which get the training mean"
         grouped.setdefault(words, []).append(name)
     notes += [f"{', '.join(x)}: {words}" for words, x in grouped.items()]
-    return Layout(known, names, prepare, observe, actions, foreign, notes)
+    return Layout(known, names, prepare, observe, actions, foreign, notes, imputed)
 
 
 def _outside(cells: Sequence[Cells], actions: Nest, spec: Nest) -> str | None:
@@ -158,4 +172,6 @@ def fitted(frame: Frame, roles: Roles, names: Sequence[str], known: Specs) -> La
     cells = [frame[x] for x in columns]
     actions = act([_numbers(0, x) for x in cells], frame.size)
     foreign = _outside(cells, actions, known.action)
-    return Layout(known, features, _numbers, observe, actions, foreign, more + notes)
+    return Layout(
+        known, features, _numbers, observe, actions, foreign, more + notes, {}
+    )

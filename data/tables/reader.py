@@ -114,6 +114,7 @@ def read(
         no_rewards=no_rewards,
         fingerprint=fingerprint,
         table=table,
+        imputed=layout.imputed,
     )
 
 

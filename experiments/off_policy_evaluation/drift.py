@@ -1,6 +1,7 @@
 """The check of whether a table's columns still look as they did in training."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,15 +16,20 @@ _LARGE_SHIFT = 0.5  # Of a mean, in standard deviations.
 _MANY_UNKNOWN, _LARGE_SHARE = 0.1, 0.25
 
 
-def check(reader: Reader, values: np.ndarray) -> Check:
+def check(reader: Reader, values: np.ndarray, imputed: Mapping[str, int]) -> Check:
     """Compares features [N, D] with what the schema recorded of the training rows.
 
-    A change counts if it is both large and beyond chance.
+    A change counts if it is both large and beyond chance. So does any number that was
+    `imputed`, which `values` no longer show, since an export refuses such a row.
     """
     if reader.schema is None:
         return Check("drift", True, "Not checked: only tables record their columns.")
     columns, trained = {x.name: x for x in reader.schema.features}, _rows(reader.schema)
-    changes: dict[str, str] = {}
+    changes = {
+        name: f"{name!r} never lacked a number, and now does in {count:,} of the rows, "
+        "which the export would refuse"
+        for name, count in imputed.items()
+    }
     for feature, own in zip(reader.features, values.T, strict=True):
         column = columns[feature.column]
         if column.labels is None:

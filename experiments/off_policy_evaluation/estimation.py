@@ -140,7 +140,7 @@ def evaluate(
     of_the_logs = [
         checks.leakage(leakage.find(features, logs, one_step), known_before),
         checks.unseen_rows(history.reused(learned, contents), bool(learned)),
-        drift.check(reader, logs.values),
+        drift.check(reader, logs.values, contents.imputed),
     ]
     too_small = balance.has_small_propensities(logs)
     by_policy = verdicts.judge(scores, scorer, of_the_logs, too_small, discount, seed)

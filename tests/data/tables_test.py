@@ -216,6 +216,13 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         self.assertAllEqual(numbers[:2], [[0, 1], [0, 1]])
         self.assertAllEqual(numbers[2:, 1], np.zeros(58))
 
+    def test_a_number_that_was_never_missing_gets_the_mean_aloud(self):
+        data = self.load(self.write(shop(60)))
+        later = self.load(self.write(shop(60) | {"age": ["", "NA", *range(58)]}), data)
+        self.assertAllClose(rows_of(later).steps.observation["numbers"][:2], [[0], [0]])
+        self.assertIn("age: numbers, and 2 rows with none", later.description)
+        self.assertNotIn("with none", data.description)
+
     def test_ids_are_labels_and_unseen_ones_share_a_bucket(self):
         columns = shop(60) | {"store_id": [7, 900, 2**53 + 1] * 20}
         data = self.load(self.write(columns))

@@ -150,6 +150,11 @@ class EstimateTest(support.TestCase):
         )
         self.assertNotRegex(failed["drift"], "flat|user_id")
         self.assertNotEqual(found.verdict, "unsupported")
+        gaps = logs(1) | {"flat": [""] * 3 + [7] * 997}
+        self.assertRegex(
+            self.failures(agent, gaps)[1]["drift"],
+            "training: 'flat' never lacked a number, and now does in 3 of the rows",
+        )
         # A column that looks like an outcome only in these logs can be vouched for.
         path = self.write(later | {"income": later["reward"]})
         table = training.Table(path, propensity=False, known_before=["INCOME"])
