@@ -3,6 +3,7 @@
 Training and the export both go through these ops.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -150,6 +151,15 @@ class Column:
         return tf.concat([tf.where(missing, 0.0, numbers), flags], 1)
 
 
+def numbers_among(words: Sequence[str]) -> list[float]:
+    """The values of those words that are numbers, such as "-999" and "inf"."""
+    found = []
+    for word in words:
+        with contextlib.suppress(ValueError):
+            found.append(float(word))
+    return found
+
+
 @dataclasses.dataclass(frozen=True)
 class Schema:
     """What a policy knows of the tables that it was trained on.
@@ -190,7 +200,16 @@ class Schema:
                 assert_none(
                     {f"{x.name!r} is NaN, but it never was in training": is_nan}
                 )
-        return self.join([x.encode(raw[x.name]) for x in self.features])
+        return self.join([x.encode(self._with_nan(x, raw)) for x in self.features])
+
+    def _with_nan(self, column: Column, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """A raw column, with NaN for each number that `Table.missing` lists."""
+        values = raw[column.name]
+        if column.flagged and not column.shape:
+            for stand_in in numbers_among(self.roles.get("missing", ())):
+                nan = tf.constant(math.nan, values.dtype)
+                values = tf.where(tf.equal(values, stand_in), nan, values)
+        return values
 
     def decode_action(self, action: tf.Tensor) -> tf.Tensor:
         if self.action.labels is None:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sestet.data.logged.schema import numbers_among
 from sestet.data.tables import numerals
 from sestet.data.tables.numerals import BLANKS, Numerals, as_numpy, matches
 from sestet.utils.errors import SestetError
@@ -111,7 +112,7 @@ class Cells:
     @functools.cached_property
     def _numerals(self) -> Numerals:
         found = self._parsed()
-        if stand_ins := numerals.among(self._whole.missing):
+        if stand_ins := numbers_among(self._whole.missing):
             values = np.where(np.isin(found.values, stand_ins), np.nan, found.values)
             found = found._replace(values=values)
         return found.mapped(held)

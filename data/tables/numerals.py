@@ -1,7 +1,6 @@
 """Numbers as people and spreadsheets write them: 1,200.5, 1.200,5, $5, 12% or yes."""
 
 import collections
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -73,15 +72,6 @@ def is_in(texts: pa.Array, words: Sequence[str]) -> np.ndarray:
     """Whether each text is one of the words, in any case."""
     wanted = pa.array([x.strip().lower() for x in words], texts.type)
     return as_numpy(pc.is_in(pc.utf8_lower(texts), wanted))
-
-
-def among(words: Sequence[str]) -> list[float]:
-    """The values of those words that are numbers, such as "-999" and "inf"."""
-    found = []
-    for word in words:
-        with contextlib.suppress(ValueError):
-            found.append(float(word))
-    return found
 
 
 def plain(texts: pa.Array) -> Numerals | None:

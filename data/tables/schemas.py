@@ -33,7 +33,6 @@ def inferred(frame: Frame, table: Table, roles: Roles, names: Sequence[str]) -> 
     }
     has_commas = any(frame[x].numerals.mark == "," for x in (*names, *roles.hidden))
     settings["decimal"] = table.decimal or ("," if has_commas else None)
-    settings["missing"] = list(table.missing)
     empty = Schema(features or [Column(CONSTANT, "float32")], action, settings)
     return grown(empty, frame, table, roles, rescale=True)
 
@@ -51,7 +50,9 @@ def grown(
     cells = [frame[x] for x in roles.action]
     action = _grown_action(schema.action, cells, table, _choices(schema.features))
     features = features or list(schema.features)
-    return dataclasses.replace(schema, features=features, action=action)
+    missing = dict.fromkeys([*schema.roles.get("missing", ()), *table.missing])
+    settings = {**schema.roles, "missing": list(missing)}
+    return dataclasses.replace(schema, features=features, action=action, roles=settings)
 
 
 def with_known_before(schema: Schema, table: Table) -> Schema:
