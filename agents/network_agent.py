@@ -309,7 +309,8 @@ class NetworkAgent(Agent):
 
     def state_after(self, batch: Transition, state: Nest) -> Nest:
         after: dict[str, Nest] = {}
-        for trunk in (x for x in self._trunks if x.remembers):
+        seeing = self._trunks if privileged.is_in(batch.observation) else [self.trunk]
+        for trunk in (x for x in seeing if x.remembers):
             after |= nests.index(trunk.unroll(batch, state)[1], -1)
         return self.reset_state({**state, **nests.stop_gradient(after)}, batch.done[-1])
 

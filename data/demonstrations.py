@@ -25,7 +25,8 @@ class Demonstrations:
 
     Args:
         agent: Its `expect_demonstrations` is called.
-        data: Read for the agent's specs.
+        data: Read for the agent's specs. Without a replay buffer, it needs no
+            `privileged`.
         env: Where the agent trains.
 
     Attributes:
@@ -46,7 +47,7 @@ class Demonstrations:
         settings = dataclasses.replace(
             settings, batch_size=settings.batch_size - self._own
         )
-        specs = agent.observation_spec, agent.action_spec
+        specs = data.contents.specs
         self._rows = Sampler(store, specs, self._signals, settings, window, env)
         self.state = {}
         if settings.priority_exponent:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.data.logged import logged_data, recordings, sampler
-from sestet.data.logged.logged_data import LoggedData
+from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.data.logged.store import Rows
 from sestet.envs.base import Environment
 from sestet.envs.roster import require_one_player
@@ -18,7 +18,7 @@ from sestet.training.logged import loading, sources
 from sestet.training.logged.offline_runners import for_data
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
-from sestet.utils import masks, nests, seeds
+from sestet.utils import masks, nests, privileged, seeds
 from sestet.utils.distribute import replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.terminal import printable
@@ -34,7 +34,7 @@ def load(
 
     The agent is told to expect them.
     """
-    if source is None and (source := _kept(agent, run_dir)) is None:
+    if source is None and (source := _kept(run_dir)) is None:
         return None
     if env is None:
         raise SestetError(
@@ -48,10 +48,13 @@ def load(
         _require_fit(data, agent, env)
         return _transitions_of(data)
     except SestetError as error:
-        raise SestetError(f"Cannot use the demonstrations. {error}") from None
+        hint = ""
+        if agent.has_privileged and privileged.KEY in str(error):
+            hint = " Critics need `privileged` in replayed rows; PPO can do without it."
+        raise SestetError(f"Cannot use the demonstrations. {error}{hint}") from None
 
 
-def _kept(agent: Agent, run_dir: files.PathLike | None) -> LoggedData | None:
+def _kept(run_dir: files.PathLike | None) -> LoggedData | None:
     run = None if run_dir is None else RunDirectory(run_dir)
     if not (run and run.exists() and KEY in run.read()["experiment"]):
         return None
@@ -60,7 +63,7 @@ def _kept(agent: Agent, run_dir: files.PathLike | None) -> LoggedData | None:
             f"{run.path} was trained with demonstrations, and has lost its copy of "
             "them. Give them again, with --demonstrations or Trainer.demonstrations."
         )
-    return recordings.read(str(folder), [folder], loading.specs_like(agent))
+    return recordings.read(str(folder), [folder], None)
 
 
 def keep(data: LoggedData | None, run: RunDirectory) -> None:
@@ -101,15 +104,19 @@ def _require_a_use(agent: Agent) -> None:
 
 
 def _read(source: Any, agent: Agent, env: Environment) -> LoggedData:
+    request = agent.data_request
+    # Only the policy learns from them, unless they go into a replay buffer.
+    seen = agent.observation_spec if request.replay else agent.policy_observation_spec
+    wanted = Specs(seen, agent.action_spec)
     if isinstance(source, LoggedData):
-        return loading.load_data(source, like=agent)
+        return loading.load_data(source, like=wanted)
     if callable(source) or isinstance(source, Agent):
         raise SestetError(
             "Expected logged data, not a policy. Record it first, with "
             "training.record(policy, env, folder, episodes=10), and give the folder."
         )
-    names = sorted({*env.signal_names, *agent.data_request.signals})
-    return sources.read(source, loading.specs_like(agent), None, names)
+    names = sorted({*env.signal_names, *request.signals})
+    return sources.read(source, wanted, None, names)
 
 
 def _require_fit(data: LoggedData, agent: Agent, env: Environment) -> None:
