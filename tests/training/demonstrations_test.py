@@ -103,6 +103,17 @@ class FitTest(fakes.TestCase, parameterized.TestCase):
         expected = np.mean(np.square([0.5, 0.25, 1.0])) / 2 + np.log(2 * np.pi) / 2
         self.assertNear(trainer.run(2)["cloning_loss"], expected, 0.1)
 
+    def test_only_a_replay_buffer_needs_the_privileged_part(self):
+        env = Slider()
+        env.observation_spec = {"x": utils.Spec([]), "privileged": utils.Spec([])}
+        env.observe = lambda state: {"x": state[:, 0], "privileged": state[:, 1]}
+        make = functools.partial(A2C, hidden_sizes=(2,), recurrent=True)
+        trainer = fakes.trainer(make, env, demonstrations=table(y=None), eager=True)
+        self.assertIn("cloning_loss", trainer.run(2))
+        make = functools.partial(agents.TD3, hidden_sizes=(), layer_norm=False)
+        with self.assertRaisesRegex(SestetError, "Critics need `privileged`"):
+            fakes.trainer(make, env, demonstrations=table(y=None))
+
     def test_other_refusals(self):
         training.record(lambda x: 1, fakes.Walk(), self.folder / "walk", episodes=1)
         specs = self.env.observation_spec, self.env.action_spec
