@@ -90,7 +90,9 @@ def teach_once(data: LoggedData | None, agent: Agent, mode: Mode) -> None:
 def _require_a_use(agent: Agent) -> None:
     imitation, request = agent.expect_demonstrations(), agent.data_request
     why = None
-    if request.replay and tf.nest.flatten(request.extras_spec):
+    if request.needs_simulator:
+        why = "it learns from the results of its own searches, which they lack"
+    elif request.replay and tf.nest.flatten(request.extras_spec):
         why = "it learns from the extras of its own actions, which they lack"
     elif request.replay and request.replay.batch_size < 2:
         why = "half of each batch is theirs, and ReplaySettings.batch_size is 1"
