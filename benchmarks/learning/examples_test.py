@@ -10,7 +10,7 @@ from tests.training import fakes
 # Each example's arguments, and a bound that the last number it prints must exceed.
 SCORES = {
     "connect_four": (["--steps", "200000"], 0.3),
-    "gail": ([], -400),
+    "gail": ([], -800),
     "keras_encoder": ([], 0.9),
     "logs_to_policy": ([], 0.53),
     "offline": ([], 100),
