@@ -35,6 +35,7 @@ nav:
       - tables.md
       - bandits.md
       - exploration.md
+      - demonstrations.md
       - hidio.md
       - constraints.md
       - privileged.md

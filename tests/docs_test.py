@@ -28,6 +28,7 @@ from tests.pages import (
 # Arguments for a short run. benchmarks/learning checks what the full runs score.
 EXAMPLES = {
     "connect_four": ["--steps", "1"],
+    "gail": ["--steps", "1"],
     "keras_encoder": ["--steps", "1"],
     "logs_to_policy": [],
     "offline": ["--updates", "10"],
