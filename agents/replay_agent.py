@@ -89,7 +89,7 @@ class ReplayAgent(NetworkAgent):
 
     def request(self, **fields: Any) -> DataRequest:
         request = super().request(**fields)
-        fixed = {**request.settings, "layer_norm": self.layer_norm or False}
+        fixed = {**(request.settings or {}), "layer_norm": self.layer_norm or False}
         return dataclasses.replace(request, settings=fixed)
 
     @property
