@@ -18,7 +18,7 @@ _POINTS = 20
 
 
 class NoisyPendulum(Pendulum):
-    """Pendulum with no sensor of its spin, and its last 4 noisy angles in its place."""
+    """Pendulum with no sensor of its spin, which shows its last 4 noisy angles."""
 
     name = "NoisyPendulum"
     observation_spec = {  # noqa: RUF012

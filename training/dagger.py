@@ -22,7 +22,7 @@ class Teacher:
     """Holds a policy so that its weights are neither trained nor saved."""
 
     def __init__(self, policy: Any) -> None:
-        self.policy = policy.policy if isinstance(policy, Teacher) else policy
+        self.policy: Any = policy.policy if isinstance(policy, Teacher) else policy
 
 
 @gin.configurable
