@@ -71,7 +71,7 @@ class _Rules:
         self.observation = Spec(shapes.observation.shape, shapes.observation.dtype)
         (self.moves,) = shapes.legal_action_mask.shape
         self._has_chance = env.id not in _OPEN_AND_CERTAIN
-        self._start, self._step = map(lowered, (self._one_start, self._one_step))
+        self._start, self._step = lowered(self._one_start), lowered(self._one_step)
 
     def _flat(self, state: Any, first: Any) -> Nest:
         jnp, leaves = self._jax.numpy, self._jax.tree.leaves(state)

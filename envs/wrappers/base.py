@@ -86,10 +86,10 @@ class GraphWrapper(GraphEnvironment):
         return super().get(name) if self._has(name) else self.env.get(name)
 
     def set(self, name: str, value: Any) -> None:
-        (super() if self._has(name) else self.env).set(name, value)
+        (super().set if self._has(name) else self.env.set)(name, value)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return (super() if self._has(name) else self.env).call(name, *args, **kwargs)
+        return (super().call if self._has(name) else self.env.call)(name, *args, **kwargs)
 
 
 class WithMemory(GraphWrapper):

@@ -28,7 +28,8 @@ class _Noise:
             raise SestetError(f"{owner} finds no float to add noise to in {specs}.")
 
     def _by_path(self, specs: Nest, stddev: Any, path: Path) -> dict[Path, np.ndarray]:
-        name, found = nests.path_name(f"{self._owner}.stddev", path), {}
+        name = nests.path_name(f"{self._owner}.stddev", path)
+        found: dict[Path, np.ndarray] = {}
         if isinstance(stddev, Mapping):
             known = nests.children(specs) or {}
             for key, value in stddev.items():

@@ -38,6 +38,8 @@ class Randomize(WithMemory):
         privileged: Whether critics see the drawn values, as "privileged/parameters".
     """
 
+    _ranges: dict[str, tuple[Any, ...]]
+
     def __init__(
         self,
         env: GraphEnvironment,

@@ -48,7 +48,8 @@ class ActionDelay(WithMemory):
     def __init__(self, env: GraphEnvironment, steps: int | Sequence[int] = 1) -> None:
         super().__init__(env)
         is_range = isinstance(steps, Sequence) and len(steps) == 2
-        least, most = steps if is_range else (steps, steps)  # type: ignore[misc]
+        both: Any = steps if is_range else (steps, steps)
+        least, most = both
         for value in (least, most):
             require(Whole, self, steps=value)
             require(Size, self, steps=value or 1)
