@@ -89,7 +89,8 @@ class GraphWrapper(GraphEnvironment):
         (super().set if self._has(name) else self.env.set)(name, value)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return (super().call if self._has(name) else self.env.call)(name, *args, **kwargs)
+        call = super().call if self._has(name) else self.env.call
+        return call(name, *args, **kwargs)
 
 
 class WithMemory(GraphWrapper):
