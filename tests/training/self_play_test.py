@@ -171,6 +171,11 @@ class ZeroSumTest(tf.test.TestCase, parameterized.TestCase):
             sides.is_zero_sum(envs.load(Matrix, payoffs=payoffs)), expected
         )
 
+    def test_an_in_graph_game_that_does_not_declare_it_is_checked_too(self):
+        env = envs.load(Bids, 8)
+        env.zero_sum = None
+        self.assertTrue(sides.is_zero_sum(env))
+
     def test_random_actions_are_uniform_over_what_is_allowed(self):
         spec = {
             "lever": utils.Spec([], tf.int64, -1, 2, categorical=True),

@@ -195,15 +195,15 @@ def _random_games(env: Environment, roster: Roster) -> tuple[bool | None, bool]:
 def is_zero_sum(env: Environment) -> bool:
     """Whether the players' returns add up to the same in every episode.
 
-    An in-graph environment declares it. PettingZoo has no way to, so random games are
+    An in-graph environment may declare it as `zero_sum`. Otherwise, random games are
     played until they show it.
     """
     roster = env.roster
     if roster is None or len(roster.players) < 2:
         return False
-    if env.backend == "graph":
-        return bool(getattr(env, "zero_sum", False))
-    if (copy := env.clone(1)) is None:
+    if (declared := getattr(env, "zero_sum", None)) is not None:
+        return bool(declared)
+    if env.backend == "graph" or (copy := env.clone(1)) is None:
         verdict, paid = _random_games(env, roster)
     else:
         with copy:
