@@ -8,7 +8,7 @@ import tensorflow as tf
 from absl.flags import FlagValues
 
 from sestet import envs, experiments, training
-from sestet.cli import flag_values, log_filter, printing, verdict_text
+from sestet.cli import flag_values, games, log_filter, printing, verdict_text
 from sestet.experiments.off_policy_evaluation import estimation
 from sestet.training import experiment
 from sestet.training.configuration import config, gin_files, threads
@@ -83,15 +83,18 @@ def train(
 def eval(run_dir: str, flags: FlagValues) -> None:
     policy = training.load_policy(run_dir, flags.best)
     count = min(flags.episodes, 10)
-    with load_environment(run_dir, flags.env, count) as env:
+    options = {"backend": "graph"} if flags.search else {}
+    with load_environment(run_dir, flags.env, count, **options) as env:
+        is_game = env.roster is not None and games.is_competitive(run_dir)
+        if flags.opponent or is_game:
+            games.evaluate(policy, env, flags)
+            return
+        games.refuse_flags(flags, ("opening",), "against an --opponent")
         result = training.evaluate(
-            policy, env, flags.episodes, flags.seed, flags.sample
+            policy, env, flags.episodes, flags.seed, flags.sample, flags.search
         )
     if flags.json:
-        more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
-        more |= {f"mean_{name}": x for name, x in result.mean_signals.items()}
-        more |= {"team_returns": result.team_returns} if result.team_returns else {}
-        print(json.dumps(result._asdict() | more))
+        print(json.dumps(printing.evaluation(result)))
     else:
         error = result.standard_error
         others = "".join(f"mean {k} {x:.4g}, " for k, x in result.mean_signals.items())
@@ -127,11 +130,15 @@ def plot(*run_dirs: str, flags: FlagValues) -> None:
 
 
 def play(run_dir: str, flags: FlagValues) -> None:
+    if flags.out is None and (flags.seat or games.is_competitive(run_dir)):
+        games.play(run_dir, flags)
+        return
+    games.refuse_flags(flags, ("seat", "search"), "to a game in the terminal")
     options = flag_values.values(flags, "env", "best", "seed", "sample")
-    score = training.play(run_dir, flags.out, **options)
+    out = flags.out or "episode.gif"
+    score = training.play(run_dir, out, **options)
     print(
-        f"Wrote {flags.out}: {score.mean_length:.0f} steps, return "
-        f"{score.mean_return:.2f}."
+        f"Wrote {out}: {score.mean_length:.0f} steps, return {score.mean_return:.2f}."
     )
 
 

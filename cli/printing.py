@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sestet.experiments import Standing
+from sestet.training import Evaluation
 
 
 def plain(result: Any) -> Any:
@@ -14,6 +15,14 @@ def plain(result: Any) -> Any:
     if isinstance(result, dict):
         return {name: plain(part) for name, part in result.items()}
     return list(map(plain, result)) if isinstance(result, list) else result
+
+
+def evaluation(result: Evaluation) -> dict[str, Any]:
+    """As `sestet eval --json` gives it."""
+    more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
+    more |= {f"mean_{name}": x for name, x in result.mean_signals.items()}
+    more |= {"team_returns": result.team_returns} if result.team_returns else {}
+    return result._asdict() | more
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -25,7 +25,8 @@ class Command:
 def _count(
     values: flags.FlagValues, name: str, text: str, default: int | None = None
 ) -> None:
-    flags.DEFINE(_Count(0 if name == "seed" else 1), name, default, text, values)
+    least = 0 if name in ("seed", "opening") else 1
+    flags.DEFINE(_Count(least), name, default, text, values)
 
 
 def _run(values: flags.FlagValues, seed: str, run_dir: str) -> None:
@@ -108,6 +109,11 @@ def _metric(values: flags.FlagValues) -> None:
 def _eval(values: flags.FlagValues) -> None:
     _count(values, "episodes", "How many episodes.", 100)
     _policy_on_env(values)
+    text = "Play a game from every seat against: random, a script's name, or a run."
+    flags.DEFINE_string("opponent", None, text, values)
+    text = "Random moves at each game's start; by default 2 if all would be the same."
+    _count(values, "opening", text)
+    flags.DEFINE_bool("search", False, "Plan each step, as AlphaZero can.", values)
     _json(values)
 
 
@@ -131,8 +137,13 @@ def _plot(values: flags.FlagValues) -> None:
 
 
 def _play(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("out", "episode.gif", "A .gif or .mp4 file to write.", values)
+    text = "A .gif or .mp4 file to write; episode.gif by default, except for a game."
+    flags.DEFINE_string("out", None, text, values)
     _policy_on_env(values)
+    text = "Yours in a game: a player's name, or its index; the first by default."
+    flags.DEFINE_string("seat", None, text, values)
+    text = "Have the policy search before each move; by default, if it can."
+    flags.DEFINE_bool("search", None, text, values)
 
 
 def _record(values: flags.FlagValues) -> None:
@@ -208,7 +219,7 @@ COMMANDS = {
     "eval": Command("DIR", "Score a run's policy.", _eval),
     "export": Command("DIR OUT", "Write a run's policy for deployment.", _export),
     "plot": Command("DIR...", "Draw learning curves, with a band over seeds.", _plot),
-    "play": Command("DIR", "Record an episode as a GIF or video.", _play),
+    "play": Command("DIR", "Record an episode, or play a game against a run.", _play),
     "check-env": Command("ENV", "Report an environment's faults.", _check_env),
     "record": Command("DIR OUT", "Log what a run's policy does, as data.", _record),
     "estimate": Command("DIR", "Judge a run's policy by logged data.", _estimate),
