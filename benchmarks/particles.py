@@ -1,4 +1,4 @@
-"""mpe2's simple_spread in the graph, where a run takes minutes in place of an hour."""
+"""mpe2's simple_spread in the graph, where it steps many times faster."""
 
 import numpy as np
 import tensorflow as tf

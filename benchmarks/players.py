@@ -55,7 +55,11 @@ def main() -> None:
     agent, task = ROWS[given.row]
     if given.copy and task != SPREAD:
         parser.error("only simple_spread has a copy")
-    flags = {"Run.seed": given.seed, "Trainer.eval_every": 0, "Trainer.progress": False}
+    flags: dict[str, Any] = {
+        "Run.seed": given.seed,
+        "Trainer.eval_every": 0,
+        "Trainer.progress": False,
+    }
     experiment.configure(agent, task, None, (), given.gin_param, flags)
     trained_on = "benchmarks.particles:Spread" if given.copy else task
     flags = {"Run.preset": False}  # The task's own is bound already.

@@ -39,13 +39,13 @@ class TeamBatch(NamedTuple):
             lambda x: tf.reshape(x, [length, count * size, *x.shape[3:]]),
             (observations[0]["players"], batch.action, observations[1]["players"]),
         )
-        outcome = (tf.repeat(x, size, 1) for x in batch[2:5])
+        reward, terminated, truncated = (tf.repeat(x, size, 1) for x in batch[2:5])
         now, later = (
             {key: part for key, part in x.items() if key != "players"}
             for x in observations
         )
         return cls(
-            Transition(seen, action, *outcome, reached),  # type: ignore[call-arg]
+            Transition(seen, action, reward, terminated, truncated, reached),
             nests.merge_time(state),
             batch._replace(observation=now, action=(), next_observation=later),
         )

@@ -193,7 +193,7 @@ class Roster:
 
     def empty_masks(self, joint: Nest) -> dict[str, tf.Tensor]:
         """`masks.empty_masks`, for those who act on joint observations [N]."""
-        faults = {}
+        faults: dict[str, tf.Tensor] = {}
         for team in self.teams:
             acting = tf.gather(joint["acting"], self.seats(team), axis=1)
             absent = blanks(self.observation_spec(team), *acting.shape)

@@ -134,7 +134,7 @@ class JointEnv(gymnasium.Env):
             kinds = {repr(self.spaces_of(x)): x for x in found}
             models = [kinds[key] for key in sorted(kinds) for _ in range(most)]
             self.seat_names = [f"player_{i}" for i in range(len(models))]
-        usual = next(iter(found.values()), {})
+        usual: Any = next(iter(found.values()), {})
         self._seats = [_Seat(self, x, reading, found.get(x, usual)) for x in models]
 
     def _state_spec(self) -> Any:
@@ -146,7 +146,7 @@ class JointEnv(gymnasium.Env):
             if error.name == "metadata":
                 return None
             raise
-        space = getattr(self.env, "state_space", None)
+        space: Any = getattr(self.env, "state_space", None)
         if space is None and state is not None:
             space = spaces.Box(-np.inf, np.inf, np.shape(state))
         with refusing_space(f"{self.name}: state_space"):

@@ -71,7 +71,8 @@ class _Game:
     ) -> tuple[list[Any], list[Nest], bool]:
         """Returns what an episode's opening gave and took, and whether it ended."""
         state, joint = self._env.reset(seed)
-        record, actions = self._inspect(joint), []
+        record = self._inspect(joint)
+        actions: list[Nest] = []
         for step in range(steps):
             action = self._act(joint) if script is None else script[step]
             state, result = self._step(state, action, tf.constant([seed, step]))
@@ -93,7 +94,9 @@ class _Game:
     def _inspect(self, joint: Nest) -> list[Any]:
         """Notes a joint observation's faults, and returns its arrays."""
         spec, joint = self.roster.joint_specs[0], tf.nest.map_structure(np.array, joint)
-        parts = {x: (spec[x], joint[x]) for x in ("reward", "state") if x in spec}
+        parts: dict[str, Any] = {
+            x: (spec[x], joint[x]) for x in ("reward", "state") if x in spec
+        }
         shown = (joint["acting"] | joint["truncated"])[0]
         for player in np.array(self.roster.players)[shown].tolist():
             both = spec["players"][player], joint["players"][player]

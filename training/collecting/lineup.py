@@ -69,14 +69,14 @@ def joint_behaviour(
             seen = beside_state(seen, joint)
         if roster.takes_turns:  # Only the mover's row is worth computing.
             mover = tf.argmax(tf.cast(acting, tf.int32), 1)
-            inputs = tf.nest.map_structure(
+            seen, own = tf.nest.map_structure(
                 lambda x: tf.gather(x, mover, batch_dims=1), (seen, state)
             )
-            chosen = teams[team].act(*inputs, seed)
+            chosen = teams[team].act(seen, own, seed)
             action, extras, after = nests.stack([chosen] * count, 1)
         else:
-            inputs = nests.merge_time((seen, state))
-            action, extras, after = _by_player(teams[team].act(*inputs, seed), count)
+            seen, own = nests.merge_time((seen, state))
+            action, extras, after = _by_player(teams[team].act(seen, own, seed), count)
         ended = tf.gather(joint["terminated"] | joint["truncated"], seats, axis=1)
         return action, extras, forget(team, nests.select(acting, after, state), ended)
 

@@ -240,7 +240,7 @@ class Evaluator:
         played = _Episodes(self._env.num_envs)
         sums = {x: _Episodes(self._env.num_envs) for x in self._collector.signal_names}
         verdicts, most = np.zeros(2), most_steps(self._env)
-        roster = self._env.roster
+        roster: Any = self._env.roster
         of_teams: dict[str, list[float]] = (
             {x: [] for x in roster.teams} if roster else {}
         )

@@ -101,7 +101,7 @@ class _JointLearning(learning.Learning):
         # Schedules follow the run's steps, however many players acted in them.
         taken = batch.reward.shape.num_elements() * self._agent.reducer.workers
         steps = [x.read_value() + taken for x in self._counters]
-        totals = {}
+        totals: Metrics = {}
         for name, team in self.teams.items():
             own = team.learn(batch, states)
             returns = team_returns(self._roster, name, batch.next_observation)

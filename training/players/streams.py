@@ -43,7 +43,9 @@ class TeamRollout:
         steps = Transition(
             self._seen(self._batch.observation, with_state),
             self._action,
-            *map(self._outcome, ("reward", "terminated", "truncated")),
+            self._outcome("reward"),
+            self._outcome("terminated"),
+            self._outcome("truncated"),
             self._seen(self._batch.next_observation, with_state),
             self._extras,
             self._signals(signal_names),

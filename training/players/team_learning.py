@@ -58,8 +58,9 @@ class _Pupil(Agent):
         request = self._agent.data_request
         changes: dict[str, Any] = {"rollout_length": new_rows(request)}
         if request.replay:  # Its columns do not follow on from each other.
-            once = {"observations_once": False}
-            changes["replay"] = dataclasses.replace(request.replay, **once)
+            changes["replay"] = dataclasses.replace(
+                request.replay, observations_once=False
+            )
         if request.team_update:
             changes["extras_spec"] = specs.tensor_specs(request.extras_spec, self._size)
         return dataclasses.replace(request, **changes)
@@ -73,7 +74,7 @@ class _Pupil(Agent):
     def act(self, *_: Any, **__: Any) -> Any:
         raise NotImplementedError
 
-    def update(self, *arguments: Any) -> UpdateResult:  # type: ignore[override]
+    def update(self, *arguments: Any) -> UpdateResult:
         return (self._agent.data_request.team_update or self._agent.update)(*arguments)
 
 

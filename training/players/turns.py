@@ -112,9 +112,13 @@ class Turns:
         self._open.write((is_open[-1], last, nests.index(sums, -1)))
 
         ends = began, sums, steps.terminated, steps.truncated, steps.next_observation
-        began, (reward, signals), *end = nests.take_rows(ends, _true_first(is_real))
+        began, (reward, signals), terminated, truncated, reached = nests.take_rows(
+            ends, _true_first(is_real)
+        )
         observation, action, extras, states = nests.take_rows(starts, began)
-        rows = Transition(observation, action, reward, *end, extras, signals)
+        rows = Transition(
+            observation, action, reward, terminated, truncated, reached, extras, signals
+        )
         return (rows, states), tf.reduce_sum(tf.cast(is_real, tf.int32), 0)
 
 
