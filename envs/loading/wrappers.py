@@ -35,8 +35,12 @@ def resolve(given: Any) -> tuple[list[Wrapper], list[Wrapper], list[Any]]:
             f"{given!r}."
         )
     texts = [x if isinstance(x, str) else _to_text(x) or x for x in given]
-    # From the text, so that evaluation is sure to get the wrapper that trained.
-    found = [_from_text(x) if isinstance(x, str) else (x, x) for x in texts]
+    # From the text, so that evaluation is sure to get the wrapper that trained. One of
+    # ours is called as it is given, so that gin records the bindings that it takes.
+    found = [
+        _from_text(text) if isinstance(text, str) and not _is_in_graph(x) else (x, x)
+        for x, text in zip(given, texts, strict=True)
+    ]
     in_graph = [_is_in_graph(maker) for maker, _ in found]
     count, made = sum(in_graph), [wrapper for _, wrapper in found]
     if not all(in_graph[:count]):

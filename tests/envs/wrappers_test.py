@@ -210,6 +210,7 @@ class LayersTest(fakes.TestCase):
                 env.options, {"wrappers": ["ObservationHistory(length=3)"]}
             )
             self.assertEqual(envs.load(env).observation_spec.shape[:-1], (3,))
+        self.assertIn("ObservationHistory.length = 3", gin.operative_config_str())
 
     def test_mistakes(self):
         class OwnStep(Echo):
