@@ -102,11 +102,11 @@ class Simulator:
     def initial(self, batch_size: Any, seed: Seed) -> Nest:
         """The first states of new episodes."""
         rows = tf.zeros([batch_size])
-        return self._any_rows(lambda _, seed: self.rules.initial(seed), rows, seed)
+        return self._any_rows(lambda x, seed: self.rules.initial(seed), rows, seed)
 
     def observe(self, state: Nest) -> Nest:
         """What the player to move sees."""
-        return self._any_rows(lambda x, _: self.rules.observe(x), state, 0)
+        return self._any_rows(lambda x, seed: self.rules.observe(x), state, 0)
 
     def redraw(self, state: Nest, seed: Seed) -> Nest:
         """`state`, with any draws that it holds for the future made anew."""
@@ -118,7 +118,7 @@ class Simulator:
         to_move = self.rules.to_move
         if to_move is None:
             return tf.zeros(nests.shape_of(tf.nest.flatten(state)[0])[:1], tf.int32)
-        return self._any_rows(lambda x, _: to_move(x), state, 0)
+        return self._any_rows(lambda x, seed: to_move(x), state, 0)
 
     def step(
         self, state: Nest, action: Nest, seed: Seed

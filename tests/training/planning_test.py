@@ -44,8 +44,8 @@ class Nim(envs.TurnBasedEnvironment):
 
 def trainer(run_dir):
     settings = {"learning_rate": 0.05, "discount": 1.0, "num_simulations": 8}
-    make = functools.partial(SMALL, epochs=5, **settings)
-    return fakes.trainer(make, envs.load(Nim, 16), run_dir, log_every=48 * 4)
+    make = functools.partial(SMALL, **settings)
+    return fakes.trainer(make, envs.load(Nim, 16), run_dir, log_every=48 * 20)
 
 
 class SelfPlayTest(fakes.TestCase):
@@ -54,9 +54,9 @@ class SelfPlayTest(fakes.TestCase):
         super().setUpClass()
         cls.trainer = trainer(cls.shared / "whole")
         with mock.patch.object(snapshots.SavedPolicy, "save"):  # It takes seconds.
-            cls.trainer.run(48 * 16)
+            cls.trainer.run(48 * 80)
         shutil.copytree(cls.shared / "whole", cls.shared / "half")
-        cls.line = cls.trainer.run(48 * 20)
+        cls.line = cls.trainer.run(48 * 100)
 
     def test_it_learns_who_wins_and_how(self):
         agent, matches = self.trainer.agent, tf.constant([1, 2, 3, 4])
@@ -66,7 +66,7 @@ class SelfPlayTest(fakes.TestCase):
 
     def test_a_resumed_run_has_the_same_bits(self):
         with mock.patch.object(snapshots, "SavedPolicy"):
-            trainer(self.shared / "half").run(48 * 20)
+            trainer(self.shared / "half").run(48 * 100)
         last = (fakes.checkpoints(self.shared / x)[-1] for x in ("whole", "half"))
         self.assertSameBits(*map(fakes.saved_tensors, last))
 
