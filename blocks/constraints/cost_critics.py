@@ -67,28 +67,37 @@ class CostValue(modules.HasReferences, tf.Module):
         self._rows = trunk.action_rows
         self._critic = networks.ValueHead(torso or default_layers(agent))
         self._value(tf.zeros([1, trunk.size]))
-        self._scale, self._spread = RewardScale(discount=agent.discount), _Size()
+        self._scale = RewardScale(discount=agent.discount)
+        self._reward_size, self._cost_size = _Size(), _Size()
 
     def penalize(self, rollout: Rollout, outputs: Outputs) -> Rollout:
         """Takes the cost's weighted advantages off those of the rollout.
 
-        They are centred, and brought to the size of the reward's by a slow average, so
-        that a rollout with hardly any cost does not magnify the critic's noise.
+        They are centred, and converted at the ratio of the two kinds' sizes. Those are
+        slow averages, so that the multiplier keeps its meaning from one rollout to the
+        next, and one with hardly any cost does not magnify the critic's noise.
         """
         batch, reducer = rollout.batch, self._workers.reducer
         self.constraint.observe(batch)
-        costs = self._scale(batch._replace(reward=batch.signals[COST]), reducer)
+        scaled = self._scale(batch._replace(reward=batch.signals[COST]), reducer)
         costs = self._heads.advantages(
-            rollout._replace(batch=costs), outputs, self._value
+            rollout._replace(batch=scaled), outputs, self._value
         )
-        own, other = (
+        own, raw, given = (
             x - reducer.mean(tf.reduce_mean(x))
-            for x in (costs.advantages, rollout.advantages)
+            for x in (
+                costs.advantages,
+                rollout.returns - rollout.values,
+                rollout.advantages,
+            )
         )
         steps = batch.reward.shape.num_elements() * reducer.workers
         kept = max(1 - steps / (_PERIODS_OF_A_SCALE * _STEPS_OF_A_PERIOD), 0.9)
-        size = tf.sqrt(reducer.mean(tf.reduce_mean(tf.square(other))))
-        own *= tf.where(size > 0, size, 1.0) / self._spread(own, kept, reducer)
+        rate = self._reward_size(raw, kept, reducer)
+        rate /= self._cost_size(own, kept, reducer)
+        # Any standardising has multiplied the reward's advantages by this factor.
+        after, before = (reducer.mean(tf.reduce_mean(x * x)) for x in (given, raw))
+        own *= rate * tf.where(before > 0, tf.sqrt(after / before), 1.0)
         advantages = _mixed(rollout.advantages, own, self.constraint.advance())
         return rollout._replace(advantages=advantages, cost_returns=costs.returns)
 

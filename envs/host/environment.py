@@ -323,7 +323,10 @@ class HostEnvironment(Environment):
         pack, count = self._observation.pack, len(self._observation.leaves)
         reached, shown = leaves[3 : 3 + count], leaves[3 + count : 3 + 2 * count]
         found = dict(zip(self.signals.leaves, leaves[3 + 2 * count :], strict=False))
-        return TimeStep(*leaves[:3], pack(reached), pack(shown), found)
+        reward, terminated, truncated = leaves[:3]
+        return TimeStep(
+            reward, terminated, truncated, pack(reached), pack(shown), found
+        )
 
     def ignores_a_mask(self) -> bool:
         """Whether a reset has given a mask in `info`, and the observation has none."""

@@ -54,7 +54,7 @@ class SignalReader:
         if not isinstance(info, Mapping):
             return False
         for name, leaf in self.leaves.items():
-            column = info.get(name)
+            column: Any = info.get(name)
             is_whole = np.shape(column) == leaf.batch_shape
             if not (is_whole and np.all(info.get(f"_{name}", True))):
                 return False

@@ -181,7 +181,7 @@ class Request:
                 functools.partial(gymnasium.make, spec, disable_env_checker=True)
             )
         # The emulator's own batch has no info for the last step of an episode.
-        single = self.needs_host or self.reading.info_keys
+        single = self.needs_host or self.reading.info_keys or self.reading.signals
         if single or not atari.can_vectorise(found, self.kwargs):
             factory = atari.single_game_factory(found, **self.kwargs)
             return dataclasses.replace(self, kwargs={})._from_factory(factory)

@@ -31,7 +31,7 @@ class Curve(NamedTuple):
     limit: float | None = None  # Its `cost_limit`.
 
 
-def _band(seeds: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+def _band(seeds: list[np.ndarray]) -> tuple[Any, Any, Any, Any]:
     """Lines up (step, value) rows. A seed counts only at the steps that it spans."""
     steps = np.unique(np.concatenate([rows[:, 0] for rows in seeds]))
     steps = steps[
@@ -106,11 +106,12 @@ def plot(
     panels: dict[tuple[str, str], list[Curve]] = {}
     found = curves(run_dirs, metric)
     limited = {x.environment for x in found if x.limit is not None}
-    cost, costs = final_scores.cost_metric(metric), []
+    cost, costs = final_scores.cost_metric(metric), list[Curve]()
     if limited and metric.partition("/")[0] != cost:
         runs = groups.runs_in(run_dirs)
         runs = [x for x in runs if any(cost in line for line in read_metrics(x))]
-        costs = [x for x in runs and curves(runs, cost) if x.environment in limited]
+        if runs:
+            costs = [x for x in curves(runs, cost) if x.environment in limited]
     for curve in found:
         panels.setdefault((curve.environment, metric), []).append(curve)
         if own := [x for x in costs if x.environment == curve.environment]:
