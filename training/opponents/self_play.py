@@ -71,7 +71,8 @@ class Pool:
     def checkpoint_slots(
         self, name_of: checkpoint_names.NameOf
     ) -> dict[str, tf.Variable]:
-        groups = {"playing": self._playing, **dict(enumerate(self._kept))}
+        groups = {str(place): kept for place, kept in enumerate(self._kept)}
+        groups["playing"] = self._playing
         slots = {f"{x}/{k}": v for x, group in groups.items() for k, v in group.items()}
         return slots | {"frozen": self._frozen}
 

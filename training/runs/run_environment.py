@@ -52,7 +52,8 @@ def load_environment(
         backend = "gym"
     elif name == saved["environment"] and saved["backend"] == "envpool":
         backend = "auto" if "render_mode" in options else "envpool"
-    return envs.load(name, num_envs, **{"backend": backend} | options)
+    backend = options.pop("backend", backend)
+    return envs.load(name, num_envs, backend, **options)
 
 
 def _is_gymnasiums(name: str) -> bool:
