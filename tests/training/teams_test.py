@@ -2,10 +2,12 @@
 
 import pathlib
 
+import gin
 import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
+from sestet.training import experiment
 from sestet.training.runs import trust
 from sestet.training.runs.run_directory import FORMAT_VERSION, RunDirectory
 from tests.envs import player_probes as probes
@@ -42,6 +44,17 @@ class TeamsTest(fakes.TestCase):
         self.assertEqual(policies["speaker"].act(np.zeros([4, 3], "f")).shape, [4])
         with self.assertRaisesRegex(utils.SestetError, "listener, speaker"):
             training.export(folder / "run", folder / "other", team="nobody")
+
+    def test_at_a_resume_a_setting_that_names_no_team_reaches_each(self):
+        run, teams = RunDirectory(self.folder), ["listener", "speaker"]
+        saved = {"agent": "Teams", "agent.teams": teams, "environment": TALK}
+        saved |= dict.fromkeys(("seed", "num_envs", "backend"))
+        config = "listener/PQN.epochs = 2\nspeaker/PQN.epochs = 2\n"
+        run.write({"format_version": FORMAT_VERSION, "experiment": saved}, config)
+        given = ["speaker/PQN.epochs=2", "PQN.epochs=5"]
+        experiment.configure("pqn", TALK, run.path, (), given)
+        epochs = [gin.query_parameter(f"{team}/PQN.epochs") for team in teams]
+        self.assertEqual(epochs, [5, 2])
 
     def test_the_state_reaches_the_critic_alone(self):
         env = envs.load(probes.Leaver, 2)
