@@ -147,7 +147,7 @@ class PolicyCopy(modules.HasReferences, tf.Module):
         return self.sample(observation, {}, seed)[0]
 
 
-class FrozenPolicy(modules.HasReferences, tf.Module):
+class FrozenPolicy(PolicyCopy):
     """An agent's policy as it is now, with its own copy of all that acting reads.
 
     It acts as an export does, in any graph, so an in-graph environment can call it. The
