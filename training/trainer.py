@@ -83,8 +83,9 @@ class Trainer:
         eval_every: Steps between evaluations; by default 10% of the run, and 0
             for never.
         checkpoint_every: Steps between checkpoints; by default, five minutes' worth.
-        eval_episodes: The episodes of each evaluation; by default 10, or 200 against
-            each of the `opponents`.
+        eval_episodes: The episodes of each evaluation.
+        eval_games: In a game, how many it plays against each of the `opponents`; or
+            `eval_episodes`, if that is more.
         eval_env: Where to evaluate: an environment, or several by name, whose mean
             chooses the best policy. By default a copy of `env`, as that is set; if no
             copy can be made, the return in training chooses.
@@ -124,7 +125,8 @@ class Trainer:
     log_every: settings.Count | None = None
     eval_every: settings.Whole | None = None
     checkpoint_every: settings.Count | None = None
-    eval_episodes: settings.Count | None = None
+    eval_episodes: settings.Count = 10
+    eval_games: settings.Count = 200
     eval_env: Environment | Mapping[str, Environment] | None = None
     eval_sample: settings.Flag = False
     held_out: settings.Fraction | None = None
@@ -484,7 +486,7 @@ class Trainer:
     @functools.cached_property
     def _judges(self) -> periodic.Judges:
         opponents = self._competition.opponents
-        episodes = self.eval_episodes or (200 if opponents else 10)
+        episodes = max(self.eval_episodes, self.eval_games if opponents else 0)
         options = self._mode, episodes, self.eval_sample, opponents
         others = periodic.by_name(self.eval_env)
         return periodic.Judges(self.agent, self._task, others, *options)

@@ -76,7 +76,7 @@ class SelfPlayTest(fakes.TestCase):
 
     @classmethod
     def trainer(cls, run_dir, **settings):
-        defaults = {"self_play": cls.POOL, "eval_every": 2500, "eval_episodes": 20}
+        defaults = {"self_play": cls.POOL, "eval_every": 2500, "eval_games": 20}
         defaults["opponents"] = {"four": lambda x, _: tf.fill([10], 4)}
         make = lambda *specs: Ageing(*specs, period=1000)  # noqa: E731
         return fakes.trainer(make, envs.load(Bids, 50), run_dir, **defaults | settings)
