@@ -1,6 +1,6 @@
 """PPO on MJX's inverted pendulum with random masses, judged on masses it never saw.
 
-python -m benchmarks.physics [--steps 300000] [--seeds 0 1 2] [--fixed]
+python -m benchmarks.physics [--steps 300000] [--seeds 0 1] [--fixed]
 """
 
 import argparse
@@ -31,7 +31,7 @@ def one_run(seed: int, steps: int, fixed: bool, judge: envs.Environment) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=300_000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(2))
     parser.add_argument("--fixed", action="store_true", help="train on one mass")
     arguments = parser.parse_args()
     factors = np.array([(1, *x) for x in itertools.product(_UNSEEN, repeat=2)])
