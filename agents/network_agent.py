@@ -160,7 +160,7 @@ class NetworkAgent(Agent):
         kept = {name: x.numpy() for name, x in weights.items()}
         self._unbuilt.put_back()
         self._remember_unbuilt()
-        vars(self).pop("_state_spec", None)
+        self.__dict__.pop("_state_spec", None)
         for name in self._built - {"_state_spec"}:
             delattr(self, name)
         with replicas.scope_of(self.steps), devices.scope(self.device):
