@@ -16,6 +16,9 @@ CHANGED = (
 )
 """The deliberate breaks. Each needs an upgrade step in the changelog."""
 
+# None means False, unless the run has demonstrations, which no earlier release took.
+SAME_DEFAULT = "dueling=True, layer_norm=False", "dueling=True, layer_norm=None"
+
 
 def by_name(lines):
     """Each line's name, and what follows: a signature, a command's words or nothing."""
@@ -76,7 +79,8 @@ class NamesTest(tf.test.TestCase):
         present = public_api(everything=True)
         changelog = (ROOT / "CHANGELOG.md").read_text()
         for folder in (FOLDER, FOLDER.with_name("0.2.0")):
-            released = (folder / "public_api.txt").read_text().splitlines()
+            text = (folder / "public_api.txt").read_text()
+            released = text.replace(*SAME_DEFAULT).splitlines()
             self.assertContainsSubset(breaks(released, present), CHANGED, folder.name)
         for name in CHANGED:
             self.assertRegex(changelog, rf"`[\w.]*\b{name.rpartition('.')[2]}\b")
