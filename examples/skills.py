@@ -49,7 +49,7 @@ def fresh_accuracy(agent: agents.HIDIO, episodes: int = 500) -> float:
         act_seed, env_seed = utils.split_seed(seed)
         action, extras, state = act(observation, state, act_seed)
         world, result = step(world, action, env_seed)
-        rows.append(utils.Transition._make([observation, action, *result[:4], extras]))
+        rows.append(result.as_transition(observation, action, extras))
         observation, state = result.observation, agent.reset_state(state, rows[-1].done)
     windows = tf.nest.map_structure(
         lambda *leaves: np.stack(
