@@ -51,13 +51,18 @@ def refusing_space(where: str) -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """The arguments of `load` that say how observations and `info` are read."""
+    """The arguments of `load` that say how observations and `info` are read.
+
+    With `nest_privileged`, `info_keys` moves an observation's `privileged` under
+    "observation" with its ordinary keys, where the policy sees it.
+    """
 
     observation_keys: tuple[str, ...] = ()
     info_keys: tuple[str, ...] = ()
     log_keys: tuple[str, ...] = ()
     signals: tuple[str, ...] = ()
     max_sequence_length: int = conversion.SEQUENCE_LENGTH
+    nest_privileged: bool = False
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
@@ -68,6 +73,9 @@ class Reading:
                 continue
             if name == "max_sequence_length":
                 checked[name] = count(value, name)
+                continue
+            if name == "nest_privileged":
+                checked[name] = bool(value)
                 continue
             keys = [value] if isinstance(value, str) else value
             if not isinstance(keys, list | tuple) or not all(
@@ -138,7 +146,7 @@ class Observer:
         self._lifted: list[str] = []
         if reading.info_keys:
             with refusing_space(name):
-                self._add_info(reading.info_keys, first_info())
+                self._add_info(reading, first_info())
         self.changes = bool(self._convert or self._from_info)
 
     def _readable(self, space: Any, path: str, wanted: Sequence[str] = ()) -> Any:
@@ -161,10 +169,12 @@ class Observer:
             [(key, self._readable(x, f"{path}/{key}")) for key, x in kept.items()]
         )
 
-    def _add_info(self, keys: Sequence[str], info: Mapping[str, Any]) -> None:
+    def _add_info(self, reading: Reading, info: Mapping[str, Any]) -> None:
+        keys = reading.info_keys
+        nested = {*keys, "privileged"} if reading.nest_privileged else keys
         if isinstance(self.spec, dict):
             self._lifted = [
-                key for key in _RESERVED_KEYS if key in self.spec and key not in keys
+                key for key in _RESERVED_KEYS if key in self.spec and key not in nested
             ]
         self.spec = self._nested(self.spec)
         for key in keys:

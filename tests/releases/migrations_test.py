@@ -4,6 +4,7 @@ import json
 import shutil
 
 import gin
+import gymnasium
 import sonnet as snt
 import tensorflow as tf
 from absl.testing import parameterized
@@ -11,6 +12,7 @@ from absl.testing import parameterized
 from sestet import agents, envs, training, utils
 from sestet.training.configuration.bindings import qualified
 from sestet.training.runs import migrations
+from sestet.training.runs.migrations import privileged_key
 from sestet.training.runs.run_directory import RunDirectory
 from tests.releases import cases, cases_0_2_0, uses
 from tests.training import fakes
@@ -93,3 +95,24 @@ class NamesTest(fakes.TestCase):
         migrations.upgrade_record(record, self.folder)
         env = envs.load(record["experiment"]["environment"])
         self.assertEqual(type(env).__name__, "DeepSea")
+
+
+class NestedPrivilegedTest(fakes.TestCase):
+    def test_a_key_that_info_keys_had_nested_stays_there(self):
+        def make():
+            env = gymnasium.make("Taxi-v4")
+            space = gymnasium.spaces.Dict(privileged=env.observation_space)
+            wrap = gymnasium.wrappers.TransformObservation
+            return wrap(env, lambda x: {"privileged": x}, space)
+
+        options = {"info_keys": ["prob"]}
+        self.assertIn("privileged", envs.load(make, **options).observation_spec)
+        experiment = {"agent": "A2C", "environment_options": options}
+        record = {"experiment": experiment | {"observation/observation/privileged": ""}}
+        privileged_key.STEP.record(record, self.folder)
+        by_options = envs.load(make, **options)
+        self.addCleanup(gin.clear_config)
+        gin.parse_config(privileged_key.STEP.config("", record))
+        for env in (by_options, envs.load(make, info_keys=["prob"])):
+            self.assertCountEqual(env.observation_spec, ["observation", "prob"])
+            self.assertIn("privileged", env.observation_spec["observation"])

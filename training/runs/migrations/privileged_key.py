@@ -9,6 +9,7 @@ from sestet.training.runs.migrations.steps import Record, Step
 from sestet.utils import privileged
 
 KEY = "agent.hide_privileged"
+_NESTED = "nest_privileged"
 
 
 def _record(record: Record, _: pathlib.Path) -> None:
@@ -16,11 +17,17 @@ def _record(record: Record, _: pathlib.Path) -> None:
     has_the_setting = "agent.normalize_observations" in experiment
     if has_the_setting and privileged.leaves_among(experiment):
         experiment[KEY] = False
+    options = experiment.get("environment_options") or {}
+    inner = (name.removeprefix("observation/") for name in experiment)
+    if options.get("info_keys") and privileged.leaves_among(inner):
+        options[_NESTED] = True
 
 
 def _config(text: str, record: Record) -> str:
-    """Binds the setting, without which an agent such as DQN could not be built."""
+    """Binds the settings, without which the run could not be built as it was."""
     experiment = record["experiment"]
+    if _NESTED in (experiment.get("environment_options") or {}) and _NESTED not in text:
+        text = f"{text.rstrip()}\nenvs.load.{_NESTED} = True\n"
     agent = rf"(?m)^((?:\w+\.)*{re.escape(experiment['agent'])})\."
     owner = re.search(agent + "normalize_observations = ", text)
     if not owner or KEY not in experiment or re.search(agent + "hide_privileged", text):
