@@ -73,9 +73,8 @@ class NamesTest(fakes.TestCase):
     def test_stored_names_of_modules_that_are_gone(self):
         names = (uses.FOLDER / "gin_names.txt").read_text().split()
         names += ["dqn.C51", "agents.schedules.LinearSchedule"]
-        text = "import sestet.agents.priors\n" + "".join(
-            f"macro_{i} = @scope/{name}\n" for i, name in enumerate(names)
-        )
+        text = "import sestet.training.experiment\nimport sestet.agents.priors\n"
+        text += "".join(f"macro_{i} = @scope/{name}\n" for i, name in enumerate(names))
         record = {"experiment": {"agent": "DQN"}}
         upgraded = migrations.upgrade_config(text, 1, record)
         self.assertEqual(migrations.upgrade_config(upgraded, 1, record), upgraded)
