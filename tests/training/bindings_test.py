@@ -6,7 +6,7 @@ from unittest import mock
 import gin
 import tensorflow as tf
 
-from sestet import envs, training
+from sestet import envs, networks, training
 from sestet.experiments import recipes
 from sestet.training.compiling import compilation
 from sestet.training.configuration import threads
@@ -115,6 +115,11 @@ class BindingsTest(fakes.TestCase):
         last = self.trainer(Wage, "Wage.wage = 2.0")
         last.run(5)
         self.assertEqual((last.env.pay.numpy(), last.env.level.numpy()), (2, 4))
+
+    def test_a_network_that_the_program_made_for_another_use_does_not_bind_it(self):
+        networks.BatchRenormMLP([2])
+        fakes.trainer(fakes.Scripted, envs.load(Wage), self.folder, eager=True).run(5)
+        self.assertEqual(self.trainer(Wage).run(10)["step"], 10)
 
     def test_helpers_count_if_the_environment_calls_them_or_they_are_listed(self):
         bindings = "episode_length.steps = 3", "late_helper.value = 1"

@@ -125,11 +125,17 @@ class RunBindings:
             # Where it was called and gin has no value, Python passed the argument.
             is_passed = selector in called and _in_scope(new, name, ...) is ...
             if not (target is None or is_ours or owner in exempt or is_passed):
-                parameter = inspect.signature(target).parameters.get(setting)
-                default = bindings.plain(getattr(parameter, "default", None))
+                default = bindings.plain(_default(target, setting))
                 before[name] = _in_scope(old, name, default)
                 now[name] = _in_scope(new, name, default)
         return before, now
+
+
+def _default(target: Any, setting: str) -> Any:
+    parameters = dict(inspect.signature(target).parameters)
+    if inspect.isclass(target):  # Sonnet and Keras hide them behind *args and **kwargs.
+        parameters |= inspect.signature(target.__init__).parameters
+    return getattr(parameters.get(setting), "default", None)
 
 
 def _in_scope(values: dict[str, Any], name: str, default: Any) -> Any:

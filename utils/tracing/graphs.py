@@ -40,7 +40,8 @@ def depends(outputs: Sequence[tf.Tensor], sources: Sequence[tf.Tensor]) -> bool:
     """Whether data flows from any of a graph's `sources` to any of its `outputs`."""
     seen, frontier = set(), [tensor.op for tensor in outputs]
     while frontier:
-        if (op := frontier.pop()) not in seen:
+        op = frontier.pop()
+        if op not in seen:
             seen.add(op)
             frontier += [tensor.op for tensor in op.inputs]
     return any(tensor.op in seen for tensor in sources)
