@@ -104,6 +104,8 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
         self.assertLess(line["loss"], 0.05)
         self.assertGreater(line["held_out_loss"], 1.0)
 
+
+class OnlineTest(support.TestCase):
     def test_it_evaluates_on_an_environment_and_goes_on_online(self):
         env, logs, run = (
             envs.load("Pendulum-v1", 2),
