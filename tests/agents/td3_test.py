@@ -23,7 +23,10 @@ def linear_critics(slopes, **settings):
     for kernel, slope in zip(kernels, slopes, strict=True):
         kernel.assign([[slope]])
     agent.target = blocks.Target(
-        trunk=agent.trunk, policy=agent.policy, critics=agent.critics
+        trunk=agent.trunk,
+        value_trunk=agent.value_trunk,
+        policy=agent.policy,
+        critics=agent.critics,
     )
     return agent
 
