@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
-from sestet.tests.envs import fakes
+from tests.envs import fakes
 
 _TABLE = "speed,Damage,heat,action,reward\n" + "".join(
     f"{row % 3}.5,{row},{row % 2},{'ab'[row % 2]},1\n" for row in range(6)

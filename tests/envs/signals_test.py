@@ -9,7 +9,7 @@ from absl.testing import parameterized
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from sestet import envs, utils
-from sestet.tests.envs import fakes
+from tests.envs import fakes
 
 
 class Counting(envs.GraphEnvironment):
