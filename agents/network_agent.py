@@ -7,30 +7,22 @@ import math
 import warnings
 from typing import Any, ClassVar
 
-import sonnet as snt
 import tensorflow as tf
 
 from sestet import blocks, networks
+from sestet.agents import checks
 from sestet.agents.base import Agent, DataRequest, constructor_settings
-from sestet.blocks import optimizer_adapters, placement
+from sestet.blocks import optimizer_adapters, placement, target
 from sestet.networks import trunk as trunks
 from sestet.networks.heads import gsde, likelihoods
 from sestet.networks.interop import calls, unbuilt
 from sestet.networks.layers import initializers
-from sestet.utils import (
-    masks,
-    nests,
-    observation_checks,
-    privileged,
-    settings,
-    signals,
-    specs,
-    transition,
-)
-from sestet.utils.distribute import devices, reduction, replicas
+from sestet.utils import masks, nests, observation_checks, privileged, settings, specs
+from sestet.utils.distribute import devices, replicas
 from sestet.utils.errors import SestetError, raise_first
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.signals import COST
 from sestet.utils.transition import Transition
 from sestet.utils.variables import checkpoint_names, modules
 
@@ -99,28 +91,16 @@ class NetworkAgent(Agent):
     def __post_init__(self) -> None:
         replicas.require_served_scope()
         Agent.__init__(self, self.observation_spec, self.action_spec)
-        settings.check(self)
-        if not (
-            isinstance(self.recurrent, bool | snt.RNNCore)
-            or modules.keras_of(self.recurrent)
-        ):
-            settings.refuse(
-                self, "recurrent", "True, False, a Sonnet core or a Keras cell"
-            )
-        if self.encoder_version and self.encoder_version > self.NEWEST_ENCODER:
-            settings.refuse(self, "encoder_version", f"at most {self.NEWEST_ENCODER}")
+        checks.require_valid_settings(self)
         given = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
         self.device = placement.choose_device(given, self.steps)
         with devices.scope(self.device):
             self.steps = tf.Variable(0.0, False, dtype=tf.float64, name="steps")
-            self._set_up()
-
-    def _set_up(self) -> None:
-        self.codec = networks.ActionCodec(self.action_spec)
-        unused = networks.clone(self.optimizer)
-        self._another_optimizer = functools.partial(networks.clone, unused)
-        self._remember_unbuilt()
-        self._build_networks()
+            self.codec = networks.ActionCodec(self.action_spec)
+            unused = networks.clone(self.optimizer)
+            self._another_optimizer = functools.partial(networks.clone, unused)
+            self._remember_unbuilt()
+            self._build_networks()
 
     def _remember_unbuilt(self) -> None:
         """Keeps copies of all that a run's settings could make it build anew."""
@@ -145,12 +125,6 @@ class NetworkAgent(Agent):
         if changes:
             self.build_anew()
 
-    def show_privileged(self) -> None:
-        """Sets a `hide_privileged` of None to False, and builds anew."""
-        if self.hide_privileged is None and self.has_privileged:
-            self.hide_privileged = False
-            self.build_anew()
-
     def build_anew(self, keep_weights: bool = False) -> None:
         """Replaces all networks and optimisers, after a setting of theirs changed.
 
@@ -169,9 +143,7 @@ class NetworkAgent(Agent):
             weights = checkpoint_names.weights(self)
             for name, value in kept.items():
                 weights[name].assign(value)
-            for target in modules.parts(self):
-                if isinstance(target, blocks.Target):
-                    target.move(1.0)
+            target.catch_up(self)
 
     def _build_networks(self) -> None:
         self._noisy_head: gsde.HeldNoiseHead | None = None
@@ -180,24 +152,14 @@ class NetworkAgent(Agent):
             # This comes first, to copy a user's networks before they have weights.
             self._value_trunk = self.make_value_trunk() if self.has_privileged else None
             self.trunk = self.make_trunk()
-            self._require_apart()
+            if self._value_trunk:
+                checks.require_apart(self, *self._trunks)
             observation = specs.zeros(self.observation_spec, 1)
             features = [x(observation, x.initial_state(1))[0] for x in self._trunks]
             in_trunk = set(map(id, tape.watched_variables()))
             self.build()
         self._built = frozenset(vars(self).keys() - before)
-        held = set(map(id, self.variables))
-        loose = [
-            v for v in tape.watched_variables() if id(replicas.whole(v)) not in held
-        ]
-        for variable, slope in zip(loose, tape.gradient(features, loose), strict=True):
-            # A pretrained encoder behind a `tf.stop_gradient` is meant to stay fixed.
-            if slope is not None or id(variable) not in in_trunk:
-                raise SestetError(
-                    f"A network uses the weight {variable.name!r}, which no Sonnet "
-                    "module or Keras layer holds, so it would not be trained. Keep it "
-                    "in one, or freeze that part of an encoder with tf.stop_gradient."
-                )
+        checks.require_held(self, tape, features, in_trunk)
         self._optimizers = tuple(
             x for x in modules.parts(self) if isinstance(x, blocks.Optimizer)
         )
@@ -246,16 +208,6 @@ class NetworkAgent(Agent):
     def _trunks(self) -> list[networks.Trunk]:
         return [self.trunk, self._value_trunk] if self._value_trunk else [self.trunk]
 
-    def _require_apart(self) -> None:
-        if self._value_trunk is None:
-            return
-        own, other = ({id(v) for v in modules.variables_in(x)} for x in self._trunks)
-        if own & other or self._value_trunk.privileged_encoder is None:
-            self.refuse_privileged(
-                "its `make_trunk(for_critics=True)` does not give the critics a trunk "
-                "with weights of its own"
-            )
-
     @abc.abstractmethod
     def build(self) -> None:
         """Makes the heads, optimisers and targets. `codec` and `trunk` are there."""
@@ -297,7 +249,7 @@ class NetworkAgent(Agent):
             "convolves": self._convolves,
         }
         if fields.get("constraint"):
-            defaults["signals"] = (signals.COST,)
+            defaults["signals"] = (COST,)
         return DataRequest(**defaults | fields)
 
     def initial_state(self, batch_size: Any) -> Nest:
@@ -488,30 +440,8 @@ class NetworkAgent(Agent):
         self, batch: Transition, weights: tf.Tensor | None
     ) -> tuple[Transition, tf.Tensor]:
         """The batch in its specs' dtypes, and the weights [B], 1 by default."""
-        reduction.require_one_replica(self.reducer)
-        request = self.data_request
-        if not tf.nest.flatten(request.extras_spec):
-            batch = batch._replace(extras=request.extras_spec)
-        signals.selected(batch.signals, request.signals, "batch")
-        spec = transition.transition_spec(
-            self.observation_spec, self.action_spec, request.extras_spec, batch.signals
-        )
-        batch = specs.conform(batch, spec, 2, "batch")
-        transition.require_time_major(
-            batch, request.window_length, request.replay is not None
-        )
-        if tf.executing_eagerly():
-            faults = specs.out_of_bounds(self.action_spec, batch.action, "action", True)
-            raise_first(faults, "batch/")
-        ones = tf.ones_like(batch.reward[0])
-        if weights is None:
-            return batch, ones
-        weights = tf.cast(weights, tf.float32)
-        if not weights.shape.is_compatible_with(ones.shape):
-            raise SestetError(
-                f"weights: expected shape {ones.shape}, got {weights.shape}."
-            )
-        return batch, weights
+        batch = checks.checked_batch(self, batch)
+        return batch, checks.checked_weights(weights, batch)
 
     def advance(self, batch: Transition) -> None:
         """Ends an update: moves the observations' statistics, and `steps`.

@@ -74,3 +74,10 @@ class Target(tf.Module):
                 copy.assign(ops.incremental_update(source, copy, own_rate))
             else:
                 copy.assign(tf.where(rate > 0, source, copy))
+
+
+def catch_up(root: Any) -> None:
+    """Makes each `Target` in `root` equal to the networks that it follows."""
+    for part in modules.parts(root):
+        if isinstance(part, Target):
+            part.move(1.0)

@@ -76,7 +76,7 @@ def shown():
     docs = "\n".join(page.read_text() for page in PAGES)
     code = " ".join(re.findall(r"```.*?```|`[^`]+`", docs, re.S))
     files = {*ROOT.glob("examples/*.py"), *ROOT.glob("agents/**/*.py")}
-    files -= {ROOT / "agents" / name for name in ("base.py", "network_agent.py")}
+    files -= {ROOT / "agents" / f"{x}.py" for x in ("base", "checks", "network_agent")}
     used = re.findall(r"\.(\w+)", " ".join(path.read_text() for path in files))
     return {"__call__", *re.findall(r"\w+", code), *used}
 

@@ -19,7 +19,9 @@ from sestet.data.logged.logged_data import LoggedData
 from sestet.data.logged.table import Table
 from sestet.envs.base import Environment
 from sestet.envs.host.interrupts import Interrupted
+from sestet.training import runners
 from sestet.training.bonuses import base as bonuses
+from sestet.training.cadence import Cadence
 from sestet.training.compiling import compilation
 from sestet.training.compiling.compilation import Mode
 from sestet.training.deployment.versions import Publisher
@@ -27,18 +29,13 @@ from sestet.training.distribution import workers
 from sestet.training.evaluation import periodic
 from sestet.training.logged import demonstrations as shown
 from sestet.training.logged.history import History, identity
-from sestet.training.logged.loading import load_data
 from sestet.training.logged.offline_runners import for_data
 from sestet.training.loop.base import EnvironmentStoppedError, Runner
 from sestet.training.loop.diagnostics import Doubts
 from sestet.training.loop.pacing import Pace
-from sestet.training.loop.planning_runner import PlanningRunner
-from sestet.training.loop.rollout_runner import RolloutRunner
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.opponents.self_play import SelfPlay
-from sestet.training.players.competition import Competition, SelfPlayRunner
-from sestet.training.players.runner import PlayersRunner
-from sestet.training.policies.policy_specs import require_fit, require_fit_to_learn
+from sestet.training.players.competition import Competition
 from sestet.training.reports import final_scores
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
@@ -53,8 +50,6 @@ from sestet.utils.distribute import devices, reduction, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
 from sestet.utils.variables import modules
-
-_SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
 
 @gin.configurable(
@@ -148,8 +143,12 @@ class Trainer:
         require_callbacks(self.callbacks)
         self._bonus = bonuses.as_bonus(self.bonus)
         self._others = periodic.by_name(self.eval_env)
-        self._source = self._checked_source()
+        self._source = runners.checked(
+            self.agent, self.env, self._others.values(), self._bonus
+        )
         env = self._source if isinstance(self._source, Environment) else None
+        if env is None and self.held_out is None:
+            self.held_out = 0.0 if self._others else 0.1
         # What the run records as its environment.
         self._task = env or next(iter(self._others.values()), None)
         workers.adopt(self.agent, self.strategy)
@@ -216,51 +215,14 @@ class Trainer:
         self._started = self._sound = self._has_a_best = False
         self._failure: BaseException | None = None  # Raised once the run is saved.
 
-    def _checked_source(self) -> Environment | LoggedData:
-        env, others = self.env, self._others.values()
-        for other in others:
-            require_fit(self.agent, other)
-        if isinstance(env, LoggedData | Table | tf.data.Dataset):
-            if self.bonus is not None:
-                raise SestetError(
-                    "Trainer.bonus rewards exploring, which logged data cannot do. Put "
-                    "any further reward into the data."
-                )
-            if self.held_out is None:
-                self.held_out = 0.0 if others else 0.1
-            return load_data(env, like=self.agent)
-        require_fit_to_learn(self.agent, env)
-        if env.backend != "graph" and any(other is env for other in others):
-            raise SestetError(
-                "Trainer.eval_env must not be `env` itself: evaluating would reset the "
-                "episodes of training. Load the environment a second time."
-            )
-        if any(other.shares_episodes_with(env) for other in others):
-            warnings.warn(
-                "Trainer.eval_env steps the same objects as `env`, so each evaluation "
-                "drops the episodes of training that are in flight. Make it anew.",
-                stacklevel=2,
-            )
-        return env
-
     def _make_runner(self, seed: tf.Tensor) -> Runner:
         agent, source = self.agent, self._source
         with devices.scope(self._device):
             if isinstance(source, LoggedData):
                 share = self.held_out or 0.0
                 return for_data(agent, source, seed, self._mode, share, self._task)
-            if agent.data_request.needs_simulator:
-                return PlanningRunner(agent, source, seed, self._mode, self._bonus)
-            if source.roster is not None:
-                options = self._mode, self._bonus, self.overlap
-                if pool := self._competition.pool:
-                    return SelfPlayRunner(pool, agent, source, seed, *options)
-                return PlayersRunner(agent, source, seed, *options)
-            if self._bonus is not None:
-                self._bonus.build(agent, source.num_envs)
-            return RolloutRunner(
-                agent, source, seed, self._mode, self._bonus, self.overlap, self._shown
-            )
+            options = self._bonus, self.overlap, self._competition.pool, self._shown
+            return runners.runner_for(agent, source, seed, self._mode, *options)
 
     def run(self, steps: int) -> dict[str, float]:
         """Trains until the run has taken `steps` in all, rounded up to whole rollouts.
@@ -368,40 +330,30 @@ class Trainer:
         return ", ".join(parts)
 
     def _train(self, steps: int, signals: DeferredSignals) -> dict[str, float]:
-        log_every = self.log_every or max(steps // 100, 1)
-        eval_every = max(steps // 10, 1) if self.eval_every is None else self.eval_every
-        periods = [p for p in (log_every, eval_every, self.checkpoint_every) if p]
-        warmup = self._runner.warmup
+        periods = self.log_every, self.eval_every, self.checkpoint_every
+        cadence, warmup = Cadence(self.step, steps, *periods), self._runner.warmup
         line: dict[str, float] = {}
-        pace, score, over = self._pace, None, self.step >= steps
-        saved_at, saved_step, logging = time.monotonic(), self.step, True
+        pace, score, over, logging = self._pace, None, self.step >= steps, True
         while not over:
             if logging and self._chief:
                 self._doubts.look_ahead(steps - self.step)
             before, began = self.step, time.monotonic()
-            boundary = min(steps, *((before // p + 1) * p for p in periods))
-            boundary = min(boundary, warmup) if before < warmup else boundary
-            count = min(pace.count, -((before - boundary) // self._stride))
+            ahead = cadence.next_stop(before, warmup) - before
+            count = min(pace.count, -(-ahead // self._stride))
             try:
-                self._advance(count, bool(eval_every))
+                self._advance(count, cadence.ever_evaluates)
             except EnvironmentStoppedError as stop:
                 count, self._failure = stop.iterations, stop.cause
             self.step += count * self._stride
             if self._record and self._chief:
                 self._record.add_new_bindings()
-
-            def due(period: int | None, before: int = before) -> bool:
-                return bool(period and self.step // period > before // period)
-
-            over = self.step >= steps
-            evaluating = bool(eval_every) and (over or due(eval_every))
-            logging = over or evaluating or due(log_every)
+            over, logging = self.step >= steps, cadence.logs(before, self.step)
             if logging or not pace.compiled:
                 self._runner.settle()
             seconds = time.monotonic() - began
             pace.record(self.step - before, seconds)
             if logging:
-                line = self._log(evaluating)
+                line = self._log(cadence.evaluates(before, self.step))
                 competes = self._competition.opponents
                 score = line.get("eval_return" if competes else "episode_return", score)
                 try:
@@ -412,15 +364,14 @@ class Trainer:
             self._bar.update(self.step, score)
 
             # All workers take the same decisions, from the clock and signals of any.
-            local = [over, signals.received, seconds, time.monotonic() - saved_at]
+            local = [over, signals.received, seconds, cadence.seconds_unsaved()]
             everywhere = workers.gather(self._reducer, local)
             ended, received, seconds, unsaved = everywhere.max(0)
             signals.received = signals.received or round(received)
             over = bool(ended or received)
-            late = not self.checkpoint_every and unsaved > _SECONDS_BETWEEN_CHECKPOINTS
-            if (over or late or due(self.checkpoint_every)) and self.step > saved_step:
+            if cadence.saves(before, self.step, unsaved, over):
                 self._save(is_last=over and not (received or self._failure))
-                saved_at, saved_step = time.monotonic(), self.step
+                cadence.note_saved(self.step)
             pace.adapt(count, seconds)
             if before < warmup <= self.step:
                 pace.count = 1  # With updates, an iteration takes far longer.
@@ -428,7 +379,7 @@ class Trainer:
         if line and self._chief and not (signals.received or self._failure):
             if caveat:
                 warnings.warn(caveat, stacklevel=3)
-            if eval_every or self._publisher:
+            if cadence.ever_evaluates or self._publisher:
                 kept = (
                     self._snapshots.best_step if self._snapshots else self._has_a_best
                 )

@@ -11,7 +11,7 @@ import tensorflow as tf
 from sestet import agents
 
 FOLDER = pathlib.Path(agents.__file__).parent
-CONTRACT = {FOLDER / name for name in ("__init__.py", "base.py", "network_agent.py")}
+CONTRACT = {FOLDER / f"{x}.py" for x in ("__init__", "base", "checks", "network_agent")}
 
 
 def is_public(name):

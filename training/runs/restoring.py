@@ -6,9 +6,10 @@ import pathlib
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
-from sestet import blocks, networks
+from sestet import networks
 from sestet.agents.actor_critic_agent import ActorCriticAgent
 from sestet.agents.base import Agent
+from sestet.blocks import target
 from sestet.data.logged.schema import Schema, schema_of
 from sestet.training.runs import (
     data_record,
@@ -194,6 +195,4 @@ def warm_start(
             for normalizer in modules.parts(part):
                 if isinstance(normalizer, networks.Normalizer):
                     normalizer.frozen.assign(True)
-    for part in modules.parts(agent):
-        if isinstance(part, blocks.Target):
-            part.move(1.0)
+    target.catch_up(agent)

@@ -36,8 +36,11 @@ def _config(text: str, record: Record) -> str:
 
 
 def _agent(agent: Agent, record: Record) -> None:
-    if isinstance(agent, NetworkAgent) and record["experiment"].get(KEY) is False:
-        agent.show_privileged()
+    is_open = agent.hide_privileged is None and agent.has_privileged
+    was_shown = record["experiment"].get(KEY) is False
+    if isinstance(agent, NetworkAgent) and is_open and was_shown:
+        agent.hide_privileged = False
+        agent.build_anew()
 
 
 STEP = Step(record=_record, config=_config, agent=_agent)
