@@ -6,6 +6,7 @@ import pathlib
 import tempfile
 import warnings
 from typing import NamedTuple
+from unittest import mock
 
 import gin
 import gymnasium
@@ -14,7 +15,9 @@ import tensorflow as tf
 
 from sestet import agents, envs, training, utils
 from sestet.cli import main
+from sestet.training.runs import snapshots
 from sestet.utils import seeds
+from tests.agents import support
 from tests.processes import IS_OLD, PATIENCE, ROOT, Forked, Process  # noqa: F401
 
 
@@ -94,6 +97,63 @@ class Scripted(agents.Agent):
         return agents.UpdateResult({"count": count, "rewards": batch.reward})
 
 
+@gin.configurable
+class Summing(agents.Agent):
+    """Quick to trace, yet any change in its data, memory or seeds moves its `total`.
+
+    It takes the actions 0 and 1, by its memory, its count of updates and any seed.
+    """
+
+    def __init__(self, observation_spec, action_spec, replay=None, rollout_length=5):
+        super().__init__(observation_spec, action_spec)
+        self.replay, self.rollout_length = replay, rollout_length
+        self.total = tf.Variable(0.0)
+        self.updates = tf.Variable(0, dtype=tf.int64)
+
+    @property
+    def data_request(self):
+        return agents.DataRequest(
+            rollout_length=self.rollout_length,
+            window_length=1 if self.replay else self.rollout_length,
+            replay=self.replay,
+        )
+
+    def initial_state(self, batch_size):
+        return {"age": tf.zeros([batch_size])}
+
+    def act(self, observation, state, seed, greedy=False):
+        age, spec = state["age"], self.action_spec
+        number = tf.cast(age, tf.int32) + tf.cast(self.updates, tf.int32)
+        number = tf.reshape(number, [-1] + [1] * len(spec.shape))
+        shape = [tf.size(age), *spec.shape]
+        draws = 0 if greedy else utils.random_integers(seed, shape, 2)
+        action = tf.broadcast_to((number + draws) % 2, shape)
+        return tf.cast(action, spec.dtype), (), {"age": age + 1}
+
+    def update(self, batch, state, seed, weights=None):
+        given = batch, state, seed % 99, () if weights is None else weights
+        sums = [tf.reduce_sum(tf.cast(x, tf.float32)) for x in tf.nest.flatten(given)]
+        total = self.total.assign(0.99 * self.total + self.reducer.mean(tf.add_n(sums)))
+        self.updates.assign_add(1)
+        priorities = 1 + (batch.reward[0] + tf.cast(seed[0] % 7, tf.float32)) % 3
+        return agents.UpdateResult({"total": total}, self.replay and priorities)
+
+
+class _UnwrittenPolicy:
+    variables = ()
+
+    def __init__(self, agent):
+        pass
+
+    def save(self, path):
+        path.mkdir()
+
+
+def without_policies():
+    """A context in which checkpoints get no SavedModel, the slowest part to write."""
+    return mock.patch.object(snapshots, "SavedPolicy", _UnwrittenPolicy)
+
+
 def trainer(make_agent, env, run_dir=None, **settings):
     """A quiet trainer without XLA or evaluation, unless `settings` say otherwise."""
     agent = make_agent(env.observation_spec, env.action_spec)
@@ -114,6 +174,12 @@ def saved_tensors(folder, parts=("agent", "runner")):
         for name in reader.get_variable_to_shape_map():
             tensors[f"{part}/{name}"] = np.asarray(reader.get_tensor(name))
     return tensors
+
+
+def values(*holders):
+    """The arrays of the holders' variables, by number."""
+    variables = [x for holder in holders for x in holder.variables]
+    return {str(i): np.asarray(x) for i, x in enumerate(variables)}
 
 
 def contents(folder):
@@ -176,3 +242,18 @@ class TestCase(tf.test.TestCase):
         self.assertRegex(message, f"^sestet: .*{pattern}")
         self.assertLess(len(message), 450)
         self.assertEqual(outcome.out, "")
+
+
+class QuickCase(TestCase, support.TestCase):
+    """Also takes parameters, and keeps TensorFlow's kernels from test to test.
+
+    Attributes:
+        saves_policies: False in a class whose tests read no SavedModel of their runs.
+    """
+
+    saves_policies = True
+
+    def setUp(self):
+        super().setUp()
+        if not self.saves_policies:
+            self.enterContext(without_policies())

@@ -28,7 +28,7 @@ from sestet.utils.nests import Nest
 from sestet.utils.signals import COST
 from sestet.utils.transition import Transition
 
-_CHUNK = 50
+_CHUNK, _EAGER_CHUNK = 50, 10  # Steps in a call. Eager steps are slow.
 _MOST_STEPS_WITHOUT_A_LIMIT = 30_000
 
 
@@ -190,7 +190,8 @@ class Evaluator:
         env = self._env
         optional = set(env.signals.optional if isinstance(env, HostEnvironment) else ())
         behaviour = self._behaviour._replace(signals=signals)
-        self._collector = collection.Collector(behaviour, env, _CHUNK, self._mode)
+        length = _EAGER_CHUNK if self._mode is Mode.EAGER else _CHUNK
+        self._collector = collection.Collector(behaviour, env, length, self._mode)
         if isinstance(env, HostEnvironment):
             env.signals.optional = optional
 
