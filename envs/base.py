@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
@@ -166,10 +166,9 @@ class Environment(abc.ABC):
         """For each metric that the task reports, a sum and a count since last asked."""
         return {}
 
-    @contextlib.contextmanager
-    def plain_errors(self) -> Iterator[None]:
+    def plain_errors(self) -> contextlib.AbstractContextManager[None]:
         """Wraps graph calls, so that a fault surfaces as itself, not as an OpError."""
-        yield
+        return contextlib.nullcontext()
 
     def close(self) -> None:  # noqa: B027
         """Releases processes and other resources."""

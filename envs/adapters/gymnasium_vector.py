@@ -133,8 +133,8 @@ class VectorEnvironment(HostEnvironment):
         )
         assign(out.next_observation, shown)
         assign(out.observation, shown)
-        if self.arcade_rules:
-            self.arcade_rules.note(slice(None), info)
+        if self.outcome_rules:
+            self.outcome_rules.note(slice(None), info)
         if self._logs:
             for index in range(self.num_envs):
                 self._totals.add_step(self._own_info(info, index, done[index]))

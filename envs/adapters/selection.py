@@ -42,6 +42,18 @@ def is_batched(env: Any) -> bool:
     )
 
 
+def jax_adapter(env: Any) -> Callable[..., Any] | None:
+    """For an environment in JAX: from `num_envs` and options to an in-graph batch."""
+    for is_one, adapter in (
+        (gymnax.is_gymnax, gymnax.GymnaxTask),
+        (brax.is_brax, brax.BraxTask),
+        (pgx.is_pgx, pgx.adapt),
+    ):
+        if is_one(env):
+            return functools.partial(adapter, env)
+    return None
+
+
 def is_ready(env: Any) -> bool:
     """Whether `env` is an environment, and not a name or a factory."""
     if isinstance(env, type):
@@ -49,9 +61,7 @@ def is_ready(env: Any) -> bool:
     return (
         is_batched(env)
         or isinstance(env, gymnasium.Env)
-        or gymnax.is_gymnax(env)
-        or brax.is_brax(env)
-        or pgx.is_pgx(env)
+        or jax_adapter(env) is not None
         or conversion.is_foreign(env)
         or pettingzoo.is_pettingzoo(env)
     )

@@ -1,4 +1,4 @@
-"""The base of environments that run in Python, and their crossing into a graph."""
+"""The base of environments that run in Python."""
 
 import abc
 import contextlib
@@ -15,10 +15,11 @@ from sestet.envs import parameters
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.host import attributes, interrupts
 from sestet.envs.host.arrays import Layout, Leaf, Leaves
-from sestet.envs.host.episodic_life import ArcadeRules
-from sestet.envs.host.info import Discounts, InfoTotals
+from sestet.envs.host.crossing import Crossing
+from sestet.envs.host.info import InfoTotals
 from sestet.envs.host.layers import layers_of
 from sestet.envs.host.observations import Observer, Reading, refusing_space
+from sestet.envs.host.outcomes import OutcomeRules
 from sestet.envs.host.signals import SignalReader
 from sestet.envs.host.step_buffer import StepBuffer
 from sestet.utils import goals, seeds, specs
@@ -56,15 +57,13 @@ class HostEnvironment(Environment):
         step_buffer: Holds the result of the last step.
         signals: Reads them from `info`; more may be added to those it was made with.
         ignores_info: Whether the user has chosen that the agent sees none of `info`.
-        step_discounts: Set if the steps have discounts of their own.
-        arcade_rules: Set if an Atari game trains with clipped rewards or episodic life.
+        outcome_rules: Set if a learner sees other rewards or terminations.
     """
 
     backend = "gym"
     remake: Callable[[int], Environment] | None = None
     any_thread = only_waits = ignores_info = False
-    step_discounts: Discounts | None = None
-    arcade_rules: ArcadeRules | None = None
+    outcome_rules: OutcomeRules | None = None
     _info_has_a_mask = False
 
     def __init__(
@@ -95,7 +94,7 @@ class HostEnvironment(Environment):
         self.signals = SignalReader(self.step_buffer)
         self.signals.add(reading.signals)
         self._started = False
-        self._faults: list[BaseException] | None = None
+        self._cross = Crossing()
 
     @abc.abstractmethod
     def _first_info(self) -> Mapping[str, Any]:
@@ -150,12 +149,10 @@ class HostEnvironment(Environment):
     def reach(self, verb: str, name: str, arguments: Sequence[Any] = ()) -> list[Any]:
         """Like `_ask`, but first checks that every row has the attribute."""
         none = [()] * self.num_envs
-        try:
+        with self._naming(f"{verb} of {name}"):
             lacking = next(filter(None, self._ask("lacks", str(name), none)), None)
             if lacking is None:
                 return self._ask(verb, name, arguments or none)
-        except Exception as error:
-            raise self._named(error, f"{verb} of {name}") from error
         raise parameters.unknown(self, name, lacking)
 
     def get(self, name: str) -> Any:
@@ -167,10 +164,8 @@ class HostEnvironment(Environment):
 
     def set_rows(self, name: str, rows: Sequence[Any]) -> None:
         """Gives each row its value of an attribute, which need not exist yet."""
-        try:
+        with self._naming(f"set of {name}"):
             self._ask("set", name, [(row,) for row in rows])
-        except Exception as error:
-            raise self._named(error, f"set of {name}") from error
         self.note_changed(name)
 
     def follow(self, original: "HostEnvironment") -> None:
@@ -190,7 +185,7 @@ class HostEnvironment(Environment):
         return [result for result, _ in answers]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and "_faults" in vars(self) and name not in dir(self):
+        if name[0] != "_" and "_cross" in vars(self) and name not in dir(self):
             try:
                 self.reach("lacks", name)
             except SestetError:
@@ -232,15 +227,12 @@ class HostEnvironment(Environment):
     def judge_host(self, both: Leaves) -> Leaves:
         """From achieved and desired goals [N] to rewards and terminations [N]."""
         leaves = _verdict_leaves(len(both[0]))
-        try:
+        with self._naming("compute_reward or compute_terminated, with an empty info,"):
             results = [
                 leaf.convert(x, leaf.batch_shape)
                 for leaf, x in zip(leaves, self._judge(*both), strict=True)
             ]
             leaves[0].require_finite(results[0])
-        except Exception as error:
-            call = "compute_reward or compute_terminated, with an empty info,"
-            raise self._named(error, call) from error
         return results
 
     def shares_episodes_with(self, other: Environment) -> bool:
@@ -253,10 +245,8 @@ class HostEnvironment(Environment):
         # Not seed + index: runs with adjacent seeds would share their environments.
         generator = np.random.default_rng(int(seed) % 2**64)
         env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
-        if self.step_discounts:
-            self.step_discounts.restart(generator)
-        if self.arcade_rules:
-            self.arcade_rules.restart()
+        if self.outcome_rules:
+            self.outcome_rules.restart(generator)
         self.signals.restart()
         try:
             with interrupts.allowed():
@@ -304,10 +294,8 @@ class HostEnvironment(Environment):
                 self.signals.require_finite()
             if out.signals and self._sums_signals:
                 self.signals.count(self._totals)
-            if self.step_discounts:
-                self.step_discounts.apply(self._totals, *out.leaves[:3])
-            if self.arcade_rules:
-                self.arcade_rules.apply(self._totals, *out.leaves[:3])
+            if self.outcome_rules:
+                self.outcome_rules.apply(self._totals, out)
         except Exception as error:
             raise self._named(error, "step") from error
         vars(self)["_started"] = True
@@ -316,7 +304,7 @@ class HostEnvironment(Environment):
     def _sums_signals(self) -> bool:
         """Whether a trainer could not: it may lack one, or see altered flags."""
         has_more = len(self.signals.leaves) > len(self.signal_names)
-        return bool(has_more or self.step_discounts or self.arcade_rules)
+        return bool(has_more or self.outcome_rules)
 
     def as_time_step(self, leaves: Sequence[Any]) -> TimeStep:
         """Builds a `TimeStep` from its leaves."""
@@ -339,10 +327,8 @@ class HostEnvironment(Environment):
 
     def render(self) -> np.ndarray:
         """A uint8 [height, width, 3] picture of the first environment."""
-        try:
+        with self._naming("render"):
             frame = self._render()
-        except Exception as error:
-            raise self._named(error, "render") from error
         if frame is None:
             raise SestetError(
                 f'{self.name} gave no picture. Load it with render_mode="rgb_array" '
@@ -353,6 +339,13 @@ class HostEnvironment(Environment):
     def _named(self, error: Exception, method: str) -> SestetError:
         cause = "" if isinstance(error, SestetError) else f"{method} raised "
         return SestetError(f"{self.name}: {cause}{describe(error)}")
+
+    @contextlib.contextmanager
+    def _naming(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._named(error, method) from error
 
     # AutoGraph would follow the calls into the environment's own Python.
     @tf.autograph.experimental.do_not_convert
@@ -373,45 +366,8 @@ class HostEnvironment(Environment):
         leaves = self._cross(self.step_host, tf.nest.flatten(action), outputs)
         return (), self.as_time_step(leaves)
 
-    def _cross(
-        self,
-        function: Callable[[Leaves], Leaves],
-        inputs: list[tf.Tensor],
-        outputs: list[Leaf],
-    ) -> list[tf.Tensor]:
-        """Calls a NumPy function on tensors, eagerly or in a user's own graph."""
-        if tf.executing_eagerly():
-            return list(map(tf.constant, function([x.numpy() for x in inputs])))
-
-        def call(*arrays: np.ndarray) -> Leaves:
-            try:
-                return function(list(arrays))[: len(outputs)]
-            except BaseException as error:
-                if self._faults is None:
-                    raise
-                self._faults.append(error)
-                # TensorFlow logs every other exception that stops a graph.
-                raise StopIteration(describe(error)) from None
-
-        results = tf.numpy_function(call, inputs, [leaf.spec.dtype for leaf in outputs])
-        results = tf.nest.flatten(results)
-        for result, leaf in zip(results, outputs, strict=True):
-            result.set_shape(leaf.batch_shape)
-        return results
-
-    @contextlib.contextmanager
-    def plain_errors(self) -> Iterator[None]:
-        faults: list[BaseException] = []
-        outer, self._faults = self._faults, faults
-        try:
-            yield
-        except tf.errors.OpError:
-            if not faults:
-                raise
-        finally:
-            self._faults = outer
-        if faults:
-            raise faults[0]
+    def plain_errors(self) -> contextlib.AbstractContextManager[None]:
+        return self._cross.plain_errors()
 
     def clone(self, num_envs: int) -> Environment | None:
         other = self.remake(num_envs) if self.remake else None
@@ -434,13 +390,14 @@ def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[Non
     Within it, a step whose discount is d is `terminated` with probability 1 - d,
     although the episode goes on. `take_info_totals` then has the true episodes.
     """
-    if isinstance(env, HostEnvironment) and env.step_discounts:
-        return env.step_discounts.sampling()
-    return contextlib.nullcontext()
+    return _switched(env, True)
 
 
 def whole_games(env: Environment) -> contextlib.AbstractContextManager[None]:
     """Wraps evaluation steps, in which Atari games have raw rewards and all lives."""
-    if isinstance(env, HostEnvironment) and env.arcade_rules:
-        return env.arcade_rules.suspended()
-    return contextlib.nullcontext()
+    return _switched(env, False)
+
+
+def _switched(env: Environment, on: bool) -> contextlib.AbstractContextManager[None]:
+    rules = env.outcome_rules if isinstance(env, HostEnvironment) else None
+    return rules.switched(on) if rules else contextlib.nullcontext()

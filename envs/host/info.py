@@ -1,10 +1,9 @@
-"""What is taken from `info`: totals for the log, and a task's own discounts."""
+"""What is taken from `info`: its keys, and totals for the log."""
 
-import contextlib
 import math
 import reprlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,70 +103,3 @@ class InfoTotals:
             self._unseen.clear()
         totals, self._totals = self._totals, {}
         return totals
-
-
-class Episodes:
-    """Counts the true episodes, when the agent is shown altered flags or rewards."""
-
-    def __init__(self, num_envs: int) -> None:
-        self._so_far = np.zeros((2, num_envs))  # The returns and the lengths.
-
-    def restart(self) -> None:
-        self._so_far[:] = 0
-
-    def add(
-        self, reward: np.ndarray, ended: np.ndarray, totals: InfoTotals | None
-    ) -> None:
-        """Adds one step, and adds the episodes that it ends to `totals`, if given."""
-        self._so_far[0] += reward
-        self._so_far[1] += 1
-        if totals is not None:
-            returns, lengths = self._so_far[:, ended].sum(1).tolist()
-            count = float(np.count_nonzero(ended))
-            totals.add("episode_return", returns, count)
-            totals.add("episode_length", lengths, count)
-        self._so_far[:, ended] = 0
-
-
-class Discounts:
-    """Turns a step's discount d into a termination with probability 1 - d.
-
-    A learner's targets then have the discounted value as their expectation. The flags
-    no longer show where episodes really end, so the true episodes are counted here.
-    """
-
-    def __init__(self, num_envs: int) -> None:
-        self._discounts = np.ones(num_envs)
-        self._episodes = Episodes(num_envs)
-        self._random = np.random.default_rng(0)
-        self._sampling = False
-
-    def restart(self, random: np.random.Generator) -> None:
-        self._random = random
-        self._episodes.restart()
-
-    @contextlib.contextmanager
-    def sampling(self) -> Iterator[None]:
-        outer, self._sampling = self._sampling, True
-        try:
-            yield
-        finally:
-            self._sampling = outer
-
-    def note(self, index: int, info: Mapping[str, Any]) -> None:
-        self._discounts[index] = info.get(DISCOUNT_KEY, 1.0)
-
-    def apply(
-        self,
-        totals: InfoTotals,
-        reward: np.ndarray,
-        terminated: np.ndarray,
-        truncated: np.ndarray,
-    ) -> None:
-        """Changes a step's flags in place, by the discounts given to `note`."""
-        ended = terminated | truncated
-        self._episodes.add(reward, ended, totals if self._sampling else None)
-        if self._sampling:
-            cut = self._random.random(len(ended)) >= self._discounts
-            terminated |= cut
-            truncated &= ~cut

@@ -8,8 +8,8 @@ from sestet.envs.host import layers
 from sestet.envs.host.arrays import Leaves
 from sestet.envs.host.environment import HostEnvironment
 from sestet.envs.host.goal_judge import GoalJudge
-from sestet.envs.host.info import Discounts
 from sestet.envs.host.observations import Reading, SpaceError, same_space
+from sestet.envs.host.outcomes import Discounts
 from sestet.envs.host.step_buffer import StepBuffer, assign
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
@@ -47,11 +47,9 @@ class SerialEnvironment(HostEnvironment):
         self.max_episode_steps = longest(map(layers.time_limit, envs))
         self.note_stacks(layers.stack_size(envs[0]))
         if any(map(layers.gives_discounts, envs)):
-            self.step_discounts = Discounts(self.num_envs)
+            self.outcome_rules = Discounts(self.num_envs)
         self.any_thread = all(map(layers.runs_on_any_thread, envs))
-        self._reads_steps = bool(
-            self.observer.changes or reading.log_keys or self.step_discounts
-        )
+        self._reads_steps = bool(self.observer.changes or reading.log_keys)
 
     def _first_info(self) -> Mapping[str, Any]:
         return checked_reset(self.envs[0].reset(seed=0))[1]
@@ -88,10 +86,8 @@ class SerialEnvironment(HostEnvironment):
         info = info or {}
         self._totals.add_step(info)
         self.signals.read(index, info)
-        if self.step_discounts:
-            self.step_discounts.note(index, info)
-        if self.arcade_rules:
-            self.arcade_rules.note(index, info)
+        if self.outcome_rules:
+            self.outcome_rules.note(index, info)
         return self.observer(value, info, bool(self._terminated.scalar(terminated)))
 
     def _step(self, actions: Leaves, out: StepBuffer) -> None:
@@ -99,7 +95,7 @@ class SerialEnvironment(HostEnvironment):
         reached, rewards = out.next_observation, out.reward
         out.terminated.fill(False)
         out.truncated.fill(False)
-        ended, reads_steps = [], self._reads_steps or self.arcade_rules or out.signals
+        ended, reads_steps = [], self._reads_steps or self.outcome_rules or out.signals
         for index, env in enumerate(self.envs):
             result = env.step(rows[index])
             try:

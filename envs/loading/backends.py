@@ -12,21 +12,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from sestet.envs import graph_parameters, limits
-from sestet.envs.adapters import (
-    atari,
-    brax,
-    envpool,
-    gymnax,
-    members,
-    pettingzoo,
-    pgx,
-    selection,
-)
+from sestet.envs.adapters import atari, envpool, gymnax, members, pettingzoo, selection
 from sestet.envs.base import Environment
 from sestet.envs.graph import GraphEnvironment
 from sestet.envs.graph_players import MultiPlayerEnvironment
 from sestet.envs.gymnasium_view import to_gymnasium
-from sestet.envs.host import episodic_life, layers
+from sestet.envs.host import layers, outcomes
 from sestet.envs.host.environment import HostEnvironment
 from sestet.envs.host.observations import Reading
 from sestet.envs.host.serial import SerialEnvironment
@@ -76,10 +67,6 @@ class Request:
     @property
     def needs_host(self) -> bool:
         return bool(self.subprocess or self.wrappers)
-
-    @property
-    def _reads(self) -> bool:
-        return self.reading != Reading()
 
     def make(self) -> Environment:
         is_made = isinstance(self.source, Environment)
@@ -154,12 +141,11 @@ class Request:
         if not atari.is_game(found or gymnasium.registry.get(f"ALE/{self.name}")):
             return self._from_id(found)
         kwargs = dict(self.kwargs)
-        switches = [kwargs.pop(name, False) for name in episodic_life.OPTIONS]
-        for name, value in zip(episodic_life.OPTIONS, switches, strict=True):
-            settings.require(settings.Flag, **{name: value})
+        switches = {name: kwargs.pop(name, False) for name in outcomes.ARCADE_OPTIONS}
+        settings.require(settings.Flag, **switches)
         env: Any = dataclasses.replace(self, kwargs=kwargs)._from_id(found)
-        if any(switches):
-            env.arcade_rules = episodic_life.ArcadeRules(env.num_envs, *switches)
+        if any(switches.values()):
+            env.outcome_rules = outcomes.ArcadeRules(env.num_envs, *switches.values())
         return self._clonable(env)
 
     def _from_id(self, found: EnvSpec | None) -> Environment:
@@ -211,12 +197,8 @@ class Request:
         return _takes(cls, self.kwargs) and not elsewhere
 
     def _from_object(self, source: Any) -> Environment:
-        if gymnax.is_gymnax(source):
-            return self._from_graph_class(functools.partial(gymnax.GymnaxTask, source))
-        if brax.is_brax(source):
-            return self._from_graph_class(functools.partial(brax.BraxTask, source))
-        if pgx.is_pgx(source):
-            return self._from_graph_class(functools.partial(pgx.adapt, source))
+        if adapter := selection.jax_adapter(source):
+            return self._from_graph_class(adapter)
         if selection.is_ready(source):
             if self.subprocess and not isinstance(source, SubprocessEnvironment):
                 raise SestetError(
@@ -329,18 +311,15 @@ class Request:
         first = make()
         if pettingzoo.is_pettingzoo(first):
             return self._clonable(self._with_players(make, first, limit))
-        if gymnax.is_gymnax(first):
-            return self._placed(gymnax.GymnaxTask(first, self.count, asked), None)
-        if brax.is_brax(first):
-            return self._placed(brax.BraxTask(first, self.count, asked), None)
-        if pgx.is_pgx(first):
-            return self._placed(pgx.adapt(first, self.count, asked), None)
+        if adapter := selection.jax_adapter(first):
+            return self._placed(adapter(self.count, asked), None)
         if isinstance(first, GraphEnvironment):
             env = graph_parameters.sharing(first, self.num_envs or first.num_envs)
             if asked is not None:
                 env.max_episode_steps = limit
             return self._placed(env, None)
-        if isinstance(first, Environment) and (request.wrappers or self._reads):
+        has_options = request.wrappers or self.reading != Reading()
+        if isinstance(first, Environment) and has_options:
             raise SestetError(
                 f"{self.name} returns a loaded environment, to which no more options "
                 "can apply. Give them to the envs.load inside it."

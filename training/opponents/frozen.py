@@ -195,9 +195,8 @@ class FrozenPolicy(PolicyCopy):
             graph = NumpyGraph(serve, leaves)
         except UntranslatableError:
             step = functools.partial(self._call, _concrete(serve, _SEED, *leaves))
-            return functools.partial(
-                _in_tensorflow, flat_function(step, [_SEED, *leaves], Mode.GRAPH)
-            )
+            call = flat_function(step, [_SEED, *leaves], Mode.GRAPH, calls_python=True)
+            return functools.partial(_in_tensorflow, call)
         steps = np.arange(_STEPS_PREPARED)
         concrete = _concrete(
             lambda seed: graph.prepare(seeds.fold_seed(seed, steps)), _SEED
@@ -216,7 +215,7 @@ class FrozenPolicy(PolicyCopy):
 
 def _in_tensorflow(call: Callable[..., Sequence[tf.Tensor]], seed: np.ndarray) -> Step:
     own = iter(seeds.fold_seed(seed, np.arange(_STEPS_PREPARED)).numpy())
-    return lambda x: [y.numpy() for y in call(*map(tf.constant, (next(own), *x)))]
+    return lambda x: [y.numpy() for y in call(next(own), *x)]
 
 
 class Player:

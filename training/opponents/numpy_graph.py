@@ -1,9 +1,10 @@
 """Runs a traced policy step with NumPy, for an opponent inside a Python environment.
 
 The environment calls its opponent in mid-step, where the compiled loop cannot act for
-it. A player of PPO's default networks takes 25 us of CPU time a call this way, and 630
-us through TensorFlow. The step's graph is split: TensorFlow computes what does not
-depend on the inputs, for many steps at once, and the rest runs op by op in NumPy.
+it. The step's graph is split: TensorFlow computes what does not depend on the inputs,
+for many steps at once, and the rest runs op by op in NumPy. A player of PPO's default
+networks takes 25 us of CPU time a call this way, and 120 us as one op of TensorFlow's.
+Skipping ops that change nothing saves 7 us, and broadcasting the weights ahead saves 5.
 """
 
 from collections.abc import Callable, Iterator, Sequence
