@@ -23,7 +23,8 @@ class AlphaZero(NetworkAgent):
     Attributes:
         encoder: By default a `networks.BoardEncoder`, if the observation has a board.
         actor: Hidden layers for the policy; the agent adds the output layer.
-        num_simulations: Of the search for each move.
+        num_simulations: Of the search for each move in training.
+        eval_simulations: Of `search`, also in the export; by default, as in training.
         max_actions: The most actions that the search tries at its root.
         value_scale: How strongly the search's returns outweigh the policy network.
         epsilon: The probability of a uniformly drawn allowed move in training, or its
@@ -45,6 +46,7 @@ class AlphaZero(NetworkAgent):
     hidden_sizes: settings.Sizes = (128, 128)
     actor: settings.Network | None = None
     num_simulations: settings.Size = 32
+    eval_simulations: settings.Size | None = None
     max_actions: settings.Size = 16
     value_scale: settings.Positive = 0.1
     epsilon: settings.Chance = 0.1
@@ -131,7 +133,7 @@ class AlphaZero(NetworkAgent):
             simulator.redraw(state, redraw_seed),
             evaluate,
             step,
-            self.num_simulations,
+            (greedy and self.eval_simulations) or self.num_simulations,
             max_actions=self.max_actions,
             gumbel_scale=0.0 if greedy else 1.0,
             value_scale=self.value_scale,
@@ -157,7 +159,7 @@ class AlphaZero(NetworkAgent):
                 "AlphaZero has no rules to search yet. Train it, or set "
                 "agent.simulator = env.simulator()."
             )
-        return self.plan(self.simulator, state, 0, greedy=True)[0]
+        return self.plan(self.simulator, state, Simulator.FIXED_SEED, greedy=True)[0]
 
     def update(
         self,

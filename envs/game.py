@@ -26,11 +26,11 @@ class Game(TurnBasedEnvironment):
             by self-play, and evaluated against fixed opponents.
         hides_information: Whether the state has anything that the player to move
             cannot see, such as another's cards. A search would read it, and is refused.
+            With None, random games are checked for it.
     """
 
     players: tuple[str, ...] = ("first", "second")
     zero_sum = True
-    hides_information = False
 
     def set_specs(self, observation: Nest, moves: int) -> None:
         """Sets both specs, from that of what a player sees and the number of moves."""

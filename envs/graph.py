@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
-from sestet.envs import graph_parameters, limits, parameters
+from sestet.envs import foresight, graph_parameters, limits, parameters
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.host.observations import chosen_entries
 from sestet.utils import goals, masks, nests, seeds, signals, specs
@@ -49,12 +49,12 @@ class GraphEnvironment(Environment):
         shared_variables: The names of variables that all rows share, even when their
             first axis happens to be `num_envs`.
         hides_information: Whether the state has something that a player must not know.
-            A search is then refused.
+            A search is then refused. With None, random episodes are checked for it.
     """
 
     backend = "graph"
     shared_variables: tuple[str, ...] = ()
-    hides_information = False
+    hides_information: bool | None = None
     # Of a built-in task: the numbers that become variables when they are first set.
     built_in_parameters: tuple[str, ...] = ()
     _kept_keys: tuple[str, ...] | None = None
@@ -121,13 +121,18 @@ class GraphEnvironment(Environment):
         )
 
     def simulator(self) -> Simulator:
-        def transition(state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
-            state, reward, terminated, _ = self._transition(state, action, seed)
-            return state, reward[:, None], terminated
+        return self._simulator(GraphEnvironment)
 
-        return self._simulator(GraphEnvironment, transition)
+    def _simulated(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
+        """The `transition` of the task's `Rules`."""
+        state, reward, terminated, _ = self._transition(state, action, seed)
+        return state, reward[:, None], terminated
 
-    def _simulator(self, base: Any, transition: Any, to_move: Any = None) -> Simulator:
+    def _require_no_foresight(self, simulator: Simulator) -> None:
+        foresight.require_none(self, simulator, self._observe)
+
+    def _simulator(self, base: Any, to_move: Any = None) -> Simulator:
+        """`base` is the class whose `step` adds no rule to `transition`."""
         if self.hides_information:
             refuse(
                 self.name,
@@ -141,8 +146,11 @@ class GraphEnvironment(Environment):
                 "only `transition`. Move the rules there.",
             )
         redraw = getattr(self, "redraw", None)
-        rules = Rules(self._initial, self._observe, transition, redraw, to_move)
-        return Simulator(self, rules)
+        rules = Rules(self._initial, self._observe, self._simulated, redraw, to_move)
+        simulator = Simulator(self, rules)
+        if self.hides_information is None:
+            self._require_no_foresight(simulator)
+        return simulator
 
     def goal_rules(self) -> goals.GoalRules | None:
         reward: Any = getattr(self, "compute_reward", None)

@@ -284,15 +284,13 @@ class TurnBasedEnvironment(MultiPlayerEnvironment):
         def to_move(state: Nest) -> tf.Tensor:
             return tf.cast(self._acting(state)[:, 1], tf.int32)
 
-        def transition(state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
-            joint = dict.fromkeys(self.players, action)
-            state, rewards, terminated, _ = self._transition(state, joint, seed)
-            return state, rewards, ~tf.reduce_any(self._acting(state) & ~terminated, 1)
-
         has_turns = len(self.players) > 1
-        return self._simulator(
-            MultiPlayerEnvironment, transition, to_move if has_turns else None
-        )
+        return self._simulator(MultiPlayerEnvironment, to_move if has_turns else None)
+
+    def _simulated(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
+        joint = dict.fromkeys(self.players, action)
+        state, rewards, terminated, _ = self._transition(state, joint, seed)
+        return state, rewards, ~tf.reduce_any(self._acting(state) & ~terminated, 1)
 
     def _seen(self, state: Nest, there: tf.Tensor) -> dict[str, Nest]:
         spec = self._declared[0][self.players[0]]

@@ -88,6 +88,7 @@ class Probes(GraphEnvironment):
     """
 
     max_episode_steps = _TIME_LIMIT
+    hides_information = False
 
     def __init__(
         self,
@@ -136,6 +137,9 @@ class Probes(GraphEnvironment):
         cut = utils.random_uniform(seed, [self.num_envs]) < _CHANCE_OF_A_CUT
         cut &= tf.equal(task["probe"], NAMES.index("time_limit"))
         return super().step((task, tf.where(cut, _TIME_LIMIT, steps)), action, seed)
+
+    def simulator(self) -> utils.Simulator:
+        return self._simulator(Probes)  # Its `step` only moves the time limit.
 
     def observe(self, state: Nest) -> Nest:
         def playing(name: str) -> tf.Tensor:

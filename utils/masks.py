@@ -1,4 +1,4 @@
-"""Which action leaves are discrete, and where an observation holds their masks."""
+"""Which action leaves are discrete, and which actions an observation allows."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from sestet.utils import nests
+from sestet.utils import nests, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest, Path
 from sestet.utils.specs import Spec
@@ -97,3 +97,32 @@ def empty_masks(observation: Nest, action_spec: Nest) -> dict[str, tf.Tensor]:
             complaint = f"{where} allows no action, in an episode that has not ended"
             faults[complaint] = ~tf.reduce_all(tf.reduce_any(allowed, -1))
     return faults
+
+
+def _random_leaf(
+    observation: Nest, path: Path, spec: Spec, size: int, seed: tf.Tensor
+) -> tf.Tensor:
+    shape, counts = [size, *spec.shape], choice_counts(spec)
+    if counts is None:
+        low, high = (np.asarray(x, np.float32) for x in (spec.minimum, spec.maximum))
+        bounded = np.isfinite(low) & np.isfinite(high)
+        within = seeds.random_uniform(seed, shape, *np.where(bounded, [low, high], 0))
+        beyond = tf.clip_by_value(seeds.random_normal(seed, shape), low, high)
+        drawn = tf.where(bounded, within, beyond)
+        return tf.cast(drawn if spec.dtype.is_floating else tf.round(drawn), spec.dtype)
+    allowed = allowed_values(observation, path, spec)
+    if allowed is None:
+        allowed = np.arange(counts.max()) < counts[:, None]
+    noise = seeds.random_uniform(seed, [size, len(counts), int(counts.max())])
+    index = tf.reshape(tf.argmax(tf.where(allowed, noise, 0.0), -1), shape)
+    return tf.cast(index + spec.minimum.astype(np.int64), spec.dtype)
+
+
+def random_action(action_spec: Nest, observation: Nest, seed: tf.Tensor) -> Nest:
+    """Actions [B], uniform over those that are allowed; normal where unbounded."""
+    size = tf.nest.flatten(observation)[0].shape[0]
+    leaves = [
+        _random_leaf(observation, path, spec, size, seeds.fold_seed(seed, i))
+        for i, (path, spec) in enumerate(nests.flatten_with_paths(action_spec))
+    ]
+    return tf.nest.pack_sequence_as(action_spec, leaves)

@@ -44,7 +44,11 @@ class Simulator:
         action_spec: The environment's.
         is_random: Whether a step may depend on random draws.
         symmetries: The environment's method of that name, or None.
+        FIXED_SEED: For a search that is given no seed. Episodes begin from seeds such
+            as 0, and a search from the same seed could repeat their draws.
     """
+
+    FIXED_SEED = 0x5E57E7_5EA2C4
 
     def __init__(self, env: Any, rules: Rules) -> None:
         self.name, self.rules, self._rows = env.name, rules, env.num_envs

@@ -1,19 +1,24 @@
 """JAX environments that have the interface of gymnax, as in-graph ones."""
 
+import copy
 import dataclasses
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from sestet.envs import limits
+from sestet.envs import foresight, graph_parameters, limits
 from sestet.envs.adapters import jax_task
-from sestet.envs.adapters.jax_lowering import import_jax
+from sestet.envs.adapters.jax_lowering import import_jax, lowered
 from sestet.envs.adapters.jax_task import key_of, must_be_shared, replace
+from sestet.utils import privileged, specs
 from sestet.utils.errors import SestetError, suggest
 from sestet.utils.nests import Nest
+from sestet.utils.seeds import Seed
+from sestet.utils.simulator import Simulator
 from sestet.utils.specs import Spec
 
 _LIMIT = "max_steps_in_episode"
@@ -89,6 +94,24 @@ class GymnaxTask(jax_task.JaxTask):
         one = _Single(self.name, env, params, max_episode_steps)
         self.max_episode_steps = one.limit
         self._adopt(one, rows)
+        self._step_on, self._observe_anew = lowered(one.step_on), lowered(one.observe)
+
+    def _simulated(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
+        graph_parameters.note_trace(self)
+        after, reward, ended = self._step_on(
+            self._keys(seed), state[1], action, self._own()
+        )
+        after = self._conform(after, specs.specs_of(state), "state")
+        return after, tf.cast(reward, tf.float32)[:, None], ended
+
+    def _require_no_foresight(self, simulator: Simulator) -> None:
+        def observe(state: Nest) -> Nest:
+            """The stored observation, and one that follows the task's own leaves."""
+            anew = self._observe_anew(state, self._own()), ()
+            stored, anew = (privileged.without(self._observe(x)) for x in (state, anew))
+            return stored | {"": anew} if isinstance(stored, dict) else (stored, anew)
+
+        foresight.require_none(self, simulator, observe)
 
     def _by_row(self, params: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Those settings that have an axis more than their defaults."""
@@ -140,7 +163,7 @@ class _Single(jax_task.Single):
 
     def require_may_vary(self, rows: Mapping[str, np.ndarray]) -> None:
         task, env = self._name, self._env
-        jax, specs = self._jax, (self.observation_spec, self.action_spec)
+        jax, spaces = self._jax, (self.observation_spec, self.action_spec)
         if _LIMIT in rows:
             raise must_be_shared(task, _LIMIT, "it is no parameter of a row")
         for name, values in rows.items():
@@ -157,7 +180,7 @@ class _Single(jax_task.Single):
             for value in (values.min(0), values.max(0)):
                 params = replace(self._params, **{name: value})
                 observed = _spec(env.observation_space(params), seen)
-                if (observed, _spec(env.action_space(params))) != specs:
+                if (observed, _spec(env.action_space(params))) != spaces:
                     raise must_be_shared(task, name, "it changes the spaces")
 
     def info(self) -> Mapping[str, Any]:
@@ -221,6 +244,32 @@ class _Single(jax_task.Single):
         reward, done = jnp.reshape(reward, ()), jnp.reshape(done, ())
         signals = self._signals_in(info)
         return self._flat(observation, state), reward, done.astype(bool), signals
+
+    def step_on(self, seed: Any, leaves: Any, action: Nest, own: Any) -> Nest:
+        """`step` without signals, for a search, which may go past the time limit."""
+        limited = self.step(seed, leaves, action, own)[:3]
+        if self._later_params is None:
+            return limited
+        # Only past the limit, since an observation or a reward may depend on it.
+        endless = copy.copy(self)
+        endless._params = replace(self._params, **{_LIMIT: _NO_LIMIT})
+        endless._later_params = None
+        free = endless.step(seed, leaves, action, own)[:3]
+        is_past = functools.partial(self._jax.numpy.where, limited[2] & ~free[2])
+        (observation, state), reward, done = self._jax.tree.map(is_past, free, limited)
+        return (observation, free[0][1] if self._resets_itself else state), reward, done
+
+    def observe(self, flat: Nest, own: dict[str, Any]) -> Nest:
+        """A state's observation: computed anew if the task can, or else as stored."""
+        if self._resets_itself or not hasattr(self._env, "get_obs"):
+            return flat[0]
+        given = {"params": replace(self._params, **own), "key": key_of(np.zeros(2))}
+        taken = inspect.signature(self._env.get_obs).parameters.keys() & given.keys()
+        state, options = self._layout.unflatten(flat[1]), {x: given[x] for x in taken}
+        try:
+            return jax_task.plain(self._env.get_obs(state, **options))
+        except (NotImplementedError, TypeError):  # The method is optional, in any form.
+            return flat[0]
 
 
 def _spec(space: Any, value: Any = None) -> Nest:

@@ -45,7 +45,7 @@ class _InARow(Game):
     the top. An observation has two planes: the mover's stones, then the other's.
     """
 
-    signal_names = ()
+    signal_names, hides_information = (), False
     _shape: tuple[int, int]
     _length: int
     _moves: int

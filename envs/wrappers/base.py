@@ -11,6 +11,7 @@ from sestet.envs.roster import require_one_player
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
+from sestet.utils.simulator import Simulator
 
 # They take the task's own state or observation, which a wrapper may have changed.
 _NOT_FORWARDED = ("env", "compute_regret", "redraw", "symmetries")
@@ -46,7 +47,8 @@ class GraphWrapper(GraphEnvironment):
             )
         super().__init__(env.num_envs, env.max_episode_steps)
         self.observation_spec, self.action_spec = env.observation_spec, env.action_spec
-        self.hides_information = env.hides_information or hasattr(env, "redraw")
+        if env.hides_information or hasattr(env, "redraw"):
+            self.hides_information = True
         self.options = dict(env.options)
 
     def __getattr__(self, name: str) -> Any:
@@ -105,3 +107,6 @@ class WithMemory(GraphWrapper):
 
     def render(self, state: Nest) -> np.ndarray:
         return super().render(state[0])
+
+    def _require_no_foresight(self, simulator: Simulator) -> None:
+        self.env.simulator()  # The memory may show copies in place of the task's state.

@@ -60,7 +60,8 @@ class ActionDelay(WithMemory):
                 f"{env.name} has an action_mask, which a delayed action could break."
             )
         self._least, self._most = least, most
-        self.hides_information |= least < most
+        if least < most:
+            self.hides_information = True
 
     def initial(self, seed: Seed) -> Nest:
         task_seed, seed = seeds.split_seed(seed)

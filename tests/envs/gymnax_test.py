@@ -129,6 +129,25 @@ class GymnaxTest(fakes.TestCase, parameterized.TestCase):
         self.assertAllEqual(got.truncated[:, 0], age == limit)
         self.assertAllEqual(got.next_observation[:, 0, 0], age / 4)
 
+    @parameterized.parameters((Walk, 1), (Doubled(), 2))
+    def test_a_search_goes_on_past_the_time_limit(self, source, scale):
+        env = envs.load(source, 2, max_episode_steps=2)
+        env.hides_information = False
+        simulator, found = env.simulator(), []
+        state = simulator.initial(2, 0)
+        for _ in range(4):
+            state, reward, discount = simulator.step(state, tf.constant([0, 1]), 0)
+            found.append([simulator.observe(state)[1, 0], reward[1], *discount])
+        walked = [[x, scale * x, 1, x < 1] for x in (0.25, 0.5, 0.75, 1)]
+        self.assertAllEqual(found[:3], walked[:3])
+        self.assertAllEqual(found[3][1:], walked[3][1:])  # A wrapper has now reset.
+
+    def test_a_search_may_read_only_the_draws_that_are_observed(self):
+        envs.load("gymnax:Pendulum-v1", 32, max_episode_steps=1).simulator()
+        hidden = envs.load("gymnax:PointRobot-misc", 32, max_episode_steps=1)
+        with self.assertRaisesRegex(utils.SestetError, "holds a random draw"):
+            hidden.simulator()  # Its goal is not observed.
+
     def test_an_option_for_each_environment(self):
         env = envs.load(Walk(), 3, goal=[0.25, 0.75, 9])
         got = play(env, [1, 1, 1], 4)

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import envs, utils
+from sestet.envs.wrappers import ObservationHistory
 from tests.agents import support
 from tests.envs import player_probes
 from tests.training import fakes
@@ -41,12 +42,14 @@ class SimulatorTest(support.TestCase):
 
     def test_it_knows_whether_steps_are_random_and_rows_draw_apart(self):
         self.assertFalse(Drift().simulator().is_random)
-        simulator = fakes.Walk(2).simulator()
+        simulator = fakes.Walk(2, 1).simulator()
         self.assertTrue(simulator.is_random)
         self.assertLen(np.unique(simulator.initial(5, 0)), 5)
 
     def test_the_reward_is_the_movers_and_the_sign_follows_the_turn(self):
         class Opposed(player_probes.GraphLate):
+            hides_information = False
+
             def transition(self, time, action, seed):
                 time, rewards, ended = super().transition(time, action, seed)
                 return time, rewards - rewards[:, ::-1], ended
@@ -83,3 +86,92 @@ class SimulatorTest(support.TestCase):
         ):
             with self.assertRaisesRegex(utils.SestetError, f"be searched.*{reason}"):
                 env.simulator()
+
+
+class Queue(envs.GraphEnvironment):
+    """Draws three orders at the start, and shows the next one."""
+
+    observation_spec = utils.Spec([])
+    action_spec = utils.Spec([], tf.int32, 0, 1, categorical=True)
+    max_episode_steps = 1
+
+    def initial(self, seed):
+        return {"orders": utils.random_uniform(seed, [self.num_envs, 3])}
+
+    def observe(self, state):
+        return state["orders"][:, 0]
+
+    def transition(self, state, action, seed):
+        return {"orders": tf.roll(state["orders"], -1, 1)}, action, action > 1
+
+
+class Redrawn(Queue):
+    known = (True, False, False)
+
+    def redraw(self, state, seed):
+        new = self.initial(seed)["orders"]
+        return {"orders": tf.where(self.known, state["orders"], new)}
+
+
+class Sealed(envs.Game):
+    """Each player picks a number, without seeing the other's."""
+
+    signal_names = ()
+
+    def __init__(self, num_envs=1):
+        super().__init__(num_envs)
+        self.set_specs(utils.Spec([], tf.int64, 0, 2), 3)
+
+    def initial(self, seed):
+        return dict.fromkeys(("turn", "picked"), tf.zeros([self.num_envs], tf.int64))
+
+    def to_move(self, state):
+        return state["turn"] % 2
+
+    def observe(self, state):
+        allowed = tf.ones([self.num_envs, 3], tf.bool)
+        return {"observation": state["turn"], "action_mask": allowed}
+
+    def transition(self, state, action, seed):
+        after = {"turn": state["turn"] + 1, "picked": action}
+        return after, tf.zeros([self.num_envs, 2]), state["turn"] > 0
+
+
+class ForesightTest(support.TestCase):
+    def test_what_the_player_cannot_see_is_refused_by_default(self):
+        class Forgetful(Redrawn):
+            known = (True, False, True)
+
+        class Careless(Redrawn):
+            known = (False,) * 3
+
+        class Ahead(Queue):
+            """Draws in its step, and shows only to critics if the draw is large."""
+
+            observation_spec = {"size": utils.Spec([]), "privileged": utils.Spec([])}  # noqa: RUF012
+
+            def initial(self, seed):
+                return tf.zeros([self.num_envs])
+
+            def observe(self, state):
+                return {"size": tf.minimum(state, 0.5), "privileged": state}
+
+            def transition(self, state, action, seed):
+                return utils.random_uniform(seed, state.shape), action, action > 1
+
+        for env, reason in (
+            (ObservationHistory(Queue(32)), "state/orders holds a random draw"),
+            (Forgetful(32), "state/orders holds a random draw"),
+            (Careless(32), "changes what the observation shows"),
+            (Ahead(32), "state holds a random draw"),
+            (envs.load(Sealed, 32), "state/picked holds a move that is hidden"),
+        ):
+            with self.assertRaisesRegex(utils.SestetError, f"be searched.*{reason}"):
+                env.simulator()
+
+    def test_draws_that_are_seen_or_redrawn_or_declared_open_are_searched(self):
+        declared = Queue()
+        declared.hides_information = False
+        seen = ObservationHistory(envs.load("Acrobot-v1", 32, max_episode_steps=1))
+        for env in (Redrawn(8), declared, seen):
+            self.assertEqual(env.simulator().name, env.name)

@@ -143,10 +143,12 @@ class ReleaseTest(StoredCase):
         for stage in (True, 2, False), (True, migrations.FORMAT_VERSION, True):
             self.assertTrainsOn(name, remains[stage])
 
-    def test_every_agent_has_a_stored_run(self):
+    def test_every_released_agent_has_a_stored_run(self):
         stored = {case.agent.__name__ for case in cases_0_2_0.CASES.values()}
-        unreleased = {"AlphaZero"}
-        self.assertEqual(stored, set(experiment.built_in_agents()) - unreleased)
+        lists = uses.FOLDER.parent.glob("*/public_api.txt")
+        names = "".join(x.read_text() for x in lists)
+        released = {x for x in experiment.built_in_agents() if f"agents.{x}(" in names}
+        self.assertEqual(stored, released)
 
     def test_no_file_names_a_folder_of_the_machine_that_made_it(self):
         later = fakes.contents(uses.FOLDER.with_name("0.2.0"))

@@ -10,7 +10,7 @@ from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
 from sestet.training.opponents import sides
-from sestet.utils import SestetError
+from sestet.utils import SestetError, masks
 from tests.training import fakes
 
 
@@ -183,7 +183,7 @@ class ZeroSumTest(tf.test.TestCase, parameterized.TestCase):
         }
         mask = {"lever": tf.tile([[True, False, True, True]], [3000, 1])}
         with warnings.catch_warnings(action="error"):
-            found = sides.random_action(spec, {"action_mask": mask}, 0)
+            found = masks.random_action(spec, {"action_mask": mask}, 0)
         shares = np.bincount(found["lever"] + 1) / 3000
         self.assertAllClose(shares, [1 / 3, 0, 1 / 3, 1 / 3], atol=0.03)
         quartiles = np.quantile(found["force"], [0, 0.25, 0.75], axis=0).T

@@ -14,8 +14,7 @@ from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode
 from sestet.utils import masks, nests, seeds, specs
-from sestet.utils.nests import Nest, Path
-from sestet.utils.specs import Spec
+from sestet.utils.nests import Nest
 
 _NO_NOTE = -1
 _TRIAL_CHUNK, _TRIAL_STEPS, _TRIAL_GAMES, _ENOUGH_GAMES = 50, 5_000, 50, 5
@@ -29,41 +28,12 @@ def sides_of(roster: Roster) -> dict[str, np.ndarray]:
     return {name: np.isin(roster.players, group) for name, group in groups.items()}
 
 
-def _random_leaf(
-    observation: Nest, path: Path, spec: Spec, size: int, seed: tf.Tensor
-) -> tf.Tensor:
-    shape, counts = [size, *spec.shape], masks.choice_counts(spec)
-    if counts is None:
-        low, high = (np.asarray(x, np.float32) for x in (spec.minimum, spec.maximum))
-        bounded = np.isfinite(low) & np.isfinite(high)
-        within = seeds.random_uniform(seed, shape, *np.where(bounded, [low, high], 0))
-        beyond = tf.clip_by_value(seeds.random_normal(seed, shape), low, high)
-        drawn = tf.where(bounded, within, beyond)
-        return tf.cast(drawn if spec.dtype.is_floating else tf.round(drawn), spec.dtype)
-    allowed = masks.allowed_values(observation, path, spec)
-    if allowed is None:
-        allowed = np.arange(counts.max()) < counts[:, None]
-    noise = seeds.random_uniform(seed, [size, len(counts), int(counts.max())])
-    index = tf.reshape(tf.argmax(tf.where(allowed, noise, 0.0), -1), shape)
-    return tf.cast(index + spec.minimum.astype(np.int64), spec.dtype)
-
-
-def random_action(action_spec: Nest, observation: Nest, seed: tf.Tensor) -> Nest:
-    """Actions [B], uniform over those that are allowed; normal where unbounded."""
-    size = tf.nest.flatten(observation)[0].shape[0]
-    leaves = [
-        _random_leaf(observation, path, spec, size, seeds.fold_seed(seed, i))
-        for i, (path, spec) in enumerate(nests.flatten_with_paths(action_spec))
-    ]
-    return tf.nest.pack_sequence_as(action_spec, leaves)
-
-
 def scripted(roster: Roster, script: Callable[..., Nest] | None = None) -> Behaviour:
     """All players act by a function of observations and a seed, or else at random."""
 
     def of_team(team: str) -> Behaviour:
         spec = roster.action_spec(team)
-        choose = script or functools.partial(random_action, spec)
+        choose = script or functools.partial(masks.random_action, spec)
 
         def act(observation: Nest, state: Nest, seed: tf.Tensor) -> Nest:
             action = specs.conform(choose(observation, seed), spec, 1, "action")

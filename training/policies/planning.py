@@ -36,7 +36,7 @@ def add_search(module: tf.Module, agent: Agent) -> Added:
     def search(state: Nest) -> Nest:
         both = agent.observation_spec, agent.action_spec
         assert_none(observation_faults(rules.observe(state), *both))
-        return agent.plan(simulator, state, 0, greedy=True)[0]
+        return agent.plan(simulator, state, simulator.FIXED_SEED, greedy=True)[0]
 
     module.search = traced(search, state)
     flat = {
