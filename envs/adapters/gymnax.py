@@ -94,6 +94,8 @@ class GymnaxTask(jax_task.JaxTask):
         one = _Single(self.name, env, params, max_episode_steps)
         self.max_episode_steps = one.limit
         self._adopt(one, rows)
+        if self.name.endswith("-MinAtar"):  # They show directions by trails.
+            self.hides_information = False
         self._step_on, self._observe_anew = lowered(one.step_on), lowered(one.observe)
 
     def _simulated(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
