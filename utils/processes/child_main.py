@@ -4,6 +4,7 @@ A new interpreter runs this file by its path. It imports nothing of Sestet, so t
 imports TensorFlow only if its function needs it.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -41,7 +42,12 @@ def _run_new(descriptor: int, parent: int, shares_signals: int) -> None:
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     sys.path[:], payload = connection.recv()
+    # This imports the function's modules, which stay for good. The collector would go
+    # through all of TensorFlow again and again, during the import and after it.
+    gc.disable()
     function, arguments = pickle.loads(payload)
+    gc.freeze()
+    gc.enable()
     sys.exit(function(connection, *arguments))
 
 
