@@ -6,12 +6,13 @@ import shutil
 import subprocess
 import tempfile
 import unittest
+from unittest import mock
 
 import gin
 import optuna
 
 from sestet import experiments, training, utils
-from sestet.experiments import recipes
+from sestet.experiments import comparison, recipes
 from sestet.experiments.tuning import search_spaces, studies
 from sestet.training import experiment
 from tests.data import support
@@ -41,14 +42,11 @@ def postgresql():
             run("pg_ctl", "-D", "db", "-m", "immediate", "stop")
 
 
-class TuneTest(fakes.TestCase, support.TestCase):
+class TuneTest(toys.TestCase, support.TestCase):
     def test_it_prunes_and_scores_the_winner_on_fresh_seeds(self):
-        options = {
-            "run_dir": self.folder,
-            "jobs": 1,
-            "steps": 40,
-            "gin_params": toys.QUICK,
-        }
+        self.enterContext(toys.rehearsing())
+        options = {"run_dir": self.folder, "jobs": 1, "steps": 5}
+        options["gin_params"] = ["Trainer.eager=True"]
         options["space"] = {"Dial.level": {"low": -1.0, "high": 1.0}}
         best = experiments.tune(toys.AGENT, toys.ENV, trials=9, **options)
         level = best.settings["Dial.level"]
@@ -65,55 +63,11 @@ class TuneTest(fakes.TestCase, support.TestCase):
         pruned = [x.number for x in trials if x.state.name == "PRUNED"]
         self.assertNotEmpty(pruned)
         (run,) = (self.folder / "trials" / str(pruned[0])).iterdir()
-        self.assertLess(training.read_metrics(run)[-1]["step"], 40)
+        self.assertLess(training.read_metrics(run)[-1]["step"], 5)
         made = experiments.prepare(toys.AGENT, toys.ENV, gin_files=[best.path])
-        self.assertEqual((made.agent.level, made.steps), (level, 40))
+        self.assertEqual((made.agent.level, made.steps), (level, 5))
         with self.assertRaisesRegex(utils.SestetError, "another search"):
             experiments.tune(toys.AGENT, toys.ENV, **options | {"steps": 8})
-
-    def assert_shared(self, storage):
-        (space := self.folder / "space.gin").write_text("Dial.level = [0.0, 0.25, 1.0]")
-        words = [
-            "-m",
-            "sestet.cli",
-            "tune",
-            toys.AGENT,
-            toys.ENV,
-            "--trials=6",
-            "--seeds=1",
-        ]
-        words += ["--steps=1", "--jobs=1", "--space", space, "--storage", storage]
-        words += fakes.params(
-            *toys.QUICK, f"Dial.fate={str(gate := self.folder / 'gate')!r}"
-        )
-        gate.touch()
-        with (
-            fakes.Forked(*words, "--run_dir", self.folder / "a") as first,
-            fakes.Forked(*words, "--run_dir", self.folder / "b") as second,
-        ):
-            first.wait_until(lambda: len(list(self.folder.glob("?/trials/?"))) == 2)
-            gate.unlink()
-            for process in (first, second):
-                self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
-        runs = list(self.folder.glob("?/trials/*/seed-0"))
-        self.assertLen({run.parent.name for run in runs}, 6)
-        self.assertEqual({run.parts[-4] for run in runs}, {"a", "b"})
-        tried = [
-            json.loads((x / "run.json").read_text())["experiment"]["agent.level"]
-            for x in runs
-        ]
-        best = f"Dial.level = {min(tried, key=lambda x: abs(x - 0.3))}\n"
-        self.assertIn(
-            best, "".join(x.read_text() for x in self.folder.glob("?/best.gin"))
-        )
-
-    def test_two_processes_share_a_journal_file(self):
-        self.assert_shared(self.folder / "journal.log")
-
-    @unittest.skipUnless(shutil.which("initdb"), "PostgreSQL is not on the PATH.")
-    def test_two_processes_share_postgresql(self):
-        with postgresql() as url:
-            self.assert_shared(url)
 
     def test_the_trial_of_a_killed_process_does_not_count(self):
         (self.folder / "trials").mkdir()
@@ -126,6 +80,7 @@ class TuneTest(fakes.TestCase, support.TestCase):
 
     def test_logs_are_scored_by_other_logs(self):
         first, second = (self.write(support.shop(600, seed)) for seed in (0, 1))
+        self.enterContext(mock.patch.object(comparison, "FEWEST_SEEDS", 1))
         space = {"LinUCB.ridge": [1.0]}
         best = experiments.tune(
             "linucb",
@@ -136,6 +91,7 @@ class TuneTest(fakes.TestCase, support.TestCase):
             space=space,
             data=first,
             eval_data=second,
+            gin_params=["Trainer.eager=True"],
         )
         self.assertNear(best.score.value, 0.72, 0.06)
 
@@ -168,3 +124,39 @@ class TuneTest(fakes.TestCase, support.TestCase):
             utils.SestetError, "a list of choices for PPO.epochs"
         ):
             search_spaces.checked({"PPO.epochs": {"low": 0, "high": 4, "log": True}})
+
+
+class SharedSearchTest(fakes.TestCase):
+    def assert_shared(self, storage):
+        (space := self.folder / "space.gin").write_text("Dial.level = [0.0, 0.25, 1.0]")
+        (gate := self.folder / "gate").touch()
+        words = ["tune", toys.AGENT, toys.ENV, "--trials=6", "--seeds=1", "--steps=1"]
+        words += ["--jobs=1", "--space", space, "--storage", storage]
+        words += [f"--gin_param=Dial.fate={str(gate)!r}", "--run_dir"]
+        with (
+            toys.command(*words, self.folder / "a", rehearses=True) as first,
+            toys.command(*words, self.folder / "b", rehearses=True) as second,
+        ):
+            first.wait_until(lambda: len(list(self.folder.glob("?/trials/?"))) == 2)
+            gate.unlink()
+            for process in (first, second):
+                self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
+        runs = list(self.folder.glob("?/trials/*/seed-0"))
+        self.assertLen({run.parent.name for run in runs}, 6)
+        self.assertEqual({run.parts[-4] for run in runs}, {"a", "b"})
+        tried = [
+            json.loads((x / "run.json").read_text())["experiment"]["agent.level"]
+            for x in runs
+        ]
+        best = f"Dial.level = {min(tried, key=lambda x: abs(x - 0.3))}\n"
+        self.assertIn(
+            best, "".join(x.read_text() for x in self.folder.glob("?/best.gin"))
+        )
+
+    def test_two_processes_share_a_journal_file(self):
+        self.assert_shared(self.folder / "journal.log")
+
+    @unittest.skipUnless(shutil.which("initdb"), "PostgreSQL is not on the PATH.")
+    def test_two_processes_share_postgresql(self):
+        with postgresql() as url:
+            self.assert_shared(url)
