@@ -32,6 +32,7 @@ class Columns(modules.HasReferences, tf.Module):
         width: int,
         window_length: int,
         once: bool,
+        column_length: int | None = None,
     ) -> None:
         super().__init__()
         self._rows, self._width = rows, width
@@ -57,7 +58,7 @@ class Columns(modules.HasReferences, tf.Module):
             and frame_ring.is_worth_sharing(leaves[i])
         )
         layouts = [
-            frame_ring.FrameLayout(leaves[i], rows, width, window_length)
+            frame_ring.FrameLayout(leaves[i], rows, width, window_length, column_length)
             for i, _ in self._pairs
         ]
         for i, j in self._pairs:

@@ -68,7 +68,7 @@ class Replay(modules.HasReferences, tf.Module):
         self._row_spec = spec, state_spec
         once = settings.observations_once
         self._store = Columns(
-            spec, state_spec, self._rows, num_envs, window_length, once
+            spec, state_spec, self._rows, num_envs, window_length, once, column_length
         )
         self._columns = self._store.columns  # Users' own checkpoints have this name.
         memory.require(

@@ -26,11 +26,20 @@ class Seating:
     player_id: bool = False
     hide_state: bool = False
     max_players: int | None = None
+    pad_to: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         flags = {"player_id": self.player_id, "hide_state": self.hide_state}
         settings.require(settings.Flag, **flags)
         settings.require(settings.Size | None, max_players=self.max_players)
+        if self.pad_to is not None:
+            if not (isinstance(self.pad_to, list | tuple) and len(self.pad_to) == 2):
+                raise SestetError(
+                    "pad_to must be a pair: the most numbers in an observation, and "
+                    f"the most actions; got {self.pad_to!r}."
+                )
+            for size in self.pad_to:
+                settings.require(settings.Size, pad_to=size)
         if not isinstance(self.teams, Mapping | None):
             raise SestetError(
                 'teams must be a dict such as {"red": ["red_0", "red_1"], "blue": '

@@ -1,6 +1,9 @@
 """PettingZoo's two interfaces, as a Gymnasium environment of joint steps."""
 
+import copy
 import dataclasses
+import math
+import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,66 +13,15 @@ import numpy as np
 from gymnasium import spaces
 
 from sestet.envs import roster
+from sestet.envs.adapters.seats import PAD_ADVICE, PaddedSeat, Seat, Spaces
 from sestet.envs.host import info as infos
-from sestet.envs.host.observations import (
-    Observer,
-    Reading,
-    SpaceError,
-    refusing_space,
-)
+from sestet.envs.host.observations import Reading, SpaceError, refusing_space
 from sestet.utils import spaces as conversion
 from sestet.utils.errors import SestetError
 from sestet.utils.masks import MASK_KEY
 from sestet.utils.signals import COST, checked_names
 
 _FLAGS = ("acting", "terminated", "truncated")
-
-
-class _Seat:
-    """A place for one player, and how that player's observations are read."""
-
-    def __init__(
-        self, game: "JointEnv", agent: Any, reading: Reading, info: Mapping[str, Any]
-    ) -> None:
-        self.spaces = game.spaces_of(agent)
-        seen, taken = self.spaces
-        self._all_allowed = None
-        if MASK_KEY in reading.info_keys:
-            if isinstance(taken, spaces.Discrete | spaces.MultiDiscrete):
-                counts = taken.n if isinstance(taken, spaces.Discrete) else taken.nvec
-                self._all_allowed = np.ones(np.sum(counts), np.int8)
-            shown = isinstance(seen, spaces.Dict) and MASK_KEY in seen.spaces
-            if shown or (self._all_allowed is None and MASK_KEY not in info):
-                keys = tuple(x for x in reading.info_keys if x != MASK_KEY)
-                reading = dataclasses.replace(reading, info_keys=keys)
-        name = f"{game.name}: {agent}"
-        self._observer = Observer(name, seen, reading, lambda: self._masked(info))
-        self.spec = self._observer.spec
-        self.blank = roster.blank(self.spec)
-        self._has_a_mask = isinstance(self.spec, dict) and MASK_KEY in self.spec
-
-    def _masked(self, info: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`info` with a flat mask. A player who is given none may do anything."""
-        if self._all_allowed is None:
-            return info
-        mask = info.get(MASK_KEY)
-        if mask is None:
-            return {**info, MASK_KEY: self._all_allowed}
-        flat = np.concatenate(mask) if isinstance(mask, tuple) else np.ravel(mask)
-        return {**info, MASK_KEY: (flat != 0).astype(np.int8)}
-
-    def see(self, agent: Any, value: Any, info: Any, terminated: bool = False) -> Any:
-        info = info or {}
-        if value is None and terminated:  # Nothing is bootstrapped from it.
-            return self.blank
-        if value is None:
-            raise SestetError(f"{agent} has no observation, and has not terminated.")
-        if MASK_KEY in info and not self._has_a_mask:
-            raise SestetError(
-                f"{agent} has an {MASK_KEY} in its info, which no player had at the "
-                f'first reset. Load the environment with info_keys=["{MASK_KEY}"].'
-            )
-        return self._observer(value, self._masked(info), terminated)
 
 
 class JointEnv(gymnasium.Env):
@@ -95,13 +47,14 @@ class JointEnv(gymnasium.Env):
         self.render_mode = getattr(env, "render_mode", None)
         self.metadata = getattr(env, "metadata", {})
         self._log_keys = (*reading.log_keys, "is_success")
+        # An agent with a limit asks for the cost only after the specs are fixed.
         self.signals = checked_names([*reading.signals, COST])
         first = self._begin(0)[1]
         found = {x: first.get(x) or {} for x in env.agents}
         if any(MASK_KEY in info for info in found.values()):
             keys = tuple(dict.fromkeys([*reading.info_keys, MASK_KEY]))
             reading = dataclasses.replace(reading, info_keys=keys)
-        self._make_seats(reading, found, seating.max_players)
+        self._make_seats(reading, found, seating)
 
         pairs = list(zip(self.seat_names, self._seats, strict=True))
         joint = roster.ledger_spec(len(pairs), self.signals)
@@ -112,11 +65,12 @@ class JointEnv(gymnasium.Env):
         self.observation_space = conversion.space_from_spec(joint)
         self.action_space = spaces.Dict({name: seat.spaces[1] for name, seat in pairs})
 
-    def spaces_of(self, agent: Any) -> tuple[Any, Any]:
-        """A player's observation space and action space."""
+    def _spaces_of(self, agent: Any) -> Spaces:
         return self.env.observation_space(agent), self.env.action_space(agent)
 
-    def _make_seats(self, reading: Reading, found: Any, most: int | None) -> None:
+    def _make_seats(
+        self, reading: Reading, found: Any, seating: roster.Seating
+    ) -> None:
         known = getattr(self.env, "possible_agents", None)
         self._named = None if known is None else {x: i for i, x in enumerate(known)}
         if known is not None:
@@ -125,17 +79,27 @@ class JointEnv(gymnasium.Env):
                 raise SpaceError(
                     f"{self.name}: possible_agents must be distinct, also as strings."
                 )
-        elif most is None:
+        elif (most := seating.max_players) is None:
             raise SpaceError(
                 f"{self.name} has no possible_agents. List them, or load it with "
-                "max_players: the most with equal spaces that play at one time."
+                "max_players: the most with equal spaces that play at one time. "
+                + PAD_ADVICE
             )
         else:
-            kinds = {repr(self.spaces_of(x)): x for x in found}
+            kinds = {repr(seating.pad_to or self._spaces_of(x)): x for x in found}
             models = [kinds[key] for key in sorted(kinds) for _ in range(most)]
             self.seat_names = [f"player_{i}" for i in range(len(models))]
         usual: Any = next(iter(found.values()), {})
-        self._seats = [_Seat(self, x, reading, found.get(x, usual)) for x in models]
+        kind = PaddedSeat if seating.pad_to else Seat
+        self._seats = [
+            kind(
+                f"{self.name}: {x}",
+                seating.pad_to or self._spaces_of(x),
+                reading,
+                found.get(x, usual),
+            )
+            for x in models
+        ]
 
     def _state_spec(self) -> Any:
         try:
@@ -169,8 +133,10 @@ class JointEnv(gymnasium.Env):
         self._ended: set[Any] = set()
         self._steps, self._played = 0, np.zeros(len(self._seats), np.float32)
         self._sums = np.zeros([1 + len(self.signals), len(self._seats)])
+        self._owed = np.zeros(len(self._seats))  # The rewards since each one's turn.
         self._open_step()
         self._read_state()
+        self._admit(self.env.agents)
         if self.takes_turns:
             self._pass_the_turn()
         else:
@@ -195,12 +161,14 @@ class JointEnv(gymnasium.Env):
         self._sums += self._amounts
         info = self._mean_info(found)
         info |= {x: means[i] for i, x in enumerate(self.signals, 1) if x in info}
+        info |= self._unreadable
         cut = over and bool(self._flags[2].any())
         return self._joint(), float(means[0]), over and not cut, cut, info
 
     def _open_step(self) -> None:
         self._flags = np.zeros([len(_FLAGS), len(self._seats)], bool)
         self._amounts = np.zeros_like(self._sums)
+        self._unreadable: dict[str, Any] = {}
         self._seen = [seat.blank for seat in self._seats]
         self._is_late = self._steps == self.max_episode_steps
 
@@ -222,22 +190,24 @@ class JointEnv(gymnasium.Env):
         self._ended.intersection_update(agents)
         for agent in agents:
             if agent not in self._seated and agent not in self._ended:
-                seat = self._seated[agent] = self._seat_for(agent)
+                own = self._spaces_of(agent)
+                seat = self._seated[agent] = self._seat_for(agent, own)
+                self._seats[seat].take(agent, own)
+                self._owed[seat] = 0
                 self._played[seat] = 1 if self._named else self._played[seat] + 1
 
-    def _seat_for(self, agent: Any) -> int:
+    def _seat_for(self, agent: Any, own: Spaces) -> int:
         if self._named is not None:
             if agent not in self._named:
                 raise SestetError(
                     f"{agent!r} is in agents, but not in possible_agents."
                 )
             return self._named[agent]
-        own = self.spaces_of(agent)
-        fitting = [i for i, seat in enumerate(self._seats) if seat.spaces == own]
+        fitting = [i for i, seat in enumerate(self._seats) if seat.suits(own)]
         if not fitting:
             raise SestetError(
                 f"{agent!r} has the spaces {own}, which no player had at the first "
-                "reset. A policy needs spaces that stay the same."
+                f"reset, and a policy needs fixed shapes. {PAD_ADVICE}"
             )
         # A place that is left in this step still shows its last observation.
         taken = {*self._seated.values(), *np.flatnonzero(self._flags.any(0))}
@@ -249,20 +219,29 @@ class JointEnv(gymnasium.Env):
             "Raise max_players."
         )
 
-    def _pay(self, rewards: Mapping[Any, Any], found: Mapping[Any, Any]) -> None:
-        """Notes the players' rewards, and the signals in the infos `found`."""
+    def _pay(self, rewards: Mapping[Any, Any]) -> None:
         for agent, seat in self._seated.items():
-            self._amounts[0, seat] = _number(rewards.get(agent, 0), agent, "reward")
-            for row, name in enumerate(self.signals, 1):
-                if (value := infos.find(found.get(agent), name)) is not None:
-                    self._amounts[row, seat] = _number(value, agent, name)
+            reward = _number(rewards.get(agent, 0), agent)
+            self._amounts[0, seat] += reward
+            self._owed[seat] += reward
 
-    def _mean_info(self, found: Mapping[Any, Any]) -> dict[str, float]:
+    def _note_signals(self, found: Mapping[Any, Any]) -> None:
+        """One that is no number is passed on, to be an error only if it is read."""
+        for agent, info in found.items():
+            for row, name in enumerate(self.signals, 1) if info else ():
+                if (value := infos.find(info, name)) is None:
+                    continue
+                if _is_finite(value):
+                    self._amounts[row, self._seated[agent]] = np.reshape(value, ())
+                else:
+                    self._unreadable[name] = value
+
+    def _mean_info(self, found: Mapping[Any, Any]) -> dict[str, Any]:
         """The entries that Sestet reads, as means over the players who have them."""
         info, given = {}, [x for x in found.values() if x]
         for key in (*self._log_keys, *self.signals) if given else ():
             values = [x for x in (infos.find(y, key) for y in given) if x is not None]
-            if values:
+            if values and key not in self._unreadable:
                 info[key] = float(np.mean(values))
         return info
 
@@ -294,7 +273,8 @@ class JointEnv(gymnasium.Env):
         observations, rewards, terminations, truncations, found = result
         self._admit(self.env.agents)
         found = {agent: found.get(agent) for agent in self._seated}
-        self._pay(rewards, found)
+        self._pay(rewards)
+        self._note_signals(found)
         if not all(terminations.get(agent) for agent in self._seated):
             self._read_state()
         for agent in list(self._seated):
@@ -307,8 +287,6 @@ class JointEnv(gymnasium.Env):
         return found
 
     def _show(self, observations: Mapping[Any, Any], found: Mapping[Any, Any]) -> None:
-        if not self._steps:
-            self._admit(self.env.agents)
         for agent in self._seated:
             self._call_on(agent, observations.get(agent), found.get(agent))
 
@@ -319,7 +297,8 @@ class JointEnv(gymnasium.Env):
         self._admit(env.agents)
         # An info stays until it is replaced, so only the mover's tells of this step.
         found = {mover: env.infos.get(mover)}
-        self._pay(env.rewards, found)
+        self._pay(env.rewards)
+        self._note_signals(found)
         if not all(env.terminations.get(agent) for agent in self._seated):
             self._read_state()
         self._pass_the_turn()
@@ -329,7 +308,6 @@ class JointEnv(gymnasium.Env):
         """Gives those who have ended their last turns, until a player has to move."""
         env = self.env
         while env.agents:
-            self._admit(env.agents)
             agent = env.agent_selection
             if agent not in self._seated:
                 if not self._seated:
@@ -338,18 +316,36 @@ class JointEnv(gymnasium.Env):
                     f"it is the turn of {agent!r}, who does not play. After its last "
                     "turn, remove a player from `agents`, as _was_dead_step does."
                 )
-            terminated = bool(env.terminations[agent])
-            if not (terminated or env.truncations[agent]):
+            self._require_paid(agent)
+            if not (env.terminations[agent] or env.truncations[agent]):
                 break
-            self._end(agent, terminated, env.observe(agent), env.infos.get(agent))
+            self._end_in_turn(agent)
             env.step(None)
+            self._admit(env.agents)
+            self._pay(env.rewards)
         self._require_listed()
         if self._is_late:
             for other in list(self._seated):
-                ended = bool(env.terminations[other])
-                self._end(other, ended, env.observe(other), env.infos.get(other))
+                self._end_in_turn(other)
         elif self._seated:
             self._call_on(agent, env.observe(agent), env.infos.get(agent))
+
+    def _end_in_turn(self, agent: Any) -> None:
+        env = self.env
+        seen = copy.deepcopy(env.observe(agent))  # The next call may reuse its arrays.
+        self._end(agent, bool(env.terminations[agent]), seen, env.infos.get(agent))
+
+    def _require_paid(self, agent: Any) -> None:
+        """PettingZoo gives each reward in two ways, and they must agree."""
+        seat, told = self._seated[agent], _number(self.env.last(False)[1], agent)
+        owed, self._owed[seat] = self._owed[seat], 0
+        if abs(told - owed) > 1e-4 * max(abs(told), abs(owed), 1):
+            raise SestetError(
+                f"last() gives {agent!r} the reward {told:g}, but its `rewards` since "
+                f"its previous turn add up to {owed:g}. In step, zero the mover's "
+                "_cumulative_rewards, set every entry of `rewards` anew, and call "
+                "_accumulate_rewards()."
+            )
 
     def render(self) -> Any:
         return self.env.render()
@@ -358,10 +354,16 @@ class JointEnv(gymnasium.Env):
         self.env.close()
 
 
-def _number(value: Any, agent: Any, name: str) -> float:
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+def _number(value: Any, agent: Any) -> float:
     try:
         return value if type(value) is float else float(np.reshape(value, ()))
     except (TypeError, ValueError):
         raise SestetError(
-            f"the {name} of {agent!r} must be a number; got {value!r:.100}."
+            f"the reward of {agent!r} must be a number; got {value!r:.100}."
         ) from None

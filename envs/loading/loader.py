@@ -46,6 +46,7 @@ def load(
     player_id: bool | None = None,
     hide_state: bool | None = None,
     max_players: int | None = None,
+    pad_to: Sequence[int] | None = None,
     **kwargs: Any,
 ) -> Environment:
     """Makes a batch of environments.
@@ -82,6 +83,8 @@ def load(
         hide_state: Whether critics and mixers do without the global state.
         max_players: For a PettingZoo environment without `possible_agents`, the most
             players with equal spaces that play at one time.
+        pad_to: For a PettingZoo environment whose players' sizes differ or change, the
+            most numbers in an observation and the most actions. All are padded to it.
         **kwargs: For the environment, as in `gymnasium.make`. So is any argument from
             `wrappers` on, if the environment has a parameter of that name.
 
@@ -108,6 +111,7 @@ def load(
         "player_id": player_id,
         "hide_state": hide_state,
         "max_players": max_players,
+        "pad_to": pad_to,
     }
     kwargs |= {key: value for key, value in given.items() if value is not None}
     kwargs = _with_bindings(**kwargs)
