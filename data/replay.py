@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import tensorflow as tf
 
-from sestet.agents.base import Agent, ReplaySettings
+from sestet.agents.base import DataRequest, ReplaySettings
 from sestet.blocks import scheduled
 from sestet.data.columns import Columns
 from sestet.data.hindsight import Relabeller
@@ -16,6 +16,23 @@ from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition, transition_spec
 from sestet.utils.variables import checkpoint_names, modules
+
+
+class Learner(Protocol):
+    """As much of an `Agent` as a replay buffer and a loop of updates need."""
+
+    @property
+    def data_request(self) -> DataRequest: ...
+    @property
+    def observation_spec(self) -> Nest: ...
+    @property
+    def action_spec(self) -> Nest: ...
+    @property
+    def steps(self) -> tf.Variable: ...
+    @property
+    def initial_state(self) -> Callable[[Any], Nest]: ...
+    @property
+    def update(self) -> Callable[..., Any]: ...
 
 
 class ReplaySample(NamedTuple):
@@ -100,7 +117,7 @@ class Replay(modules.HasReferences, tf.Module):
     @classmethod
     def for_agent(
         cls,
-        agent: Agent,
+        agent: Learner,
         num_envs: int,
         env: Any = None,
         column_length: int | None = None,

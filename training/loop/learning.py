@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from sestet.agents.base import Agent, DataRequest, UpdateResult
+from sestet.agents.base import DataRequest, UpdateResult
 from sestet.data.demonstrations import Demonstrations, MixedReplay
-from sestet.data.replay import Replay
+from sestet.data.replay import Learner, Replay
 from sestet.envs import graph
 from sestet.envs.base import Environment
 from sestet.training.bonuses import base as bonuses
@@ -67,7 +67,7 @@ def idle_rollouts(request: DataRequest, num_envs: int) -> int:
 
 
 def replay_updates(
-    agent: Agent,
+    agent: Learner,
     replay: Replay | MixedReplay,
     count: tf.Tensor,
     seed: seeds.Seed,
@@ -112,19 +112,20 @@ class Learning(modules.HasReferences, tf.Module):
 
     def __init__(
         self,
-        agent: Agent,
-        env: Environment,
+        agent: Learner,
+        env: Environment | None,
         seed: seeds.Seed,
         bonus: bonuses.Bonus | None = None,
         demonstrations: Demonstrations | None = None,
-        column_length: int | None = None,
+        columns: tuple[int | None, int] = (None, 0),
     ) -> None:
-        """`column_length` is as for `Replay`."""
+        """Without an `env`, it gets batches of the shape `columns`, as `Replay` can."""
         super().__init__()
         self._demonstrations = demonstrations
-        num_envs, self._bonus = env.num_envs, bonus
-        self._succeeded, self._warned = graph.success_test(env), False
-        self._regret = graph.regret_of(env)
+        column_length, num_envs = (None, env.num_envs) if env else columns
+        self._bonus, self._warned = bonus, False
+        self._succeeded = graph.success_test(env) if env else None
+        self._regret = graph.regret_of(env) if env else None
         self._agent = agent
         self._seed, self._num_envs = seeds.make_seed(seed), num_envs
         self._complaints: tuple[str, ...] = ()
@@ -148,7 +149,8 @@ class Learning(modules.HasReferences, tf.Module):
                     )
         self.iterations = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.fault = tf.Variable(0, trainable=False, dtype=tf.int64)
-        self._signals = signals.checked_names(env.signal_names + request.signals)
+        reported = env.signal_names if env else ()
+        self._signals = signals.checked_names(reported + request.signals)
         # The return, the length and each signal's sum so far, of each episode.
         self._episodes = tf.Variable(
             tf.zeros([2 + len(self._signals), num_envs], tf.float64), trainable=False

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sestet.agents.base import Agent, UpdateResult
+from sestet.agents.base import Agent, DataRequest, UpdateResult
 from sestet.data.demonstrations import Demonstrations
 from sestet.data.logged.logged_data import LoggedData
 from sestet.envs.base import Environment
@@ -54,8 +54,10 @@ class RolloutRunner(Runner):
         bonus: Bonus | None = None,
         overlap: bool = False,
         demonstrations: LoggedData | None = None,
+        request: DataRequest | None = None,
     ) -> None:
-        request = agent.data_request
+        """A `request` stands in for the agent's, if it does not get the rollouts."""
+        request = self._request = request or agent.data_request
         super().__init__(
             agent, request.rollout_length * env.num_envs * agent.reducer.workers
         )
@@ -192,8 +194,8 @@ class RolloutRunner(Runner):
         self._claim.take()
         self._was_stopped = True  # In case the reset fails.
         rollouts = int(self._learning.iterations.numpy())
-        length = self._agent.data_request.rollout_length
-        if constraint := self._agent.data_request.constraint:
+        length = self._request.rollout_length
+        if constraint := self._request.constraint:
             constraint.drop_episodes()
         if drop:
             self._learning.drop_episodes()

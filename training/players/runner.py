@@ -1,8 +1,9 @@
 """The loop of a run whose environment has several players."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent, DataRequest, UpdateResult
@@ -11,11 +12,11 @@ from sestet.envs.roster import Roster
 from sestet.training.bonuses.base import Bonus
 from sestet.training.collecting.collection import Behaviour
 from sestet.training.collecting.lineup import joint_behaviour, team_returns
-from sestet.training.compiling.compilation import Mode, loop_mode
+from sestet.training.compiling.compilation import Mode
 from sestet.training.loop import learning
 from sestet.training.loop.rollout_runner import RolloutRunner
-from sestet.training.players.team_learning import TeamLearning, new_rows
-from sestet.training.policies.teams import by_team, takes_state
+from sestet.training.players.team_learning import Pupil, TeamLearning, new_rows
+from sestet.training.policies.teams import Teams, by_team, takes_state
 from sestet.utils import nests, seeds
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
@@ -26,54 +27,39 @@ from sestet.utils.transition import Transition
 _TEAM = "team/"
 
 
-class _Joint(Agent):
-    """What the loop knows of the teams' agents: one that takes joint rollouts."""
-
-    def __init__(self, agent: Agent, env: Environment, mode: Mode) -> None:
-        super().__init__((), ())
-        self.observation_spec, self.action_spec = env.step_specs
-        self.agent, self.steps = agent, agent.steps
-        self.reducer_slot = agent.reducer_slot
-        members = by_team(agent, env).values()
-        length = min(new_rows(x.data_request) for x in members)
-        self._request = DataRequest(
-            rollout_length=length,
-            window_length=length,
-            signals=agent.data_request.signals,
-            constraint=next(iter(members)).data_request.constraint,
-            optimizers=agent.data_request.optimizers,
-            convolves=loop_mode(mode, agent) is not mode,
-        )
-
-    @property
-    def data_request(self) -> DataRequest:
-        return self._request
-
-    def act(self, *_: Any, **__: Any) -> Any:
-        raise NotImplementedError
-
-    def update(self, *_: Any, **__: Any) -> UpdateResult:
-        raise NotImplementedError
+def _joint_request(agent: Agent, members: Collection[Agent]) -> DataRequest:
+    """The joint rollouts that the loop is to collect for the teams' agents."""
+    length = min(new_rows(x.data_request) for x in members)
+    return DataRequest(
+        rollout_length=length,
+        window_length=length,
+        signals=agent.data_request.signals,
+        constraint=next(iter(members)).data_request.constraint,
+        histograms=agent.data_request.histograms,
+    )
 
 
 class _JointLearning(learning.Learning):
     """Checks and counts joint steps, and hands them to each team's learning."""
 
-    __slots__ = ("_counters", "_roster")
+    __slots__ = ("_roster", "_whole")
 
     def __init__(
-        self, joint: _Joint, env: Environment, seed: seeds.Seed, bonus: Bonus | None
+        self,
+        agent: Agent,
+        request: DataRequest,
+        env: Environment,
+        seed: seeds.Seed,
+        bonus: Bonus | None,
     ) -> None:
-        super().__init__(joint, env, seed)
+        rest = agent.steps, agent.initial_state, agent.update
+        super().__init__(Pupil(request, *env.step_specs, *rest), env, seed)
         assert env.roster
         self._roster: Roster = env.roster
-        members = by_team(joint.agent, env)
-        self._counters = list(
-            {id(x): x.steps for x in (joint.agent, *members.values())}.values()
-        )
+        self._whole = agent
         self.teams = {
-            team: TeamLearning(agent, env, team, seeds.fold_seed(seed, index), bonus)
-            for index, (team, agent) in enumerate(members.items())
+            team: TeamLearning(own, env, team, seeds.fold_seed(seed, index), bonus)
+            for index, (team, own) in enumerate(by_team(agent, env).items())
         }
 
     def check_replay(self) -> None:
@@ -98,18 +84,16 @@ class _JointLearning(learning.Learning):
         update: Callable[..., UpdateResult] | None = None,
     ) -> Metrics:
         self.iterations.assign_add(1)
-        # Schedules follow the run's steps, however many players acted in them.
-        taken = batch.reward.shape.num_elements() * self._agent.reducer.workers
-        steps = [x.read_value() + taken for x in self._counters]
+        taken = batch.reward.shape.num_elements() * self._whole.reducer.workers
+        if isinstance(self._whole, Teams):
+            self._whole.steps.assign_add(taken)
         totals: Metrics = {}
         for name, team in self.teams.items():
-            own = team.learn(batch, states)
+            own = team.learn(batch, states, taken)
             returns = team_returns(self._roster, name, batch.next_observation)
             own["returns"] = tf.reduce_sum(tf.where(batch.done, returns[0], 0.0))
             own["episodes"] = tf.math.count_nonzero(batch.done & returns[1])
             totals |= {f"{_TEAM}{name}/{key}": x for key, x in own.items()}
-        for counter, value in zip(self._counters, steps, strict=True):
-            counter.assign(value)
         return totals
 
 
@@ -138,7 +122,8 @@ class PlayersRunner(RolloutRunner):
             what = "a cost_limit" if limited else "a bonus"
             raise SestetError(f"{env.name} has several teams, and {what} serves one.")
         self.most_metrics = loops.MOST_METRICS * (len(self._members) + 1)
-        super().__init__(_Joint(agent, env, mode), env, seed, mode, bonus)
+        request = _joint_request(agent, self._members.values())
+        super().__init__(agent, env, seed, mode, bonus, request=request)
 
     def _behaviour(self) -> Behaviour:
         roster, teams = self._env.roster, {}
@@ -151,11 +136,10 @@ class PlayersRunner(RolloutRunner):
         return joint_behaviour(roster, teams, with_state)
 
     def _make_learning(self, seed: seeds.Seed, bonus: Bonus | None, shown: Any) -> Any:
-        joint: Any = self._agent
-        made = _JointLearning(joint, self._env, seed, bonus)
+        made = _JointLearning(self._agent, self._request, self._env, seed, bonus)
         self._teams = made.teams
         idle = max(team.idle_steps for team in made.teams.values())
-        self.warmup = idle // joint.data_request.rollout_length * self.stride
+        self.warmup = idle // self._request.rollout_length * self.stride
         return made
 
     def describe(self) -> list[str]:
@@ -176,8 +160,20 @@ class PlayersRunner(RolloutRunner):
             "rollout_length or num_envs."
         )
 
+    def _of_team(self, metric: str, team: str) -> str:
+        return f"{metric}/{team}" if isinstance(self._agent, Teams) else metric
+
+    def _record(self, outputs: Sequence[tf.Tensor]) -> None:
+        """Keeps each team's histograms from its latest update."""
+        kept, self.histograms = self.histograms, {}
+        super()._record(outputs)
+        for name, values in self.histograms.items():
+            team, _, metric = name.removeprefix(_TEAM).partition(f"/{learning.METRIC}")
+            if not np.isnan(values).all():
+                kept[self._of_team(metric, team)] = values
+        self.histograms = kept
+
     def _summarize(self, totals: dict[str, float]) -> dict[str, float]:
-        """A team's metrics have its name after a slash, if there are several teams."""
         line = super()._summarize(totals)
         for team in self._members:
             prefix = f"{_TEAM}{team}/"
@@ -189,6 +185,6 @@ class PlayersRunner(RolloutRunner):
             returns, episodes = own.pop("returns", 0), own.pop("episodes", 0)
             if episodes:
                 line[f"episode_return/{team}"] = returns / episodes
-            suffix = f"/{team}" if len(self._members) > 1 else ""
-            line |= {name + suffix: x for name, x in learning.summarize(own).items()}
+            means = learning.summarize(own).items()
+            line |= {self._of_team(name, team): x for name, x in means}
         return line

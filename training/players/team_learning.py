@@ -1,8 +1,10 @@
 """One team's learning from joint rollouts."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from sestet.agents.base import Agent, DataRequest, UpdateResult
@@ -11,8 +13,9 @@ from sestet.training.bonuses.base import Bonus
 from sestet.training.loop.learning import Learning, idle_rollouts
 from sestet.training.players.streams import TeamRollout
 from sestet.training.players.turns import Batcher, Turns
-from sestet.training.policies.teams import TeamView, takes_state
+from sestet.training.policies.teams import takes_state
 from sestet.utils import nests, seeds, signals, specs
+from sestet.utils.distribute import replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.tracing import loops
@@ -20,62 +23,59 @@ from sestet.utils.tracing.loops import Metrics
 from sestet.utils.transition import Transition, transition_spec
 from sestet.utils.variables import checkpoint_names, modules
 
+_FEWEST_REPLAYED_ROWS = 8
+
 
 def new_rows(request: DataRequest) -> int:
     """How many transitions of a stream go to the agent at a time.
 
-    A replayed window stays within its column, so columns overlap by a window less one
-    row. They are long enough for that to cost at most a fifth of the buffer.
+    In a replay buffer, columns do not follow on from each other. Each keeps one more
+    observation than it has rows, and overlaps its stream's last column by a window less
+    one row. They are long enough for either to cost at most a fifth of the buffer.
     """
-    overlap = request.window_length - 1 if request.replay else 0
-    return max(request.rollout_length, 4 * overlap)
+    if request.replay is None:
+        return request.rollout_length
+    overlap = request.window_length - 1
+    return max(request.rollout_length, 4 * overlap, _FEWEST_REPLAYED_ROWS)
 
 
-def _stacked(spec: Nest, count: int) -> Nest:
-    return tf.nest.map_structure(lambda x: specs.Spec((count, *x.shape), x.dtype), spec)
+class Pupil(NamedTuple):
+    """A `Learner` whose batches are not what its agent's environment steps give."""
+
+    data_request: DataRequest
+    observation_spec: Nest
+    action_spec: Nest
+    steps: tf.Variable
+    initial_state: Callable[[Any], Nest]
+    update: Callable[..., UpdateResult]
 
 
-class _Pupil(Agent):
-    """An agent as `Learning` sees it: on columns, and with a mixer as a whole team."""
-
-    __slots__ = ("_agent",)
-
-    def __init__(self, agent: Agent, size: int, state_spec: Nest) -> None:
-        super().__init__((), ())
-        self._agent, self._size, self.steps = agent, size, agent.steps
-        self.reducer_slot = agent.reducer_slot
-        self.observation_spec = agent.observation_spec
-        self.action_spec = agent.action_spec
-        if agent.data_request.team_update:
-            self.action_spec = _stacked(agent.action_spec, size)
-            self.observation_spec = {
-                "players": _stacked(agent.observation_spec, size),
-                "present": specs.Spec([size], tf.bool),
-            } | ({} if state_spec is None else {"state": state_spec})
-
-    @property
-    def data_request(self) -> DataRequest:
-        request = self._agent.data_request
-        changes: dict[str, Any] = {"rollout_length": new_rows(request)}
-        if request.replay:  # Its columns do not follow on from each other.
-            changes["replay"] = dataclasses.replace(
-                request.replay, observations_once=False
-            )
-        if request.team_update:
-            changes["extras_spec"] = specs.tensor_specs(request.extras_spec, self._size)
-        return dataclasses.replace(request, **changes)
-
-    def initial_state(self, batch_size: Any) -> Nest:
-        state = self._agent.initial_state(batch_size)
-        if self._agent.data_request.team_update:
-            return nests.stack([state] * self._size, 1)
-        return state
-
-    def act(self, *_: Any, **__: Any) -> Any:
-        raise NotImplementedError
-
-    def update(self, *arguments: Any) -> UpdateResult:
-        return (self._agent.data_request.team_update or self._agent.update)(*arguments)
+def _pupil(agent: Agent, env: Environment, team: str) -> Pupil:
+    """An agent that learns from columns: of players, or with a mixer of whole teams."""
+    assert env.roster
+    request, size = agent.data_request, len(env.roster.teams[team])
+    names = signals.checked_names(env.signal_names + request.signals)
+    request = dataclasses.replace(
+        request, rollout_length=new_rows(request), signals=names
+    )
+    both = agent.observation_spec, agent.action_spec
+    if request.team_update is None:
+        return Pupil(request, *both, agent.steps, agent.initial_state, agent.update)
+    players, action = tf.nest.map_structure(
+        lambda x: specs.Spec((size, *x.shape), x.dtype), both
+    )
+    observation = {"players": players, "present": specs.Spec([size], tf.bool)}
+    if env.roster.state_spec is not None:
+        observation["state"] = env.roster.state_spec
+    extras = specs.tensor_specs(request.extras_spec, size)
+    return Pupil(
+        dataclasses.replace(request, extras_spec=extras),
+        observation,
+        action,
+        agent.steps,
+        lambda count: nests.stack([agent.initial_state(count)] * size, 1),
+        request.team_update,
+    )
 
 
 class TeamLearning(modules.HasReferences, tf.Module):
@@ -101,14 +101,10 @@ class TeamLearning(modules.HasReferences, tf.Module):
         self._agent, self._roster, self._team = agent, env.roster, team
         self._resumes_episodes = env.backend == "graph"
         self._with_state = takes_state(agent, env.roster, team)
-        view = TeamView(env, team, self._with_state)
-        pupil = _Pupil(agent, len(env.roster.teams[team]), env.roster.state_spec)
+        pupil = _pupil(agent, env, team)
         request = pupil.data_request
-        self._mixes = request.team_update is not None
+        self._mixes, self._signals = request.team_update is not None, request.signals
         self._require_fit(env, request, bonus)
-        if self._mixes:
-            view.num_envs, view.observation_spec = env.num_envs, pupil.observation_spec
-        self._signals = signals.checked_names(env.signal_names + request.signals)
 
         both = pupil.observation_spec, pupil.action_spec
         row = (
@@ -116,17 +112,23 @@ class TeamLearning(modules.HasReferences, tf.Module):
             specs.specs_of(pupil.initial_state(1)),
         )
         overlap = request.window_length - 1 if request.replay else 0
-        length, count = request.rollout_length + overlap, view.num_envs
+        length = request.rollout_length + overlap
+        count = env.num_envs * (1 if self._mixes else len(env.roster.teams[team]))
         self._turns = Turns(row, count)
         self._batcher = Batcher(row, count, length, overlap)
         if bonus is not None:
             bonus.build(agent, count)
-        self.learning = Learning(pupil, view, seed, bonus, column_length=length)
+        self.learning = Learning(pupil, None, seed, bonus, columns=(length, count))
         rollouts = idle_rollouts(request, count) + bool(overlap)
         self.idle_steps = rollouts * request.rollout_length
 
     def _require_fit(self, env: Environment, request: DataRequest, bonus: Any) -> None:
         name, roster = type(self._agent).__name__, self._roster
+        if request.needs_simulator:
+            raise SestetError(
+                f"{name} searches with one policy for all players, so it cannot be one "
+                f"of several teams. Load {env.name} without teams."
+            )
         if request.replay and request.replay.hindsight:
             raise SestetError(
                 f"Hindsight needs whole episodes in the replay buffer, and {env.name} "
@@ -137,9 +139,12 @@ class TeamLearning(modules.HasReferences, tf.Module):
                 f"{name}.mixer needs players who act at the same time, and takes no "
                 "bonus. Set it to None."
             )
-        for signal in set(request.signals) - set(
-            roster.joint_specs[0].get("signals", ())
-        ):
+        if self._mixes and replicas.is_mirror(self._agent.steps):
+            raise SestetError(
+                f"{name}.mixer cannot be mirrored over devices. Use workers."
+            )
+        reported = roster.joint_specs[0].get("signals", ())
+        for signal in sorted(set(request.signals) - set(reported)):
             raise SestetError(
                 f"{name} needs the signal {signal!r}. Load {env.name} with "
                 f"signals=[{signal!r}]."
@@ -170,14 +175,31 @@ class TeamLearning(modules.HasReferences, tf.Module):
         seats = self._roster.seats(self._team)
         return {complaint: tf.reduce_any(tf.gather(steps_in, seats, axis=2))}
 
-    def learn(self, batch: Transition, states: Nest) -> Metrics:
-        """Takes a joint rollout; returns the totals of any updates that were due."""
+    def learn(self, batch: Transition, states: Nest, steps: int) -> Metrics:
+        """Takes a joint rollout, which is so many `steps` of the run.
+
+        Returns:
+            The totals of any updates that were due. With none, histograms are NaN.
+        """
+        counter, request = self._agent.steps, self._agent.data_request
+        before = counter.read_value()
+        totals = self._learn(batch, states)
+        # Schedules follow the run's steps, however many players acted in them. As with
+        # one player, a replay buffer's warm-up is step 0, where some act at random.
+        has_begun = (before > 0) | (totals["updates"] > 0) | (request.replay is None)
+        counter.assign(tf.where(has_begun, before + steps, before))
+        return totals
+
+    def _learn(self, batch: Transition, states: Nest) -> Metrics:
         rollout = TeamRollout(self._roster, self._team, batch, states)
         if self._mixes:
             streams = rollout.together(self._signals)
         else:
             streams = rollout.apart(self._signals, self._with_state)
         rows, is_ready = self._batcher(*self._turns(streams), self._everywhere)
+        if self._agent.data_request.histograms:
+            return _only_if(is_ready, lambda: self.learning.train(*rows))
+        # Unlike tf.cond, a loop updates variables in place. It keeps only scalars.
         return loops.accumulate(
             lambda *_: ((), self.learning.train(*rows)), tf.cast(is_ready, tf.int32)
         ).sums
@@ -187,3 +209,21 @@ class TeamLearning(modules.HasReferences, tf.Module):
         if reducer.workers == 1:
             return flag
         return tf.equal(reducer.mean(tf.cast(~flag, tf.float32)), 0.0)
+
+
+def _only_if(flag: tf.Tensor, learn: Callable[[], Metrics]) -> Metrics:
+    """What `learn` returns; without `flag`, sums of 0 and histograms of NaN."""
+    shapes: dict[str, tf.TensorShape] = {}
+
+    def learned() -> Metrics:
+        totals = {name: tf.cast(x, tf.float64) for name, x in learn().items()}
+        shapes.update({name: x.shape for name, x in totals.items()})
+        return totals
+
+    def idle() -> Metrics:  # It is traced second.
+        return {
+            name: tf.constant(np.nan if shape.rank else 0, tf.float64, shape)
+            for name, shape in shapes.items()
+        }
+
+    return tf.cond(flag, learned, idle)

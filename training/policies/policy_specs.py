@@ -172,9 +172,10 @@ def require_fit(policy: Any, env: Environment) -> None:
     """Raises an error unless an agent, a copy or an export can act in `env`."""
     if not isinstance(env, Environment):
         raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
-    if env.roster is not None:
+    if roster := env.roster:
         for team, own in teams.by_team(policy, env, shared=True).items():
-            require_fit(own, teams.TeamView(env, team, with_state=False))
+            wanted = Specs(roster.observation_spec(team), roster.action_spec(team))
+            require_specs(own, wanted, teams.name_in(env, team))
     elif isinstance(policy, teams.Teams | Mapping):
         raise SestetError(f"{env.name} has one player, and the policy is for teams.")
     else:
@@ -183,21 +184,27 @@ def require_fit(policy: Any, env: Environment) -> None:
 
 def require_fit_to_learn(agent: Agent, env: Environment) -> None:
     """As `require_fit`, but any `privileged` must be the agent's too."""
-    if isinstance(env, Environment) and env.roster is not None:
-        for team, own in teams.by_team(agent, env).items():
-            with_state = teams.takes_state(own, env.roster, team)
-            if with_state and env.roster.state_spec is None:
-                raise SestetError(
-                    f"{type(own).__name__} was built for a global state, which "
-                    f"{env.name} does not give. Build it from its observation_spec."
-                )
-            require_fit_to_learn(own, teams.TeamView(env, team, with_state))
-        return
     require_fit(agent, env)
-    if agent.data_request.team_update and not isinstance(env, teams.TeamView):
+    if env.roster is not None:
+        for team, own in teams.by_team(agent, env).items():
+            given = env.roster.observation_spec(team)
+            if teams.takes_state(own, env.roster, team):
+                if env.roster.state_spec is None:
+                    raise SestetError(
+                        f"{type(own).__name__} was built for a global state, which "
+                        f"{env.name} does not give. Build it from its observation_spec."
+                    )
+                given = privileged.joined(given, env.roster.state_spec)
+            _require_observation(own, given, teams.name_in(env, team))
+    elif agent.data_request.team_update:
         raise SestetError(
             f"{type(agent).__name__} learns a team's value, and {env.name} has one "
             "player. Set its mixer to None."
         )
-    name = f"{env.name} does not fit the agent: observation"
-    specs.assert_same_specs(agent.observation_spec, env.observation_spec, name)
+    else:
+        _require_observation(agent, env.observation_spec, env.name)
+
+
+def _require_observation(agent: Agent, given: Nest, name: str) -> None:
+    prefix = f"{name} does not fit the agent: observation"
+    specs.assert_same_specs(agent.observation_spec, given, prefix)

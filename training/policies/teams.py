@@ -99,6 +99,7 @@ class Teams(Agent):
             window_length=length,
             signals=tuple(sorted({name for x in each for name in x.signals})),
             optimizers=[optimizer for x in each for optimizer in x.optimizers],
+            histograms=any(x.histograms for x in each),
             convolves=True in convolves or (None if None in convolves else False),
             settings={"teams": list(requests)},
             why_not_logged="it is an agent for each team of an environment",
@@ -167,28 +168,7 @@ def takes_state(policy: Any, roster: Roster, team: str) -> bool:
     return isinstance(policy, Agent) and policy.has_privileged and not has_its_own
 
 
-class TeamView(Environment):
-    """What a team's agent and replay buffer know of an environment. It takes no steps.
-
-    Args:
-        env: An environment with players.
-        team: The team's name.
-        with_state: Whether the observation has the global state as `privileged`.
-    """
-
-    def __init__(self, env: Environment, team: str, with_state: bool) -> None:
-        roster = env.roster
-        assert roster
-        self.name = env.name if len(roster.teams) == 1 else f"{env.name}'s team {team}"
-        self.backend, self.signal_names = env.backend, env.signal_names
-        self.num_envs = env.num_envs * len(roster.teams[team])
-        self.action_spec = roster.action_spec(team)
-        self.observation_spec = own = roster.observation_spec(team)
-        if with_state:
-            self.observation_spec = privileged.joined(own, roster.state_spec)
-
-    def reset(self, seed: seeds.Seed) -> Any:
-        raise NotImplementedError
-
-    def step(self, state: Nest, action: Nest, seed: seeds.Seed) -> Any:
-        raise NotImplementedError
+def name_in(env: Environment, team: str) -> str:
+    """What a message calls one team's part of an environment."""
+    is_alone = env.roster is None or len(env.roster.teams) == 1
+    return env.name if is_alone else f"{env.name}'s team {team}"
