@@ -1,47 +1,66 @@
-"""The presets for mpe2's tasks, each scored on 300 episodes of mpe2 itself.
+"""The presets for mpe2's tasks. Each export plays 200 episodes of mpe2 itself.
 
-python -m benchmarks.players ppo_spread|pqn_spread|listener [--copy] [--seed N]
+python -m benchmarks.players ppo_spread|pqn_spread|listener [--copy] [--seeds N]
 
-With --copy, simple_spread's preset trains on the in-graph copy in `particles`.
+With --copy, the preset trains on the in-graph copy of its task in `particles`.
 """
 
 import argparse
-import time
+import importlib
+import os
+import pathlib
+import tempfile
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from benchmarks import records
-from sestet import envs, training
-from sestet.training import experiment
-from sestet.training.evaluation import scoring
+from sestet import experiments, training
+from sestet.training.configuration import presets
 
-SPREAD = "pettingzoo:mpe2.simple_spread_v4"
-LISTENER = "pettingzoo:mpe2.simple_speaker_listener_v4"
+COPIES = {"simple_spread_v4": "Spread", "simple_speaker_listener_v4": "SpeakerListener"}
 ROWS = {
-    "ppo_spread": ("ppo", SPREAD),
-    "pqn_spread": ("pqn", SPREAD),
-    "listener": ("ppo", LISTENER),
+    "ppo_spread": ("ppo", "simple_spread_v4"),
+    "pqn_spread": ("pqn", "simple_spread_v4"),
+    "listener": ("ppo", "simple_speaker_listener_v4"),
 }
-EPISODES = 300
+EPISODES, TOUCHING = 200, 0.075 + 0.04
 
 
-def arrivals(policy: Any) -> dict[str, float]:
-    """The shares of episodes that the listener ends near its goal."""
-    with envs.load(LISTENER, EPISODES) as env:
-        behaviour = scoring.behaviour_in(env, policy, sample=False)
-        joint, state = env.reset(1)[1], behaviour.initial_state(EPISODES)
-        for _ in range(25):
-            action, _, state = behaviour.act(joint, state, 0)
-            joint = env.step((), action, 0)[1].next_observation
+def play(export: pathlib.Path, games: list[Any]) -> tuple[float, dict[str, Any]]:
+    """A player's mean return, and each player's observations [steps, episodes]."""
+    seen = [game.reset(seed=seed)[0] for seed, game in enumerate(games)]
+    players, history, rewards = games[0].possible_agents, [], []
+    folders = {x: export / x.rpartition("_")[0] for x in players}
+    folders = {k: x if x.is_dir() else export for k, x in folders.items()}
+    loaded = {x: tf.saved_model.load(str(x)) for x in set(folders.values())}
+    while games[0].agents:
+        actions = {
+            player: loaded[folder].act(np.stack([x[player] for x in seen])).numpy()
+            for player, folder in folders.items()
+        }
+        results = [
+            game.step({player: x[i] for player, x in actions.items()})
+            for i, game in enumerate(games)
+        ]
+        history.append(seen := [x[0] for x in results])
+        rewards.append([list(x[1].values()) for x in results])
+    stacked = {x: np.array([[y[x] for y in step] for step in history]) for x in players}
+    return float(np.sum(rewards, 0).mean()), stacked
+
+
+def arrivals(seen: dict[str, Any]) -> dict[str, float]:
+    """The shares of episodes in which the listener gets to its goal."""
     # The speaker sees the goal's colour; the listener, where each landmark is.
-    goal = np.argmax(joint["players"]["speaker_0"], 1)
-    offsets = np.reshape(joint["players"]["listener_0"][:, 2:8], [-1, 3, 2])
+    goal = np.argmax(seen["speaker_0"][0], 1)
+    offsets = np.reshape(seen["listener_0"][..., 2:8], [-1, EPISODES, 3, 2])
     distances = np.linalg.norm(offsets, axis=-1)
-    to_goal = distances[np.arange(EPISODES), goal]
+    touches = distances[:, np.arange(EPISODES), goal] < TOUCHING
     return {
-        "nearest_is_the_goal": float(np.mean(distances.argmin(1) == goal)),
-        "touches_the_goal": float(np.mean(to_goal < 0.075 + 0.04)),
+        "ends_nearest_to_it": float(np.mean(distances[-1].argmin(1) == goal)),
+        "touches_it": float(touches.any(0).mean()),
+        "ends_touching_it": float(touches[-1].mean()),
     }
 
 
@@ -49,34 +68,36 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", choices=ROWS)
     parser.add_argument("--copy", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--gin_param", action="append", default=[])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=2000)
     given = parser.parse_args()
     agent, task = ROWS[given.row]
-    if given.copy and task != SPREAD:
-        parser.error("only simple_spread has a copy")
-    flags: dict[str, Any] = {
-        "Run.seed": given.seed,
-        "Trainer.eval_every": 0,
-        "Trainer.progress": False,
-    }
-    experiment.configure(agent, task, None, (), given.gin_param, flags)
-    trained_on = "benchmarks.particles:Spread" if given.copy else task
-    flags = {"Run.preset": False}  # The task's own is bound already.
-    experiment.configure(agent, trained_on, None, overrides=flags)
-    trainer, steps = experiment.make_trainer(agent, trained_on, None)
-    began = time.process_time()
-    with experiment.closing(trainer):
-        trainer.run(steps)
-    found = {"steps": trainer.step, "cpu_seconds": round(time.process_time() - began)}
-    with envs.load(task, 10) as env:
-        score = training.evaluate(trainer.agent, env, EPISODES, seed=1)
-    found |= {"return": score.mean_return, "standard_error": score.standard_error}
-    found |= arrivals(trainer.agent) if task == LISTENER else {}
-    if not given.gin_param:
-        name = f"{given.row}{'_copy' * given.copy}_seed_{given.seed}"
-        records.store("players", name, found)
-    print(found)
+    name = f"pettingzoo:mpe2.{task}"
+    make = importlib.import_module(f"mpe2.{task}").parallel_env
+    with tempfile.TemporaryDirectory() as folder:
+        members = experiments.sweep(
+            agent,
+            f"benchmarks.particles:{COPIES[task]}" if given.copy else name,
+            run_dir=folder,
+            seeds=given.seeds,
+            seed=given.seed,
+            jobs=1,
+            gin_files=[presets.for_environment(agent, name)],
+            gin_params=["Trainer.eval_every=0"],
+            preset=False,
+        )
+        seconds = os.times().children_user + os.times().children_system
+        games, found = [make() for _ in range(EPISODES)], {}
+        for member in members:
+            export = pathlib.Path(folder, "exports", str(member.seed))
+            training.export(member.run_dir, export)
+            mean, seen = play(export, games)
+            found[member.seed] = {"return": round(mean, 2)}
+            found[member.seed] |= arrivals(seen) if given.row == "listener" else {}
+        steps = training.read_metrics(members[0].run_dir)[-1]["step"]
+    result = {"steps": steps, "cpu_seconds_in_all": round(seconds), "seeds": found}
+    records.store("players", given.row + "_copy" * given.copy, result)
+    print(result)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ class Tempted(envs.MultiPlayerEnvironment):
 
 class PlayersTest(tf.test.TestCase):
     def test_dqn_with_qmix_solves_the_two_step_game(self):
-        self.assertEqual(mixers_test.two_step_return("DQN", "qmix", 16_000), 8)
+        agent, env = mixers_test.two_step_game("DQN", "qmix")
+        mixers_test.train(agent, env, 16_000)
+        self.assertEqual(mixers_test.greedy_return(agent, env), 8)
 
     def test_values_are_discounted_once_for_each_turn(self):
         env = envs.load(probes.GraphLate, 16)

@@ -100,6 +100,8 @@ class JointEnv(gymnasium.Env):
             )
             for x in models
         ]
+        for seat, agent in zip(self._seats, models, strict=True):
+            seat.take(agent, self._spaces_of(agent))
 
     def _state_spec(self) -> Any:
         try:

@@ -1,7 +1,5 @@
 """Environments with several players: their joint steps, teams and checks."""
 
-import importlib
-
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
@@ -9,6 +7,7 @@ from gymnasium import spaces
 
 from sestet import envs, utils
 from sestet.envs.roster import blanks
+from tests.agents import support
 from tests.envs import player_probes as probes
 
 
@@ -25,23 +24,15 @@ def play(env, steps, action=lambda step: 0):
     return tf.nest.map_structure(lambda *x: np.stack(x)[:, 0], *results)
 
 
-def with_one_kind(module, attribute):
-    """One of PettingZoo's examples, whose random spaces are made all the same."""
-    base = getattr(
-        importlib.import_module(f"pettingzoo.test.example_envs.{module}"), attribute
-    )
-
-    class Fixed(base):
-        def add_type(self):
-            generator, self.np_random = self.np_random, np.random.default_rng(0)
-            kind = super().add_type()
-            self.np_random = generator
-            return kind
-
-    return lambda: Fixed(max_cycles=12)
+EXAMPLES = "pettingzoo:test.example_envs.generated_agents"
 
 
-class JointStepTest(tf.test.TestCase, parameterized.TestCase):
+def first_allowed(joint):
+    """A joint action for padded players; 0 for one whose mask is empty."""
+    return {k: np.argmax(x["action_mask"]) for k, x in joint["players"].items()}
+
+
+class JointStepTest(support.TestCase):
     @parameterized.parameters(probes.Leaver, probes.GraphLeaver)
     def test_players_leave_and_join(self, make):
         env = envs.load(make, 2, signals=["cost"])
@@ -55,6 +46,11 @@ class JointStepTest(tf.test.TestCase, parameterized.TestCase):
         self.assertAllEqual(np.argwhere(joint["truncated"]), [[3, 0]])
         self.assertAllEqual(steps.truncated, [0, 0, 0, 1])
         self.assertAllEqual(joint["returns"][-1], [4, 2, 6, 0])
+        acted = np.array([[1, 1, 0, 0], [1, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]])
+        self.assertAllEqual(joint["reward"], acted * [1, 2, 3, 4])
+        self.assertAllEqual(joint["signals"]["cost"], acted * [0, 1, 2, 3])
+        self.assertAllEqual(joint["players"][env.roster.players[1]][0], [1, 1])
+        self.assertAllEqual(joint["players"][env.roster.players[2]][1:, 1], [2, 3, 4])
         # Means are over the three who played, and the state is from before the reset.
         self.assertAllClose(steps.reward.sum(), 4)
         self.assertAllClose(steps.signals["cost"].sum(), 5 / 3)
@@ -69,6 +65,11 @@ class JointStepTest(tf.test.TestCase, parameterized.TestCase):
         joint = steps.next_observation
         self.assertAllEqual(joint["acting"], [[1, 0], [0, 1], [1, 0], [0, 1], [0, 0]])
         self.assertAllEqual(joint["returns"][-1], [10100, 1011])
+        self.assertAllEqual(joint["reward"][:, 0], [0, 0, 100, 0, 10_000])
+        self.assertAllEqual(joint["reward"][:, 1], [1, 10, 0, 1_000, 0])
+        seen = joint["players"]["b"]
+        seen = seen["observation"] if make is probes.Late else seen
+        self.assertAllEqual(seen[[1, 3]], [[1, 2], [1, 4]])
         self.assertAllEqual(joint["terminated"][-1], [1, 1])
         self.assertAllEqual(steps.terminated, [0, 0, 0, 0, 1])
 
@@ -85,6 +86,37 @@ class JointStepTest(tf.test.TestCase, parameterized.TestCase):
         with self.assertRaisesRegex(utils.SestetError, "observe_as"):
             envs.load(probes.GraphLate, max_episode_steps=1).reset(0)
 
+    def test_a_reward_may_come_in_another_players_last_turn(self):
+        class Bequest(probes.Late):
+            def _was_dead_step(self, action):
+                super()._was_dead_step(action)
+                self.rewards = dict.fromkeys(self.agents, 7)
+                self._accumulate_rewards()
+
+        joint = play(envs.load(Bequest), 5, lambda step: step % 2).next_observation
+        self.assertAllEqual(joint["reward"][-1], [10_000, 7])
+
+    def test_last_observations_may_share_an_array(self):
+        class Thrifty(probes.Late):
+            array = np.zeros(2, np.float32)
+
+            def observe(self, agent):
+                self.array[:] = super().observe(agent)
+                return self.array
+
+        seen = play(envs.load(Thrifty, max_episode_steps=1), 1).next_observation
+        self.assertAllEqual(seen["players"]["a"]["observation"], [[0, 1]])
+
+    def test_a_cost_that_is_no_number_is_an_error_only_if_it_is_read(self):
+        class Itemised(probes.Leaver):
+            def step(self, actions):
+                *rest, infos = super().step(actions)
+                return *rest, infos | {("p", 1): {"cost": {"fuel": 1}}}
+
+        self.assertAllClose(play(envs.load(Itemised), 4).reward.sum(), 4)
+        with self.assertRaisesRegex(utils.SestetError, "signal 'cost'"):
+            play(envs.load(Itemised, signals=["cost"]), 1)
+
     def test_subprocesses_give_the_same_steps(self):
         name, steps = "pettingzoo:mpe2.simple_spread_v4", []
         for processes in (0, 1):
@@ -93,7 +125,7 @@ class JointStepTest(tf.test.TestCase, parameterized.TestCase):
         self.assertAllClose(*steps)
 
 
-class TeamsTest(tf.test.TestCase, parameterized.TestCase):
+class TeamsTest(support.TestCase):
     def test_equal_spaces_share_a_team(self):
         env = envs.load("pettingzoo:mpe2.simple_tag_v4")
         sizes = {team: len(x) for team, x in env.roster.teams.items()}
@@ -115,7 +147,10 @@ class TeamsTest(tf.test.TestCase, parameterized.TestCase):
         ("mpe2.simple_tag_v4", {"teams": {"x": "agent_0", "y": "agent*"}}, "two teams"),
         ("mpe2.simple_tag_v4", {"teams": {"../x": "agent_0"}}, "letters"),
         ("mpe2.simple_nothing_v0", {}, "cannot import"),
-        ("test.example_envs.generated_agents_parallel_v0", {}, "max_players"),
+        ("test.example_envs.generated_agents_env_v0", {}, "max_players.*pad_to"),
+        ("mpe2.simple_tag_v4", {"pad_to": 16}, "a pair"),
+        ("mpe2.simple_tag_v4", {"pad_to": (15, 5)}, "16 numbers.*more than pad_to"),
+        ("mpe2.simple_v3", {"pad_to": (9, 9), "continuous_actions": True}, "Discrete"),
     )
     def test_mistakes_are_named(self, name, options, message):
         with self.assertRaisesRegex(utils.SestetError, message):
@@ -126,7 +161,50 @@ class TeamsTest(tf.test.TestCase, parameterized.TestCase):
             envs.load("CartPole-v1", player_id=True)
 
 
-class CheckTest(tf.test.TestCase, parameterized.TestCase):
+class ChangingSpacesTest(support.TestCase):
+    @parameterized.parameters(
+        "parallel_v0",
+        "parallel_cust_agentid_v0",
+        "env_v0",
+        "env_cust_agentid_v0",
+        "env_action_mask_info_v0",
+        "env_action_mask_obs_v0",
+    )
+    def test_the_examples_of_pettingzoo_play_as_they_are(self, name):
+        name, options = f"{EXAMPLES}_{name}", {"max_players": 24}
+        with self.assertRaisesRegex(utils.SestetError, "fixed shapes.*pad_to"):
+            envs.load(name, **options).reset(1)
+        limit = 30 if "parallel" in name else 300
+        env = envs.load(name, pad_to=(49, 9), max_episode_steps=limit, **options)
+        game = env.envs[0]
+        for seed in (1, 2):
+            joint, done, ended, paid = game.reset(seed=seed)[0], [], 0, 0.0
+            while not any(done):
+                joint, reward, *done, _ = game.step(first_allowed(joint))
+                ended += np.sum(joint["terminated"] | joint["truncated"])
+                paid += reward
+            self.assertEqual(ended, joint["played"].sum())
+            self.assertAllClose(paid, joint["returns"].sum() / ended)
+            # Five begin. An empty mask leaves only moves that end the game.
+            self.assertGreater(ended, 4 if "obs" in name else 5)
+
+    def test_padded_players_share_a_policy_and_keep_their_own_actions(self):
+        name = "pettingzoo:mpe2.simple_speaker_listener_v4"
+        env = envs.load(name, pad_to=(12, 6))
+        self.assertLen(env.roster.teams, 1)
+        self.assertEqual(env.options, {"pad_to": [12, 6]})
+        own, padded = (x.reset(0)[1]["players"] for x in (envs.load(name), env))
+        for player, count in ("speaker_0", 3), ("listener_0", 5):
+            expected = np.pad(own[player][0], (0, 12 - own[player].shape[1]))
+            self.assertAllEqual(padded[player]["observation"][0], expected)
+            self.assertAllEqual(padded[player]["action_mask"][0], np.arange(6) < count)
+
+    def test_a_mask_is_padded_too(self):
+        seen = play(envs.load(probes.Late, pad_to=(2, 3)), 1).observation["players"]
+        self.assertAllEqual(seen["a"]["action_mask"], [[0, 1, 0]])
+
+
+class CheckTest(support.TestCase):
     @parameterized.parameters(
         "pettingzoo:mpe2.simple_speaker_listener_v4",
         "pettingzoo:classic.tictactoe_v3",
@@ -135,31 +213,6 @@ class CheckTest(tf.test.TestCase, parameterized.TestCase):
     )
     def test_sound_environments_have_no_faults(self, name):
         self.assertEqual(envs.check(name, episodes=1), [])
-
-    @parameterized.parameters(
-        ("generated_agents_parallel_v0", "parallel_env"),
-        ("generated_agents_parallel_cust_agentid_v0", "parallel_env"),
-        ("generated_agents_env_v0", "raw_env"),
-        ("generated_agents_env_cust_agentid_v0", "raw_env"),
-        ("generated_agents_env_action_mask_info_v0", "raw_env"),
-        ("generated_agents_env_action_mask_obs_v0", "raw_env"),
-    )
-    def test_the_examples_of_pettingzoo_play_to_their_end(self, module, attribute):
-        make = with_one_kind(module, attribute)
-        limit = 30 if attribute == "parallel_env" else None  # These never end.
-        env = envs.load(make, max_players=24, max_episode_steps=limit)
-        game, ended, paid = env.envs[0], 0, 0.0
-        joint = game.reset(seed=1)[0]
-        for _ in range(400):
-            joint, reward, *done, _ = game.step(dict.fromkeys(game.seat_names, 0))
-            ended += np.sum(joint["terminated"] | joint["truncated"])
-            paid += reward
-            if any(done):
-                break
-        self.assertTrue(any(done))
-        self.assertGreater(ended, 5)  # Five begin, and every one that joined has ended.
-        self.assertEqual(ended, joint["played"].sum())
-        self.assertAllClose(paid, joint["returns"].sum() / ended)
 
     def test_faults_are_found(self):
         class Vanishes(probes.Leaver):
@@ -179,7 +232,21 @@ class CheckTest(tf.test.TestCase, parameterized.TestCase):
             def state(self):
                 return np.random.default_rng().random(1, np.float32)
 
+        class Shrinks(probes.Leaver):
+            def reset(self, seed=None, options=None):
+                self.count = getattr(self, "count", 99) - 1
+                return super().reset()
+
+            def action_space(self, agent):
+                return spaces.Discrete(self.count)
+
+        class Owes(probes.Late):
+            def _accumulate_rewards(self):
+                pass
+
         for make, message in (
+            (Shrinks, "have changed"),
+            (Owes, "last() gives 'b' the reward 0, but its `rewards`"),
             (Vanishes, "neither terminated nor truncated"),
             (Outside, "observation: expected a member"),
             (Stuck, "remove a player from `agents`"),

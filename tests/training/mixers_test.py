@@ -9,6 +9,7 @@ from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.collecting.lineup import joint_behaviour
 from sestet.training.compiling.compilation import Mode
 from sestet.training.players.streams import TeamRollout
+from tests.agents import support
 from tests.envs import player_probes as probes
 
 SMALL = {"hidden_sizes": (32,), "epsilon": 1.0, "normalize_rewards": False}
@@ -28,21 +29,29 @@ def make(name, env, **settings):
     )
 
 
-def train(agent, env, steps):
-    options = {
-        "xla": False,
-        "progress": False,
-        "eval_every": 0,
-        "log_every": steps // 8,
-    }
-    return training.Trainer(agent, env, **options).run(steps)
+def train(agent, env, steps, **options):
+    options |= {"xla": False, "progress": False, "self_play": False, "eval_every": 0}
+    return training.Trainer(agent, env, log_every=steps, **options).run(steps)
 
 
-def two_step_return(name, mixer, steps):
-    """That of the greedy team, after training under uniform exploration."""
-    env = envs.load(probes.TwoStep, 64, player_id=True)
-    agent = make(name, env, mixer=mixer, discount=1.0)
-    train(agent, env, steps)
+def team_rollout(agent, env, length):
+    """The transitions of whole teams in one eager rollout."""
+    (team,) = env.roster.teams
+    acting = Behaviour(agent.initial_state, agent.reset_state, agent.act)
+    behaviour = joint_behaviour(env.roster, {team: acting})
+    collector = Collector(behaviour, env, length, Mode.EAGER)
+    collector.start(0)
+    rollout = TeamRollout(env.roster, team, collector.next_batch(), {team: {}})
+    return rollout.together(()).steps
+
+
+def two_step_game(name, mixer, count=64):
+    """An agent that explores uniformly, and its environment."""
+    env = envs.load(probes.TwoStep, count, player_id=True)
+    return make(name, env, mixer=mixer, discount=1.0), env
+
+
+def greedy_return(agent, env):
     state, joint = env.reset(0)
     for step in range(2):
         seen = utils.nests.merge_time(env.roster.view("first", joint))
@@ -53,7 +62,7 @@ def two_step_return(name, mixer, steps):
     return float(np.mean(result.reward))
 
 
-class MixerTest(tf.test.TestCase, parameterized.TestCase):
+class MixerTest(support.TestCase):
     @parameterized.parameters(True, False)
     def test_qmix_rises_with_those_present_and_ignores_the_absent(self, has_state):
         env = envs.load(probes.GraphLeaver, hide_state=not has_state)
@@ -72,19 +81,27 @@ class MixerTest(tf.test.TestCase, parameterized.TestCase):
         others = tf.where(present.reshape(-1, 1), features, 100.0)
         self.assertAllClose(mixer(values, others, team), mixed)
 
-    @parameterized.parameters(("vdn", 7), ("qmix", 8))
-    def test_the_two_step_game(self, mixer, best):
-        self.assertEqual(two_step_return("PQN", mixer, 64_000), best)
+    def test_qmix_finds_the_best_of_the_two_step_game(self):
+        agent, env = two_step_game("PQN", "qmix")
+        train(agent, env, 64_000)
+        self.assertEqual(greedy_return(agent, env), 8)
+
+    def test_vdn_settles_for_less_in_the_two_step_game(self):
+        agent, env = two_step_game("PQN", "vdn", 256)
+        batch = team_rollout(agent, env, 2)
+        update = tf.function(lambda: agent.team_update(batch, {}, 0), autograph=False)
+        for _ in range(150):
+            update()
+        self.assertEqual(greedy_return(agent, env), 7)
+        # The best sum for [[0, 1], [1, 8]] is [[-1.5, 2.5], [2.5, 6.5]].
+        seen = {"observation": [1, 1, 2, 2], "player_id": [0, 1, 0, 1]}
+        values = np.max(agent.action_values(seen, {}), 1).reshape(2, 2).sum(1)
+        self.assertAllClose(values, [7, 6.5], atol=0.4)
 
     def test_the_team_goes_on_when_one_player_leaves(self):
         env = envs.load(probes.Leaver)
         dqn = make("DQN", env, mixer="vdn", discount=0.5, n_step=2, sequence_length=3)
-        acting = Behaviour(dqn.initial_state, dqn.reset_state, dqn.act)
-        behaviour = joint_behaviour(env.roster, {"p": acting})
-        collector = Collector(behaviour, env, 4, Mode.EAGER)
-        collector.start(0)
-        joint = collector.next_batch()
-        batch = TeamRollout(env.roster, "p", joint, {"p": {}}).together(()).steps
+        batch = team_rollout(dqn, env, 4)
         rewards = np.array([3, 1, 4, 4]) / 4
         self.assertAllEqual(batch.reward[:, 0], rewards)
         self.assertAllEqual(batch.truncated[:, 0], [0, 0, 0, 1])
@@ -119,11 +136,11 @@ class MixerTest(tf.test.TestCase, parameterized.TestCase):
         for name, message in ("CartPole-v1", "one player"), (probes.Late, "same time"):
             with self.assertRaisesRegex(utils.SestetError, message):
                 env = envs.load(name)
-                training.Trainer(make("PQN", env, mixer="vdn"), env)
+                train(make("PQN", env, mixer="vdn"), env, 4)
         env = envs.load(probes.Leaver)
         with self.assertRaisesRegex(utils.SestetError, "joined late"):
             agent = make("PQN", env, mixer="vdn", recurrent=True)
-            training.Trainer(agent, env, eager=True, progress=False).run(4)
+            train(agent, env, 4, eager=True)
 
     def test_the_two_views_of_a_batch_correspond(self):
         numbers = tf.reshape(tf.range(12.0), [2, 2, 3])

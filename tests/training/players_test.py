@@ -6,13 +6,17 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, envs, training
+from sestet import agents, envs, training, utils
 from sestet.training.players.turns import Batcher
+from sestet.utils.transition import transition_spec
 from tests.envs import player_probes as probes
+from tests.training import fakes
 
 
 class Witness(agents.Agent):
     """Keeps the batches that it is given. Its state counts its player's turns."""
+
+    logs_histograms = False
 
     def __init__(self, env, length=3, window=None, **replay):
         super().__init__(env.observation_spec, env.action_spec)
@@ -21,12 +25,13 @@ class Witness(agents.Agent):
 
     @property
     def data_request(self):
-        replay = agents.ReplaySettings(warmup_steps=0, **self._replay)
+        replay = agents.ReplaySettings(**self._replay)
         return agents.DataRequest(
             rollout_length=self._length,
             window_length=self._window or self._length,
             extras_spec=tf.TensorSpec([]),
             replay=replay if self._window else None,
+            histograms=self.logs_histograms,
         )
 
     def initial_state(self, batch_size):
@@ -47,7 +52,8 @@ class Witness(agents.Agent):
         columns = *tf.unstack(seen, axis=2), batch.extras, batch.reward, cost
         rows = tf.stack([*columns, reached[..., 1], *tf.unstack(flags)], 2)
         tf.numpy_function(lambda *x: self.given.append(x), [rows, state["turns"]], [])
-        return agents.UpdateResult({"reward": tf.reduce_mean(batch.reward)})
+        metrics = {"reward": tf.reduce_mean(batch.reward), "rewards": batch.reward}
+        return agents.UpdateResult(metrics)
 
 
 # Player, time, its turns before, reward, cost, next time, terminated, truncated.
@@ -70,12 +76,16 @@ LATE = [
 ]
 
 
-def train(agent, env, steps, run_dir=None, **options):
-    options = {"xla": False, "progress": False, "log_every": steps} | options
-    return training.Trainer(agent, env, run_dir, **options).run(steps)
+def trainer(agent, env, run_dir=None, **options):
+    usual = {"xla": False, "progress": False, "self_play": False, "eval_every": 0}
+    return training.Trainer(agent, env, run_dir, log_every=10**6, **usual | options)
 
 
-class RealTransitionsTest(tf.test.TestCase, parameterized.TestCase):
+class RealTransitionsTest(fakes.QuickCase):
+    """Each probe gives the same joint steps in Python and in the graph."""
+
+    saves_policies = False
+
     def assertOnlyReal(self, agent, expected):
         """Columns are consecutive transitions of one player, and each is as common."""
         columns = np.concatenate([rows for rows, _ in agent.given], 1)
@@ -88,34 +98,79 @@ class RealTransitionsTest(tf.test.TestCase, parameterized.TestCase):
         self.assertCountEqual(counts, expected)
         self.assertLess(max(counts.values()) / min(counts.values()), 1.35)
 
-    @parameterized.parameters(probes.Leaver, probes.GraphLeaver)
-    def test_players_who_leave_early_and_join_late(self, make):
-        env = envs.load(make, 2, signals=["cost"])
+    def test_players_who_leave_early_and_join_late(self):
+        env = envs.load(probes.Leaver, 2, signals=["cost"])
         agent = Witness(env)
-        line = train(agent, env, 480, eval_every=480 * (make is probes.Leaver))
+        line = trainer(agent, env, eval_every=480).run(480)
         self.assertOnlyReal(agent, LEAVER)
-        self.assertAllClose(line["episode_return"], 4)
-        self.assertAllClose(line["episode_return/p"], 4)
+        for name in ("episode_return", "episode_return/p", "eval_return"):
+            self.assertAllClose(line[name], 4)
         self.assertAllClose(line["episode_cost"], 5 / 3)
-        self.assertAllClose(line.get("eval_return", 4), 4)
         self.assertAllClose(line["reward"], 12 / 7, atol=0.02)
         self.assertEqual((line["episodes"], agent.steps.numpy()), (120, 480))
 
-    @parameterized.parameters(probes.Late, probes.GraphLate)
-    def test_a_reward_that_comes_a_turn_late(self, make):
-        env = envs.load(make, 2)
+    def test_a_reward_that_comes_a_turn_late(self):
+        env = envs.load(probes.GraphLate, 2)
         agent = Witness(env)
-        line = train(agent, env, 300, eval_every=0)
+        agent.logs_histograms = True
+        run = trainer(agent, env, self.folder)
+        line = run.run(300)
         self.assertOnlyReal(agent, LATE)
         self.assertAllClose(line["episode_return"], 11_111 / 2)
 
-    @parameterized.parameters(0.0, 0.5)
-    def test_replayed_windows_are_one_players_and_none_is_lost(self, exponent):
+        updates = len(agent.given)
+        run.run(306)  # This rollout fills no batch.
+        self.assertLen(agent.given, updates)
+        events = max(self.folder.rglob("events.*"), key=lambda x: x.stat().st_mtime_ns)
+        found = [
+            x.histo
+            for event in tf.compat.v1.train.summary_iterator(str(events))
+            for x in event.summary.value
+            if x.tag == "rewards"
+        ]
+        latest = agent.given[-1][0][..., 3]
+        self.assertEqual((found[-1].num, found[-1].max), (12, latest.max()))
+
+    def test_replayed_windows_are_one_players_and_none_is_lost(self):
         env = envs.load(probes.Late, 2)
         options = {"capacity": 4 * 97, "batch_size": 64, "steps_per_update": 16}
-        agent = Witness(env, 1, window=3, priority_exponent=exponent, **options)
-        train(agent, env, 1_200, eval_every=0)
+        agent = Witness(env, 1, window=3, warmup_steps=64, **options)
+        run = trainer(agent, env)
+        with self.assertWarnsRegex(UserWarning, "learnt nothing"):
+            run.run(48)
+        self.assertEqual(agent.steps.numpy(), 0)  # TD3 acts at random until it moves.
+        run.run(1_200)
+        self.assertBetween(agent.steps.numpy(), 1_050, 1_150)
         self.assertOnlyReal(agent, LATE)
+
+
+class ColumnsTest(fakes.QuickCase):
+    @parameterized.parameters(0.0, 0.5)
+    def test_a_replay_buffer_keeps_each_frame_once_and_each_window(self, exponent):
+        def make(**options):
+            settings = {"capacity": 200, "priority_exponent": exponent} | options
+            settings = agents.ReplaySettings(**settings)
+            return training.Replay(spec, 1, 2, settings, column_length=5)
+
+        frame = utils.Spec([64])
+        spec = transition_spec(frame, utils.Spec([]), ())
+        replay, zeros = make(), tf.zeros([5, 1])
+        add = tf.function(replay.add, autograph=False)
+        for column in range(50):  # No column follows on from the one before.
+            frames = np.zeros([6, 1, 64], "f") + np.arange(6)[:, None, None]
+            frames = tf.constant(frames + 10 * column, tf.float32)
+            flags = zeros > 0, zeros > 0
+            add(utils.Transition(frames[:-1], zeros, zeros, *flags, frames[1:]))
+        self.assertEqual(replay.size(), 200)
+        batch = replay.sample(0, count=3_000).batch
+        self.assertAllEqual(batch.next_observation[0], batch.observation[1])
+        firsts = [10 * column + row for column in range(10, 50) for row in range(4)]
+        self.assertAllEqual(np.unique(batch.observation[0]), firsts)
+        once, twice = (
+            sum(x.numpy().nbytes for x in buffer.variables)
+            for buffer in (replay, make(observations_once=False))
+        )
+        self.assertLess(once, 0.72 * twice)
 
 
 class BatcherTest(tf.test.TestCase):

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from sestet import agents, envs, training, utils
 from sestet.training import experiment
-from sestet.training.runs import trust
+from sestet.training.reports import groups
+from sestet.training.runs import experiment_record, trust, variable_files
 from sestet.training.runs.run_directory import FORMAT_VERSION, RunDirectory
 from tests.envs import player_probes as probes
 from tests.training import fakes
@@ -16,34 +17,72 @@ from tests.training import fakes
 TALK = "pettingzoo:mpe2.simple_speaker_listener_v4"
 
 
-class TeamsTest(fakes.TestCase):
+class TeamsTest(fakes.QuickCase):
     def test_two_algorithms_train_resume_and_export_in_one_run(self):
         folder = pathlib.Path(self.folder)
         settings = fakes.params(
-            'Run.team_agents={"speaker": "pqn"}',
-            *("PQN.rollout_length=5", "listener/A2C.rollout_length=10"),
+            'Run.team_agents={"speaker": "tests.training.fakes:Summing"}',
+            *("listener/A2C.rollout_length=10", "Trainer.self_play=False"),
+            f"Trainer.publish_to={str(folder / 'served')!r}",
             *("Trainer.xla=False", "Trainer.eval_every=100", "Trainer.eval_episodes=2"),
         )
         words = "train", "a2c", TALK, "--run_dir", folder / "run", "--num_envs=2"
         outcome = fakes.sestet(*words, "--steps=60", "--nopreset", *settings)
         self.assertEqual(outcome.status, 0, outcome)
         saved = RunDirectory(folder / "run").read()["experiment"]
-        self.assertEqual(saved["agent.team_speaker"], "PQN")
+        self.assertEqual(saved["agent.team_speaker"], "Summing")
         self.assertEqual(saved["agent.team_listener.rollout_length"], 10)
         last = training.read_metrics(folder / "run")[-1]
-        self.assertContainsSubset(["q/speaker", "entropy/listener"], last)
+        self.assertContainsSubset(["total/speaker", "entropy/listener"], last)
         self.assertAllClose(last["eval_return/speaker"], last["eval_return"])
+        published = [x.parent for x in folder.glob("served/*/1/saved_model.pb")]
+        self.assertCountEqual(
+            [x.parent.name for x in published], ["speaker", "listener"]
+        )
 
         outcome = fakes.sestet(*words, "--steps=60")
         self.assertIn("from step 60", outcome.err)
         written = training.export(folder / "run", folder / "out", best=True)["teams"]
         for team, size in ("speaker", 3), ("listener", 11):
-            (seen,) = written[team]["inputs"].values()
+            inputs = written[team]["inputs"]
+            (seen,) = (x for name, x in inputs.items() if not name.startswith("state"))
             self.assertEqual((written[team]["team"], seen["shape"]), (team, [size]))
         policies = training.load_policy(folder / "run")
-        self.assertEqual(policies["speaker"].act(np.zeros([4, 3], "f")).shape, [4])
+        speaker = policies["speaker"]
+        action = speaker.step(np.zeros([4, 3], "f"), speaker.initial_state(4))[0]
+        self.assertEqual(action.shape, [4])
         with self.assertRaisesRegex(utils.SestetError, "listener, speaker"):
             training.export(folder / "run", folder / "other", team="nobody")
+
+    def test_runs_of_teams_that_differ_in_their_seeds_are_one_group(self):
+        env = envs.load(probes.GraphLeaver, teams={"odd": "p_[13]"})
+        teams = training.Teams.of(env, agents.A2C, hidden_sizes=(2,))
+        for seed in (0, 1):
+            teams.members["odd"].seed = seed
+            saved = experiment_record.describe_experiment(teams, env, seed)
+            self.assertEqual(saved["agent.team_odd.seed"], seed)
+            run = RunDirectory(self.folder / str(seed))
+            run.path.mkdir()
+            run.write({"format_version": FORMAT_VERSION, "experiment": saved}, "")
+        (group,) = groups.groups(groups.runs_in([self.folder]))
+        self.assertLen(group.runs, 2)
+
+    def test_each_team_takes_its_own_activation_from_a_warm_start(self):
+        env = envs.load(probes.GraphLeaver, teams={"odd": "p_[13]"})
+        gin.bind_parameter("odd/A2C.activation", "relu")
+        old = training.Teams.of(env, agents.A2C, seed=1, hidden_sizes=(2,))
+        gin.clear_config()
+        saved = experiment_record.describe_experiment(old, env, 1)
+        run = RunDirectory(self.folder)
+        run.write({"format_version": FORMAT_VERSION, "experiment": saved}, "")
+        with run.checkpoints.create(1) as checkpoint:
+            variable_files.save(checkpoint / "agent", old)
+        new = training.Teams.of(env, agents.A2C, hidden_sizes=(2,))
+        training.warm_start(new, self.folder)
+        seen = utils.privileged.joined(tf.constant([[1.0, 2.0]]), tf.ones([1, 1]))
+        for team in env.roster.teams:
+            pair = old.members[team], new.members[team]
+            self.assertAllEqual(*(x.value(seen, x.initial_state(1)) for x in pair))
 
     def test_at_a_resume_a_setting_that_names_no_team_reaches_each(self):
         run, teams = RunDirectory(self.folder), ["listener", "speaker"]

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from sestet.training.reports.logs import read_metrics
 from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
 
-_SEEDS = ("seed", "agent.seed", "Run.seed")
+_SEED = re.compile(r"(Run\.|agent\.(team_\w+\.)?)?seed")
 _OF_ONE_START = ("Run", "Trainer")
 
 
@@ -66,13 +67,13 @@ def _bound(run: _Run, of_one_start: bool) -> dict[str, Any]:
     return {
         name: value
         for name, value in found.items()
-        if name not in _SEEDS and name.startswith(_OF_ONE_START) == of_one_start
+        if not _SEED.fullmatch(name) and name.startswith(_OF_ONE_START) == of_one_start
     }
 
 
 def _read(path: pathlib.Path) -> _Run:
     record = RunDirectory(path).read()
-    settings = {k: x for k, x in record["experiment"].items() if k not in _SEEDS}
+    settings = {k: x for k, x in record["experiment"].items() if not _SEED.fullmatch(k)}
     if changes := record.get("changes"):
         settings["changes"] = "; ".join(
             f"{x['from']} until step {x['step']}" for x in changes

@@ -10,6 +10,7 @@ import numpy as np
 
 from sestet.agents.base import Agent, constructor_settings
 from sestet.envs.base import Environment
+from sestet.training.policies.teams import Teams
 from sestet.utils import nests
 from sestet.utils.variables import checkpoint_names, modules, optimizers
 
@@ -104,6 +105,22 @@ def describe_experiment(
         | describe_agent(agent)
         | _settings("bonus", bonus, _parts(bonus))
     )
+
+
+def by_member(agent: Any, record: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+    """An agent with a run's record; or each team's, with that of a run of its own."""
+    if not isinstance(agent, Teams):
+        return [(agent, record)]
+
+    def of_team(prefix: str) -> dict[str, Any]:
+        own = {
+            "agent" + name.removeprefix(prefix): value
+            for name, value in record["experiment"].items()
+            if f"{name}.".startswith(f"{prefix}.")
+        }
+        return record | {"experiment": own}
+
+    return [(x, of_team(f"agent.team_{team}")) for team, x in agent.members.items()]
 
 
 def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:

@@ -19,7 +19,11 @@ from sestet.training.runs import (
     transfer,
     variable_files,
 )
-from sestet.training.runs.experiment_record import apply_settings, describe_specs
+from sestet.training.runs.experiment_record import (
+    apply_settings,
+    by_member,
+    describe_specs,
+)
 from sestet.training.runs.run_directory import RunDirectory, load_saved
 from sestet.utils import privileged, settings
 from sestet.utils.errors import SestetError
@@ -166,11 +170,12 @@ def warm_start(
         progress = json.loads(prefix.with_name("progress.json").read_text("utf-8"))
         step = progress["best"]["step"]
     record = run.read()
-    migrations.adapt_encoder(agent, record)
+    for member, own in by_member(agent, record):
+        migrations.adapt_encoder(member, own)
+        if not encoder_only:
+            _take_activation(member, own["experiment"])
+            migrations.adapt_critics(member, own)
     is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)
-    if not encoder_only:
-        _take_activation(agent, record["experiment"])
-        migrations.adapt_critics(agent, record)
     # An agent that acts by Q-values takes only the first of several critics. With
     # another schema, the run's policy takes other observations.
     takes_policy = "policy" in agent.acting_parts() and not encoder_only

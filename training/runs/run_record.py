@@ -27,8 +27,8 @@ _PACKAGES = (
 )
 # The other settings decide a checkpoint's variables, or identify the run.
 _MAY_CHANGE = re.compile(
-    r"environment_options|(?!agent\.(seed|encoder_version|optimizer)$)(agent|bonus|gin)\..+"
-    r"|self_play\.(freeze|swap)_every"
+    r"(?!agent\.(team_\w+\.)?(seed|encoder_version|optimizer)$)(agent|bonus|gin)\..+"
+    r"|environment_options|self_play\.(freeze|swap)_every"
 )
 # What a trainer leaves if it is killed before it has written run.json.
 _EARLY_FILES = {".lock", "workers", "config.gin", "run.json"}

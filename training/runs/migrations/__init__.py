@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from sestet.agents.base import Agent
 from sestet.training.runs import files
+from sestet.training.runs.experiment_record import by_member
 from sestet.training.runs.migrations import (
     acting_parts,
     activation,
@@ -79,8 +80,9 @@ def upgrade_variables(file: VariableFile, version: int) -> None:
 
 def adapt_agent(agent: Agent, record: Record) -> None:
     """Gives an agent those settings of a run that its program has left to Sestet."""
-    for step in _steps_after(0):
-        step.agent(agent, record)
+    for member, own in by_member(agent, record):
+        for step in _steps_after(0):
+            step.agent(member, own)
 
 
 def adapt_encoder(agent: Agent, record: Record) -> None:
