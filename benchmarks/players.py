@@ -7,7 +7,6 @@ With --copy, the preset trains on the in-graph copy of its task in `particles`.
 
 import argparse
 import importlib
-import os
 import pathlib
 import tempfile
 from typing import Any
@@ -74,30 +73,28 @@ def main() -> None:
     agent, task = ROWS[given.row]
     name = f"pettingzoo:mpe2.{task}"
     make = importlib.import_module(f"mpe2.{task}").parallel_env
-    with tempfile.TemporaryDirectory() as folder:
-        members = experiments.sweep(
-            agent,
-            f"benchmarks.particles:{COPIES[task]}" if given.copy else name,
-            run_dir=folder,
-            seeds=given.seeds,
-            seed=given.seed,
-            jobs=1,
-            gin_files=[presets.for_environment(agent, name)],
-            gin_params=["Trainer.eval_every=0"],
-            preset=False,
-        )
-        seconds = os.times().children_user + os.times().children_system
-        games, found = [make() for _ in range(EPISODES)], {}
-        for member in members:
-            export = pathlib.Path(folder, "exports", str(member.seed))
-            training.export(member.run_dir, export)
+    row = given.row + "_copy" * given.copy
+    members = experiments.sweep(
+        agent,
+        f"benchmarks.particles:{COPIES[task]}" if given.copy else name,
+        run_dir=records.RUNS / "players" / row,
+        seeds=given.seeds,
+        seed=given.seed,
+        jobs=1,
+        gin_files=[presets.for_environment(agent, name)],
+        gin_params=["Trainer.eval_every=0"],
+        preset=False,
+    )
+    games, found = [make() for _ in range(EPISODES)], {}
+    for member in members:
+        with tempfile.TemporaryDirectory() as folder:
+            training.export(member.run_dir, export := pathlib.Path(folder, "policy"))
             mean, seen = play(export, games)
-            found[member.seed] = {"return": round(mean, 2)}
-            found[member.seed] |= arrivals(seen) if given.row == "listener" else {}
-        steps = training.read_metrics(members[0].run_dir)[-1]["step"]
-    result = {"steps": steps, "cpu_seconds_in_all": round(seconds), "seeds": found}
-    records.store("players", given.row + "_copy" * given.copy, result)
-    print(result)
+        found[member.seed] = {"return": round(mean, 2)}
+        found[member.seed] |= arrivals(seen) if given.row == "listener" else {}
+    steps = training.read_metrics(members[0].run_dir)[-1]["step"]
+    records.store("players", row, {"steps": steps, "seeds": found})
+    print(found)
 
 
 if __name__ == "__main__":

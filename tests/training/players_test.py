@@ -121,7 +121,7 @@ class RealTransitionsTest(fakes.QuickCase):
         updates = len(agent.given)
         run.run(306)  # This rollout fills no batch.
         self.assertLen(agent.given, updates)
-        events = max(self.folder.rglob("events.*"), key=lambda x: x.stat().st_mtime_ns)
+        events = max(self.folder.rglob("events.*"))
         found = [
             x.histo
             for event in tf.compat.v1.train.summary_iterator(str(events))
