@@ -66,7 +66,10 @@ class MultiPlayerEnvironment(GraphEnvironment):
         """
 
     def acting(self, state: Nest) -> tf.Tensor:
-        """[B, P] bool: who acts next, unless terminated. If none, the episode ends."""
+        """[B, P] bool: who acts next. If none, the episode ends.
+
+        A player who has terminated stays out, until this is false and then true again.
+        """
         return tf.ones([self.num_envs, len(self.players)], tf.bool)
 
     def global_state(self, state: Nest) -> Nest:
@@ -110,6 +113,11 @@ class MultiPlayerEnvironment(GraphEnvironment):
 
     def seated(self, seating: Seating) -> Self:
         """A copy with these teams and options, whose specs are those of its roster."""
+        if seating.max_players or seating.pad_to:
+            raise SestetError(
+                f"{self.name} is in the graph, where players and shapes are fixed, so "
+                "max_players and pad_to cannot apply."
+            )
         declared = self._declared
         other = graph_parameters.sharing(self, self.num_envs)
         vars(other).pop("roster", None)
@@ -151,7 +159,9 @@ class MultiPlayerEnvironment(GraphEnvironment):
         task, reward, terminated, found = self._transition(
             state.task, action, step_seed
         )
-        steps, acting = state.steps + 1, self._acting(task) & ~terminated
+        # A player who has ended returns only once `acting` has left it out.
+        is_out = terminated | (self._acting(state.task) & ~state.alive)
+        steps, acting = state.steps + 1, self._acting(task) & ~is_out
         over = ~tf.reduce_any(acting, 1)
         cut = tf.zeros_like(over)
         if self.max_episode_steps is not None:

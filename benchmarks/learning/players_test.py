@@ -1,8 +1,11 @@
 """Whole runs with players: learned values, a limit on the cost, and resuming."""
 
+import importlib
+
 import numpy as np
 import tensorflow as tf
 
+from benchmarks import particles, players
 from sestet import agents, envs, training, utils
 from tests.envs import player_probes as probes
 from tests.training import mixers_test
@@ -48,6 +51,37 @@ class PlayersTest(tf.test.TestCase):
         agent = agents.PPO(*both, cost_limit=1.0, rollout_length=16, epochs=2)
         line = training.Trainer(agent, env, log_every=20_000, **QUIET).run(100_000)
         self.assertBetween(line["episode_cost"], 0.7, 1.2)
+
+    def test_each_team_keeps_to_the_limit(self):
+        env = envs.load(Tempted, 32, teams={"first": "a", "second": "b"})
+        settings = {"cost_limit": 1.0, "rollout_length": 16, "epochs": 2}
+        teams = training.Teams.of(env, agents.PPO, **settings)
+        line = training.Trainer(teams, env, log_every=20_000, **QUIET).run(160_000)
+        for team in teams.members:  # A player's return is its cost.
+            self.assertBetween(line[f"episode_return/{team}"], 0.7, 1.2)
+
+    def test_the_copies_of_mpe2s_tasks_step_as_it_does(self):
+        for task, copy in players.COPIES.items():
+            game = importlib.import_module(f"mpe2.{task}").parallel_env()
+            env, random = getattr(particles, copy)(1), np.random.default_rng(0)
+            game.reset(seed=0)
+            world, state = game.unwrapped.world, env.initial(utils.make_seed(0))
+            movers = [x for x in world.agents if x.movable]
+            for name, things in ("place", movers), ("landmarks", world.landmarks):
+                places = np.float32([x.state.p_pos for x in things])
+                state[name] = tf.reshape(places, state[name].shape)
+            if "goal" in state:
+                goal = world.landmarks.index(world.agents[0].goal_b)
+                state["goal"] = tf.one_hot([goal], 3)
+            while game.agents:
+                action = {
+                    x: random.integers(game.action_space(x).n) for x in env.players
+                }
+                rewards = game.step(action)[1]
+                batch = {name: tf.constant([x]) for name, x in action.items()}
+                state, paid, _ = env.transition(state, batch, None)
+                self.assertAllClose(paid[0], list(rewards.values()), atol=1e-3)
+                self.assertAllClose(env.global_state(state)[0], game.state(), atol=1e-3)
 
     def test_a_recurrent_run_resumes_with_its_open_turns(self):
         def run(folder, *stops):

@@ -78,8 +78,8 @@ class Request:
         if env.roster is None and self.seating != Seating():
             env.close()
             raise SestetError(
-                f"{self.name} has one player, so teams, player_id, hide_state and "
-                "max_players cannot apply."
+                f"{self.name} has one player, so teams, player_id, hide_state, "
+                "max_players and pad_to cannot apply."
             )
         if self.any_thread and isinstance(env, HostEnvironment):
             env.any_thread = True

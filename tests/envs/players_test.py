@@ -73,6 +73,14 @@ class JointStepTest(support.TestCase):
         self.assertAllEqual(joint["terminated"][-1], [1, 1])
         self.assertAllEqual(steps.terminated, [0, 0, 0, 0, 1])
 
+    def test_a_player_who_has_terminated_stays_out(self):
+        class AllListed(probes.GraphLeaver):
+            def acting(self, time):
+                return tf.ones([self.num_envs, 4], tf.bool)
+
+        joint = play(envs.load(AllListed), 3).next_observation
+        self.assertAllEqual(joint["acting"], [[1, 0, 1, 1]] * 3)
+
     def test_a_mask_in_info_joins_the_observation(self):
         env = envs.load(probes.Late())
         self.assertCountEqual(env.observation_spec, ["observation", "action_mask"])
@@ -159,6 +167,8 @@ class TeamsTest(support.TestCase):
     def test_one_player_takes_no_teams(self):
         with self.assertRaisesRegex(utils.SestetError, "has one player"):
             envs.load("CartPole-v1", player_id=True)
+        with self.assertRaisesRegex(utils.SestetError, "pad_to cannot apply"):
+            envs.load(probes.TwoStep, pad_to=(1, 2))
 
 
 class ChangingSpacesTest(support.TestCase):

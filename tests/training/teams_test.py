@@ -84,6 +84,16 @@ class TeamsTest(fakes.QuickCase):
             pair = old.members[team], new.members[team]
             self.assertAllEqual(*(x.value(seen, x.initial_state(1)) for x in pair))
 
+    def test_all_teams_have_one_cost_limit(self):
+        env = envs.load(probes.GraphLeaver, teams={"odd": "p_[13]"})
+        teams = training.Teams.of(env, agents.PPO, cost_limit=2.0, hidden_sizes=(2,))
+        self.assertEqual(teams.data_request.constraint.limit, 2)
+        saved = experiment_record.describe_agent(teams)
+        self.assertEqual(saved["agent.cost_limit"], 2)
+        free = fakes.Summing(env.observation_spec["p"], env.action_spec["p"])
+        with self.assertRaisesRegex(utils.SestetError, "every team needs the same"):
+            training.Teams(teams.members | {"p": free})
+
     def test_at_a_resume_a_setting_that_names_no_team_reaches_each(self):
         run, teams = RunDirectory(self.folder), ["listener", "speaker"]
         saved = {"agent": "Teams", "agent.teams": teams, "environment": TALK}

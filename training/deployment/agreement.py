@@ -1,19 +1,26 @@
 """How often a converted policy acts otherwise than the SavedModel that it came from."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from sestet.data.logged.logged_data import Specs
 from sestet.envs.base import Environment
+from sestet.training.collecting.collection import Behaviour
+from sestet.training.collecting.lineup import joint_behaviour
 from sestet.training.collecting.ownership import Claim
 from sestet.training.deployment.metadata import Description
 from sestet.training.policies import policy_specs
 from sestet.training.policies.signatures import named
+from sestet.training.policies.teams import require_team
 from sestet.utils import masks, seeds
+from sestet.utils.nests import Nest
 
 _OBSERVATIONS = 2_000
+_MOST_STEPS = 10_000  # A team may seldom act.
 _TOLERANCE = 0.01  # Of a continuous action's range.
 
 _Batch = dict[str, Any]
@@ -66,6 +73,39 @@ def _played(policy: Any, env: Environment, count: int) -> Iterator[_Batch]:
         observation, state = step.observation, policy.reset_state(state, done)
 
 
+def _played_by_team(
+    policy: Any, env: Environment, team: str, count: int
+) -> Iterator[_Batch]:
+    """Likewise for the players of one team. Any others act at random."""
+    roster, view = env.roster, policy_specs.view_of(policy)
+    assert roster
+
+    def act(name: str, seen: Nest, state: Nest, seed: tf.Tensor) -> Any:
+        if name != team:
+            return masks.random_action(roster.action_spec(name), seen, seed), (), state
+        action, state = policy.step(view(seen), state)
+        return action, (), state
+
+    memory = policy.initial_state, policy.reset_state
+    each = {x: Behaviour(*memory, functools.partial(act, x)) for x in roster.teams}
+    all_teams = joint_behaviour(roster, each)
+    Claim(env).take()
+    (world, joint), state = env.reset(0), all_teams.initial_state(env.num_envs)
+    for number in range(_MOST_STEPS):
+        acting = np.asarray(joint["acting"])[:, roster.seats(team)]
+        seen = view(roster.view(team, joint))
+        if acting.any():
+            both = named("observation", seen) | named("state", state[team])
+            yield {name: np.asarray(x)[acting] for name, x in both.items()}
+        if (count := count - acting.sum()) <= 0:
+            return
+        act_seed, step_seed = seeds.split_seed(seeds.fold_seed(1, number))
+        action, _, state = all_teams.act(joint, state, act_seed)
+        world, step = env.step(world, action, step_seed)
+        done = step.terminated | step.truncated
+        joint, state = step.observation, all_teams.reset_state(state, done)
+
+
 def _differs(expected: Any, got: Any, leaf: dict[str, Any]) -> np.ndarray:
     """For each row of one leaf of the action."""
     dtype = tf.as_dtype(leaf["dtype"])
@@ -86,12 +126,23 @@ def measure(
     count: int = _OBSERVATIONS,
 ) -> dict[str, Any]:
     """Gives both the same inputs: from episodes of `env`, or drawn at random."""
-    if env is not None:
+    roster = env and env.roster
+    if env and roster:
+        team = description.get("team") or next(iter(roster.teams))
+        require_team(team, list(roster.teams))
+        both = Specs(roster.observation_spec(team), roster.action_spec(team))
+        policy_specs.require_specs(policy, both, env.name)
+    elif env:
         policy_specs.require_fit(policy, env)
     if env is None or policy_specs.schema_in(policy):
         batches, source = _drawn(description, count), "random values"
     else:
-        batches, source = _played(policy, env, count), f"episodes of {env.name}"
+        source = f"episodes of {env.name}"
+        batches = (
+            _played_by_team(policy, env, team, count)
+            if roster
+            else _played(policy, env, count)
+        )
     actions = {k: x for k, x in description["outputs"].items() if "path" in x}
     rows: list[bool] = []
     for batch in batches:

@@ -292,6 +292,8 @@ class Evaluator:
 
 
 def _has_a_limit(policy: Any) -> bool:
+    if isinstance(policy, Mapping):
+        return any(map(_has_a_limit, policy.values()))
     if isinstance(policy, Agent):
         return policy.data_request.constraint is not None
     return getattr(policy, "cost_limit", None) is not None

@@ -34,7 +34,7 @@ def _joint_request(agent: Agent, members: Collection[Agent]) -> DataRequest:
         rollout_length=length,
         window_length=length,
         signals=agent.data_request.signals,
-        constraint=next(iter(members)).data_request.constraint,
+        constraint=agent.data_request.constraint,
         histograms=agent.data_request.histograms,
     )
 
@@ -117,10 +117,8 @@ class PlayersRunner(RolloutRunner):
             raise SestetError(
                 f"{env.name} has players, and Trainer.overlap serves one."
             )
-        limited = any(x.data_request.constraint for x in self._members.values())
-        if (limited or bonus is not None) and len(self._members) > 1:
-            what = "a cost_limit" if limited else "a bonus"
-            raise SestetError(f"{env.name} has several teams, and {what} serves one.")
+        if bonus is not None and len(self._members) > 1:
+            raise SestetError(f"{env.name} has several teams, and a bonus serves one.")
         self.most_metrics = loops.MOST_METRICS * (len(self._members) + 1)
         request = _joint_request(agent, self._members.values())
         super().__init__(agent, env, seed, mode, bonus, request=request)

@@ -162,6 +162,8 @@ class TeamLearning(modules.HasReferences, tf.Module):
         """Forgets the episodes in flight, when the environments have been reset."""
         self._turns.drop()
         self._batcher.drop()
+        if constraint := self._agent.data_request.constraint:
+            constraint.drop_episodes()
 
     def faults(self, batch: Transition) -> dict[str, tf.Tensor]:
         """As `collection.find_faults`, for what only this team cannot learn from."""

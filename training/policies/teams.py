@@ -39,6 +39,12 @@ class Teams(Agent):
                 {team: x.observation_spec for team, x in agents.items()},
                 {team: x.action_spec for team, x in agents.items()},
             )
+        constraints = (x.data_request.constraint for x in given)
+        if len({x and x.limit for x in constraints}) > 1:
+            raise SestetError(
+                "A cost_limit bounds the mean over all players, so every team needs "
+                "the same one."
+            )
         self.seed, self.team_names = given[0].seed, tuple(sorted(agents))
         for team, agent in agents.items():
             setattr(self, f"team_{team}", agent)
@@ -89,10 +95,8 @@ class Teams(Agent):
     @property
     def data_request(self) -> DataRequest:
         requests = {team: x.data_request for team, x in self.members.items()}
-        each, length = (
-            requests.values(),
-            min(x.rollout_length for x in requests.values()),
-        )
+        each = list(requests.values())
+        length, constraint = min(x.rollout_length for x in each), each[0].constraint
         convolves = {x.convolves for x in each}
         return DataRequest(
             rollout_length=length,
@@ -101,7 +105,9 @@ class Teams(Agent):
             optimizers=[optimizer for x in each for optimizer in x.optimizers],
             histograms=any(x.histograms for x in each),
             convolves=True in convolves or (None if None in convolves else False),
-            settings={"teams": list(requests)},
+            settings={"teams": list(requests)}
+            | ({"cost_limit": constraint.limit} if constraint else {}),
+            constraint=constraint,
             why_not_logged="it is an agent for each team of an environment",
             alarms={
                 f"{metric}/{team}": alarm
