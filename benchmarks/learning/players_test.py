@@ -65,7 +65,7 @@ class PlayersTest(tf.test.TestCase):
             game = importlib.import_module(f"mpe2.{task}").parallel_env()
             env, random = getattr(particles, copy)(1), np.random.default_rng(0)
             game.reset(seed=0)
-            world, state = game.unwrapped.world, env.initial(utils.make_seed(0))
+            world, state = game.unwrapped.world, env.initial(tf.constant([0, 0]))
             movers = [x for x in world.agents if x.movable]
             for name, things in ("place", movers), ("landmarks", world.landmarks):
                 places = np.float32([x.state.p_pos for x in things])
