@@ -215,8 +215,9 @@ class ConfigurationTest(fakes.TestCase):
             "snt.Linear.output_size = 3\n"
         )
         words = ["train", "a2c", "Pendulum-v1", "--run_dir", self.folder / "run"]
-        quick = fakes.params("Trainer.xla=False", "Trainer.eval_every=0")
-        first = fakes.sestet(*words, "--gin_file", path, "--steps=1", *quick)
+        words += ["--eager", "--gin_param=Trainer.eval_every=0"]
+        self.enterContext(fakes.without_policies())
+        first = fakes.sestet(*words, "--gin_file", path, "--steps=1")
         self.assertIn("is at step 16.", first.out, first)
         self.assertIn("is at step 32.", fakes.sestet(*words, "--steps=17").out)
         saved = fakes.saved_tensors(fakes.checkpoints(self.folder / "run")[-1])
@@ -239,10 +240,12 @@ class ConfigurationTest(fakes.TestCase):
             "LinearSchedule.end=1",
             "bonus/LinearSchedule.end=0",
             "bonus/LinearSchedule.steps=9",
-            "Trainer.xla=False",
+            "A2C.rollout_length=1",
+            "Trainer.eager=True",
+            "Trainer.eval_every=0",
         )
         unused = "does not use LinearSchedule.end, SAC.discount.$"
-        with self.assertWarnsRegex(UserWarning, unused):
+        with self.assertWarnsRegex(UserWarning, unused), fakes.without_policies():
             fakes.sestet(
                 "train", "a2c", WALK, "--steps=1", "--run_dir", self.folder, *bindings
             )

@@ -21,7 +21,7 @@ class LoggedTest(fakes.TestCase, support.TestCase):
             columns["sold"] = columns.pop("reward")
             self.write(columns, self.folder / name)
         named = fakes.params("Table.reward='sold'")
-        said = self.sestet("train", "linucb", "--data", "march.csv", *named)
+        said = self.sestet("train", "linucb", "--data", "march.csv", "--eager", *named)
         self.assertIn("sold: the reward", said.err)
         run = "runs/linucb-march-0"
         self.assertIn(f"sestet estimate {run} --data", said.out)
@@ -40,7 +40,9 @@ class LoggedTest(fakes.TestCase, support.TestCase):
             self.assertIs(check["passed"], True)
         self.assertBetween(0.72, found["dr"]["low"], found["dr"]["high"])
         self.assertNear(found["logged"], columns["sold"].mean(), 1e-6)
-        self.sestet("train", "linucb", "--data", "april.csv", "--start_from", run)
+        self.sestet(
+            "train", "linucb", "--data=april.csv", "--eager", "--start_from", run
+        )
         (last,) = fakes.checkpoints(self.folder / "runs/linucb-april-0")
         gram = fakes.saved_tensors(last)["agent/posterior/sums/gram"]
         self.assertEqual(gram[:, -1, -1].sum(), 3000)
@@ -52,19 +54,17 @@ class LoggedTest(fakes.TestCase, support.TestCase):
         self.assertRefused(fakes.sestet("eval", self.folder / run), "sestet estimate")
 
     def test_a_recording_is_learned_from_and_the_run_resumes(self):
-        quick = fakes.params("Trainer.xla=False", "Trainer.eval_episodes=2")
-        self.sestet("train", "a2c", "CartPole-v1", "--steps=1", "--run_dir=a", *quick)
+        words = "train", "a2c", "CartPole-v1", "--steps=1", "--eager", "--run_dir=a"
+        self.sestet(
+            *words, *fakes.params("A2C.rollout_length=1", "Trainer.eval_every=0")
+        )
         said = self.sestet("record", "a", "logs", "--steps=300", "--sample").out
         self.assertIn("300 steps", said)
-        for steps in (3, 5):
-            words = (
-                "bc",
-                "CartPole-v1",
-                "--data=logs",
-                f"--steps={steps}",
-                "--run_dir=b",
-            )
-            said = self.sestet("train", *words, *quick).err
+        words = ["train", "bc", "CartPole-v1", "--data=logs", "--run_dir=b"]
+        words += fakes.params("Trainer.xla=False", "Trainer.eval_episodes=2")
+        with fakes.without_policies():
+            self.sestet(*words, "--steps=3")
+            said = self.sestet(*words, "--steps=5").err
         self.assertIn("from step 3", said)
         lines = training.read_metrics(self.folder / "b")
         self.assertEqual(

@@ -1,5 +1,7 @@
 """The cache of compiled code and the choice of threads change no result."""
 
+import bisect
+import json
 import os
 import unittest
 from unittest import mock
@@ -12,36 +14,49 @@ from sestet.cli import compile_cache
 from sestet.training.configuration import threads
 from tests.training import fakes
 
+# Each command is a new process to XLA, and all share one import of TensorFlow.
+COMMANDS_IN_TURN = """
+import json, os, sys
+from sestet.cli.main import main
+main(["list"])
+from tests.training import fakes
+for words in json.loads(sys.argv[1]):
+    if not os.fork():
+        with fakes.without_policies():
+            os._exit(main(words))
+    assert os.wait()[1] == 0
+"""
+
 
 @unittest.skipIf(fakes.IS_OLD, "It is off with this TensorFlow.")
 class CacheTest(fakes.TestCase):
-    def train(self, name, *bindings):
-        words = "-m", "sestet.cli", "train", "a2c", "CartPole-v1", "--steps=256"
-        flags = fakes.params("Trainer.eval_every=0", "A2C.hidden_sizes=(4,)", *bindings)
-        run, cache = self.folder / name, str(self.folder / 'my "cache"')
-        with fakes.Process(
-            *words, *flags, f"--run_dir={run}", XDG_CACHE_HOME=cache
-        ) as p:
-            self.assertEqual(p.wait(fakes.PATIENCE), 0, p.output)
-        tensors = fakes.saved_tensors(fakes.checkpoints(run)[-1], ["agent"])
-        return {key: x.tobytes() for key, x in tensors.items()}
-
-    def entries(self):
-        return {x: x.stat().st_mtime_ns for x in self.folder.glob("*/sestet/*.pb")}
-
     def test_an_entry_serves_only_its_own_program_and_only_if_it_is_sound(self):
-        first, entries = self.train("first"), self.entries()
-        self.assertNotEmpty(entries)
-        self.assertEqual(self.train("second"), first)
-        self.assertEqual(self.entries(), entries)
-        self.assertNotEqual(self.train("other", "A2C.normalize_rewards=False"), first)
-        self.assertGreater(len(self.entries()), len(entries))
-        largest = max(entries, key=os.path.getsize)
-        with largest.open("r+b") as file:
+        runs = [self.folder / name for name in ("first", "second", "other")]
+        words = ["train", "a2c", "CartPole-v1", "--steps=256"]
+        words += fakes.params("Trainer.eval_every=0", "A2C.hidden_sizes=(4,)")
+        commands = [[*words, f"--run_dir={run}"] for run in runs]
+        commands[2] += fakes.params("A2C.normalize_rewards=False")
+        cache = self.folder / 'my "cache"'
+        variables = {"XDG_CACHE_HOME": str(cache), "TF_XLA_FLAGS": ""}
+        program = "-c", COMMANDS_IN_TURN, json.dumps(commands)
+        with fakes.Process(*program, **variables) as process:
+            self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
+
+        saved = [fakes.checkpoints(run)[-1] for run in runs]
+        first, second, other = (fakes.saved_tensors(x, ["agent"]) for x in saved)
+        self.assertSameBits(first, second)
+        weights = "agent/heads/policy/head/linear/w"
+        self.assertNotAllEqual(first[weights], other[weights])
+        ends = [os.path.getmtime(x) for x in saved]
+        entries = sorted(cache.glob("sestet/*.pb"), key=os.path.getsize)
+        writers = {runs[bisect.bisect_left(ends, x.stat().st_mtime)] for x in entries}
+        self.assertEqual(writers, {runs[0], runs[2]})
+
+        with entries.pop().open("r+b") as file:
             file.seek(-2000, os.SEEK_END)
             file.write(b"\xff" * 128)
-        self.assertEqual(self.train("damaged"), first)
-        self.assertNotIn(b"\xff" * 128, largest.read_bytes()[-2000:])
+        self.flags(**variables)  # As the next command begins.
+        self.assertCountEqual(cache.glob("sestet/*.pb"), entries)
 
     def flags(self, **variables):
         variables = {"XDG_CACHE_HOME": str(self.folder), "TF_XLA_FLAGS": ""} | variables
