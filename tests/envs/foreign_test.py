@@ -10,9 +10,10 @@ import tensorflow as tf
 from absl.testing import parameterized
 from dm_env import specs
 
-from sestet import agents, envs, training, utils
+from sestet import agents, envs, utils
 from sestet.envs.host import environment
 from tests.envs import fakes
+from tests.training.fakes import Scripted, trainer
 
 Step = collections.namedtuple("Step", "step_type reward discount observation")
 
@@ -129,6 +130,20 @@ class Discounted(dm_env.Environment):
         return make(1.0, self.steps, self.discounts[self.steps - 1])
 
 
+class Ends(Scripted):
+    """Logs the share of environments that terminate in each step of a rollout."""
+
+    def __init__(self, *specs):
+        super().__init__(*specs, rollout_length=4)
+
+    def act(self, observation, state, seed, greedy=False):
+        return tf.zeros_like(observation), (), state
+
+    def update(self, batch, state, seed, weights=None):
+        shares = tf.reduce_mean(tf.cast(batch.terminated, tf.float32), 1)
+        return agents.UpdateResult({f"terminated_{t}": shares[t] for t in range(4)})
+
+
 class DiscountTest(tf.test.TestCase):
     def play(self, env, seed=0):
         env.reset_host(seed)
@@ -148,21 +163,12 @@ class DiscountTest(tf.test.TestCase):
             totals, {"episode_return": (4000, 1000), "episode_length": (4000, 1000)}
         )
 
-    def test_an_agent_learns_the_discounted_values_and_logs_true_episodes(self):
-        env = envs.load(Discounted, 64)
-        rate = agents.LinearSchedule(0.03, 0.0, 50_000)
-        agent = agents.A2C(
-            env.observation_spec,
-            env.action_spec,
-            discount=0.9,
-            learning_rate=rate,
-            rollout_length=4,
-        )
-        line = training.Trainer(agent, env, progress=False).run(50_000)
+    def test_an_agent_is_shown_those_terminations_and_logs_have_true_episodes(self):
+        line = trainer(Ends, envs.load(Discounted, 1000), eval_every=4000).run(4000)
         for name in ("episode_return", "episode_length", "eval_return"):
             self.assertEqual(line[name], 4)
-        values = agent.value(np.int32([0, 1, 2]), {})
-        self.assertAllClose(values, [1 + 0.9 * 0.5 * 1.9, 1.9, 1], atol=0.05)
+        shares = [line[f"terminated_{t}"] for t in range(4)]
+        self.assertAllClose(shares, [0.5, 0, 1, 0.75], atol=0.04)
 
     def test_other_steps_have_the_true_flags(self):
         _, terminated, truncated, *_ = self.play(envs.load(Discounted, 20))

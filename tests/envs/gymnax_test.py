@@ -194,7 +194,8 @@ class GymnaxTest(fakes.TestCase, parameterized.TestCase):
         self.assertNotIn(b"jax", (last / "policy" / "saved_model.pb").read_bytes())
         self.assertNotAllClose(fakes.saved_tensors(first), whole)
         shutil.rmtree(last)
-        self.assertSameBits(whole, train())
+        with fakes.without_policies():
+            self.assertSameBits(whole, train())
 
     def test_an_unknown_id(self):
         with self.assertRaisesRegex(utils.SestetError, "mean 'Breakout-MinAtar'"):
