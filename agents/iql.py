@@ -12,6 +12,12 @@ from sestet.agents import ReplayAgent
 from sestet.utils import Metrics, Nest, Seed, settings
 
 
+def _effective_fraction(log_weights: tf.Tensor) -> tf.Tensor:
+    """Kish's effective sample size of weights [N], divided by N."""
+    weights = tf.exp(log_weights - tf.reduce_max(log_weights))
+    return tf.square(tf.reduce_mean(weights)) / tf.reduce_mean(tf.square(weights))
+
+
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class IQL(ReplayAgent):
@@ -79,12 +85,13 @@ class IQL(ReplayAgent):
             advantages = q - self._state_value(features, training=True)
             value_losses = ops.expectile_loss(advantages, self.expectile)
             exponents = self.inverse_temperature * tf.stop_gradient(advantages)
-            actor_losses = tf.exp(tf.minimum(exponents, math.log(self.max_weight)))
-            actor_losses *= self.policy.cloning_loss(
+            log_weights = tf.minimum(exponents, math.log(self.max_weight))
+            actor_losses = tf.exp(log_weights) * self.policy.cloning_loss(
                 self.actor_features(steps, features), steps.observation, steps.action
             )
             metrics["value_loss"] = tf.reduce_mean(value_losses)
             metrics["actor_loss"] = tf.reduce_mean(actor_losses)
+            metrics["effective_sample_fraction"] = _effective_fraction(log_weights)
             return steps.mean(losses + value_losses + actor_losses), metrics, errors
 
         metrics, errors = self.learner.minimize(loss, seed)

@@ -70,6 +70,25 @@ class IQLTest(support.TestCase):
         weights = np.minimum(np.exp(2 * advantages), 100)
         cloning = -np.mean(weights * np.log(CHANCES)[LOGGED])
         self.assertAllClose(metrics["actor_loss"], cloning, rtol=1e-5)
+        effective = weights.sum() ** 2 / np.square(weights).sum()
+        self.assertAllClose(metrics["effective_sample_fraction"], effective / 4)
+
+    def test_equal_weights_are_a_whole_sample_however_small_they_are(self):
+        agent = make(agents.IQL, support.CHOICE, actor=Constant(), **PLAIN)
+        set_biases(agent.baseline, [1000.0])
+        metrics = update(agent, batch_for(agent, 1, 4, action=0 * LOGGED[None]))
+        self.assertAllClose(metrics["effective_sample_fraction"], 1)
+
+    def test_the_weights_do_not_depend_on_the_units_of_the_rewards(self):
+        found = []
+        for unit in (1e-3, 1e3):
+            agent = make(agents.IQL, support.CHOICE, learning_rate=0.1, target_rate=1)
+            rewards = unit * VALUES[LOGGED][None]
+            batch = batch_for(agent, 1, 4, action=LOGGED[None], reward=rewards)
+            update(agent, batch)
+            found.append(update(agent, batch)["effective_sample_fraction"])
+        self.assertLess(found[0], 0.99)
+        self.assertAllClose(*found, rtol=1e-4)
 
 
 class CQLTest(support.TestCase):
