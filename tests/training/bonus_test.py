@@ -43,7 +43,9 @@ class Counting(training.Bonus):
         return {"highest_reward": tf.reduce_max(batch.reward)}
 
 
-class HookTest(fakes.TestCase, support.TestCase):
+class HookTest(fakes.QuickCase):
+    saves_policies = False
+
     def test_the_agent_learns_from_it_and_returns_do_not_include_it(self):
         class Watching(fakes.Scripted):
             def update(self, batch, *arguments):
@@ -59,9 +61,7 @@ class HookTest(fakes.TestCase, support.TestCase):
     def test_replayed_rows_get_the_present_bonus_and_keep_their_own_reward(self):
         env = envs.load("CartPole-v1", 2)
         replay = agents.ReplaySettings(warmup_steps=10, steps_per_update=2)
-        agent = support.make(
-            agents.DQN, env.action_spec, env.observation_spec, replay=replay
-        )
+        agent = fakes.Summing(env.observation_spec, env.action_spec, replay, 1)
         line = support.train(agent, env, 40, bonus=Counting(), log_every=2)[-1]
         self.assertEqual((line["bonus"], line["bonus_highest_reward"]), (40, 1))
 
@@ -72,13 +72,18 @@ class HookTest(fakes.TestCase, support.TestCase):
     )
     def test_what_is_no_bonus_is_refused(self, bonus, pattern):
         env = envs.load("CartPole-v1", 2)
-        agent = support.make(agents.A2C, env.action_spec, env.observation_spec)
+        agent = fakes.Scripted(env.observation_spec, env.action_spec, rollout_length=16)
         with self.assertRaisesRegex(utils.SestetError, pattern):
             training.Trainer(agent, env, bonus=bonus)
 
     def test_gin_sets_it_and_it_is_part_of_the_experiment(self):
         words = ["train", "pqn", "CartPole-v1", "--steps=8", "--run_dir", self.folder]
-        words += fakes.params("PQN.rollout_length=2", "Trainer.xla=False")
+        words += fakes.params(
+            "PQN.rollout_length=2",
+            "PQN.epochs=1",
+            "Trainer.eager=True",
+            "Trainer.eval_every=0",
+        )
         bonus = fakes.params("Trainer.bonus=@RND()", "RND.weight=0.5")
         self.assertEqual(fakes.sestet(*words, *bonus).status, 0)
         self.assertGreater(training.read_metrics(self.folder)[-1]["bonus"], 0)

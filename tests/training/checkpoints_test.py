@@ -26,7 +26,9 @@ class Heavy(fakes.Scripted):
 
 def make(run_dir, agent=fakes.Scripted, **settings):
     env = envs.load(fakes.Counter)
-    return fakes.trainer(agent, env, run_dir, checkpoint_every=10, **settings)
+    return fakes.trainer(
+        agent, env, run_dir, checkpoint_every=10, eager=True, **settings
+    )
 
 
 def steps(run_dir):
@@ -39,7 +41,9 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
-class CheckpointsTest(fakes.TestCase):
+class CheckpointsTest(fakes.QuickCase):
+    saves_policies = False
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -149,12 +153,12 @@ class CheckpointsTest(fakes.TestCase):
             return functools.partial(agents.A2C, actor=actor, rollout_length=5)
 
         run_dir = self.folder / "own"
-        make(run_dir, agent(3), eager=True).run(5)
+        make(run_dir, agent(3)).run(5)
         before = fakes.contents(run_dir)
         with self.assertRaisesRegex(
             SestetError, r"its heads/policy/head/linear/w has the shape"
         ):
-            make(run_dir, agent(4), eager=True).run(10)
+            make(run_dir, agent(4)).run(10)
         self.assertEqual(fakes.contents(run_dir), before)
 
     def test_settings_are_compared_by_value_whatever_their_type(self):

@@ -135,7 +135,9 @@ class Summing(agents.Agent):
         sums = [tf.reduce_sum(tf.cast(x, tf.float32)) for x in tf.nest.flatten(given)]
         total = self.total.assign(0.99 * self.total + self.reducer.mean(tf.add_n(sums)))
         self.updates.assign_add(1)
-        priorities = 1 + (batch.reward[0] + tf.cast(seed[0] % 7, tf.float32)) % 3
+        priorities = (
+            1 + (batch.reward[0] + tf.cast(tf.reduce_sum(seed % 7), tf.float32)) % 3
+        )
         return agents.UpdateResult({"total": total}, self.replay and priorities)
 
 

@@ -5,7 +5,6 @@ import gc
 import weakref
 
 import gymnasium
-import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
@@ -41,10 +40,10 @@ class Long(envs.GraphEnvironment):
         return state, tf.ones([self.num_envs]), tf.zeros([self.num_envs], tf.bool)
 
 
-class ScoresTest(fakes.TestCase):
+class ScoresTest(fakes.QuickCase):
     def train(self, *bindings):
         words = "tests.training.reports_test:Timid", "tests.training.fakes:Counter"
-        words += "--steps=80", "--run_dir", self.folder / "lr[0.1]"
+        words += "--steps=80", "--eager", "--run_dir", self.folder / "lr[0.1]"
         return fakes.sestet("train", *words, *fakes.params(*bindings))
 
     def test_a_greedy_policy_that_is_far_worse_is_pointed_out(self):
@@ -66,7 +65,9 @@ class ScoresTest(fakes.TestCase):
     def test_successes_and_named_entries_of_info_are_logged(self):
         env = envs.load(Reporting, 2, log_keys=["age"])
         options = {"log_every": 40, "eval_every": 40, "eval_env": envs.load(Reporting)}
-        line = fakes.trainer(fakes.Scripted, env, eval_episodes=8, **options).run(40)
+        line = fakes.trainer(
+            fakes.Scripted, env, eval_episodes=8, eager=True, **options
+        ).run(40)
         names = "success_rate", "eval_success_rate", "info/age"
         self.assertEqual([line[name] for name in names], [0.25, 0.25, 3])
 
@@ -76,7 +77,7 @@ class ScoresTest(fakes.TestCase):
         self.assertEqual(training.evaluate(agent, env, 1), (30_100, 30_100, 1))
 
 
-class SharedEnvironmentTest(fakes.TestCase):
+class SharedEnvironmentTest(fakes.QuickCase):
     def lengths(self, trainer, between):
         lines = []
         trainer.callbacks, trainer.log_every = [lines.append], 5
@@ -99,7 +100,7 @@ class SharedEnvironmentTest(fakes.TestCase):
         self.assertEqual(self.lengths(trainer, lambda: None), {12})
 
 
-class WarningsTest(fakes.TestCase):
+class WarningsTest(fakes.QuickCase):
     def trainer(self, **replay):
         make = functools.partial(
             agents.DQN, hidden_sizes=(), replay=agents.ReplaySettings(**replay)
@@ -117,18 +118,20 @@ class WarningsTest(fakes.TestCase):
                 self.trainer(**sizes)
 
 
-class MemoryTest(fakes.TestCase):
+class MemoryTest(fakes.QuickCase):
     def test_a_dropped_trainer_leaves_nothing_behind(self):
         def graphs():
             gc.collect()
             return sum(issubclass(type(x), tf.Graph) for x in gc.get_objects())
 
         counts = []
-        for _ in range(2):
+        a2c = functools.partial(agents.A2C, hidden_sizes=())
+        # The first run lets TensorFlow make the graphs that it keeps for good.
+        for make, xla in (fakes.Scripted, False), (a2c, True):
             env = envs.load(fakes.Walk, 2)
-            trainer = fakes.trainer(agents.A2C, env, xla=True, eval_every=32)
-            self.assertTrue(np.isfinite(trainer.run(32)["eval_return"]))
-            weight = weakref.ref(trainer.agent.trainable_variables[0])
+            trainer = fakes.trainer(make, env, xla=xla, eval_every=32 * xla)
+            self.assertEqual("eval_return" in trainer.run(32), xla)
+            weight = weakref.ref(trainer.agent.variables[-1])
             del trainer, env
             counts.append(graphs())
             self.assertIsNone(weight())

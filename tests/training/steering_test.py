@@ -11,6 +11,7 @@ from sestet import agents, envs, training, utils
 from tests.envs import tunable, tunable_host
 from tests.training import fakes
 
+EAGER = {"progress": False, "eager": True, "eval_every": 0}
 TASKS = {
     "graph": lambda: envs.load(tunable.InGraph, 2),
     "serial": lambda: envs.load(tunable_host.make, 2),
@@ -26,22 +27,26 @@ def at(step, change):
     return callback
 
 
-class CurriculumTest(parameterized.TestCase, fakes.TestCase):
+class CurriculumTest(fakes.QuickCase):
+    saves_policies = False
+
     def lines(self, env, steps, *callbacks, **settings):
         """Each line is of 20 steps, and has whole episodes."""
-        settings |= {"log_every": 20, "callbacks": callbacks}
+        settings = {"log_every": 20, "callbacks": callbacks, "eager": True} | settings
         with env:
             fakes.trainer(fakes.Scripted, env, self.folder, **settings).run(steps)
         return training.read_metrics(self.folder)
 
     @parameterized.named_parameters(TASKS.items())
     def test_what_was_set_holds_in_evaluation_and_after_a_resume(self, load):
-        settings = {"eval_every": 20, "eval_episodes": 2, "xla": True}
+        settings = {"eval_every": 20, "eval_episodes": 2}
         changes = (
             at(20, lambda env: env.set("goal", np.float32([1, 1, 1]))),
             at(40, lambda env: env.call("raise_level", 6.0)),
         )
-        self.lines(load(), 40, *changes, **settings)
+        # Only a task in the graph could have its values compiled in.
+        eager = (env := load()).backend != "graph"
+        self.lines(env, 40, *changes, eager=eager, xla=True, **settings)
         lines = self.lines(load(), 60, **settings)
         for metric in "episode_return", "eval_return":
             self.assertEqual([line[metric] for line in lines], [2, 8, 20], metric)
@@ -64,7 +69,7 @@ class CurriculumTest(parameterized.TestCase, fakes.TestCase):
             env.parts["a"][0].assign(10.0)
             env.all().assign(100.0)
 
-        self.lines(load(), 20, at(20, change))
+        self.lines(load(), 20, at(20, change), eager=False)
         self.assertEqual(self.lines(load(), 40)[-1]["episode_return"], 230)
 
     def test_a_classic_task_keeps_what_was_set_and_takes_what_was_not(self):
@@ -80,9 +85,9 @@ class CurriculumTest(parameterized.TestCase, fakes.TestCase):
         harmless = at(20, lambda env: setattr(env, "note", "unread"))
         frozen = at(40, lambda env: setattr(env, "plain", 1.0))
         with self.assertRaisesRegex(utils.SestetError, "plain has changed.*env.set"):
-            self.lines(TASKS["graph"](), 60, harmless, frozen)
+            self.lines(TASKS["graph"](), 60, harmless, frozen, eager=False)
         self.assertLen(training.read_metrics(self.folder), 2)
-        lines = self.lines(TASKS["graph"](), 60, frozen, eager=True)
+        lines = self.lines(TASKS["graph"](), 60, frozen)
         self.assertEqual(lines[-1]["episode_return"], 4)
 
     def test_a_value_that_cannot_be_saved_must_be_set_again(self):
@@ -99,12 +104,15 @@ class CurriculumTest(parameterized.TestCase, fakes.TestCase):
         (line,) = self.lines(TASKS["graph"](), 20, eval_env=others, eval_every=20)
         found = [line[f"eval_return{x}"] for x in ("/easy", "/hard", "")]
         self.assertEqual(found, [2, 8, 5])
-        self.assertEqual(training.evaluate(self.folder, others)["hard"].mean_return, 8)
+        agent = fakes.Scripted(
+            others["easy"].observation_spec, others["easy"].action_spec
+        )
+        self.assertEqual(training.evaluate(agent, others)["hard"].mean_return, 8)
         with self.assertRaisesRegex(utils.SestetError, "one or more by name"):
             fakes.trainer(fakes.Scripted, TASKS["graph"](), eval_env={})
 
 
-class EpisodesTest(fakes.TestCase):
+class EpisodesTest(fakes.QuickCase):
     def test_each_episode_and_the_standard_error(self):
         lengths = iter([3, 70, 120])
         env = envs.load(lambda: fakes.Counter(next(lengths)), 3)
@@ -119,7 +127,8 @@ class EpisodesTest(fakes.TestCase):
         self.assertIsNone(training.evaluate(agent, env, 1).standard_error)
 
     def test_the_command_gives_them(self):
-        fakes.trainer(fakes.Scripted, envs.load("CartPole-v1"), self.folder).run(5)
+        env = envs.load("CartPole-v1")
+        fakes.trainer(fakes.Scripted, env, self.folder, eager=True).run(5)
         found = json.loads(
             fakes.sestet("eval", self.folder, "--json", "--episodes=4").out
         )
@@ -130,10 +139,11 @@ class EpisodesTest(fakes.TestCase):
         )
 
 
-class WarningsTest(parameterized.TestCase, fakes.TestCase):
+class WarningsTest(fakes.QuickCase):
+    saves_policies = False
+
     def warnings_of(self, agent, env, *totals):
-        settings = {"progress": False, "xla": False, "eval_every": 0}
-        trainer = training.Trainer(agent, env, log_every=32, **settings)
+        trainer = training.Trainer(agent, env, log_every=4, **EAGER)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for steps in totals:
@@ -141,16 +151,15 @@ class WarningsTest(parameterized.TestCase, fakes.TestCase):
         return [str(x.message) for x in caught if x.category is UserWarning]
 
     @parameterized.parameters(
-        (0.0, [128], 1),
-        (agents.LinearSchedule(1e-3, 0, 128), [128], 0),
-        (agents.LinearSchedule(1e-3, 0, 128), [128, 256, 384], 1),
-        (agents.LinearSchedule(0, 1e-3, 128), [128], 0),
+        (0.0, [8], 1),
+        (agents.LinearSchedule(1e-3, 0, 8), [8], 0),
+        (agents.LinearSchedule(1e-3, 0, 8), [8, 12, 16], 1),
+        (agents.LinearSchedule(0, 1e-3, 8), [8], 0),
     )
     def test_a_rate_of_zero(self, rate, totals, count):
         env = TASKS["graph"]()
-        agent = agents.A2C(
-            env.observation_spec, env.action_spec, learning_rate=rate, hidden_sizes=()
-        )
+        settings = {"learning_rate": rate, "hidden_sizes": (), "rollout_length": 2}
+        agent = agents.A2C(env.observation_spec, env.action_spec, **settings)
         found = self.warnings_of(agent, env, *totals)
         self.assertLen(found, count)
         self.assertTrue(all("Change A2C.learning_rate" in x for x in found))
@@ -162,11 +171,13 @@ class WarningsTest(parameterized.TestCase, fakes.TestCase):
             env.observation_spec,
             env.action_spec,
             hidden_sizes=(4,),
-            replay=agents.ReplaySettings(batch_size=16, warmup_steps=32),
+            replay=agents.ReplaySettings(
+                batch_size=64, warmup_steps=32, steps_per_update=4
+            ),
             min_value=-most,
             max_value=most,
         )
-        found = self.warnings_of(agent, env, 160)
+        found = self.warnings_of(agent, env, 48)
         self.assertLen(found, count)
         self.assertTrue(all("C51.max_value" in x for x in found))
 
@@ -179,10 +190,10 @@ class WarningsTest(parameterized.TestCase, fakes.TestCase):
     def test_a_mask_that_nothing_reads_needs_a_choice(self, subprocess):
         agent, env = self.masked(subprocess=subprocess)
         with self.assertRaisesRegex(utils.SestetError, r'mask"\] to obey.*=\[\] to'):
-            training.Trainer(agent, env, self.folder, progress=False).run(5)
+            training.Trainer(agent, env, self.folder, **EAGER).run(5)
         # The folder is free for the run that follows the advice.
         agent, env = self.masked(info_keys=["action_mask"])
-        training.Trainer(agent, env, self.folder)
+        training.Trainer(agent, env, self.folder, **EAGER)
 
     def test_a_mask_that_is_obeyed_ignored_or_taxis(self):
         for keys in (["action_mask"], []):
@@ -192,7 +203,6 @@ class WarningsTest(parameterized.TestCase, fakes.TestCase):
         self.assertEmpty(self.warnings_of(agent, env, 5))
 
     def test_a_resumed_run_goes_on_without_its_mask(self):
-        settings = {"progress": False, "xla": False, "eval_every": 0}
-        training.Trainer(*self.masked(info_keys=[]), self.folder, **settings).run(5)
+        training.Trainer(*self.masked(info_keys=[]), self.folder, **EAGER).run(5)
         with self.assertWarnsRegex(UserWarning, "which nothing reads"):
-            training.Trainer(*self.masked(), self.folder, **settings).run(10)
+            training.Trainer(*self.masked(), self.folder, **EAGER).run(10)

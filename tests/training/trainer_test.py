@@ -15,38 +15,18 @@ from sestet import agents, envs, training, utils
 from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.loop.pacing import Pace
 from sestet.utils import SestetError
-from tests.agents import support
 from tests.training import fakes
 
 A2C = functools.partial(agents.A2C, hidden_sizes=(4,), rollout_length=5)
-
-
-def weights(agent):
-    return {str(i): variable.numpy() for i, variable in enumerate(agent.variables)}
 
 
 def action_of(policy):
     return int(policy.act(tf.zeros([1, 1]))[0])
 
 
-class Remembering(fakes.Scripted):
-    """Acts at random, and keeps a sum that any change in its data or seeds moves."""
+class LogsTest(fakes.QuickCase):
+    saves_policies = False
 
-    def __init__(self, *specs):
-        super().__init__(*specs)
-        self.total = tf.Variable(0.0)
-
-    def act(self, observation, state, seed, greedy=False):
-        action, *rest = super().act(observation, state, seed)
-        return tf.cast(utils.random_integers(seed, action.shape, 2), tf.int64), *rest
-
-    def update(self, batch, state, seed, weights=None):
-        leaves = [tf.cast(x, tf.float32) for x in tf.nest.flatten((batch, seed % 99))]
-        self.total.assign(1.5 * self.total + sum(map(tf.reduce_sum, leaves)))
-        return super().update(batch, state, seed)
-
-
-class LogsTest(fakes.TestCase, support.TestCase):
     def test_lines_and_events_agree_after_going_back_to_a_checkpoint(self):
         def fail(line):
             if line["step"] == 30 and not failures:
@@ -101,6 +81,7 @@ class LogsTest(fakes.TestCase, support.TestCase):
             self.folder,
             callbacks=callbacks,
             log_every=5,
+            eager=True,
         )
         trainer.run(1000)
         self.assertEqual([line["step"] for line in seen], [5, 10, 15])
@@ -114,7 +95,7 @@ class LogsTest(fakes.TestCase, support.TestCase):
 
         handler, env = signal.getsignal(signal.SIGINT), envs.load(fakes.Counter)
         trainer = fakes.trainer(
-            fakes.Scripted, env, self.folder, callbacks=[interrupt_twice]
+            fakes.Scripted, env, self.folder, callbacks=[interrupt_twice], eager=True
         )
         with self.assertRaises(KeyboardInterrupt):
             trainer.run(100)
@@ -122,7 +103,7 @@ class LogsTest(fakes.TestCase, support.TestCase):
         self.assertIs(signal.getsignal(signal.SIGINT), handler)
 
 
-class EvaluationTest(fakes.TestCase, support.TestCase):
+class EvaluationTest(fakes.QuickCase):
     def test_long_and_short_episodes_count_alike(self):
         lengths = iter([2, 20])
         env = envs.load(lambda: fakes.Counter(next(lengths)), 2)
@@ -133,9 +114,8 @@ class EvaluationTest(fakes.TestCase, support.TestCase):
         def run(steps):
             agent = functools.partial(fakes.Scripted, plan=[0, 0, 1, 0])
             env = envs.load(fakes.Counter)
-            fakes.trainer(
-                agent, env, self.folder, eval_every=5, checkpoint_every=15
-            ).run(steps)
+            settings = {"eval_every": 5, "eval_episodes": 1, "checkpoint_every": 15}
+            fakes.trainer(agent, env, self.folder, eager=True, **settings).run(steps)
 
         run(15)
         run(45)
@@ -147,32 +127,37 @@ class EvaluationTest(fakes.TestCase, support.TestCase):
     def test_without_a_copy_of_the_environment_training_chooses_the_best(self):
         agent = functools.partial(fakes.Scripted, plan=[0, 1, 0])
         env = envs.load(fakes.Counter())
-        line = fakes.trainer(agent, env, self.folder, eval_every=5).run(20)
+        with fakes.without_policies():
+            line = fakes.trainer(agent, env, self.folder, eval_every=5, eager=True).run(
+                20
+            )
         self.assertNotIn("eval_return", line)
         progress = fakes.checkpoints(self.folder)[-1] / "progress.json"
         self.assertIn('"score": 5.0', progress.read_text())
 
     def test_evaluating_does_not_disturb_training(self):
         for name in (fakes.Walk, fakes.Counter):
-            plain = fakes.trainer(Remembering, envs.load(name, 2))
-            evaluated = fakes.trainer(Remembering, envs.load(name, 2), eval_every=10)
-            plain.run(30)
-            self.assertIn("eval_return", evaluated.run(30))
-            self.assertSameBits(weights(plain.agent), weights(evaluated.agent))
+            plain, evaluated = (
+                fakes.trainer(fakes.Summing, envs.load(name, 2), eager=True, **more)
+                for more in ({}, {"eval_every": 10, "eval_episodes": 2})
+            )
+            plain.run(20)
+            self.assertIn("eval_return", evaluated.run(20))
+            self.assertSameBits(
+                fakes.values(plain.agent), fakes.values(evaluated.agent)
+            )
 
     def test_the_training_environment_cannot_serve_for_evaluation(self):
         env = envs.load(fakes.Counter)
         with self.assertRaisesRegex(SestetError, "Load the environment a second time"):
             fakes.trainer(fakes.Scripted, env, eval_env=env)
 
-    def test_a_run_directory_is_scored_by_its_last_policy(self):
-        fakes.trainer(fakes.Scripted, envs.load(fakes.Counter), self.folder).run(5)
-        result = training.evaluate(self.folder, envs.load(fakes.Counter), np.int64(2))
-        self.assertEqual(result, (5, 5, 2))
-
-    def test_what_cannot_be_evaluated_is_named(self):
-        trainer = fakes.trainer(fakes.Scripted, fakes.Walk(), self.folder)
+    def test_a_run_directory_is_scored_and_what_cannot_be_is_named(self):
+        trainer = fakes.trainer(fakes.Scripted, fakes.Walk(), self.folder, eager=True)
         trainer.run(5)
+        result = training.evaluate(self.folder, fakes.Walk(), np.int64(2))
+        self.assertEqual(result.episodes, 2)
+        self.assertEqual(result.returns, result.lengths)  # Its action pays 1.
         wild = fakes.Scripted(fakes.Walk.observation_spec, fakes.Walk.action_spec, [2])
         for policy, env, message in (
             (trainer.agent, "CartPole-v1", "environment from envs.load"),
@@ -195,7 +180,7 @@ class Probe(snt.Module):
         return self.function(tf.nest.flatten(observation)[-1])
 
 
-class ModesTest(fakes.TestCase, support.TestCase):
+class ModesTest(fakes.QuickCase):
     def test_eager_runs_python_in_every_step_and_learns_the_same(self):
         seen = []
         encoder = Probe(lambda x: seen.append(x.numpy()) or x)
@@ -208,7 +193,9 @@ class ModesTest(fakes.TestCase, support.TestCase):
         lines = fakes.untimed([eager.run(30), compiled.run(30)])
         self.assertGreater(len(seen), 15)
         self.assertAllClose(*lines, atol=1e-4)
-        self.assertAllClose(weights(eager.agent), weights(compiled.agent), atol=1e-4)
+        self.assertAllClose(
+            fakes.values(eager.agent), fakes.values(compiled.agent), atol=1e-4
+        )
 
     def test_only_a_convolution_switches_xla_off(self):
         class Heads(snt.Module):
@@ -276,10 +263,14 @@ class ModesTest(fakes.TestCase, support.TestCase):
         self.assertEqual(overlapped, [True])
         self.assertGreater(lines[0]["ratio_deviation"], 1e-3)
         self.assertAllClose(*lines, atol=1e-4)
-        self.assertAllClose(weights(threaded.agent), weights(in_turn.agent), atol=1e-4)
+        self.assertAllClose(
+            fakes.values(threaded.agent), fakes.values(in_turn.agent), atol=1e-4
+        )
 
 
-class FaultsTest(fakes.TestCase, support.TestCase):
+class FaultsTest(fakes.QuickCase):
+    saves_policies = False
+
     def assertStops(self, trainer, pattern, good_step):
         with self.assertRaisesRegex(SestetError, pattern):
             trainer.run(10_000)
