@@ -61,7 +61,6 @@ class NetworkAgent(Agent):
 
     NEWEST_ENCODER: ClassVar[int] = trunks.DEFAULT_VERSION
     __slots__ = ("_noisy_head", "_optimizers")
-    _CHECKPOINT_NAMES: ClassVar = {"_value_trunk": "value_trunk"}
     # The acting methods whose probabilities `likelihood` and `log_prob` describe.
     _described: ClassVar[tuple[Any, ...]] = ()
 

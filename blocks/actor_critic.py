@@ -1,7 +1,7 @@
 """A policy and a state value that learn from fresh rollouts."""
 
 import warnings
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
@@ -123,7 +123,6 @@ class ActorCritic(modules.HasReferences, snt.Module):
     """
 
     __slots__ = ("_settings", "_steps", "_trunk", "_value_trunk")
-    _CHECKPOINT_NAMES: ClassVar = {"_critic": "critic", "_return_scale": "return_scale"}
 
     def __init__(self, agent: Any, noise_period: int | None = None) -> None:
         super().__init__()

@@ -23,11 +23,7 @@ class Memory(modules.HasReferences, tf.Module):
         size: How many rows it keeps.
     """
 
-    _CHECKPOINT_NAMES: ClassVar = {
-        "_leaves": "",
-        "_weights": "weights",
-        "_written": "written",
-    }
+    _CHECKPOINT_NAMES: ClassVar = {"_leaves": ""}
 
     def __init__(self, spec: Nest, size: int) -> None:
         super().__init__()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
@@ -73,8 +73,6 @@ class ActionRows(NamedTuple):
 
 class ActionFeatures(snt.Module):
     """Preprocesses the features of all actions alike, and sums up the allowed ones."""
-
-    _CHECKPOINT_NAMES: ClassVar = {"_preprocessor": "preprocessor", "_pool": "pool"}
 
     def __init__(
         self, spec: Nest, codec: ActionCodec, normalize: bool, sums_up: bool

@@ -56,7 +56,7 @@ class Trunk(modules.HasReferences, snt.Module):
         privileged_encoder: A trunk for critics has this `Encoder`; else None.
     """
 
-    _CHECKPOINT_NAMES: ClassVar = {"_core": "core", "_actions": "action_features"}
+    _CHECKPOINT_NAMES: ClassVar = {"_actions": "action_features"}
 
     def __init__(
         self,

@@ -76,7 +76,8 @@ def shown():
     docs = "\n".join(page.read_text() for page in PAGES)
     code = " ".join(re.findall(r"```.*?```|`[^`]+`", docs, re.S))
     files = {*ROOT.glob("examples/*.py"), *ROOT.glob("agents/**/*.py")}
-    files -= {ROOT / "agents" / f"{x}.py" for x in ("base", "checks", "network_agent")}
+    bases = "base", "checks", "network_agent", "replay_agent"
+    files -= {ROOT / "agents" / f"{x}.py" for x in bases}
     used = re.findall(r"\.(\w+)", " ".join(path.read_text() for path in files))
     return {"__call__", *re.findall(r"\w+", code), *used}
 

@@ -25,7 +25,7 @@ class Teacher:
         self.policy: Any = policy.policy if isinstance(policy, Teacher) else policy
 
 
-@gin.configurable
+@gin.configurable(module="sestet.training")
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class DAgger(agents.BC):
     """A student that acts by itself, and clones what a teacher would have done there.

@@ -30,7 +30,7 @@ from sestet.training.runs.run_record import require_same
 from sestet.training.trainer import Trainer
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, suggest
-from sestet.utils.settings import Count, Flag, Positive, Whole, refuse, require
+from sestet.utils.settings import Count, Flag, Positive, Whole, check, refuse, require
 
 _WARM_START = ("best", "encoder_only", "freeze_normalizer")
 
@@ -58,26 +58,22 @@ class Run:
     """
 
     steps: int = 100_000
-    seed: int = 0
-    num_envs: int | None = None
+    seed: Whole = 0
+    num_envs: Count | None = None
     backend: str = "auto"
     device: str | None = None
-    preset: bool = True
+    preset: Flag = True
     start_from: str | None = None
-    best: bool = False
-    encoder_only: bool = False
-    freeze_normalizer: bool = False
+    best: Flag = False
+    encoder_only: Flag = False
+    freeze_normalizer: Flag = False
     data: str | None = None
     demonstrations: str | None = None
     team_agents: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         require(Positive, self, steps=self.steps)
-        require(Whole, self, seed=self.seed)
-        require(Count | None, self, num_envs=self.num_envs)
-        require(
-            Flag, self, preset=self.preset, **{x: getattr(self, x) for x in _WARM_START}
-        )
+        check(self)
         wanted = self.team_agents or {}
         if not (
             isinstance(wanted, Mapping)

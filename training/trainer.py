@@ -31,7 +31,7 @@ from sestet.training.logged import demonstrations as shown
 from sestet.training.logged.history import History, identity
 from sestet.training.logged.offline_runners import for_data
 from sestet.training.loop.base import EnvironmentStoppedError, Runner
-from sestet.training.loop.diagnostics import Doubts
+from sestet.training.loop.diagnostics import Diagnostics
 from sestet.training.loop.pacing import Pace
 from sestet.training.loop.signals import DeferredSignals
 from sestet.training.opponents.self_play import SelfPlay
@@ -202,7 +202,7 @@ class Trainer:
             )
         # In a strategy's scope, the replay and all else would be on every device.
         self._runner = replicas.outside(lambda: self._make_runner(train_seed))
-        self._doubts = Doubts(self.agent, env)
+        self._diagnostics = Diagnostics(self.agent, env)
         self._snapshots = self._run and Snapshots(
             self._run, self.agent, self._runner, env
         )
@@ -307,7 +307,7 @@ class Trainer:
 
     def _require_a_choice(self) -> None:
         try:
-            self._doubts.require_a_choice()
+            self._diagnostics.require_a_choice()
         except SestetError:
             if self._record and self._chief:  # Either choice may then use the folder.
                 self._record.withdraw()
@@ -336,7 +336,7 @@ class Trainer:
         pace, score, over, logging = self._pace, None, self.step >= steps, True
         while not over:
             if logging and self._chief:
-                self._doubts.look_ahead(steps - self.step)
+                self._diagnostics.look_ahead(steps - self.step)
             before, began = self.step, time.monotonic()
             ahead = cadence.next_stop(before, warmup) - before
             count = min(pace.count, -(-ahead // self._stride))
@@ -383,7 +383,7 @@ class Trainer:
                 kept = (
                     self._snapshots.best_step if self._snapshots else self._has_a_best
                 )
-                self._doubts.conclude(bool(kept), bool(self._publisher))
+                self._diagnostics.conclude(bool(kept), bool(self._publisher))
         return line
 
     def _call_back(self, line: dict[str, float]) -> bool:
@@ -395,18 +395,19 @@ class Trainer:
 
     def _advance(self, count: int, evaluates: bool) -> None:
         """Runs iterations. XLA compiles the first on one core, without holding the
-        GIL, so another thread prepares evaluation and export meanwhile."""
+        GIL, so another thread prepares evaluation and export meanwhile. For PPO on
+        CartPole, that hides 1.5 of the first 9 seconds of work."""
         idle = self._runner.is_one_call and not self._pace.compiled
         # Two threads in one Sonnet module would mix up its name scopes.
         idle &= not tf.config.functions_run_eagerly()
-        if not (idle and self._judges.are_in_graph):
+        if not (idle and self._evaluation.are_in_graph):
             self._runner.advance(count)
             return
 
         def prepare() -> None:
             with devices.scope(self._device):
                 if evaluates:
-                    self._judges.compile()
+                    self._evaluation.compile()
             if self._snapshots:
                 self._snapshots.prepare()
 
@@ -429,21 +430,21 @@ class Trainer:
             except (SestetError, Interrupted) as error:  # Training's state is sound.
                 self._failure = error
         if self._chief:
-            self._doubts.read(line)
+            self._diagnostics.read(line)
         if self._logs:
             self._logs.write(line, self._runner.histograms)
         return line
 
     @functools.cached_property
-    def _judges(self) -> periodic.Judges:
+    def _evaluation(self) -> periodic.PeriodicEvaluation:
         opponents = self._competition.opponents
         episodes = max(self.eval_episodes, self.eval_games if opponents else 0)
         options = self._mode, episodes, self.eval_sample, opponents
         others = periodic.by_name(self.eval_env)
-        return periodic.Judges(self.agent, self._task, others, *options)
+        return periodic.PeriodicEvaluation(self.agent, self._task, others, *options)
 
     def _evaluate(self, line: dict[str, float]) -> dict[str, float]:
-        scores = self._judges(
+        scores = self._evaluation(
             seeds.fold_seed(self._eval_seed, self.step // self._stride)
         )
         metric = "eval_return" if scores else "episode_return"

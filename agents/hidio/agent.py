@@ -1,7 +1,6 @@
 """HIDIO's scheduler, worker and discriminator, and how they learn together."""
 
 import dataclasses
-import difflib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,32 +9,14 @@ import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, utils
-from sestet.agents import (
-    SAC,
-    DataRequest,
-    NetworkAgent,
-    ReplaySettings,
-    UpdateResult,
-)
+from sestet.agents import SAC, DataRequest, NetworkAgent, ReplaySettings, UpdateResult
 from sestet.utils import Metrics, Nest, Seed, SestetError, Transition, nests, settings
 
-from . import views, windows
-from .discriminator import SKILL_TYPES, Discriminator, discriminator_input
+from . import levels, views, windows
+from .discriminator import Discriminator, discriminator_input
 
-_SHARED = (
-    "learning_rate",
-    "discount",
-    "hidden_sizes",
-    "max_gradient_norm",
-    "normalize_observations",
-    "replay",
-)
 _SKILL_DRAWS = 64
 _NETWORKS = ("recurrent", "actor", "critic")
-_FIXED = {
-    *("observation_spec", "action_spec", "replay", "rollout_length", "burn_in"),
-    "cost_limit",
-}
 
 
 @gin.configurable
@@ -67,6 +48,8 @@ class HIDIO(NetworkAgent):
             steps left in it to the discriminator's target. It is never trained.
         scheduler_settings: Arguments of `SAC` for the scheduler alone.
         worker_settings: Arguments of `SAC` for the worker alone.
+        fixed_actions: Needed with `action_features`, which HIDIO reads as any other
+            key: declares that each action always means the same item.
         skill_spec: The `utils.Spec` of a skill; not a setting.
     """
 
@@ -87,28 +70,7 @@ class HIDIO(NetworkAgent):
     skill_encoder: Any = False
     scheduler_settings: Mapping[str, Any] | None = None
     worker_settings: Mapping[str, Any] | None = None
-
-    def _check_settings(self) -> None:
-        if self.skill_type not in SKILL_TYPES:
-            settings.refuse(self, "skill_type", f"one of {', '.join(SKILL_TYPES)}")
-        given = self.skill_encoder
-        if not (
-            isinstance(given, bool | tf.Module) or hasattr(given, "trainable_weights")
-        ):
-            settings.refuse(self, "skill_encoder", "True, False or a network")
-        known = {field.name for field in dataclasses.fields(SAC)} - _FIXED
-        for name in ("scheduler_settings", "worker_settings"):
-            if not isinstance(getattr(self, name), Mapping | None):
-                settings.refuse(self, name, "a dict of SAC's arguments")
-            for key in getattr(self, name) or ():
-                if key not in known:
-                    near = difflib.get_close_matches(str(key), known, 1)
-                    hint = (
-                        f" Did you mean {near[0]!r}?"
-                        if near and key not in _FIXED
-                        else ""
-                    )
-                    raise SestetError(f"HIDIO.{name} cannot set {key!r}.{hint}")
+    fixed_actions: settings.Flag = False
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
         """This agent's own trunk is the discriminator's, which has no memory."""
@@ -120,11 +82,12 @@ class HIDIO(NetworkAgent):
     def _scheduler_view(self, observation: Nest) -> Nest:
         return views.scheduler_view(observation, self.has_privileged)
 
-    def _worker_view(self, observation: Nest, skill_and_step: Nest) -> Nest:
+    def _worker_view(self, observation: Nest, holder: Nest) -> Nest:
+        skill_and_step = {key: holder[key] for key in self._extras_spec}
         return views.worker_view(observation, skill_and_step, self.has_privileged)
 
     def build(self) -> None:
-        self._check_settings()
+        levels.check_settings(self)
         length, size = self.skill_length, self.skill_size
         self.skill_spec = (
             utils.Spec([], tf.int32, 0, size - 1, categorical=True)
@@ -143,7 +106,8 @@ class HIDIO(NetworkAgent):
         copies = networks.clone(given)
         self.scheduler: SAC | None = None
         if not self.uniform_skills:
-            self.scheduler = self._make_sac(
+            self.scheduler = levels.make_sac(
+                self,
                 self._scheduler_view(self.observation_spec),
                 self.skill_spec,
                 {**copies, "seed": 3 * self.seed + 1, "burn_in": 0},
@@ -151,7 +115,8 @@ class HIDIO(NetworkAgent):
                 {"normalize_rewards": True} if self.normalize_rewards else {},
                 self.scheduler_settings,
             )
-        self.worker = self._make_sac(
+        self.worker = levels.make_sac(
+            self,
             self._worker_view(self.observation_spec, self._extras_spec),
             self.action_spec,
             {**given, "seed": 3 * self.seed + 2, "burn_in": self._history},
@@ -171,22 +136,6 @@ class HIDIO(NetworkAgent):
         )
         self._discriminate(utils.zeros(row, 1, 1), tf.zeros([1, 1], tf.int32))
         self.learner = self.make_optimizer(self.trunk, self.guesser.network)
-
-    def _make_sac(
-        self, observation_spec: Nest, action_spec: Nest, *layers: Mapping | None
-    ) -> SAC:
-        """A SAC with the shared settings, overridden by each of `layers` in turn."""
-        given = {name: getattr(self, name) for name in _SHARED}
-        given |= {
-            name: networks.clone(getattr(self, name))
-            for name in ("encoder", "optimizer")
-        }
-        given["encoder_version"] = self.trunk.version
-        for layer in layers:
-            given.update(layer or {})
-        if callable(given["encoder"]):
-            given["encoder"] = views.ViewEncoder(given["encoder"])
-        return SAC(observation_spec, action_spec, **given)
 
     @property
     def data_request(self) -> DataRequest:
@@ -227,9 +176,7 @@ class HIDIO(NetworkAgent):
             lambda x: tf.repeat(x, _SKILL_DRAWS, 0), (observation, state, action)
         )
         state = self._schedule(observation, state, 0, greedy=False)
-        view = self._worker_view(
-            observation, {key: state[key] for key in self._extras_spec}
-        )
+        view = self._worker_view(observation, state)
         logs = self.worker.log_prob(view, state["worker"], action)
         logs = tf.reduce_logsumexp(tf.reshape(logs, [-1, _SKILL_DRAWS]), 1)
         return logs - math.log(_SKILL_DRAWS)
@@ -238,9 +185,7 @@ class HIDIO(NetworkAgent):
         """The worker's, for the skill that is held, or else for the greedy one."""
         observation, state = self.check_step(observation, state)
         state = self._schedule(observation, state, 0, greedy=True)
-        view = self._worker_view(
-            observation, {key: state[key] for key in self._extras_spec}
-        )
+        view = self._worker_view(observation, state)
         return self.worker.action_distribution(view, state["worker"])
 
     def action_values(

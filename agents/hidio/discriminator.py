@@ -1,7 +1,7 @@
 """HIDIO's discriminator: what it sees of a step, and how its guess is scored."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
@@ -87,8 +87,6 @@ class Discriminator(snt.Module):
     Attributes:
         network: The part that learns; the skill encoder does not.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_skill_encoder": "skill_encoder"}
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """The observations of HIDIO's scheduler and worker."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
@@ -46,8 +46,6 @@ def worker_view(observation: Nest, skill_and_step: Nest, hides: bool = False) ->
 
 class ViewEncoder(snt.Module):
     """Runs a user's encoder on the observation in a view, and appends any skill."""
-
-    _CHECKPOINT_NAMES: ClassVar = {"_encoder": "encoder"}
 
     def __init__(self, encoder: Any) -> None:
         super().__init__()

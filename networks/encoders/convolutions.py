@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import sonnet as snt
 import tensorflow as tf
@@ -32,8 +31,6 @@ class ConvNet(snt.Module):
     By default the Atari network of Mnih et al. (2015), or a smaller one under 36
     pixels a side. A `shape` is other convolutions, and the dense layer's width.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers", "_output": "output"}
 
     def __init__(
         self, shape: tuple[Layers, int] | None = None, standardize: bool = False

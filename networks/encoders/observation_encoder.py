@@ -54,7 +54,7 @@ class Encoder(modules.HasReferences, snt.Module):
             its own for small images; 1 does none of that. By default 1 where it serves.
     """
 
-    _CHECKPOINT_NAMES: ClassVar = {"_network": "network", "_convolutions": "parts"}
+    _CHECKPOINT_NAMES: ClassVar = {"_convolutions": "parts"}
 
     def __init__(
         self,

@@ -186,7 +186,7 @@ class Preprocessor(snt.Module):
         embeds: Whether any leaf has an `Embedding`.
     """
 
-    _CHECKPOINT_NAMES: ClassVar = {"_normalizer": "normalizer", "_parts": ""}
+    _CHECKPOINT_NAMES: ClassVar = {"_parts": ""}
 
     def __init__(
         self, observation_spec: Nest, normalize: bool = True, version: int = 1

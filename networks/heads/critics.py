@@ -15,13 +15,9 @@ from sestet.utils import settings
 from sestet.utils.nests import Nest
 from sestet.utils.tracing.loops import Metrics
 
-_TORSO_AND_OUTPUT = {"_torso": "torso", "_linear": "linear"}
-
 
 class ValueHead(snt.Module):
     """Maps features [N, F] to one value each, [N]."""
-
-    _CHECKPOINT_NAMES: ClassVar = _TORSO_AND_OUTPUT
 
     def __init__(self, torso: Network | None = None, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -43,8 +39,6 @@ class QHead(snt.Module):
         dueling: Whether to add a state value to advantages whose mean is 0.
         name: The module's name.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = _TORSO_AND_OUTPUT
 
     def __init__(
         self,
@@ -78,8 +72,6 @@ def _duel(outputs: tf.Tensor) -> tf.Tensor:
 
 class CategoricalQHead(snt.Module):
     """Maps features [N, F] to the logits [N, A, atoms] of each action's return."""
-
-    _CHECKPOINT_NAMES: ClassVar = _TORSO_AND_OUTPUT
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import sonnet as snt
@@ -61,8 +61,6 @@ class DistributionHead(snt.Module):
         state_dependent_scale: Whether the standard deviation depends on the features.
         name: The module's name.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_linear": "linear", "_log_scales": "log_scales"}
 
     def __init__(
         self,

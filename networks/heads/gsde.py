@@ -6,7 +6,7 @@ holds only the random key of the matrix, which keeps a replay buffer's rows smal
 """
 
 from collections.abc import Container
-from typing import Any, ClassVar
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -33,8 +33,6 @@ class HeldNoiseHead(DistributionHead):
     The features get a constant entry, and are scaled to length 1. So the standard
     deviation starts at `initial_scale` in every state, however wide the layer is.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_log_factors": "log_factors"}
 
     def __init__(
         self, action_spec: Nest, distribution: str, initial_scale: float, period: int

@@ -43,11 +43,7 @@ class Policy(modules.HasReferences, snt.Module):
         head: A `DistributionHead`, to sample from the distributions and score samples.
     """
 
-    _CHECKPOINT_NAMES: ClassVar = {
-        "_torso": "torso",
-        "_own": "distribution",
-        "_score": "score",
-    }
+    _CHECKPOINT_NAMES: ClassVar = {"_own": "distribution"}
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """A discrete policy and its baseline, on shared features."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
@@ -36,8 +36,6 @@ class PolicyBaselineHead(snt.Module):
     Attributes:
         num_actions: The number of logits.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_policy": "policy", "_baseline": "baseline"}
 
     def __init__(
         self,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar
 
 import gin
 import sonnet as snt
@@ -22,8 +21,6 @@ def linear(size: int, gain: float = 1.0, name: str | None = None) -> snt.Linear:
 
 class MLP(snt.Module):
     """Hidden layers, each followed by the activation; the identity without any."""
-
-    _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers"}
 
     def __init__(
         self,
@@ -51,8 +48,6 @@ def layer_norm(axis: int | slice = -1, epsilon: float = 1e-5) -> snt.LayerNorm:
 class LayerNormMLP(snt.Module):
     """Hidden layers, each normalised and then activated (Ba et al., 2016)."""
 
-    _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers", "_norms": "norms"}
-
     def __init__(
         self,
         hidden_sizes: Sequence[int] = (256, 256),
@@ -78,12 +73,6 @@ class ResidualMLP(snt.Module):
     Each block adds to its input a ReLU network, four times as wide, of that input's
     layer norm.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {
-        "_input": "input",
-        "_blocks": "blocks",
-        "_norm": "norm",
-    }
 
     def __init__(
         self, size: int = 128, blocks: int = 2, name: str | None = None

@@ -1,7 +1,7 @@
 """Running statistics that standardise observations and scale rewards."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import sonnet as snt
@@ -118,8 +118,6 @@ class ReturnScale(snt.Module):
     Unlike a standard deviation it does not vanish when the reward is constant, so
     rewards need no clipping and values stay unbiased.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_returns": "returns"}
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name=name)

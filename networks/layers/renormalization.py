@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import gin
 import sonnet as snt
@@ -61,8 +60,6 @@ class BatchRenormMLP(snt.Module):
         activation: Comes before each layer's renormalisation.
         name: The module's name.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_layers": "layers", "_norms": "norms"}
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """A recurrent core that attends to its last steps."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import gin
 import sonnet as snt
@@ -77,8 +77,6 @@ class GTrXL(snt.RNNCore):
         heads: The attention heads of each.
         name: The module's name.
     """
-
-    _CHECKPOINT_NAMES: ClassVar = {"_input": "input", "_layers": "layers"}
 
     def __init__(
         self,

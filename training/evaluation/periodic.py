@@ -40,7 +40,7 @@ def _rates(result: Evaluation) -> dict[str, float]:
     return {f"eval_{name}_rate": x / result.episodes for name, x in counts.items()}
 
 
-class Judges:
+class PeriodicEvaluation:
     """Evaluates an agent on each of `given`; or with none, on a copy of `task`.
 
     Before each evaluation, the copy takes the parameters of rows that span the task's.

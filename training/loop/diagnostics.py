@@ -22,7 +22,7 @@ def _is_taxi(env: Environment) -> bool:
     return _TAXI in modules | {type(x).__module__ for x in parts}
 
 
-class Doubts:
+class Diagnostics:
     """Looks at an agent, its training environment if any, and its lines of metrics."""
 
     def __init__(self, agent: Agent, env: Environment | None) -> None:

@@ -18,7 +18,7 @@ from sestet.utils.nests import Nest
 from sestet.utils.variables import checkpoint_names, storage
 
 
-@gin.configurable
+@gin.configurable(module="sestet.training")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SelfPlay:
     """Whom an agent plays while it trains on a zero-sum game.

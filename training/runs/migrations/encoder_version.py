@@ -13,7 +13,7 @@ import tensorflow as tf
 from sestet.agents.base import Agent
 from sestet.agents.network_agent import NetworkAgent
 from sestet.training.runs import files
-from sestet.training.runs.migrations.steps import Record, Step
+from sestet.training.runs.migrations.steps import Record, Step, with_agent_setting
 
 KEY = "agent.encoder_version"
 
@@ -58,13 +58,9 @@ def _record(record: Record, run_dir: pathlib.Path) -> None:
 
 def _config(text: str, record: Record) -> str:
     """Binds the version, so that the command builds the right encoder at once."""
-    experiment = record["experiment"]
-    agent = rf"(?m)^((?:\w+\.)*{re.escape(experiment['agent'])})\."
-    owner = re.search(agent + "normalize_observations = ", text)
-    if not owner or KEY not in experiment:
+    if (version := record["experiment"].get(KEY)) is None:
         return text
-    text = re.sub(agent + r"encoder_version = .*\n?", "", text)
-    return f"{text.rstrip()}\n{owner[1]}.encoder_version = {experiment[KEY]}\n"
+    return with_agent_setting(text, record, "encoder_version", version)
 
 
 def _agent(agent: Agent, record: Record) -> None:

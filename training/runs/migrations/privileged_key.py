@@ -1,11 +1,10 @@
 """Before format 3, an observation's `privileged` was a key like any other."""
 
 import pathlib
-import re
 
 from sestet.agents.base import Agent
 from sestet.agents.network_agent import NetworkAgent
-from sestet.training.runs.migrations.steps import Record, Step
+from sestet.training.runs.migrations.steps import Record, Step, with_agent_setting
 from sestet.utils import privileged
 
 KEY = "agent.hide_privileged"
@@ -28,11 +27,9 @@ def _config(text: str, record: Record) -> str:
     experiment = record["experiment"]
     if _NESTED in (experiment.get("environment_options") or {}) and _NESTED not in text:
         text = f"{text.rstrip()}\nenvs.load.{_NESTED} = True\n"
-    agent = rf"(?m)^((?:\w+\.)*{re.escape(experiment['agent'])})\."
-    owner = re.search(agent + "normalize_observations = ", text)
-    if not owner or KEY not in experiment or re.search(agent + "hide_privileged", text):
+    if KEY not in experiment:
         return text
-    return f"{text.rstrip()}\n{owner[1]}.hide_privileged = False\n"
+    return with_agent_setting(text, record, "hide_privileged", False)
 
 
 def _agent(agent: Agent, record: Record) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import pathlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -52,6 +53,15 @@ class VariableFile:
     values: dict[str, Stored]
     roles: dict[str, str]
     objects: tuple[str, str]
+
+
+def with_agent_setting(text: str, record: Record, name: str, value: Any) -> str:
+    """A config.gin that binds a setting of its agent, if it has the common ones."""
+    agent = rf"(?m)^((?:\w+\.)*{re.escape(record['experiment']['agent'])})\."
+    if not (owner := re.search(agent + "normalize_observations = ", text)):
+        return text
+    text = re.sub(rf"{agent}{name} = .*\n?", "", text)
+    return f"{text.rstrip()}\n{owner[1]}.{name} = {value}\n"
 
 
 def _nothing(*_: Any) -> None:
