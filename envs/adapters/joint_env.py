@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import math
-import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -357,9 +356,10 @@ class JointEnv(gymnasium.Env):
 
 
 def _is_finite(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
-    return isinstance(value, numbers.Real) and math.isfinite(value)
+    try:
+        return math.isfinite(np.reshape(value, ()))
+    except (TypeError, ValueError):
+        return False
 
 
 def _number(value: Any, agent: Any) -> float:
