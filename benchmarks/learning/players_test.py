@@ -10,7 +10,7 @@ from sestet import agents, envs, training, utils
 from tests.envs import player_probes as probes
 from tests.training import mixers_test
 
-QUIET = {"progress": False, "eval_every": 0}
+QUIET = {"progress": False, "eval_every": 0, "self_play": False}
 
 
 class Tempted(envs.MultiPlayerEnvironment):
