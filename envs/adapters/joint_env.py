@@ -89,18 +89,14 @@ class JointEnv(gymnasium.Env):
             models = [kinds[key] for key in sorted(kinds) for _ in range(most)]
             self.seat_names = [f"player_{i}" for i in range(len(models))]
         usual: Any = next(iter(found.values()), {})
-        kind = PaddedSeat if seating.pad_to else Seat
-        self._seats = [
-            kind(
-                f"{self.name}: {x}",
-                seating.pad_to or self._spaces_of(x),
-                reading,
-                found.get(x, usual),
-            )
-            for x in models
-        ]
-        for seat, agent in zip(self._seats, models, strict=True):
-            seat.take(agent, self._spaces_of(agent))
+        self._seats: list[Seat] = []
+        for agent in models:
+            name, own = f"{self.name}: {agent}", self._spaces_of(agent)
+            rest = reading, found.get(agent, usual)
+            sizes = seating.pad_to
+            seat = PaddedSeat(name, sizes, *rest) if sizes else Seat(name, own, *rest)
+            seat.take(agent, own)
+            self._seats.append(seat)
 
     def _state_spec(self) -> Any:
         try:

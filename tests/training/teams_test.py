@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from sestet import agents, envs, training, utils
 from sestet.training import experiment
+from sestet.training.deployment import agreement, metadata
 from sestet.training.reports import groups
 from sestet.training.runs import experiment_record, trust, variable_files
 from sestet.training.runs.run_directory import FORMAT_VERSION, RunDirectory
@@ -53,6 +54,21 @@ class TeamsTest(fakes.QuickCase):
         self.assertEqual(action.shape, [4])
         with self.assertRaisesRegex(utils.SestetError, "listener, speaker"):
             training.export(folder / "run", folder / "other", team="nobody")
+
+    def test_a_converted_policy_is_tried_on_what_its_own_players_see(self):
+        env = envs.load(probes.Leaver, teams={"late": [("p", 2), ("p", 3)]})
+        agent = fakes.Summing(env.observation_spec["late"], env.action_spec["late"])
+        policy, description = metadata.save(agent, False, self.folder / "policy")
+        given = []
+
+        def always_one(**inputs):
+            given.append(np.concatenate([x.ravel() for x in inputs.values()]))
+            return dict.fromkeys(description["outputs"], np.ones(1, np.int64))
+
+        own = description | {"team": "late"}
+        found = agreement.measure(policy, own, always_one, env, count=4)
+        self.assertAllEqual(given, [[2, 2, 0], [2, 3, 1]] * 2)  # Player, time, age.
+        self.assertEqual(found["differing"], 0.5)
 
     def test_runs_of_teams_that_differ_in_their_seeds_are_one_group(self):
         env = envs.load(probes.GraphLeaver, teams={"odd": "p_[13]"})

@@ -68,7 +68,7 @@ def export(
         RunDirectory(source).policy_path(best)  # Before any folder is made.
     teams = metadata.teams_of(source)
     if teams and team is None:
-        options: dict[str, Any] = {"versioned": versioned, "quantize": quantize}
+        options: Any = {"versioned": versioned, "quantize": quantize, "env": env}
         each = {
             x: export(
                 source, _for_team(path, format, x), format, best, team=x, **options
@@ -89,9 +89,8 @@ def export(
             model = litert.convert(policy, quantize)
             if quantize:
                 with _environment(source, env) as played:
-                    alone = None if played and played.roster else played
                     changes = agreement.measure(
-                        policy, description, litert.runner(model), alone
+                        policy, description, litert.runner(model), played
                     )
                 description["quantized"] = {"to": quantize} | changes
             fresh.write_bytes(litert.described(model, description))
