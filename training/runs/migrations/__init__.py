@@ -29,13 +29,7 @@ from sestet.training.runs.migrations import (
     privileged_key,
     replay_layout,
 )
-from sestet.training.runs.migrations.steps import (
-    Record,
-    Step,
-    Stored,
-    VariableFile,
-    values_in,
-)
+from sestet.training.runs.migrations.steps import Record, Step, VariableFile, values_in
 from sestet.utils.variables import checkpoint_names
 
 FORMAT_VERSION = 3
@@ -123,8 +117,7 @@ def read_variables_without_header(
     path = str(prefix.with_name("agent") if best else prefix)
     reader = tf.train.load_checkpoint(path)
     if reader.has_tensor(format_1.MARK):
-        found = format_1.read(path, wanted, whole, best)
-        values, objects = {k: Stored(*x) for k, x in found.items()}, (path, "agent/")
+        values, objects = format_1.read(path, wanted, whole, best), (path, "agent/")
     else:
         values, objects = values_in(reader), (f"{path}.objects", "")
     file = VariableFile(pathlib.Path(path), wanted, values, {}, objects)

@@ -8,16 +8,15 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-MARK = "_CHECKPOINTABLE_OBJECT_GRAPH"
+from sestet.training.runs.migrations.steps import Stored, given
 
-Stored = tuple[Any, Callable[[], Any]]
-"""A shape, and a function that gives the values."""
+MARK = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OF = "/of/"
@@ -103,7 +102,7 @@ class _Reader:
             value = np.asarray(self._file.get_tensor(self.keys[node]))
             return self._best.get(_identity(value), value) if self._best else value
 
-        return self._shapes[self.keys[node]], load
+        return Stored(self._shapes[self.keys[node]], load)
 
     def weight(
         self, name: str, copies: Mapping[int, int] | None = None
@@ -122,8 +121,8 @@ class _Reader:
         ):
             return value(self.find(name))
         if field in _NEW_IN_NORMALIZERS:
-            return _given(_NEW_IN_NORMALIZERS[field])
-        parts = [np.float64(value(self.find(field, x))[1]()) for x in normalizers]  # type: ignore[index]
+            return given(_NEW_IN_NORMALIZERS[field])
+        parts = [np.float64(value(self.find(field, x)).read()) for x in normalizers]  # type: ignore[union-attr]
         array: Any = parts[0]
         if joined:
             array = (
@@ -131,7 +130,7 @@ class _Reader:
                 if field == "count"
                 else np.concatenate([x.ravel() for x in parts])
             )
-        return _given(array)
+        return given(array)
 
     def slot(self, owner: str, weight: str, fresh: Any) -> Stored | None:
         """What `owner`, such as "learner/mean", keeps for a weight."""
@@ -148,7 +147,7 @@ class _Reader:
                 self.listed(f"{learner[1]}/{x}") for x in ("weights", "duals")
             )
             if node not in trained + duals:
-                return _given(fresh.numpy())
+                return given(fresh.numpy())
             if owner in (f"{learner[1]}/mean", f"{learner[1]}/square"):
                 adam = "dual_adam" if node in duals else "optimizer"
                 packed = self.listed(f"{learner[1]}/{adam}/{kind}s")
@@ -162,7 +161,7 @@ class _Reader:
             for x in self._shapes
             if x.startswith(start) and x.endswith(f"/{kind}{_SUFFIX}")
         ]
-        return _given(self._file.get_tensor(keys[0])) if keys else None
+        return given(self._file.get_tensor(keys[0])) if keys else None
 
     def _unpack(
         self, packed: list[int], weights: list[int], node: Any
@@ -175,8 +174,8 @@ class _Reader:
         if node in large:
             return self.stored(packed[large.index(node)])
         start = sum(sizes[x] for x in weights[: weights.index(node)] if x not in large)
-        vector = self.stored(packed[-1])[1]()  # type: ignore[index]
-        return _given(
+        vector = self.stored(packed[-1]).read()  # type: ignore[union-attr]
+        return given(
             vector[start : start + sizes[node]].reshape(self._shapes[self.keys[node]])
         )
 
@@ -193,10 +192,6 @@ class _Reader:
             for path, node in paths
             if node in self.keys and node not in self.used
         ]
-
-
-def _given(value: Any) -> Stored:
-    return np.shape(value), lambda: value
 
 
 def _identity(value: np.ndarray) -> tuple[Any, ...]:
@@ -258,6 +253,6 @@ def read(
         if whole or built_in
         else []
     )
-    return {name: _given(0) for name in left if name not in found} | {
+    return {name: given(0) for name in left if name not in found} | {
         k: x for k, x in found.items() if x
     }
