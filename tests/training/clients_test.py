@@ -7,8 +7,7 @@ import subprocess
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, envs, training
-from sestet.utils.variables import checkpoint_names
+from sestet import envs, training
 from tests.training import fakes
 from tests.training.make_format_1 import RUN
 
@@ -20,19 +19,22 @@ def mean_return(*command):
     return float(done.stdout.split()[-1])
 
 
-class ClientsTest(fakes.TestCase):
+class Linear(fakes.Scripted):
+    def __init__(self, observation_spec, action_spec, sign):
+        super().__init__(observation_spec, action_spec)
+        self.weights = tf.Variable(sign * np.float32([0.1, 0.3, 3.0, 1.0]))
+
+    def act(self, observation, state, seed, greedy=False):
+        right = tf.reduce_sum(observation * self.weights, 1) > 0
+        return tf.cast(right, tf.int64), (), state
+
+
+class ClientsTest(fakes.QuickCase):
     def assertSolves(self, name, *program):
         """A linear controller does, and its opposite does not."""
         env = envs.load("CartPole-v1")
-        agent = agents.A2C(
-            env.observation_spec,
-            env.action_spec,
-            hidden_sizes=(),
-            normalize_observations=False,
-        )
-        weights = checkpoint_names.weights(agent)["heads/policy/head/linear/w"]
         for sign, least, most in ((1, 490, 500), (-1, 8, 100)):
-            weights.assign(np.outer([0.1, 0.3, 3.0, 1.0], [0, sign]))
+            agent = Linear(env.observation_spec, env.action_spec, sign)
             training.export(agent, path := self.folder / name)
             self.assertBetween(mean_return(*program, path), least, most)
 
@@ -45,6 +47,8 @@ class ClientsTest(fakes.TestCase):
         )
         libraries = sorted(package.glob("libtensorflow_*.so.2"))
         flags = f"-I{package}/include", f"-Wl,-rpath,{package}", "-lm", "-o", program
+        if shutil.which("ld.gold"):  # The default linker is slow with these libraries.
+            flags += ("-fuse-ld=gold",)
         subprocess.run(["cc", CLIENTS / "cartpole.c", *libraries, *flags], check=True)
         self.assertSolves("policy", program)
 

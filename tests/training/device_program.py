@@ -48,9 +48,10 @@ def main(run_dir):
     found["host"] = places(agent, trainer._runner.state["learning"])
     found["updates"] = int(agent.data_request.optimizers[0].count)
 
-    words = ["train", "a2c", "tests.training.fakes:Walk", "--run_dir", run_dir]
+    words = ["train", "tests.training.fakes:Summing", "tests.training.fakes:Walk"]
+    words += ["--run_dir", run_dir, "--num_envs=2"]
     found["first"] = fakes.sestet(*words, "--steps=1", "--device=CPU:1").err
-    found["resumed"] = fakes.sestet(*words, "--steps=1").err
+    found["resumed"] = fakes.sestet(*words, "--steps=1", "--eager").err
     print("Found:", json.dumps(found))
 
 

@@ -5,7 +5,6 @@ import os
 from unittest import mock
 
 import tensorflow as tf
-from absl.testing import parameterized
 from gymnasium import spaces
 
 from sestet import agents, envs, testing, training, utils
@@ -18,7 +17,7 @@ from tests.agents import support
 from tests.training import fakes
 
 
-class PlacementTest(fakes.TestCase):
+class PlacementTest(fakes.QuickCase):
     def test_on_two_logical_cpus(self):
         words = "-m", "tests.training.device_program", self.folder
         with fakes.Forked(*words) as child:
@@ -33,7 +32,7 @@ class PlacementTest(fakes.TestCase):
         self.assertRegex(found["both"], "agent is on CPU:0, but .* on CPU:1")
         self.assertIn("takes place on CPU:1", found["warning"])
         self.assertIn("graph backend, CPU:1", found["first"])
-        self.assertIn("graph backend, CPU:0, from step 128", found["resumed"])
+        self.assertIn("graph backend, CPU:0, from step 10", found["resumed"])
 
     def test_a_device_that_is_not_there_is_named(self):
         words = (
@@ -78,7 +77,7 @@ class PlacementTest(fakes.TestCase):
             grow.assert_called_with(gpu, True)
 
 
-class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
+class ElsewhereTest(fakes.QuickCase):
     """With every device taken for a GPU."""
 
     def setUp(self):
@@ -90,11 +89,26 @@ class ElsewhereTest(parameterized.TestCase, fakes.TestCase):
     @support.each(
         [agents.PPO, agents.DQN, agents.SARSA, agents.HIDIO, agents.NeuralLinear]
     )
-    def test_no_int32_variable_is_read_under_xla(self, agent_class):
+    def test_no_variable_is_int32(self, agent_class):
         """The probes have int32 states, observations and actions, and so has replay."""
+        made = []
+
+        def note(create, **arguments):
+            made.append(create(**arguments))
+            return made[-1]
+
         continuous = agent_class is agents.SARSA
-        env = testing.Probes(2, "continuous" if continuous else "discrete")
-        agent = agent_class(env.observation_spec, env.action_spec, hidden_sizes=(4,))
+        with tf.variable_creator_scope(note):
+            env = testing.Probes(2, "continuous" if continuous else "discrete")
+            specs = env.observation_spec, env.action_spec
+            agent = agent_class(*specs, hidden_sizes=(4,))
+            rollout_runner.RolloutRunner(agent, env, 0, compilation.Mode.EAGER)
+        self.assertContainsSubset(map(id, agent.variables), map(id, made))
+        self.assertEmpty([x for x in made if x.dtype == tf.int32])
+
+    def test_none_that_the_compiled_loop_reads_is_either(self):
+        env = testing.Probes(2, "discrete")
+        agent = agents.DQN(env.observation_spec, env.action_spec, hidden_sizes=())
         traced = []
 
         def note(*arguments):

@@ -37,7 +37,9 @@ class HostRival(fakes.Counter):
         return observation, float(self.player(observation)), *rest
 
 
-class FrozenTest(fakes.TestCase, support.TestCase):
+class FrozenTest(fakes.QuickCase):
+    saves_policies = False
+
     @parameterized.parameters(
         lambda: support.make(agents.SAC, recurrent=True),
         lambda: support.make(agents.PPO, actor=keras.layers.Dense(4, "tanh")),
@@ -99,7 +101,7 @@ class FrozenTest(fakes.TestCase, support.TestCase):
 
     @parameterized.parameters("graph", "host")
     def test_an_opponent_is_refreshed_and_checkpointed(self, place):
-        def run(steps):
+        def run(steps, eager):
             if place == "graph":
                 env = Rival(1)
                 agent = fakes.Scripted(env.observation_spec, env.action_spec, (0, 1, 0))
@@ -115,15 +117,17 @@ class FrozenTest(fakes.TestCase, support.TestCase):
                 self.folder,
                 log_every=5,
                 eval_every=5,
+                eval_episodes=1,
+                eager=eager,
                 progress=False,
                 callbacks=[
                     lambda line: frozen.refresh() if line["step"] == 5 else None
                 ],
             ).run(steps)
-            return training.evaluate(frozen, env, 1).mean_return
+            return frozen, env
 
-        run(10)
-        length = run(15)
+        run(10, eager=False)
+        length = training.evaluate(*run(15, eager=True), 1).mean_return
         lines = training.read_metrics(self.folder)
         self.assertEqual([x["eval_return"] for x in lines], [0, length, length])
         self.assertGreater(length, 4)

@@ -104,29 +104,15 @@ class Fuelled(Line):
         return reward - info.get("fuel", 0)
 
 
-class Sampling(agents.Agent):
-    """Acts at random, and only keeps a sum of what it samples. It is quick to trace."""
-
-    def __init__(self, env):
-        super().__init__(env.observation_spec, env.action_spec)
-        self.total = tf.Variable(0.0)
-
-    @property
-    def data_request(self):
-        replay = agents.ReplaySettings(
-            capacity=200, batch_size=8, warmup_steps=32, hindsight=agents.Hindsight()
-        )
-        return agents.DataRequest(rollout_length=1, window_length=1, replay=replay)
-
-    def act(self, observation, state, seed, greedy=False):
-        shape = [tf.shape(observation["desired_goal"])[0], *self.action_spec.shape]
-        action = utils.random_integers(seed, shape, 2)
-        return tf.cast(action, self.action_spec.dtype), (), state
-
-    def update(self, batch, state, seed, weights=None):
-        goals = tf.cast(batch.observation["desired_goal"], tf.float32)
-        self.total.assign_add(tf.reduce_sum(goals) + tf.reduce_sum(batch.reward))
-        return agents.UpdateResult({"total": self.total.read_value()})
+def summing(env):
+    replay = agents.ReplaySettings(
+        capacity=200,
+        batch_size=8,
+        warmup_steps=16,
+        steps_per_update=4,
+        hindsight=agents.Hindsight(),
+    )
+    return fakes.Summing(env.observation_spec, env.action_spec, replay, 1)
 
 
 def with_hindsight(agent_class, env, **settings):
@@ -255,21 +241,30 @@ class RelabellingTest(support.TestCase):
                 self.assertAllEqual(batch.terminated, near <= 0.1)
 
 
-class TrainingTest(fakes.TestCase, support.TestCase):
+class TrainingTest(fakes.QuickCase):
+    saves_policies = False
+
     def test_successes_in_the_graph_are_logged(self):
         env = envs.load("BitFlip-v0", 16, bits=2)
-        line = support.train(Sampling(env), env, 320, log_every=320)[-1]
+        line = support.train(summing(env), env, 320, log_every=320)[-1]
         self.assertBetween(line["success_rate"], 0.1, 0.9)
         # Only a step that reaches the goal is free.
         free_steps = line["episode_return"] + line["episode_length"]
         self.assertNear(line["success_rate"], free_steps, 1e-6)
 
+    def test_the_compiled_loop_has_the_host_judge_goals_as_an_eager_one_does(self):
+        totals = []
+        for eager in True, False:
+            agent = summing(env := envs.load(Line, 2))
+            support.train(agent, env, 32, xla=True, eager=eager)
+            totals.append(agent.total)
+        self.assertAllClose(*totals, rtol=1e-5)
+
     @support.each([agents.TD3, agents.HIDIO])
     def test_it_trains_on_the_host(self, agent_class):
-        env = envs.load(Line, 2)
-        agent = with_hindsight(agent_class, env)
-        eager = agent_class is agents.HIDIO
-        line = support.train(agent, env, 80, xla=True, eager=eager, log_every=80)[-1]
+        env = envs.load(Line, 4)
+        agent = with_hindsight(agent_class, env, steps_per_update=16)
+        line = support.train(agent, env, 64, eager=True, log_every=64)[-1]
         self.assertEqual((line["success_rate"], line["skipped_updates"]), (0, 0))
         # The statistics of the goals have seen others than the task's own, 8.
         means = [v for v in agent.trunk.variables if "mean" in v.name]
@@ -290,15 +285,13 @@ class TrainingTest(fakes.TestCase, support.TestCase):
         def run(folder, *totals):
             for steps in totals:
                 env = envs.load("BitFlip-v0", 4, bits=5)
-                agent = Sampling(env)
-                training.Trainer(
-                    agent, env, folder, bonus=training.RND(), eval_every=0, xla=False
-                ).run(steps)
+                settings = {"bonus": training.RND(), "eval_every": 0, "eager": True}
+                training.Trainer(summing(env), env, folder, **settings).run(steps)
             return fakes.saved_tensors(fakes.checkpoints(folder)[-1])
 
-        whole = run(self.folder / "whole", 96)
+        whole = run(self.folder / "whole", 32)
         self.assertIn("runner/learning/bonus/returns/variance", whole)
-        self.assertSameBits(whole, run(self.folder / "parts", 52, 96))
+        self.assertSameBits(whole, run(self.folder / "parts", 24, 32))
 
     @parameterized.named_parameters(
         ("no_goals", "Pendulum-v1", "'achieved_goal' and 'desired_goal'"),
@@ -313,7 +306,7 @@ class TrainingTest(fakes.TestCase, support.TestCase):
     def test_a_task_that_cannot_serve_is_refused(self, name, pattern):
         env = envs.load(name)
         with self.assertRaisesRegex(utils.SestetError, pattern):
-            support.train(Sampling(env), env, 80)
+            support.train(summing(env), env, 80)
 
     def test_a_reward_for_the_whole_batch_is_refused(self):
         def total(achieved, desired):

@@ -14,7 +14,6 @@ from sestet import agents, envs, training
 from sestet.training.collecting.collection import Behaviour, Collector
 from sestet.training.compiling.compilation import Mode
 from sestet.utils.tracing import host_call
-from tests.agents import support
 from tests.training import fakes
 
 DISCRETE = spaces.Dict(a=spaces.MultiDiscrete([3, 2]), b=spaces.Discrete(3, start=-1))
@@ -80,7 +79,7 @@ def collect(agent, space, mode):
     return tf.nest.flatten(rollouts)
 
 
-class HostCollectionTest(fakes.TestCase, support.TestCase):
+class HostCollectionTest(fakes.QuickCase):
     @parameterized.parameters(
         (agents.A2C, MIXED, {"recurrent": True}, (Mode.XLA, Mode.GRAPH)),
         (agents.DQN, DISCRETE, {"epsilon": 0.3}, (Mode.XLA,)),
@@ -98,7 +97,7 @@ class HostCollectionTest(fakes.TestCase, support.TestCase):
         def train(compiles):
             replay = agents.ReplaySettings(warmup_steps=8, batch_size=4, capacity=99)
             trainer = fakes.trainer(
-                lambda *specs: agents.DQN(*specs, hidden_sizes=(4,), replay=replay),
+                lambda *specs: fakes.Summing(*specs, replay, rollout_length=1),
                 envs.load("CartPole-v1", 2, "gym"),
                 xla=True,
                 log_every=80,
@@ -107,11 +106,11 @@ class HostCollectionTest(fakes.TestCase, support.TestCase):
             self.assertEqual(trainer._runner._collector.mode is Mode.XLA, compiles)
             (line,) = fakes.untimed([trainer.run(80)])
             self.assertGreater(line["episodes"], 1)
-            return line, [x.numpy() for x in trainer.agent.variables]
+            return line, fakes.values(trainer.agent)
 
         compiled = train(host_call.is_available())
         with mock.patch.object(host_call, "is_available", lambda: False):
-            self.assertAllClose(train(False), compiled, atol=1e-5)
+            self.assertAllClose(train(False), compiled, rtol=1e-5)
 
     @parameterized.product(xla=[True, False], any_thread=[None, True])
     def test_only_the_callers_thread_steps_a_users_environment(self, xla, any_thread):

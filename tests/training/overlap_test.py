@@ -2,7 +2,6 @@
 
 import threading
 
-import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs
@@ -24,7 +23,9 @@ def actions_by_rollout(overlap, run_dir=None, steps=25):
     return [line["episode_return"] / 5 for line in lines]
 
 
-class OverlapTest(fakes.TestCase, support.TestCase):
+class OverlapTest(fakes.QuickCase):
+    saves_policies = False
+
     def test_it_acts_with_the_weights_from_before_the_update_that_runs(self):
         self.assertEqual(actions_by_rollout(False), [0, 0, 1, 0, 0])
         self.assertEqual(actions_by_rollout(True), [0, 0, 0, 1, 0])
@@ -55,27 +56,20 @@ class OverlapTest(fakes.TestCase, support.TestCase):
         trainer.run(15)
         self.assertEqual(seen, [True] * 3)
 
-    def test_a_compiled_agent_learns_from_the_lagging_weights_and_repeats(self):
+    def test_a_compiled_agent_learns_from_the_lagging_weights(self):
+        env = envs.load(fakes.Counter, 4)
+        settings = {"hidden_sizes": (), "learning_rate": 0.1, "rollout_length": 5}
+        agent = agents.A2C(env.observation_spec, env.action_spec, **settings)
+        line = support.train(agent, env, 1000, overlap=True, xla=True)[-1]
+        self.assertGreater(line["episode_return"], 4.5)
+
+    def test_a_replay_buffer_gets_every_rollout_and_a_run_repeats(self):
+        replay = agents.ReplaySettings(warmup_steps=8, batch_size=4, steps_per_update=2)
         results = []
         for _ in range(2):
-            env = envs.load(fakes.Counter, 4)
-            agent = agents.A2C(
-                env.observation_spec,
-                env.action_spec,
-                hidden_sizes=(4,),
-                learning_rate=0.05,
-                rollout_length=5,
-            )
-            line = support.train(agent, env, 1000, overlap=True, xla=True)[-1]
-            self.assertGreater(line["episode_return"], 4.5)
-            results.append(np.concatenate([np.ravel(x) for x in agent.variables]))
-        self.assertAllEqual(*results)
-
-    def test_a_replay_buffer_gets_every_rollout(self):
-        env = envs.load(fakes.Counter, 2)
-        replay = agents.ReplaySettings(warmup_steps=8, batch_size=4, steps_per_update=2)
-        agent = support.make(
-            agents.DQN, env.action_spec, env.observation_spec, replay=replay
-        )
-        support.train(agent, env, 40, overlap=True)
-        self.assertEqual(int(agent.data_request.optimizers[0].count), 17)
+            env = envs.load(fakes.Counter, 2)
+            agent = fakes.Summing(env.observation_spec, env.action_spec, replay, 1)
+            support.train(agent, env, 40, overlap=True)
+            self.assertEqual(int(agent.updates), 17)
+            results.append(fakes.values(agent))
+        self.assertSameBits(*results)

@@ -29,7 +29,9 @@ class Screen(gymnasium.Env):
     action_space = gymnasium.spaces.Discrete(2)
 
 
-class PresetsTest(parameterized.TestCase, fakes.TestCase):
+class PresetsTest(fakes.QuickCase):
+    saves_policies = False
+
     @parameterized.named_parameters((path.stem, path) for path in PRESETS)
     def test_a_preset_is_found_and_builds_its_agent(self, path: pathlib.Path):
         name, _, task = path.stem.partition("_")
@@ -78,7 +80,8 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
 
     def train(self, *words, env=OF_A_KIND["discrete"]):
         gin.clear_config()
-        quick = "--eager", *fakes.params("PQN.rollout_length=2", "Trainer.eval_every=0")
+        settings = "PQN.rollout_length=2", "PQN.epochs=1", "Trainer.eval_every=0"
+        quick = "--eager", *fakes.params(*settings)
         outcome = fakes.sestet(
             "train", "pqn", env, "--run_dir", self.folder, *quick, *words
         )
@@ -86,13 +89,13 @@ class PresetsTest(parameterized.TestCase, fakes.TestCase):
         return outcome.err, RunDirectory(self.folder).read()["experiment"]
 
     def test_a_new_run_takes_that_of_its_kind_under_the_users_settings(self):
-        said, saved = self.train("--steps=100", *fakes.params("PQN.epochs=1"))
+        said, saved = self.train("--steps=60")
         self.assertIn("Preset: pqn_discrete.gin", said)
         self.assertEqual((saved["num_envs"], saved["agent.epochs"]), (32, 1))
-        self.assertEqual(saved["agent.learning_rate.steps"], 100)
-        self.assertEqual(saved["agent.epsilon.steps"], 10)
+        self.assertEqual(saved["agent.learning_rate.steps"], 60)
+        self.assertEqual(saved["agent.epsilon.steps"], 6)
         # Made longer, it keeps its schedules: others would be another experiment.
-        said, _ = self.train("--steps=150")
+        said, _ = self.train("--steps=100")
         self.assertNotIn("Preset", said)
         self.assertIn("from step", said)
 

@@ -16,7 +16,9 @@ from tests.training import fakes
 
 WALK = "tests.training.fakes:Walk"
 SPECS = fakes.Walk.observation_spec, fakes.Walk.action_spec
-REPLAY = agents.ReplaySettings(capacity=100, batch_size=8, warmup_steps=8)
+REPLAY = agents.ReplaySettings(
+    capacity=100, batch_size=8, warmup_steps=8, steps_per_update=4
+)
 
 
 def encoder(width=4):
@@ -40,17 +42,19 @@ def arrays(variables, word=""):
     return {name: x.numpy() for name, x in variables.items() if word in name}
 
 
-class WarmStartTest(fakes.TestCase):
+class WarmStartTest(fakes.QuickCase):
     @classmethod
     def setUpClass(cls):
         """Trains a run whose best evaluation is not its last."""
         super().setUpClass()
+        cls.enterClassContext(fakes.without_policies())
         env = envs.load(fakes.Walk, 4)
-        trainer = fakes.trainer(dqn, env, cls.shared, eval_every=40, eval_episodes=1)
-        trainer.run(40)
+        settings = {"eval_every": 16, "eval_episodes": 1, "eager": True}
+        trainer = fakes.trainer(dqn, env, cls.shared, **settings)
+        trainer.run(16)
         cls.best = values(trainer.agent)
         trainer.eval_every = 0
-        trainer.run(80)
+        trainer.run(32)
         cls.agent = trainer.agent
 
     def test_weights_come_and_all_else_is_fresh(self):
@@ -77,9 +81,9 @@ class WarmStartTest(fakes.TestCase):
         self,
     ):
         make = functools.partial(
-            agents.A2C, encoder=encoder(), hidden_sizes=(3,), seed=1
+            agents.A2C, encoder=encoder(), hidden_sizes=(3,), rollout_length=4, seed=1
         )
-        trainer = fakes.trainer(make, envs.load(fakes.Walk, 4))
+        trainer = fakes.trainer(make, envs.load(fakes.Walk, 4), eager=True)
         own, theirs = (
             checkpoint_names.weights(trainer.agent),
             checkpoint_names.weights(self.agent),
@@ -91,7 +95,7 @@ class WarmStartTest(fakes.TestCase):
         self.assertSameBits(heads, {name: own[name].numpy() for name in heads})
         network = arrays(theirs, "encoder/network")
         self.assertSameBits(network, arrays(own, "encoder/network"))
-        trainer.run(64)
+        trainer.run(32)
         mean = arrays(theirs, "normalizer/mean")
         self.assertSameBits(mean, arrays(own, "normalizer/mean"))
         self.assertNotAllClose(network, arrays(own, "encoder/network"))
@@ -113,7 +117,7 @@ def outputs(agent, observation):
     return action, agent.log_prob(observation, state, tf.zeros_like(action))
 
 
-class OtherAlgorithmTest(parameterized.TestCase, fakes.TestCase):
+class OtherAlgorithmTest(fakes.QuickCase):
     """BC's default layers have ReLU, and those of on-policy agents tanh."""
 
     @classmethod
@@ -184,6 +188,7 @@ class OtherAlgorithmTest(parameterized.TestCase, fakes.TestCase):
             settings = "A2C.rollout_length=2", "Trainer.eval_every=0"
             return fakes.sestet("train", "a2c", WALK, *words, *fakes.params(*settings))
 
+        self.enterContext(fakes.without_policies())
         run = self.folder / "run"
         first = shutil.copytree(self.shared / "BC", self.folder / "first")
         self.assertRefused(train("--best"), "--best needs --start_from")
