@@ -3,7 +3,8 @@
 To cover a new name, add a `(make, inputs)` pair to `OPS` or `NETWORKS`. `make()`
 builds any modules and returns a function of `inputs`, a nest of NumPy arrays whose
 batch axes have size `B`. Weights must come from `networks.initializers.Orthogonal`
-or be constants, so that each mode starts from the same ones.
+or be constants, so that each mode starts from the same ones. A network that another
+entry runs as one of its parts goes in `PARTS`.
 """
 
 import functools
@@ -17,6 +18,7 @@ from absl.testing import parameterized
 from sestet import networks, ops, utils
 from sestet.networks import gradient_step
 from tests import modes
+from tests.agents import support
 from tests.ops.cases import CASES, FIRST_CASES, A, B, Draws, T
 
 tfd = tfp.distributions
@@ -89,7 +91,7 @@ OPS = {case.name: from_case(case) for case in FIRST_CASES} | {
     "expectile_loss": pure(ops.expectile_loss, np.linspace(-2, 3, B, dtype="f")),
     "softmax": distribution(ops.softmax),
     "epsilon_greedy": distribution(ops.epsilon_greedy),
-    "greedy": distribution(lambda _: ops.greedy()),
+    "greedy": pure(lambda x: ops.greedy().probs(x), draw.normal(B, A)),
     "action_importance_ratio": pure(
         importance_ratio,
         draw.normal(B, A),
@@ -166,14 +168,6 @@ def module(make, *inputs):
     return build, inputs
 
 
-def one_step(make):
-    def build():
-        core = make(3)
-        return lambda x: tf.nest.flatten(core(x, core.initial_state(tf.shape(x)[0])))
-
-    return build, FEATURES
-
-
 def unrolled():
     core = networks.LSTM(3)
 
@@ -210,7 +204,7 @@ def action_codec():
     return call
 
 
-def on_trunk(observation_spec, action_spec, observation, **options):
+def on_trunk(observation_spec, action_spec, observation, num_critics, **options):
     """The entry for a trunk's step, and the policy and critics that stand on it."""
 
     def build():
@@ -218,7 +212,7 @@ def on_trunk(observation_spec, action_spec, observation, **options):
         parts = {name: make() for name, make in options.items()}
         trunk = networks.Trunk(observation_spec, codec, **parts)
         policy = networks.Policy(trunk, networks.MLP([5]), "squashed_normal")
-        critics = networks.Critics(trunk, networks.MLP([5]), 2)
+        critics = networks.Critics(trunk, networks.MLP([5]), num_critics)
 
         def call(x):
             state = trunk.initial_state(tf.shape(tf.nest.flatten(x)[0])[0])
@@ -226,7 +220,8 @@ def on_trunk(observation_spec, action_spec, observation, **options):
             drawn = policy(features, x)
             sample, vector = policy.draw(drawn, SEED)
             log_prob = utils.compute_log_probability(drawn, sample)
-            return tf.nest.flatten((state, log_prob, critics(features, vector)))
+            values = critics(features, vector)
+            return tf.nest.flatten((features, state, log_prob, values))
 
         return call
 
@@ -234,7 +229,7 @@ def on_trunk(observation_spec, action_spec, observation, **options):
 
 
 def two_steps():
-    core = networks.GTrXL(4, steps=2, layers=2, heads=2)
+    core = networks.GTrXL(4, steps=2, heads=2)
 
     def call(x):
         _, state = core(x, core.initial_state(tf.shape(x)[0]))
@@ -281,7 +276,7 @@ NETWORKS = {
         {"choice": np.tile([2, 1], [B, 1]), "force": draw.normal(B, 2)},
     ),
     "Critics": on_trunk(
-        OFFERS_SPEC, utils.Spec([], "int32", 0, 4, categorical=True), OFFERS
+        OFFERS_SPEC, utils.Spec([], "int32", 0, 4, categorical=True), OFFERS, 2
     ),
     "GTrXL": (two_steps, FEATURES),
     "ConvEncoder": module(lambda: networks.ConvEncoder([(2, 3, 2)], 4), IMAGES),
@@ -289,16 +284,14 @@ NETWORKS = {
     "GridEncoder": module(lambda: networks.GridEncoder(2, 4), IMAGES),
     "BatchRenormMLP": module(lambda: networks.BatchRenormMLP([5, 4]), FEATURES),
     "LayerNormMLP": module(lambda: networks.LayerNormMLP([5, 4]), FEATURES),
-    "Policy": on_trunk(utils.Spec([4]), ACTION_SPEC, FEATURES),
     "ResidualConvEncoder": module(lambda: networks.ResidualConvEncoder([2], 4), IMAGES),
     "ResidualMLP": module(lambda: networks.ResidualMLP(4, 1), FEATURES),
     "SetEncoder": module(lambda: networks.SetEncoder(4), SET),
     "Trunk": on_trunk(
-        OBSERVATION_SPEC, ACTION_SPEC, OBSERVATION, core=lambda: networks.GRU(4)
+        OBSERVATION_SPEC, ACTION_SPEC, OBSERVATION, 1, core=lambda: networks.GRU(4)
     ),
     "call": (in_both_modes, FEATURES),
     "clone": module(lambda: networks.clone(networks.MLP([5])), FEATURES),
-    "linear": module(lambda: networks.linear(5), FEATURES),
     "CategoricalQHead": module(
         lambda: networks.CategoricalQHead(3, 5, dueling=True), FEATURES
     ),
@@ -307,10 +300,6 @@ NETWORKS = {
         {"features": FEATURES, "mask": MASK, "seed": SEED},
     ),
     "Dropout": pure(dropout, FEATURES, SEED),
-    "Encoder": module(lambda: networks.Encoder(OBSERVATION_SPEC), OBSERVATION),
-    "GRU": one_step(networks.GRU),
-    "LSTM": one_step(networks.LSTM),
-    "MLP": module(lambda: networks.MLP([5, 3]), FEATURES),
     "Normalizer": module(lambda: networks.Normalizer([4], clip=1.0), FEATURES),
     "QHead": module(q_head, FEATURES, draw.normal(B, 2)),
     "ReplicatedCritic": module(
@@ -323,14 +312,25 @@ NETWORKS = {
         {"inputs": (draw.normal(B, 4), draw.normal(B, 2)), "seed": SEED},
     ),
 }
+# Each of these runs, with its gradients, in the entry that is named beside it.
+PARTS = {
+    "Encoder": "Trunk",
+    "GRU": "Trunk",
+    "LSTM": "unroll",
+    "MLP": "clone",
+    "Policy": "Trunk",
+    "linear": "call",
+}
 
 
 def is_named_tuple(value):
     return isinstance(value, type) and issubclass(value, tuple)
 
 
-class ConformanceTest(parameterized.TestCase, modes.ModesTestCase):
-    @parameterized.named_parameters(("ops", ops, OPS), ("networks", networks, NETWORKS))
+class ConformanceTest(support.TestCase, modes.ModesTestCase):
+    @parameterized.named_parameters(
+        ("ops", ops, OPS), ("networks", networks, NETWORKS | PARTS)
+    )
     def test_every_public_name_is_listed(self, package, table):
         public = [x for x in package.__all__ if not is_named_tuple(getattr(package, x))]
         self.assertCountEqual(public, table)

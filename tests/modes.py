@@ -1,8 +1,12 @@
 """Runs a function and its gradients in each of TensorFlow's four modes.
 
-`make` builds the function, and any modules that it needs, afresh for each mode, so
-that a session's variables belong to its graph. The function takes one argument, a
-nest of tensors. Every axis of size `BATCH` is unknown in the traced modes.
+`make` builds the function and any modules that it needs. It is called several times, so
+that weights are made eagerly, in a `tf.function` and in a session's graph. The function
+takes one argument, a nest of tensors. Every axis of size `BATCH` is unknown in the
+traced modes.
+
+The gradients are those of a sum in which each float element of the outputs has a
+weight of its own.
 """
 
 import contextlib
@@ -24,33 +28,31 @@ class Result(NamedTuple):
 
 
 def eager(make, inputs):
-    return _numpy(_taped(make)(_tensors(inputs)))
+    with initializers.seeded(0):
+        return _numpy(_taped(make)(_tensors(inputs)))
 
 
-def function(make, inputs, jit_compile=False):
-    traced = tf.function(
-        _taped(make),
+def traced(run, inputs, jit_compile=False):
+    """Calls `run` in a `tf.function`: compiled, or else converted by AutoGraph."""
+    function = tf.function(
+        run,
         input_signature=[tf.nest.map_structure(_spec, inputs)],
         jit_compile=jit_compile,
         autograph=not jit_compile,
     )
-    return _numpy(traced(_tensors(inputs)))
+    return _numpy(function(_tensors(inputs)))
 
 
-def xla(make, inputs):
-    return function(make, inputs, jit_compile=True)
-
-
-def session(test, make, inputs):
+def session(test, make, inputs, like):
     """Uses placeholders, `tf.gradients` and the session of the test case `test`."""
-    with tf.Graph().as_default() as graph:
+    with tf.Graph().as_default() as graph, initializers.seeded(0):
         placeholders = tf.nest.map_structure(
             lambda x: tf.compat.v1.placeholder(x.dtype, _spec(x).shape), inputs
         )
         weights = []
         with _recording(weights):
             outputs = make()(placeholders)
-        result = _result(tf.gradients, _probe(outputs), outputs, placeholders, weights)
+        result = _result(tf.gradients, outputs, like, placeholders, weights)
         feed = zip(tf.nest.flatten(placeholders), tf.nest.flatten(inputs), strict=True)
         with test.session(graph) as running:
             running.run(tf.compat.v1.global_variables_initializer())
@@ -62,16 +64,14 @@ class ModesTestCase(tf.test.TestCase):
 
     def run_in_all_modes(self, make, inputs):
         """Yields each mode's name and `Result`, from the same initial weights."""
-        runners = {
-            "eager": eager,
-            "function": function,
-            "xla": xla,
-            "session": lambda *arguments: session(self, *arguments),
-        }
-        for name, run in runners.items():
-            with initializers.seeded(0):
-                result = run(make, inputs)
-            yield name, result
+        first = eager(make, inputs)
+        yield "eager", first
+        with initializers.seeded(0):
+            run = _taped(make, first.outputs)
+            result = traced(run, inputs)  # Its first trace makes the weights.
+        yield "function", result
+        yield "xla", traced(run, inputs, jit_compile=True)
+        yield "session", session(self, make, inputs, first.outputs)
 
     def assert_modes_agree(self, make, inputs, tolerance=1e-5):
         """Checks that all modes give the same finite numbers, and returns them."""
@@ -102,27 +102,38 @@ def _recording(weights):
         yield
 
 
-def _taped(make):
+def _taped(make, like=None):
     """The function that `make` builds, extended to return a whole `Result`."""
     weights = []
     with _recording(weights):
         call = make()
 
     def run(inputs):
+        count = len(weights)
         with _recording(weights), tf.GradientTape() as tape:
             tape.watch([x for x in tf.nest.flatten(inputs) if x.dtype.is_floating])
             outputs = call(inputs)
-            total = _probe(outputs)
-        return _result(tape.gradient, total, outputs, inputs, weights)
+        if like is None:
+            return _result(tape.gradient, outputs, outputs, inputs, weights)
+        if len(weights) > count:  # TensorFlow discards a trace that made variables.
+            return None
+        return _result(tape.gradient, outputs, like, inputs, weights)
 
     return run
 
 
 @tf.autograph.experimental.do_not_convert
-def _result(differentiate, total, outputs, inputs, weights):
+def _result(differentiate, outputs, like, inputs, weights):
+    targets, factors = [], []
+    pairs = zip(tf.nest.flatten(outputs), tf.nest.flatten(like), strict=True)
+    for i, (leaf, example) in enumerate(pairs):
+        if leaf.dtype.is_floating:
+            positions = np.arange(np.size(example)).reshape(np.shape(example))
+            targets.append(leaf)
+            factors.append(tf.constant(np.cos(positions + i + 1), leaf.dtype))
     leaves = tf.nest.flatten(inputs)
     sources = [x for x in [*leaves, *weights] if x.dtype.is_floating]
-    found = iter(differentiate(total, sources) if sources else ())
+    found = iter(differentiate(targets, sources, factors) if sources else ())
 
     def gradient_of(x):
         gradient = next(found) if x.dtype.is_floating else None
@@ -130,18 +141,6 @@ def _result(differentiate, total, outputs, inputs, weights):
 
     gradients = tf.nest.pack_sequence_as(inputs, [gradient_of(x) for x in leaves])
     return Result(outputs, gradients, [gradient_of(v) for v in weights])
-
-
-@tf.autograph.experimental.do_not_convert
-def _probe(outputs):
-    """A scalar in which each float element of `outputs` has a weight of its own."""
-    total = tf.zeros([], tf.float64)
-    for i, leaf in enumerate(tf.nest.flatten(outputs)):
-        if leaf.dtype.is_floating:
-            flat = tf.cast(tf.reshape(leaf, [-1]), tf.float64)
-            position = tf.cast(tf.range(tf.size(flat)), tf.float64)
-            total += tf.reduce_sum(flat * tf.cos(position + i + 1))
-    return total
 
 
 def _spec(array):

@@ -10,6 +10,7 @@ from absl.testing import parameterized
 
 from sestet import ops
 from sestet.utils import SestetError
+from tests.agents.support import TestCase
 from tests.ops.cases import BATCH, FIRST_CASES
 
 EVERY_CASE = [(case.label, case) for case in FIRST_CASES]
@@ -33,7 +34,7 @@ def argument_names(case):
     return dict(zip(case.inputs, parameters, strict=False))
 
 
-class DtypeAndBatchTest(parameterized.TestCase, tf.test.TestCase):
+class DtypeAndBatchTest(TestCase):
     @parameterized.named_parameters(EVERY_CASE)
     def test_keeps_the_float_dtype(self, case):
         expected = flat_call(case, case.inputs)
@@ -112,7 +113,7 @@ class DtypeAndBatchTest(parameterized.TestCase, tf.test.TestCase):
             self.assertAllClose(session.run(loss, {x: [1.0, 2.0]}), [0.5, 3.5])
 
 
-class ErrorsTest(parameterized.TestCase, tf.test.TestCase):
+class ErrorsTest(TestCase):
     @parameterized.named_parameters(x for x in PLAIN_CASES if len(x[1].inputs) > 1)
     def test_an_extra_axis_is_refused(self, case):
         for key, name in argument_names(case).items():

@@ -8,6 +8,7 @@ from absl.testing import parameterized
 
 from sestet import ops
 from tests import modes
+from tests.agents.support import TestCase
 
 POLICIES = [
     ("softmax", ops.softmax(0.5)),
@@ -16,7 +17,7 @@ POLICIES = [
 ]
 
 
-class DistributionsTest(parameterized.TestCase, tf.test.TestCase):
+class DistributionsTest(TestCase):
     def test_softmax_divides_by_the_temperature(self):
         policy, logits = ops.softmax(2.0), [0.0, 2 * math.log(3)]
         entropy = -0.25 * math.log(0.25) - 0.75 * math.log(0.75)

@@ -5,6 +5,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import ops
+from tests.agents.support import TestCase
 from tests.ops.cases import FIRST_CASES, B, Draws, T
 
 TRACES = [
@@ -14,7 +15,7 @@ TRACES = [
 ]
 
 
-class CutsTest(parameterized.TestCase, tf.test.TestCase):
+class CutsTest(TestCase):
     def assert_episodes_are_apart(self, call, inputs):
         """`call(inputs, continues_t)` equals its results on each episode alone."""
         continues = Draws(0).uniform(T, B) > 0.35
@@ -75,7 +76,7 @@ class CutsTest(parameterized.TestCase, tf.test.TestCase):
         self.assertAllClose(returns, 10 * ones)
 
 
-class RelationsTest(tf.test.TestCase):
+class RelationsTest(TestCase):
     def setUp(self):
         super().setUp()
         draw = Draws(2)

@@ -6,6 +6,7 @@ from absl.testing import parameterized
 
 from sestet import ops
 from tests import modes
+from tests.agents.support import TestCase
 from tests.ops.cases import CASES, REFERENCE
 
 
@@ -24,7 +25,7 @@ def compare(case, dtype):
         yield name, x, expected.reshape(x.shape)
 
 
-class RlaxAgreementTest(parameterized.TestCase, tf.test.TestCase):
+class RlaxAgreementTest(TestCase):
     @parameterized.named_parameters((case.label, case) for case in CASES)
     def test_agrees(self, case):
         for dtype, rtol, atol in [(np.float32, 1e-5, 1e-6), (np.float64, 1e-7, 1e-9)]:
