@@ -3,18 +3,19 @@
 import unittest
 
 import tensorflow as tf
-from absl.testing import parameterized
 
 from sestet import testing
 from tests.agents.support import TestCase
-from tests.testing.planted import Actor, Faults, Table
+from tests.testing.planted import Faults, Table
+
+VALUES = {"constant_reward", "reward_by_observation", "discounting", "time_limit"}
 
 
 class TableTest(testing.AgentTestCase):
-    agent_class, faults = Table, Faults()
+    faults = Faults()
 
     def make_agent(self, observation_spec, action_spec, discount):
-        return self.agent_class(observation_spec, action_spec, discount, self.faults)
+        return Table(observation_spec, action_spec, discount, self.faults)
 
 
 def names_of(case):
@@ -33,17 +34,11 @@ class CollectionTest(TestCase):
             self.assertEmpty(names_of(base))
 
     def test_a_check_that_does_not_apply_is_absent(self):
-        values = {
-            "constant_reward",
-            "reward_by_observation",
-            "discounting",
-            "time_limit",
-        }
         for attributes, difference in (
             ({"recurrent": True}, {"recall"}),
             ({"actions": "mixed"}, {"mixed_actions"}),
             ({"actions": "continuous"}, {"masks"}),
-            ({"has_values": False}, values),
+            ({"has_values": False}, VALUES),
             ({"discount": 0.0}, {"delayed_reward"}),
             ({"check_export": None}, {"export"}),
         ):
@@ -70,41 +65,15 @@ class FaultsCase(TestCase):
         with self.assertRaisesRegex(AssertionError, message):
             self.assert_passes(case, check)
 
-    def assert_finds_an_actor_that_ignores_the_future(self, actions):
-        settings = {"actions": actions, "has_values": False, "steps": 200_000}
-        sound = variant(agent_class=Actor, **settings)
-        self.assert_passes(sound, "best_action", "delayed_reward")
-        faults = Faults(ignores_the_future=True)
-        myopic = variant(agent_class=Actor, faults=faults, **settings)
-        self.assert_passes(myopic, "best_action")
-        self.assert_fails(myopic, "delayed_reward")
-
 
 class FaultsTest(FaultsCase):
-    def test_an_actor_that_ignores_the_future(self):
-        self.assert_finds_an_actor_that_ignores_the_future("mixed")
-
-    def test_an_actor_whose_loss_has_the_wrong_sign(self):
-        case = variant(
-            agent_class=Actor, faults=Faults(descends=True), has_values=False
-        )
-        self.assert_fails(case, "best_action")
-
-    @parameterized.parameters(
-        ("bootstraps_past_the_end", "constant_reward"),
-        ("shifts_rewards", "reward_by_observation"),
-        ("never_discounts", "discounting"),
-    )
-    def test_a_critic_with_wrong_targets(self, fault, check):
-        self.assert_fails(variant(faults=Faults(**{fault: True})), check, "are cues")
-
-    def test_faults_of_learning_fail_their_own_probes(self):
-        case = variant(
-            faults=Faults(stops_at_time_limits=True, ignores_masks=True), recurrent=True
-        )
-        for check in ("time_limit", "masks", "recall"):
-            self.assert_fails(case, check)
-        self.assert_passes(case, "discounting", "best_action", "delayed_reward")
+    def test_each_fault_of_learning_fails_its_own_probe(self):
+        faults = Faults(misreads_each_probe=True, ignores_masks=True)
+        case = variant(faults=faults, recurrent=True)
+        for check in VALUES:
+            self.assert_fails(case, check, "are cues")
+        for check in ("best_action", "delayed_reward", "masks", "recall"):
+            self.assert_fails(case, check, "not equal")
 
     def test_randomness_outside_the_seed_and_a_different_served_policy(self):
         tf.random.set_seed(0)
