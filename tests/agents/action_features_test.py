@@ -46,7 +46,8 @@ class ActionFeaturesTest(support.TestCase):
 
     @each(x for x in support.WITH_CHOICES if x is not agents.HIDIO)
     def test_neither_order_nor_masked_items_matter(self, agent_class):
-        agent = make(agent_class, CHOICE, SPEC)
+        settings = support.known(agent_class, rows_per_step=25)
+        agent = make(agent_class, CHOICE, SPEC, **settings)
         observation = tf.nest.map_structure(np.asarray, offers(0, 50)[0])
         mask, order = observation["action_mask"], np.array([3, 0, 4, 1, 2])
         items = np.where(mask[..., None], observation["action_features"], 7)

@@ -1,8 +1,7 @@
 """Every agent learns alike eagerly, under XLA and after a checkpoint, and improves.
 
 `benchmarks/learning/probes_test.py` trains each of them on the probes, which is slow.
-The suite does so for one agent of each family: DQN here, TD3 in `copied_test.py`, and
-A2C in docs/testing.md.
+The suite does so for DQN here, and for A2C in docs/testing.md.
 """
 
 import os
@@ -58,7 +57,10 @@ def new_agent(agent_class, env):
         conservative_weight=0.1,
         target_rate=0.2,
         num_simulations=2,
+        rows_per_step=24,
     )
+    if agent_class is agents.A2C:  # Noise that is held in the policy's state.
+        settings["distribution"] = "state_dependent"
     return support.make(agent_class, env.action_spec, env.observation_spec, **settings)
 
 
@@ -118,9 +120,13 @@ class ModesTest(support.TestCase):
         ended = tf.ones_like(batch.terminated)
         batch = batch._replace(terminated=ended, truncated=~ended)
         for i in range(100 * getattr(agent, "actor_period", 1)):
-            choice, level = probes.split_action(actions, nests.merge_time(batch.action))
-            reward = 0 if choice is None else choice.numpy() == 1
-            reward = reward + (0 if level is None else -level.numpy())
+            rows = tf.nest.map_structure(
+                lambda x: x.numpy().reshape(-1, *x.shape[2:]), batch.action
+            )
+            choice, level = probes.split_action(actions, rows)
+            reward = (0 if choice is None else choice == 1) - (
+                0 if level is None else level
+            )
             reward = tf.constant(np.reshape(reward, ended.shape), tf.float32)
             acted = step(batch._replace(reward=reward), state, tf.constant([1, i]))
             batch = batch._replace(action=acted[0], extras=acted[1])

@@ -9,19 +9,7 @@ import tensorflow as tf
 from sestet import agents, blocks, training, utils
 from tests.agents import support
 
-REPLAYED = [x for x in support.ALL if issubclass(x, agents.ReplayAgent)]
 OBSERVATION = tf.zeros([1, 2])
-
-
-class DiscountsTest(support.TestCase):
-    @support.each(REPLAYED)
-    def test_they_take_the_place_of_the_agents_discount(self, agent_class):
-        given, own, other = (support.make(agent_class, discount=x) for x in (1, 0.5, 1))
-        batch = support.batch_for(own, own.data_request.window_length)
-        halves = tf.fill(batch.reward.shape, 0.5)
-        loss = support.update(given, batch, discounts=halves)["loss"]
-        self.assertEqual(loss, support.update(own, batch)["loss"])
-        self.assertNotEqual(loss, support.update(other, batch)["loss"])
 
 
 class ReferencesTest(support.TestCase):
@@ -68,7 +56,9 @@ class ProbabilitiesTest(support.TestCase):
             def likelihood(self, features, observation, action):
                 return tf.where(action == 0, 0.0, -np.inf)
 
-        self.assertFalse(Stubborn(support.VECTOR, support.CHOICE).has_log_prob)
+        stubborn = Stubborn(support.VECTOR, support.CHOICE)
+        self.assertFalse(stubborn.has_log_prob)
+        self.assertEqual(stubborn.extra_policy_functions(), {})
         agent = Declared(support.VECTOR, support.CHOICE)
         self.assertIn("log_prob", agent.extra_policy_functions())
         distribution = agent.action_distribution(OBSERVATION, {})

@@ -16,7 +16,7 @@ from sestet import agents, envs, testing, training
 from tests.training import fakes
 
 # The first checkpoint comes after an odd number of updates, when the actor's is due.
-HALF, WARMUP = 40, 10
+HALF, WARMUP = 4, 2
 TRAIN = ["train", "my_module:MyTD3", "Pendulum-v1", f"--steps={2 * HALF}"]
 TRAIN += fakes.params(
     "MyTD3.hidden_sizes=(8,)",
@@ -24,7 +24,8 @@ TRAIN += fakes.params(
     "ReplaySettings.batch_size=4",
     f"ReplaySettings.warmup_steps={WARMUP}",
     f"Trainer.checkpoint_every={HALF}",
-    "Trainer.log_every=20",
+    f"Trainer.log_every={HALF}",
+    "Trainer.eager=True",
     "Trainer.eval_every=0",
 )
 
@@ -71,7 +72,8 @@ class CommandTest(fakes.TestCase):
     def test_it_resumes_bit_for_bit(self):
         resumed = shutil.copytree(self.run_dir, self.folder / "run")
         shutil.rmtree(fakes.checkpoints(resumed)[-1])
-        outcome = fakes.sestet(*TRAIN, "--run_dir", resumed)
+        with fakes.without_policies():
+            outcome = fakes.sestet(*TRAIN, "--run_dir", resumed)
         self.assertIn(f"from step {HALF}", outcome.err)
         last = [fakes.checkpoints(run)[-1] for run in (self.run_dir, resumed)]
         self.assertEqual([int(x.name) for x in last], [2 * HALF] * 2)
@@ -100,17 +102,15 @@ class CommandTest(fakes.TestCase):
 
 
 class SuiteTest(testing.AgentTestCase):
-    actions, steps = "continuous", 32_000
-    check_checkpoint_round_trip = check_export = None  # `CommandTest` makes these.
+    """The checks that need no training; `benchmarks/learning` trains TD3 itself."""
+
+    actions, num_envs = "continuous", 4
+    check_best_action = check_delayed_reward = check_constant_reward = None
+    check_reward_by_observation = check_discounting = check_time_limit = None
+    # `CommandTest` makes these, and `conformance_test.py` traces every agent.
+    check_checkpoint_round_trip = check_export = None
+    check_eager_equals_compiled = check_no_retracing = None
 
     def make_agent(self, observation_spec, action_spec, discount):
-        return my_td3(
-            observation_spec,
-            action_spec,
-            discount=discount,
-            hidden_sizes=(32, 32),
-            learning_rate=agents.LinearSchedule(1e-2, 0, self.steps),
-            replay=agents.ReplaySettings(warmup_steps=64, steps_per_update=16),
-            target_rate=0.2,
-            noise_stddev=0.3,
-        )
+        replay = agents.ReplaySettings(warmup_steps=4, steps_per_update=4)
+        return my_td3(observation_spec, action_spec, hidden_sizes=(8,), replay=replay)

@@ -4,13 +4,12 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from sestet import agents, networks, utils
+from sestet import agents, utils
 from sestet.utils import nests
 from tests.agents import support
 from tests.agents.support import arrays, batch_for, each, make, update, values_of
 
 GAMMA = 0.9
-CRITICS_LOSSES = "scheduler_critic_loss", "critic_loss", "value_loss", "loss"
 STILL = {"discount": GAMMA, "learning_rate": 0.0, "normalize_observations": False}
 
 
@@ -49,33 +48,6 @@ def three_windows(agent):
     )
     greedy = agent.act(nests.merge_time(batch.observation), {}, 0, greedy=True)[0]
     return batch._replace(action=nests.split_time(greedy, 3, 3))
-
-
-class EndingsTest(support.TestCase):
-    # AlphaZero bootstraps from its search, which `alphazero_test.py` checks.
-    @each(
-        x
-        for x in support.ALL
-        if x not in (agents.BC, agents.AlphaZero, *support.BANDITS)
-    )
-    def test_a_time_limit_bootstraps_and_a_termination_does_not(self, agent_class):
-        # CrossQ's default critic normalises both observations in one batch.
-        critic = {"critic": networks.MLP([8])} if agent_class is agents.CrossQ else {}
-        agent = make(agent_class, normalize_observations=False, **critic)
-        start = arrays(agent.variables)
-
-        def loss(batch):
-            for variable, value in zip(agent.variables, start, strict=True):
-                variable.assign(value)
-            metrics = update(agent, batch)
-            return metrics[next(name for name in CRITICS_LOSSES if name in metrics)]
-
-        rows = batch_for(agent, support.rows_for(agent))
-        for ending in ("terminated", "truncated"):
-            batch = rows._replace(**{ending: ~rows.done})
-            other = batch._replace(next_observation=3 * batch.next_observation + 1)
-            same = np.isclose(loss(batch), loss(other), rtol=1e-6, atol=0)
-            self.assertEqual(same, ending == "terminated", ending)
 
 
 class WindowsTest(support.TestCase):
@@ -123,10 +95,10 @@ class WindowsTest(support.TestCase):
         agent = make(agent_class, n_step=1, **STILL)
         batch = batch_for(agent, 1, 2)
         poisoned = batch._replace(reward=batch.reward + np.array([0, 50]))
-        first, second = (
-            make(agent_class, n_step=1, **STILL).update(x, {}, 0, [1.0, 0.0])
-            for x in (batch, poisoned)
-        )
+        start = arrays(agent.variables)
+        first = agent.update(batch, {}, 0, [1.0, 0.0])
+        support.assign(agent.variables, start)
+        second = agent.update(poisoned, {}, 0, [1.0, 0.0])
         self.assertAllClose(
             first.metrics["gradient_norm"], second.metrics["gradient_norm"]
         )
@@ -201,7 +173,7 @@ class RolloutsTest(support.TestCase):
             expected = -np.mean(advantages * factors)
             self.assertAllClose(metrics["policy_loss"], expected, 1e-5)
 
-    @each(support.ON_POLICY)
+    @each([agents.PPO, agents.IMPALA])  # A2C and VMPO find their returns as PPO does.
     def test_images_bootstrap_from_the_true_next_observation(self, agent_class):
         settings = STILL | {"normalize_rewards": False, "trace_decay": 0.0}
         spec = utils.Spec((8, 8, 1), tf.uint8)

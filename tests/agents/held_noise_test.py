@@ -62,7 +62,7 @@ class HeldNoiseTest(support.TestCase):
         self.assertAllClose(shares, policy["choice"].probs_parameter()[0], atol=0.02)
 
     def test_ppo_starts_at_a_ratio_of_one_shuffles_rows_and_learns_the_noise(self):
-        env = envs.load("Pendulum-v1", 2)
+        env = envs.load("Pendulum-v1", 1)
         specs = env.action_spec, env.observation_spec
         whole, parts = (
             make(agents.PPO, *specs, rollout_length=4, minibatch_size=size)
@@ -73,15 +73,15 @@ class HeldNoiseTest(support.TestCase):
         before = support.arrays(head)
         self.assertAllClose(whole.update(*data, 0).metrics["ratio"], 1)
         self.assertNotIn(False, support.moved(before, head))
-        self.assertEqual(parts.update(*data, 0).metrics["gradient_steps"], 8)
+        self.assertEqual(parts.update(*data, 0).metrics["gradient_steps"], 4)
 
     def test_it_trains_on_the_host_and_its_greedy_export_needs_no_state(self):
         env = envs.load("Pendulum-v1", 2, "gym")
         agent = make(
-            agents.PPO, env.action_spec, env.observation_spec, rollout_length=8
+            agents.PPO, env.action_spec, env.observation_spec, rollout_length=4
         )
         self.assertNear(
-            support.train(agent, env, 16, xla=True, log_every=16)[-1]["ratio"], 1, 1e-4
+            support.train(agent, env, 8, eager=True, log_every=8)[-1]["ratio"], 1, 1e-4
         )
         training.export(agent, path := self.get_temp_dir() + "/policy")
         policy, seen = tf.saved_model.load(path), tf.ones([1, 3])

@@ -74,8 +74,14 @@ class SettingsTest(support.TestCase):
                 make_agent(), tf.data.Dataset.from_tensor_slices(row), 1
             )
 
-    @parameterized.parameters(snt.optimizers.Adam, tf_keras.optimizers.Adam)
-    def test_own_networks_all_learn_on_nested_masked_spaces(self, optimizer):
+    def test_each_part_learns_with_a_copy_of_a_keras_optimizer(self):
+        agent = make_agent(optimizer=tf_keras.optimizers.SGD(0.1), hidden_sizes=())
+        weights = [v for v in agent.trainable_variables if v.shape.rank == 2]
+        before = support.arrays(weights)
+        support.update(agent, support.batch_for(agent, support.rows_for(agent)))
+        self.assertNotIn(False, support.moved(before, weights))
+
+    def test_own_networks_all_learn_on_nested_masked_spaces(self):
         class Encoder(snt.Module):
             def __init__(self):
                 super().__init__()
@@ -94,7 +100,9 @@ class SettingsTest(support.TestCase):
         )
         own = {name: networks.MLP([5], tf.tanh) for name in ("actor", "critic")}
         own |= {"encoder": Encoder(), "discriminator": snt.Linear(4)}
-        agent = agents.HIDIO(space, action_space, optimizer=optimizer(0.01), **own)
+        agent = agents.HIDIO(
+            space, action_space, optimizer=snt.optimizers.Adam(0.01), **own
+        )
 
         observation = {
             "arm": (np.linspace(-1, 1, 100).reshape(50, 2), np.arange(50) % 3),

@@ -26,7 +26,8 @@ def shaken(agent):
 class InsideTest(support.TestCase):
     @each(support.WITH_CHOICES)
     def test_with_masked_choices(self, agent_class):
-        agent = make(agent_class, support.CHOICE, MASKED)
+        settings = support.known(agent_class, rows_per_step=16)
+        agent = make(agent_class, support.CHOICE, MASKED, **settings)
         if agent_class in support.BANDITS:  # Rewards give their values a unit.
             rows = {key: np.stack([x] * 8) for key, x in SEEN.items()}
             seen = {"observation": rows, "next_observation": rows}

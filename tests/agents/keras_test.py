@@ -7,7 +7,7 @@ import sonnet as snt
 import tensorflow as tf
 from absl.testing import parameterized
 
-from sestet import agents, blocks, testing, training, utils
+from sestet import agents, blocks, training, utils
 from sestet.utils.variables import modules
 from tests.agents import keras_support as models
 from tests.agents import support, workers_test
@@ -18,13 +18,7 @@ from tests.training import fakes
 KERAS, TF_KERAS = models.PACKAGES.values()
 
 
-class TestCase(fakes.TestCase, parameterized.TestCase):
-    def setUp(self):
-        super().setUp()
-        KERAS.utils.set_random_seed(0)
-
-
-class LearningTest(TestCase):
+class LearningTest(support.TestCase):
     def test_hidio_gives_each_of_its_parts_a_copy(self):
         agent = make(
             agents.HIDIO,
@@ -37,7 +31,7 @@ class LearningTest(TestCase):
 
     @each_package
     def test_a_saved_model_with_dict_inputs_is_used_as_it_is(self, k):
-        path = str(self.folder / "encoder.keras")
+        path = f"{self.get_temp_dir()}/encoder.keras"
         saved = models.functional(k, {"a": (2,), "b": (3,)})
         saved.save(path)
         spec = {"a": utils.Spec([2]), "b": utils.Spec([3])}
@@ -107,6 +101,26 @@ class LearningTest(TestCase):
         call = tf.function(lambda x: (target.layer(x), layer(x)), jit_compile=True)
         self.assertAllClose(call(tf.ones([1, 1])), [[[2.0]], [[5.0]]])
 
+    def test_a_cell_batch_norm_and_dropout_train_under_xla(self):
+        layers = KERAS.layers
+        agent = make(
+            agents.DQN,
+            critic=KERAS.Sequential([layers.BatchNormalization(), layers.Dropout(0.3)]),
+            recurrent=layers.SimpleRNNCell(3),
+            burn_in=0,
+            sequence_length=2,
+            n_step=1,
+        )
+        inputs = batch_for(agent, 2), agent.initial_state(6), tf.constant([0, 1])
+        (norm, _), start, found = agent.critic.layers, arrays(agent.variables), []
+        compiled = tf.function(agent.update, jit_compile=True, autograph=False)
+        for step in (agent.update, compiled):
+            support.assign(agent.variables, start)
+            self.assertGreater(step(*inputs).metrics["gradient_norm"], 0)
+            found.append(norm.moving_mean.numpy())
+        self.assertTrue(found[0].all())
+        self.assertAllClose(*found)
+
     @each_package
     def test_frozen_layers_stay_frozen(self, k):
         frozen = k.Sequential([k.layers.Dense(6), k.layers.BatchNormalization()])
@@ -122,7 +136,9 @@ class LearningTest(TestCase):
             moved(before, variables), [id(v) not in kept for v in variables]
         )
 
-    @parameterized.product(k=[KERAS, TF_KERAS], agent_class=[agents.DQN, agents.A2C])
+    @parameterized.parameters(
+        (KERAS, agents.DQN), (KERAS, agents.A2C), (TF_KERAS, agents.DQN)
+    )
     def test_regularisation_losses_count_once(self, k, agent_class):
         results = []
         for cost in (0.0, 0.5):
@@ -150,7 +166,6 @@ class LearningTest(TestCase):
     @each_package
     def test_two_workers_take_the_step_of_the_joined_batch(self, k):
         def new(workers):
-            k.utils.set_random_seed(0)
             return make(
                 agents.DQN,
                 encoder=models.sequential(k),
@@ -159,13 +174,26 @@ class LearningTest(TestCase):
             )
 
         alone, team = new(1), [new(2), new(2)]
+        for agent in team:
+            support.assign(agent.variables, arrays(alone.variables))
         update(alone, batch := batch_for(alone, 3))
         workers_test.update_together(team, batch)
         for agent in team:
             self.assertAllClose(arrays(agent.variables), arrays(alone.variables))
 
+    @each_package
+    def test_tensorflows_own_checkpoint_holds_the_weights(self, k):
+        saved, restored = (make(agents.DQN, critic=models.subclassed(k)) for _ in "ab")
+        update(saved, batch_for(saved))
+        path = tf.train.Checkpoint(agent=saved).write(f"{self.get_temp_dir()}/agent")
+        tf.train.Checkpoint(agent=restored).read(path).assert_consumed()
+        for agent in (saved, restored):
+            update(agent, batch_for(agent))
+        self.assertAllClose(arrays(saved.variables), arrays(restored.variables))
+        self.assertTrue(np.any(saved.value([[1.0, 2.0]], {})))
 
-class RunsTest(TestCase):
+
+class RunsTest(fakes.TestCase, parameterized.TestCase):
     @each_package
     def test_a_run_resumes_bit_for_bit_and_exports(self, k):
         """With dropout and batch norm, and from other initial weights."""
@@ -175,29 +203,32 @@ class RunsTest(TestCase):
         def run(seed):
             k.utils.set_random_seed(seed)
             normed = k.layers.Dense(4), k.layers.BatchNormalization(momentum=0.5)
-            env = testing.Probes(4, "discrete")
+            env = fakes.Walk(4)
             agent = agents.DQN(
                 env.observation_spec,
                 env.action_spec,
                 critic=k.Sequential([*normed, k.layers.Dropout(0.3)]),
-                recurrent=k.layers.GRUCell(3, dropout=0.2),
-                burn_in=1,
+                recurrent=k.layers.SimpleRNNCell(3, dropout=0.2),
+                burn_in=0,
                 sequence_length=2,
                 n_step=1,
                 optimizer=k.optimizers.RMSprop,
                 replay=agents.ReplaySettings(
-                    capacity=200, batch_size=8, warmup_steps=20, steps_per_update=4
+                    capacity=200, batch_size=8, warmup_steps=12, steps_per_update=4
                 ),
             )
-            options = {"eval_every": 0, "checkpoint_every": 40, "xla": k is KERAS}
-            training.Trainer(agent, env, self.folder, **options).run(80)
+            options = {"eval_every": 0, "checkpoint_every": 16, "eager": True}
+            training.Trainer(agent, env, self.folder, **options).run(24)
             last = fakes.checkpoints(self.folder)[-1]
             return agent, env, last, fakes.saved_tensors(last)
 
-        *_, last, whole = run(0)
+        with fakes.without_policies():
+            *_, last, whole = run(0)
         shutil.rmtree(last)
+        self.assertLen(fakes.checkpoints(self.folder), 1)
         agent, env, last, resumed = run(1)
         self.assertSameBits(whole, resumed)
+        self.assertGreaterEqual(int(agent.learner.count), 4)  # Two of them before.
         _, observation = env.reset(0)
         policy = training.load_policy(self.folder)
         action, _, state = agent.act(observation, agent.initial_state(4), 0, True)
@@ -206,14 +237,3 @@ class RunsTest(TestCase):
         )
         saved = last / "policy" / "saved_model.pb"
         self.assertNotIn(b"_tf_keras", saved.read_bytes())
-
-    @each_package
-    def test_tensorflows_own_checkpoint_holds_the_weights(self, k):
-        saved, restored = (make(agents.SAC, critic=models.subclassed(k)) for _ in "ab")
-        update(saved, batch_for(saved))
-        path = tf.train.Checkpoint(agent=saved).write(str(self.folder / "agent"))
-        tf.train.Checkpoint(agent=restored).read(path).assert_consumed()
-        for agent in (saved, restored):
-            update(agent, batch_for(agent))
-        self.assertAllClose(arrays(saved.variables), arrays(restored.variables))
-        self.assertTrue(np.any(saved.value([[1.0, 2.0]], {})))

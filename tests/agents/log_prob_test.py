@@ -60,11 +60,3 @@ class LogProbTest(support.TestCase):
         )
         masses = chances(np.arange(1000)).reshape(4, 250).sum(1)
         self.assertAllClose(masses, np.bincount(drawn // 250) / COUNT, atol=0.015)
-
-    def test_a_subclass_that_acts_otherwise_inherits_none(self):
-        class Stubborn(agents.DQN):
-            def choose(self, features, observation, seed, greedy):
-                return tf.zeros(tf.shape(features)[:1], tf.int32), ()
-
-        agent = Stubborn(support.VECTOR, support.CHOICE)
-        self.assertEqual(agent.extra_policy_functions(), {})

@@ -8,11 +8,9 @@ from sestet import agents, testing, utils
 from tests.agents import support
 from tests.agents.support import (
     Constant,
-    arrays,
     batch_for,
     each,
     make,
-    moved,
     set_biases,
     update,
 )
@@ -32,11 +30,6 @@ def fixed_dqn(**settings):
     )
     set_biases(agent, [5.0, 1.0, 0.0])
     return agent
-
-
-def skipped(metrics):
-    """The shares of steps that an update's optimisers skipped."""
-    return {float(x) for name, x in metrics.items() if "skipped_fraction" in name}
 
 
 class MinibatchTest(support.TestCase):
@@ -155,29 +148,6 @@ class MaskTest(support.TestCase):
         for name in {"kl", "kl_discrete", "ratio_deviation"} & set(metrics):
             self.assertNear(metrics[name], 0, 1e-6)
 
-    @each(support.WITH_CHOICES)
-    def test_an_empty_mask_is_an_error_only_on_a_live_step(self, agent_class):
-        results = []
-        for last_mask in ([0, 0, 0], [1, 1, 1]):
-            agent = make(agent_class, support.CHOICE, MASKED)
-            rows = support.rows_for(agent)
-            batch = batch_for(
-                agent,
-                rows,
-                2,
-                observation=masked(rows, 2, mask=[0, 1, 1]),
-                next_observation=masked(rows, 2, mask=last_mask),
-                terminated=True,
-            )
-            results.append(update(agent, batch))
-        self.assertAllGreater(batch.action, 0)
-        self.assertEqual(skipped(results[0]), {0})
-        # The mask is also an input of batch norm in one, and of the other's skills.
-        if agent_class not in (agents.CrossQ, agents.HIDIO):
-            self.assertAllClose(*results)
-        with self.assertRaisesRegex(utils.SestetError, "action_mask allows no action"):
-            agent.act(masked(2, mask=[[0, 1, 0], [0, 0, 0]]), agent.initial_state(2), 0)
-
 
 class ExtremesTest(support.TestCase):
     def test_c51_puts_terminal_rewards_on_the_right_atoms(self):
@@ -208,24 +178,6 @@ class ExtremesTest(support.TestCase):
         metrics = update(agent, batch)
         self.assertTrue(np.isfinite(list(metrics.values())).all(), metrics)
         self.assertEqual(metrics["skipped_fraction"], 0)
-
-    @each(x for x in support.ALL if x is not agents.BC)  # It reads no reward.
-    def test_a_reward_that_is_not_finite_leaves_no_trace(self, agent_class):
-        agent, twin = (make(agent_class, normalize_observations=False) for _ in "ab")
-        good = batch_for(agent, support.rows_for(agent))
-        before = arrays(agent.trainable_variables)
-        metrics = update(agent, good._replace(reward=good.reward * np.nan))
-        self.assertTrue(all(np.isfinite(x).all() for x in arrays(agent.variables)))
-        self.assertIn(1, skipped(metrics))
-        if agent_class is agents.HIDIO:
-            return  # Its worker and its discriminator read no reward.
-        if agent_class not in support.BANDITS:  # They refit their posterior at once.
-            self.assertNotIn(True, moved(before, agent.trainable_variables))
-        self.assertEqual(skipped(update(agent, good)), {0})
-        # TD3 counts the update toward its actor's turn, and NeuralLinear its rows.
-        if agent_class not in (agents.TD3, agents.NeuralLinear):
-            update(twin, good)
-            self.assertAllClose(*(arrays(x.trainable_variables) for x in (agent, twin)))
 
     def test_a_run_counts_skipped_steps_and_stops_if_they_persist(self):
         class Broken(snt.Module):

@@ -9,6 +9,7 @@ from tests.agents import support
 
 KERAS, TF_KERAS = models.PACKAGES.values()
 TRAINED = [x for x in support.ALL if x not in support.LINEAR_BANDITS]
+FAMILIES = (agents.PPO, agents.DQN, agents.SAC)
 
 
 def sonnet_networks():
@@ -24,10 +25,10 @@ def sonnet_networks():
     }
 
 
-def keras_networks(k):
+def keras_networks(k, cell):
     return {
         "encoder": models.Holder(k),
-        "recurrent": k.layers.LSTMCell(4),
+        "recurrent": cell(4),
         "critic": models.subclassed(k),
         "actor": models.sequential(k),
     }
@@ -41,7 +42,13 @@ class OwnNetworksTest(support.TestCase):
             del networks["critic"]
         networks = support.known(agent_class, **networks)
         settings = support.known(
-            agent_class, burn_in=0, sequence_length=2, n_step=1, actor_period=1
+            agent_class,
+            burn_in=0,
+            sequence_length=2,
+            n_step=1,
+            actor_period=1,
+            epochs=1,
+            rows_per_step=12,
         )
         agent = support.make(agent_class, **networks, **settings)
         for network in networks.values():
@@ -55,16 +62,19 @@ class OwnNetworksTest(support.TestCase):
         self.assertNotIn(False, support.moved(before, variables))
 
     @support.each(TRAINED)
+    def test_keras_and_sonnet_together(self, agent_class):
+        """Keras's weights are the ones that `tf.Module` would not find."""
+        networks = keras_networks(KERAS, KERAS.layers.SimpleRNNCell)
+        self.assert_all_learn(agent_class, networks)
+
+    @support.each(FAMILIES)
     def test_sonnet(self, agent_class):
         self.assert_all_learn(agent_class, sonnet_networks())
 
-    @support.each(TRAINED)
-    def test_keras(self, agent_class):
-        self.assert_all_learn(agent_class, keras_networks(KERAS))
-
-    @support.each([agents.PPO, agents.DQN, agents.SAC])
+    @support.each(FAMILIES)
     def test_tf_keras(self, agent_class):
-        self.assert_all_learn(agent_class, keras_networks(TF_KERAS))
+        networks = keras_networks(TF_KERAS, TF_KERAS.layers.LSTMCell)
+        self.assert_all_learn(agent_class, networks)
 
     @support.each(support.LINEAR_BANDITS)
     def test_a_linear_bandit_learns_on_the_features_of_an_encoder(self, agent_class):

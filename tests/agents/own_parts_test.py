@@ -19,10 +19,6 @@ def layers():
 
 
 class NetworksTest(support.TestCase):
-    def setUp(self):
-        super().setUp()
-        tf.random.set_seed(0)
-
     def test_replicas_of_a_given_critic_have_weights_of_their_own(self):
         agent = make(agents.SAC, critic=layers(), num_critics=3)
         kernels = [v.numpy() for v in agent.trainable_variables if v.shape == [6, 6]]
@@ -31,6 +27,7 @@ class NetworksTest(support.TestCase):
     @each([agents.PPO, agents.IMPALA])
     def test_learning_retraces_acting_from_the_stored_state(self, agent_class):
         """Ratios are 1 only if states are reset, and carried over, as in acting."""
+        tf.random.set_seed(0)
         env, states = testing.Probes(12, "mixed"), []
         agent = make(
             agent_class,

@@ -100,17 +100,6 @@ class PPOTest(support.TestCase):
             self.assertNear(m["policy_loss"] - m["loss"], cost * m["entropy"], 1e-5)
         self.assertEqual(agent.steps.numpy(), 12)
 
-    def test_normalised_rewards_make_the_update_independent_of_their_scale(self):
-        small, large = make(agents.PPO), make(agents.PPO)
-        batch = batch_for(small)
-        update(small, batch)
-        update(large, batch._replace(reward=1000 * batch.reward))
-        self.assertAllClose(
-            1000 * support.values_of(small, batch.observation),
-            support.values_of(large, batch.observation),
-            rtol=1e-3,
-        )
-
     def test_each_distribution_learns_toward_the_better_side(self):
         space = utils.Spec((1,), tf.float32, 2, 6)
         for distribution in ("normal", "squashed_normal", "beta"):

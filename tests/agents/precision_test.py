@@ -14,35 +14,34 @@ KERAS, TF_KERAS = keras_support.PACKAGES.values()
 
 
 class MixedPrecisionTest(support.TestCase):
-    def new(self, k, policy, agent_class, **settings):
+    def new(self, k, policy, agent_class, core=False, **settings):
+        """An agent of Keras networks, with the same first weights under any policy."""
         self.addCleanup(k.mixed_precision.set_global_policy, "float32")
         k.mixed_precision.set_global_policy(policy)
         k.utils.set_random_seed(0)
+        settings["recurrent"] = core and k.layers.GRUCell(3)
         names = ("encoder", "critic", "actor")
         parts = {name: keras_support.sequential(k) for name in names}
         return make(agent_class, **parts, max_gradient_norm=None, **settings)
 
     @parameterized.parameters(
-        (KERAS, "mixed_bfloat16", agents.PPO),
-        (KERAS, "mixed_float16", agents.SAC),
-        (TF_KERAS, "mixed_float16", agents.PPO),
-        (TF_KERAS, "mixed_bfloat16", agents.SAC),
+        (KERAS, "mixed_bfloat16", agents.PPO, True),
+        (KERAS, "mixed_float16", agents.SAC, False),
+        (TF_KERAS, "mixed_float16", agents.A2C, True),
+        (TF_KERAS, "mixed_bfloat16", agents.SAC, False),
     )
-    def test_a_step_is_that_of_float32_to_rounding(self, k, policy, agent_class):
+    def test_a_step_is_that_of_float32_to_rounding(self, k, policy, cls, traced):
         results = []
+        settings = support.known(cls, optimizer=k.optimizers.SGD, burn_in=0, n_step=1)
         for name in ("float32", policy):
-            settings = {"optimizer": k.optimizers.SGD}
-            if agent_class is agents.SAC:
-                settings["burn_in"] = 0
-            k.mixed_precision.set_global_policy(name)
-            k.utils.set_random_seed(1)
-            settings["recurrent"] = k.layers.GRUCell(3)
-            agent = self.new(k, name, agent_class, learning_rate=0.1, **settings)
+            agent = self.new(k, name, cls, core=True, learning_rate=0.1, **settings)
             before = arrays(weights(agent.encoder))
             # Such returns are beyond the resolution of bfloat16.
             batch = batch_for(agent, 2, reward=np.float32([[1.001], [1.002]]))
-            state = agent.initial_state(6)
-            metrics = tf.function(agent.update, autograph=False)(batch, state, 0)[0]
+            state, step = agent.initial_state(6), agent.update
+            if traced and name == policy:
+                step = tf.function(step, autograph=False)
+            metrics = step(batch, state, 0)[0]
             value = agent.value(batch.observation[0], state)
             for tensor in (value, *metrics.values()):
                 self.assertNotIn(tensor.dtype, (tf.float16, tf.bfloat16))

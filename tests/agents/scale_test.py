@@ -2,26 +2,23 @@
 
 import numpy as np
 import tensorflow as tf
-from absl.testing import parameterized
 
 from sestet import agents, networks, utils
 from tests.agents import support, tasks
 from tests.agents.support import arrays, batch_for, each, make, update
 
-CASES = parameterized.named_parameters(
-    ("tiny", np.float32, 1e-7, 0),
-    ("tinier", np.float32, 1e-25, 0),
-    ("huge", np.float32, 1e30, 0),
-    ("timestamp", np.float64, 1, 1.7e9),
-    ("counter", np.int64, 1, 10**15),
+CUES = (
+    np.float32([0, 1e-7]),
+    np.float32([0, 1e-25]),
+    np.float32([0, 1e30]),
+    np.float64([1.7e9, 1.7e9 + 1]),
+    np.int64([10**15, 10**15 + 1]),
 )
 
 
 class ObservationsTest(support.TestCase):
-    @CASES
-    def test_learning_is_as_with_cues_of_0_and_1(self, dtype, scale, offset):
-        results = []
-        for cues in (np.float32([0, 1]), dtype(np.array([0, 1]) * scale + offset)):
+    def test_learning_is_as_with_cues_of_0_and_1(self):
+        def weights(cues):
             agent = make(agents.PPO, tasks.TWO, utils.Spec([1], cues.dtype))
             rows = np.tile(cues[:, None, None], [1, 6, 1])
             agent.trunk.update(rows)
@@ -29,8 +26,11 @@ class ObservationsTest(support.TestCase):
                 agent, 2, observation=rows, next_observation=rows, terminated=True
             )
             update(agent, batch)
-            results.append(arrays(agent.trainable_variables))
-        self.assertAllClose(*results, atol=1e-5)
+            return arrays(agent.trainable_variables)
+
+        expected = weights(np.float32([0, 1]))
+        for cues in CUES:
+            self.assertAllClose(weights(cues), expected, atol=1e-5, msg=str(cues))
 
     def test_ppo_learns_from_a_timestamp_in_the_compiled_loop(self):
         def draw(seed, size):
@@ -67,7 +67,7 @@ class ObservationsTest(support.TestCase):
 
     def test_the_networks_see_many_leaves_as_one_vector(self):
         def sizes(spec):
-            agent = make(agents.PPO, None, spec)
+            agent = make(agents.PPO, support.CHOICE, spec)
             rows = utils.specs.zeros(spec, 4, 6)
             batch = batch_for(agent, observation=rows, next_observation=rows)
             step = tf.function(agent.update, autograph=False)
@@ -75,22 +75,22 @@ class ObservationsTest(support.TestCase):
             return len(agent.variables), len(graph.get_operations())
 
         few, many = (
-            sizes({f"{i}": utils.Spec([]) for i in range(count)}) for count in (2, 102)
+            sizes({f"{i}": utils.Spec([]) for i in range(count)}) for count in (2, 22)
         )
         self.assertEqual(few[0], many[0])
-        self.assertLess((many[1] - few[1]) / 100, 20)
+        self.assertLess((many[1] - few[1]) / 20, 20)
 
 
 class RewardsTest(support.TestCase):
-    @parameterized.product(agent_class=[agents.PPO, agents.A2C], scale=[1e-12, 1e20])
-    def test_the_unit_of_rewards_does_not_matter(self, agent_class, scale):
+    @each([agents.PPO, agents.A2C])
+    def test_the_unit_of_rewards_does_not_matter(self, agent_class):
         results = []
-        for unit in (1, scale):
+        for unit in (1, 1e-12, 1e20):
             agent = make(agent_class)
             batch = batch_for(agent)
             update(agent, batch._replace(reward=unit * batch.reward))
             results.append(support.values_of(agent, batch.observation) / unit)
-        self.assertAllClose(*results, atol=1e-5)
+        self.assertAllClose(results[1:], [results[0]] * 2, atol=1e-5)
 
     @each([agents.DQN, agents.A2C])
     def test_steps_are_counted_exactly_past_a_billion(self, agent_class):

@@ -18,6 +18,7 @@ HUGE = np.finfo(np.float32).max
 DISCRETE = {
     "offset": spaces.Discrete(3, start=-1),
     "entries": spaces.Tuple([spaces.MultiDiscrete([4, 2, 3])]),
+    "whole": spaces.Box(-1, 1, (1,), np.int32),
 }
 CONTINUOUS = {
     "scalar": spaces.Box(0, 1, ()),
@@ -31,6 +32,7 @@ OBSERVATIONS = spaces.Dict(
     vector=spaces.Box(90, 110, (2,), np.float64),
     labels=spaces.Tuple([spaces.Discrete(2, start=5), spaces.MultiBinary(2)]),
 )
+PIXELS = 2 * 8 * 9 * 3 + 3 * 8 * 9
 
 
 def action_space(agent_class):
@@ -56,14 +58,16 @@ class Strict(gymnasium.Env):
 
 def observations(space, count):
     space.seed(0)
-    rows = [space.sample() for _ in range(count)]
+    rows = ([space.sample() for _ in range(5)] * count)[:count]
     return tf.nest.map_structure(lambda *leaves: np.stack(leaves), *rows)
 
 
-def short(agent_class):
-    """Settings under which the second step ends in an update of every network."""
+def short(agent_class, steps):
+    """Settings under which so many steps end in an update of every network."""
     if not support.known(agent_class, replay=None):
-        return {"rollout_length": 2}
+        return support.known(
+            agent_class, rollout_length=steps, epochs=1, rows_per_step=8
+        )
     replay = agents.ReplaySettings(
         capacity=100, batch_size=4, warmup_steps=2, steps_per_update=1
     )
@@ -82,7 +86,7 @@ class Spy(snt.Module):
 
     def __call__(self, inputs):
         self.seen.inputs.append(inputs)
-        return inputs["vector"]
+        return tf.concat([inputs["vector"] / 10, *inputs["labels"]], 1)
 
 
 class SpacesTest(support.TestCase):
@@ -104,6 +108,7 @@ class SpacesTest(support.TestCase):
         action = tf.nest.map_structure(np.asarray, action)
         if "offset" in action:
             self.assertEqual(set(action["offset"]), {-1, 0, 1})
+            self.assertEqual(set(action["whole"][:, 0]), {-1, 0, 1})
             values = [set(column) for column in action["entries"][0].T]
             self.assertEqual(values, [{0, 1, 2, 3}, {0, 1}, {0, 1, 2}])
         if "skewed" in action:
@@ -113,102 +118,17 @@ class SpacesTest(support.TestCase):
             far = agent_class is not agents.TD3
             self.assertAllEqual(np.abs(action["wide"]).max(0) > 1.5, [far, far, False])
 
-    @each(support.ALL)
-    def test_acts_and_learns_on_every_kind_of_leaf(self, agent_class):
-        space, seen, channels = action_space(agent_class), OBSERVATIONS, {6, 3}
-        if agent_class in support.LINEAR_BANDITS:  # They train no network.
-            seen = spaces.Dict(vector=seen["vector"], labels=seen["labels"])
-            channels = set()
-        if agent_class is agents.AlphaZero:  # Its tower adds a plane to each board.
-            channels = {7, 4, 32}
-        settings = short(agent_class) | support.known(agent_class, epsilon=1.0)
-        agent = make(agent_class, space, seen, **settings)
-        kernels = {v.shape[2] for v in agent.trainable_variables if v.shape.rank == 4}
-        self.assertEqual(kernels, channels)
-
-        state = agent.initial_state(200)
-        action, extras, _ = agent.act(observations(seen, 200), state, 0)
-        self.assert_members(action, space, 200)
-        self.assert_covers(action, agent_class)
-        if agent_class in support.ON_POLICY:
-            sample = extras["sample"]["skewed"].numpy()
-            self.assertGreater(np.abs(sample).max(), 1.5)
-            expected = np.clip(sample, -1, 1) * [0.1, 2] + [0, 4]
-            self.assertAllClose(action["skewed"], expected)
-
-        before = support.arrays(agent.trainable_variables)
-        env = envs.load(lambda: Strict(seen, space), 2)
-        if agent_class in (agents.PPO, agents.SAC):  # With and without a replay buffer.
-            metrics = support.train(agent, env, 4, eager=True, log_every=4)[-1]
-            self.assertEqual(metrics["skipped_updates"], 0)
-        else:
-            data = collect(agent, env, act=support.acting(agent))
-            metrics = agent.update(*data, 0).metrics
+    def assert_learned(self, agent, before, metrics):
         self.assertTrue(np.isfinite(list(metrics.values())).all(), metrics)
         after = agent.trainable_variables
         self.assertContainsSubset({v.dtype for v in after}, {tf.float32})
         moved = zip(support.moved(before, after), after, strict=True)
         self.assertEmpty([v.name for m, v in moved if v.shape.rank > 1 and not m])
-        if agent_class is agents.PPO:
-            self.assertNear(metrics["ratio"], 1.0, 1e-4)
-        greedy = agent.act(observations(seen, 1), agent.initial_state(1), 0, True)[0]
-        self.assert_members(greedy, space, 1)
 
-    @each([agents.PPO, agents.DQN])
-    def test_the_export_gives_members_of_the_space(self, agent_class):
-        space, seen = action_space(agent_class), OBSERVATIONS["vector"]
-        path = os.path.join(self.get_temp_dir(), "policy")
-        training.export(make(agent_class, space, seen), path)
-        policy = tf.saved_model.load(path)
-        action, _ = policy.sample(observations(seen, 200), {}, 0)
-        self.assert_members(action, space, 200)
-        self.assert_covers(action, agent_class)
-        self.assert_members(policy.act(observations(seen, 1)), space, 1)
-
-    def test_multi_discrete_has_one_log_probability_a_sample(self):
-        agent = make(agents.PPO, spaces.MultiDiscrete([4, 2, 3]), debug_summaries=True)
-        metrics = support.update(agent, support.batch_for(agent, 4, 6))
-        uniform = np.full(24, -np.log(4 * 2 * 3))
-        self.assertAllClose(metrics["collect_log_probabilities"], uniform, atol=0.1)
-
-    @each(support.WITH_CHOICES)
-    def test_an_integer_box_reaches_both_ends(self, agent_class):
-        space = spaces.Box(-1, 1, (4,), np.int32)
-        agent = make(agent_class, space, **support.known(agent_class, epsilon=1.0))
-        action = agent.act(np.ones([100, 2]), agent.initial_state(100), 0)[0]
-        self.assert_members(action, space, 100)
-        self.assertEqual([set(x) for x in action.numpy().T], [{-1, 0, 1}] * 4)
-
-    @each(x for x in support.ALL if x is not agents.HIDIO)  # Its parts have copies.
-    def test_acting_and_learning_see_the_same_inputs(self, agent_class):
+    def assert_preprocessed(self, inputs, raw, normalized):
         """Images are scaled, and only the continuous leaves are normalised."""
-        space, spy = spaces.Dict(OBSERVATIONS.spaces), Spy()
-        actions = spaces.Box(-1, 1, (1,))
-        if agent_class in support.WITH_CHOICES:
-            actions, space["action_mask"] = spaces.Discrete(2), spaces.Box(1, 3, (2,))
-        normalize = agent_class not in support.LINEAR_BANDITS
-        agent = make(
-            agent_class,
-            actions,
-            space,
-            encoder=spy,
-            normalize_observations=normalize,
-            **short(agent_class),
-        )
-        env = envs.load(lambda: Strict(space, actions), 8)
-        batch, state = collect(agent, env, 1, act=support.acting(agent))
-        raw = tf.nest.map_structure(np.asarray, nests.index(batch.observation, 0))
-        acted = spy.seen.inputs[-1]
-        spy.seen.inputs.clear()
-        agent.update(batch, state, 0)
-        if agent_class is not agents.NeuralLinear:  # It moves its statistics first.
-            frames = acted["frames"]  # Some agents begin with the next observations.
-            found = [x for x in spy.seen.inputs if np.array_equal(x["frames"], frames)]
-            self.assertAllClose(found[0], acted)
-
-        agent.act(raw, state, 0, greedy=True)  # IMPALA samples with older statistics.
         vector = raw["vector"]
-        if normalize:
+        if normalized:
             vector = (vector - vector.mean(0)) / vector.std(0)
         expected = {
             "frames": raw["frames"].transpose(0, 2, 3, 1, 4).reshape(8, 8, 9, 6) / 255,
@@ -217,17 +137,98 @@ class SpacesTest(support.TestCase):
             "labels": (np.eye(2)[raw["labels"][0] - 5], raw["labels"][1]),
         }
         if "action_mask" in raw:
-            expected["action_mask"] = np.ones([8, 2])
-        self.assertAllClose(spy.seen.inputs[-1], expected, atol=1e-4)
+            expected["action_mask"] = {"offset": np.ones([8, 3])}
+        self.assertAllClose(inputs, expected, atol=1e-4)
 
-    @each(x for x in support.ALL if support.known(x, replay=None))
-    def test_replay_keeps_one_byte_a_pixel(self, agent_class):
-        image = spaces.Box(0, 255, (16, 16, 3), np.uint8)
-        space = spaces.Dict(image=image, vector=spaces.Box(-1, 1, (2,)))
-        agent = make(agent_class, None, space, encoder=Spy(), **short(agent_class))
-        replay = training.Replay.for_agent(agent, 1)
-        row_bytes = sum(v.numpy().nbytes for v in replay.variables) / 100
-        self.assertBetween(row_bytes, 16 * 16 * 3, 2 * 16 * 16 * 3 + 100)
+    @each(support.ALL)
+    def test_acts_and_learns_on_every_kind_of_leaf(self, agent_class):
+        space, seen = action_space(agent_class), spaces.Dict(OBSERVATIONS.spaces)
+        if agent_class in support.WITH_CHOICES:
+            seen["action_mask"] = spaces.Dict(offset=spaces.Box(1, 3, (3,)))
+        # HIDIO's parts would have copies of a spy, so it has the default encoder.
+        spy = None if agent_class is agents.HIDIO else Spy()
+        normalize = agent_class not in support.LINEAR_BANDITS
+        settings = short(agent_class, 1) | support.known(agent_class, epsilon=1.0)
+        agent = make(
+            agent_class,
+            space,
+            seen,
+            encoder=spy,
+            normalize_observations=normalize,
+            **settings,
+        )
+        if agent.data_request.replay:  # It keeps one byte a pixel.
+            replay = training.Replay.for_agent(agent, 1)
+            row_bytes = sum(v.numpy().nbytes for v in replay.variables) / 100
+            self.assertBetween(row_bytes, PIXELS, 2 * PIXELS + 200)
+
+        action, extras, _ = agent.act(
+            observations(seen, 200), agent.initial_state(200), 0
+        )
+        self.assert_members(action, space, 200)
+        self.assert_covers(action, agent_class)
+        if agent_class in support.ON_POLICY:
+            sample = extras["sample"]["skewed"].numpy()
+            self.assertGreater(np.abs(sample).max(), 1.5)
+            expected = np.clip(sample, -1, 1) * [0.1, 2] + [0, 4]
+            self.assertAllClose(action["skewed"], expected)
+
+        env = envs.load(lambda: Strict(seen, space), 8)
+        batch, state = collect(agent, env, act=support.acting(agent))
+        before = support.arrays(agent.trainable_variables)
+        count = len(spy.seen.inputs) if spy else 0
+        self.assert_learned(agent, before, agent.update(batch, state, 0).metrics)
+        if spy and agent_class is not agents.NeuralLinear:  # Its statistics move first.
+            acted, *learned = spy.seen.inputs[count - 1 :]
+            frames = acted["frames"]  # Some agents begin with the next observations.
+            found = [x for x in learned if np.array_equal(x["frames"], frames)]
+            self.assertAllClose(found[0], acted)
+
+        raw = tf.nest.map_structure(np.asarray, nests.index(batch.observation, 0))
+        self.assert_members(agent.act(raw, state, 0, greedy=True)[0], space, 8)
+        if spy:
+            self.assert_preprocessed(spy.seen.inputs[-1], raw, normalize)
+
+    @each([agents.PPO, agents.SAC, agents.AlphaZero, agents.LinUCB])
+    def test_each_default_encoder_learns_from_every_kind_of_leaf(self, agent_class):
+        space, seen, channels = action_space(agent_class), OBSERVATIONS, {6, 3}
+        if agent_class is agents.LinUCB:  # It trains no network.
+            seen = spaces.Dict(vector=seen["vector"], labels=seen["labels"])
+            channels = set()
+        if agent_class is agents.AlphaZero:  # Its tower adds a plane to each board.
+            channels = {7, 4, 32}
+        agent = make(agent_class, space, seen, **short(agent_class, 2))
+        kernels = {v.shape[2] for v in agent.trainable_variables if v.shape.rank == 4}
+        self.assertEqual(kernels, channels)
+
+        before = support.arrays(agent.trainable_variables)
+        env = envs.load(lambda: Strict(seen, space), 2)
+        if agent_class in (agents.PPO, agents.SAC):  # With and without a replay buffer.
+            steps = 4 if agent_class is agents.PPO else 2
+            metrics = support.train(agent, env, steps, eager=True, log_every=steps)[-1]
+            self.assertEqual(metrics["skipped_updates"], 0)
+        else:
+            data = collect(agent, env, act=support.acting(agent))
+            metrics = agent.update(*data, 0).metrics
+        self.assert_learned(agent, before, metrics)
+        if agent_class is agents.PPO:
+            self.assertNear(metrics["ratio"], 1.0, 1e-4)
+
+    def test_the_export_gives_members_of_the_space(self):
+        space, seen = action_space(agents.PPO), OBSERVATIONS["vector"]
+        path = os.path.join(self.get_temp_dir(), "policy")
+        training.export(make(agents.PPO, space, seen), path)
+        policy = tf.saved_model.load(path)
+        action, _ = policy.sample(observations(seen, 200), {}, 0)
+        self.assert_members(action, space, 200)
+        self.assert_covers(action, agents.PPO)
+        self.assert_members(policy.act(observations(seen, 1)), space, 1)
+
+    def test_multi_discrete_has_one_log_probability_a_sample(self):
+        agent = make(agents.PPO, spaces.MultiDiscrete([4, 2, 3]), debug_summaries=True)
+        metrics = support.update(agent, support.batch_for(agent, 4, 6))
+        uniform = np.full(24, -np.log(4 * 2 * 3))
+        self.assertAllClose(metrics["collect_log_probabilities"], uniform, atol=0.1)
 
     def test_a_space_that_cannot_be_served_names_an_agent_that_can(self):
         many = spaces.MultiBinary(13)

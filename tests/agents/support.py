@@ -163,6 +163,11 @@ def arrays(variables):
     return [variable.numpy() for variable in variables]
 
 
+def assign(variables, values):
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
 def moved(before, variables):
     """For each variable, whether it differs from its earlier value."""
     return [
