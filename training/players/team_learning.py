@@ -188,7 +188,8 @@ class TeamLearning(modules.HasReferences, tf.Module):
         totals = self._learn(batch, states)
         # Schedules follow the run's steps, however many players acted in them. As with
         # one player, a replay buffer's warm-up is step 0, where some act at random.
-        has_begun = (before > 0) | (totals["updates"] > 0) | (request.replay is None)
+        updates = totals.get("updates", 0)  # Eagerly, there is none until one is due.
+        has_begun = (before > 0) | (updates > 0) | (request.replay is None)
         counter.assign(tf.where(has_begun, before + steps, before))
         return totals
 
