@@ -77,7 +77,9 @@ def train(
                 print(f"Stopped. The same command resumes {run_dir}.", file=sys.stderr)
             raise
     if chief:
-        print(summary.summarize(run_dir, trainer.eval_sample))
+        # An agent that plans does better in training by its search, not by sampling.
+        plans = trainer.agent.data_request.needs_simulator
+        print(summary.summarize(run_dir, trainer.eval_sample or plans))
 
 
 def eval(run_dir: str, flags: FlagValues) -> None:

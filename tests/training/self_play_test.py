@@ -1,6 +1,9 @@
 """Self-play against a pool, evaluation against opponents, and what is zero-sum."""
 
+import json
+import shutil
 import warnings
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -9,8 +12,10 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
+from sestet.training.evaluation import periodic
 from sestet.training.opponents import sides
 from sestet.utils import SestetError, masks
+from tests.agents import support
 from tests.training import fakes
 
 
@@ -69,9 +74,10 @@ class Ageing(agents.Agent):
         return agents.UpdateResult({})
 
 
-class SelfPlayTest(fakes.TestCase):
+class SelfPlayTest(fakes.QuickCase):
     """The agent's age rises by one in each period between two freezes."""
 
+    saves_policies = False
     POOL = training.SelfPlay(pool_size=2, freeze_every=1000, swap_every=100)
 
     @classmethod
@@ -85,9 +91,12 @@ class SelfPlayTest(fakes.TestCase):
     def setUpClass(cls):
         super().setUpClass()
         cls.whole = cls.trainer(cls.shared)
-        cls.whole.run(2500)
-        cls.halfway = fakes.contents(cls.shared)
-        cls.last = cls.whole.run(7500)
+        with fakes.without_policies():
+            cls.whole.run(5000)
+            cls.whole.run(7500)
+            cls.unbroken = fakes.saved_tensors(fakes.checkpoints(cls.shared)[-1])
+            shutil.rmtree(fakes.checkpoints(cls.shared)[-1])
+            cls.last = cls.whole.run(7500)  # It goes back to the checkpoint before.
 
     def test_the_opponents_are_the_present_policy_and_the_newest_frozen_ones(self):
         met = self.whole.agent.met.numpy()  # By the agent's own bid, then the other's.
@@ -99,17 +108,9 @@ class SelfPlayTest(fakes.TestCase):
         self.assertAllClose(learned / (7500 / 2), [0.75, 0.75], atol=0.04)
 
     def test_a_resumed_run_has_the_same_pool_and_games(self):
-        for path, data in self.halfway.items():
-            copy = self.folder / path.relative_to(self.shared)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(data)
-        self.trainer(self.folder, eval_every=0).run(7500)
-        expected, got = (
-            fakes.saved_tensors(fakes.checkpoints(x)[-1])
-            for x in (self.shared, self.folder)
-        )
+        got = fakes.saved_tensors(fakes.checkpoints(self.shared)[-1])
         self.assertNotEmpty([name for name in got if name.startswith("runner/pool/1")])
-        self.assertSameBits(expected, got)
+        self.assertSameBits(self.unbroken, got)
 
     def test_it_is_judged_by_its_own_return_against_the_opponents(self):
         lines = [x for x in training.read_metrics(self.shared) if "eval_return" in x]
@@ -122,6 +123,19 @@ class SelfPlayTest(fakes.TestCase):
     def test_other_settings_are_another_experiment(self):
         with self.assertRaisesRegex(SestetError, "its self_play is True, not False"):
             self.trainer(self.shared, self_play=False, eager=True)
+
+    def test_a_best_policy_is_not_compared_with_scores_against_other_opponents(self):
+        shutil.copytree(self.shared, self.folder, dirs_exist_ok=True)
+        stronger = {"opponents": {"nine": lambda x, _: tf.fill([10], 9)}, "eager": True}
+        with self.assertRaisesRegex(SestetError, "opponents is 'four', not 'nine'"):
+            self.trainer(self.folder, **stronger)
+        scores = {"eval_return": 7 - 9}
+        evaluation = periodic.PeriodicEvaluation
+        with mock.patch.object(evaluation, "__call__", return_value=scores):
+            self.trainer(self.folder, allow_changes=True, **stronger).run(7550)
+        progress = fakes.checkpoints(self.folder)[-1] / "progress.json"
+        best = json.loads(progress.read_text())["best"]
+        self.assertEqual(best, {"step": 7550, "score": -2})
 
     def test_mistakes_are_named(self):
         for settings, pattern in (
@@ -161,7 +175,7 @@ class Matrix(pettingzoo.ParallelEnv):
         return seen, dict(zip(names, paid, strict=True)), ended, cut, {}
 
 
-class ZeroSumTest(tf.test.TestCase, parameterized.TestCase):
+class ZeroSumTest(support.TestCase):
     @parameterized.named_parameters(
         ("a_fixed_sum", [[(1, 0), (0, 1)], [(0, 1), (1, 0)]], True),
         ("prisoners", [[(3, 3), (0, 5)], [(5, 0), (1, 1)]], False),

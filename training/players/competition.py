@@ -59,6 +59,8 @@ class Competition:
         if competes or opponents is not None:
             self.opponents = _by_name(opponents, env)
         self.record = {"self_play": competes}
+        if self.opponents:
+            self.record["opponents"] = ", ".join(sorted(self.opponents))
         if isinstance(self_play, SelfPlay) and not takes_a_pool:
             raise SestetError(
                 "This run learns from logs or from its agent's own search, and has no "

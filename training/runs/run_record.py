@@ -28,7 +28,7 @@ _PACKAGES = (
 # The other settings decide a checkpoint's variables, or identify the run.
 _MAY_CHANGE = re.compile(
     r"(?!agent\.(team_\w+\.)?(seed|encoder_version|optimizer)$)(agent|bonus|gin)\..+"
-    r"|environment_options|self_play\.(freeze|swap)_every"
+    r"|environment_options|opponents|self_play\.(freeze|swap)_every"
 )
 # What a trainer leaves if it is killed before it has written run.json.
 _EARLY_FILES = {".lock", "workers", "config.gin", "run.json"}
@@ -149,6 +149,8 @@ class RunRecord:
             raise SestetError(
                 f"Cannot go on with another {names:.90}. {error}"
             ) from None
+        if "opponents" in changed:  # Later scores cannot be compared with its score.
+            snapshots.forget_best()
 
     def write_changes(self, step: int) -> None:
         """Makes this trainer's settings the run's from `step` on, if they differ."""

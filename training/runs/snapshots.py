@@ -87,6 +87,10 @@ class Snapshots:
                 name: variable.numpy() for name, variable in self._weights.items()
             }
 
+    def forget_best(self) -> None:
+        """Has the next offer become the best policy, whatever its score."""
+        self._best = self._best_weights = None
+
     def _is_within_limit(self, best: dict[str, Any]) -> bool:
         constraint = self._agent.data_request.constraint
         return not constraint or best.get("cost", math.inf) <= constraint.limit
