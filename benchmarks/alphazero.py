@@ -11,12 +11,14 @@ open_spiel`, and against any other run that is given with --opponent.
 import argparse
 import itertools
 import json
+import pathlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from benchmarks import records
 from sestet import training, utils
 
 Player = Callable[[utils.Nest, list[list[int]]], Any]
@@ -93,16 +95,22 @@ def open_spiel(rollouts: int = 1000) -> Player:
     return lambda _, lines: list(map(move, lines))
 
 
+def store(run_dir: str, result: dict[str, Any]) -> None:
+    run = json.loads(pathlib.Path(run_dir, "run.json").read_text())["experiment"]
+    records.store("alphazero", f"{run['environment']}, seed {run['seed']}", result)
+    print(json.dumps(result, indent=1))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run_dir")
-    parser.add_argument("--games", type=int, default=100, help="against OpenSpiel")
+    parser.add_argument("--games", type=int, default=200, help="against OpenSpiel")
     parser.add_argument("--opponent", help="a run on ConnectFour-v0, such as PPO's")
     flags = parser.parse_args()
     policy = training.load_policy(flags.run_dir)
     rules = policy.rules
     if rules.initial(1, 0)["board"].shape[1:] == (3, 3):
-        print(json.dumps(every_line(policy)))
+        store(flags.run_dir, every_line(policy))
         return
 
     def search(state: utils.Nest, _: Any) -> Any:
@@ -117,9 +125,12 @@ def main() -> None:
     if flags.opponent:  # Both are deterministic, so the games begin in all 49 ways.
         openings = [list(x) for x in itertools.product(range(7), repeat=2)]
         opponents["opponent"] = network(training.load_policy(flags.opponent)), openings
-    for name, opponent in opponents.items():
-        for own, player in ("search", search), ("network", network(policy)):
-            print(own, "against", name, json.dumps(match(rules, player, *opponent)))
+    found = {
+        f"{own} against {name}": match(rules, player, *opponent)
+        for name, opponent in opponents.items()
+        for own, player in (("search", search), ("network", network(policy)))
+    }
+    store(flags.run_dir, found)
 
 
 if __name__ == "__main__":

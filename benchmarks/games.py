@@ -26,7 +26,7 @@ ROWS = {
     "dqn_tictactoe": ("dqn", "TicTacToe-v0"),
     "ppo_connect_four": ("ppo", "ConnectFour-v0"),
 }
-FIRST_SEED = 100  # The presets were tuned on lower ones.
+FIRST_SEED = 2000  # The presets were tuned on lower ones.
 
 
 def exact_chances(choose: Callable[[Any], int], seat: int) -> np.ndarray:

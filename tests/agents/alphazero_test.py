@@ -1,9 +1,11 @@
 """AlphaZero's targets, loss and search, on numbers that are known."""
 
+from unittest import mock
+
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, envs, networks, utils
+from sestet import agents, envs, networks, ops, utils
 from sestet.testing.rollouts import collect
 from sestet.utils import nests
 from tests.agents import support
@@ -94,6 +96,7 @@ class Coin(envs.GraphEnvironment):
 
     observation_spec = utils.Spec([1])
     action_spec = utils.Spec([2], tf.int32, 0, 1, categorical=True)
+    max_episode_steps = 1
 
     def initial(self, seed):
         return utils.random_integers(seed, [self.num_envs], 2)
@@ -132,6 +135,19 @@ class PlanTest(support.TestCase):
         self.assertAllEqual(board.reshape(-1, 9)[np.arange(600), action], [0] * 600)
         self.assertNear(1 - extras["followed"].mean(), 0.3 * (2 / 3 + 1) / 3, 0.05)
 
+    def test_it_plays_with_its_own_number_of_simulations_and_seed(self):
+        env = Coin(400)
+        agent = for_env(env, num_simulations=1, eval_simulations=2)
+        agent.simulator = env.simulator()
+        # It is the seed that an episode from the seed 0 is most likely to begin with.
+        coins = env.initial(utils.split_seed(0)[0])
+        with mock.patch.object(ops, "gumbel_search") as search:
+            search.return_value.action = tf.zeros([400], tf.int32)
+            agent.search(coins)
+        _, roots, _, _, simulations = search.call_args.args
+        self.assertEqual(simulations, 2)
+        self.assertNear(np.mean(roots == coins), 0.5, 0.1)
+
     def test_the_search_foresees_no_draw_of_the_real_episode(self):
         env = Coin(400)
         batch, _ = collect(for_env(env, num_simulations=4, epsilon=0.0), env, 1)
@@ -149,7 +165,7 @@ class SettingsTest(support.TestCase):
             ({"observation": support.VECTOR} | mask, False),
         ):
             self.assertEqual(networks.BoardEncoder.suits(spec), suits, spec)
-        agent = for_env(envs.load("ConnectFour-v0"))
+        agent = for_env(envs.load("TicTacToe-v0"))
         kernels = [v for v in agent.trainable_variables if v.shape.rank == 4]
         self.assertLen(kernels, 5)
         self.assertFalse(agent.data_request.convolves)  # Its loop stays compiled.

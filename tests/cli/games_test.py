@@ -35,12 +35,12 @@ def chances(board=(0,) * 9, mover=1, own=1):
     return np.mean([chances(x, -mover, own) for x in after], 0)
 
 
-class CommandsTest(fakes.TestCase):
+class CommandsTest(fakes.QuickCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         options = {"self_play": training.SelfPlay(pool_share=0), "eager": True}
-        fakes.trainer(Leftmost, envs.load("TicTacToe-v0"), cls.shared, **options).run(1)
+        fakes.trainer(Leftmost, envs.load("TicTacToe-v0"), cls.shared, **options).run(3)
 
     def test_against_the_random_player_it_gets_the_exact_chances_from_each_seat(self):
         outcome = fakes.sestet("eval", self.shared, "--episodes=2001", "--json")

@@ -7,6 +7,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import envs
+from tests.agents import support
 
 GAMES = {"TicTacToe-v0": (3, 3, 3), "ConnectFour-v0": (6, 7, 4)}
 
@@ -70,7 +71,7 @@ def position(name, moves):
     }
 
 
-class BoardGamesTest(tf.test.TestCase, parameterized.TestCase):
+class BoardGamesTest(support.TestCase):
     @parameterized.parameters(*GAMES)
     def test_random_games_keep_to_the_rules(self, name):
         env, random = envs.load(name, 40), np.random.default_rng(0)

@@ -143,10 +143,22 @@ class GymnaxTest(fakes.TestCase, parameterized.TestCase):
         self.assertAllEqual(found[3][1:], walked[3][1:])  # A wrapper has now reset.
 
     def test_a_search_may_read_only_the_draws_that_are_observed(self):
-        envs.load("gymnax:Pendulum-v1", 32, max_episode_steps=1).simulator()
-        hidden = envs.load("gymnax:PointRobot-misc", 32, max_episode_steps=1)
+        class Scattered(Timeless):
+            shown = 1.0
+
+            def reset_env(self, key, params):
+                state = {"x": jax.random.uniform(key), "time": 0}
+                return self.get_obs(state), state
+
+            def get_obs(self, state, params=None):
+                return self.shown * state["x"][None]
+
+        class Blind(Scattered):
+            shown = 0.0
+
+        envs.load(Scattered, 32, max_episode_steps=1).simulator()
         with self.assertRaisesRegex(utils.SestetError, "holds a random draw"):
-            hidden.simulator()  # Its goal is not observed.
+            envs.load(Blind, 32, max_episode_steps=1).simulator()
 
     def test_an_option_for_each_environment(self):
         env = envs.load(Walk(), 3, goal=[0.25, 0.75, 9])

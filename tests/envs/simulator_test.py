@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from sestet import envs, utils
 from sestet.envs.wrappers import ObservationHistory
+from sestet.testing import probes
 from tests.agents import support
 from tests.envs import player_probes
 from tests.training import fakes
@@ -173,5 +174,5 @@ class ForesightTest(support.TestCase):
         declared = Queue()
         declared.hides_information = False
         seen = ObservationHistory(envs.load("Acrobot-v1", 32, max_episode_steps=1))
-        for env in (Redrawn(8), declared, seen):
+        for env in (Redrawn(8), declared, seen, probes.Probes()):
             self.assertEqual(env.simulator().name, env.name)

@@ -5,6 +5,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import ops, utils
+from tests.agents import support
 from tests.ops.search_cases import CASES, REFERENCE
 
 
@@ -44,7 +45,7 @@ def search(*arguments, **options):
     return tf.nest.map_structure(np.asarray, traced())
 
 
-class ByHandTest(tf.test.TestCase):
+class ByHandTest(support.TestCase):
     def test_the_weights_of_one_simulation(self):
         # The prior is (0.5, 0.3, 0.2), and the root's value 1. Action 0 pays 2, and
         # leads to a value of 4 at a discount of 0.5: q = 4. The others get (1 + 4) / 2.
@@ -77,13 +78,14 @@ class ByHandTest(tf.test.TestCase):
 
     def test_nothing_after_an_end_counts(self):
         moves = [[(1, 1, 0), (1, 2, 0)], [(1, 1e9, 1)] * 2]
-        found = search(0, tf.constant([0]), *tree(moves, values=[0, np.nan]), 8)
+        functions = tree(moves, values=[0, np.nan])
+        found = ops.gumbel_search(0, tf.constant([0]), *functions, 8)
         self.assertAllEqual(found.q_values, [[1, 2]])
 
     def test_without_returns_to_go_by_it_samples_the_prior(self):
         prior = [0.6, 0.3, 0.1]
         functions = tree([[(0, 0, 0)] * 3], np.log(prior))
-        found = search(0, tf.zeros(4000, tf.int32), *functions, 4)
+        found = ops.gumbel_search(0, tf.zeros(4000, tf.int32), *functions, 4)
         self.assertAllClose(np.bincount(found.action) / 4000, prior, atol=0.03)
 
     def test_a_random_step_is_drawn_anew_at_every_visit_and_depth(self):
@@ -117,7 +119,7 @@ class ByHandTest(tf.test.TestCase):
         self.assertAllClose(found.q_values, np.full([200, 1], 1.5), atol=0.2)
 
 
-class MctxAgreementTest(parameterized.TestCase, tf.test.TestCase):
+class MctxAgreementTest(support.TestCase):
     @parameterized.named_parameters(
         *((name, name, False) for name in CASES),
         ("drawing_outcomes_changes_nothing", "two_players", True),
@@ -146,7 +148,7 @@ class MctxAgreementTest(parameterized.TestCase, tf.test.TestCase):
         )
 
 
-class ErrorsTest(parameterized.TestCase, tf.test.TestCase):
+class ErrorsTest(support.TestCase):
     @parameterized.parameters(
         ({"num_simulations": 0}, "num_simulations: expected a Python integer"),
         (

@@ -42,21 +42,20 @@ class Nim(envs.TurnBasedEnvironment):
         return after, tf.cast(gain[:, None] * [1, -1], tf.float32), left <= 0
 
 
-def trainer(run_dir):
-    settings = {"learning_rate": 0.05, "discount": 1.0, "num_simulations": 8}
-    make = functools.partial(SMALL, **settings)
-    return fakes.trainer(make, envs.load(Nim, 16), run_dir, log_every=48 * 20)
-
-
-class SelfPlayTest(fakes.TestCase):
+class SelfPlayTest(fakes.QuickCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.trainer = trainer(cls.shared / "whole")
+        settings = {"learning_rate": 0.05, "discount": 1.0, "num_simulations": 8}
+        make = functools.partial(SMALL, **settings)
+        env = envs.load(Nim, 16)
+        cls.trainer = fakes.trainer(make, env, cls.shared, log_every=48 * 10)
         with mock.patch.object(snapshots.SavedPolicy, "save"):  # It takes seconds.
-            cls.trainer.run(48 * 80)
-        shutil.copytree(cls.shared / "whole", cls.shared / "half")
-        cls.line = cls.trainer.run(48 * 100)
+            cls.trainer.run(48 * 90)
+            cls.line = cls.trainer.run(48 * 100)
+        cls.unbroken = fakes.saved_tensors(fakes.checkpoints(cls.shared)[-1])
+        shutil.rmtree(fakes.checkpoints(cls.shared)[-1])
+        cls.trainer.run(48 * 100)  # It goes back to the checkpoint before.
 
     def test_it_learns_who_wins_and_how(self):
         agent, matches = self.trainer.agent, tf.constant([1, 2, 3, 4])
@@ -65,13 +64,11 @@ class SelfPlayTest(fakes.TestCase):
         self.assertGreater(self.line["episode_return"], 0.6)  # The first player's.
 
     def test_a_resumed_run_has_the_same_bits(self):
-        with mock.patch.object(snapshots, "SavedPolicy"):
-            trainer(self.shared / "half").run(48 * 100)
-        last = (fakes.checkpoints(self.shared / x)[-1] for x in ("whole", "half"))
-        self.assertSameBits(*map(fakes.saved_tensors, last))
+        resumed = fakes.saved_tensors(fakes.checkpoints(self.shared)[-1])
+        self.assertSameBits(self.unbroken, resumed)
 
     def test_the_export_searches_any_batch_and_has_the_rules(self):
-        policy = training.load_policy(self.shared / "whole")
+        policy = training.load_policy(self.shared)
         for variable in policy.weights:  # The search must do without the network.
             variable.assign(tf.zeros_like(variable))
         matches = tf.constant([2, 4, 2] * 7)
@@ -88,10 +85,12 @@ class SelfPlayTest(fakes.TestCase):
         self.assertAllEqual(found, [[0, -1], [0, -1], [1, 0]])
 
 
-class RefusalsTest(fakes.TestCase):
+class RefusalsTest(fakes.QuickCase):
     def test_a_game_that_is_not_zero_sum_stops_the_run_before_it_learns(self):
         make = functools.partial(SMALL, num_simulations=1, rollout_length=1)
-        unfair = fakes.trainer(make, envs.load(player_probes.GraphLate), eager=True)
+        env = envs.load(player_probes.GraphLate)
+        env.hides_information = False
+        unfair = fakes.trainer(make, env, eager=True)
         with self.assertRaisesRegex(SestetError, "GraphLate.*do not add up to 0"):
             unfair.run(1)
         self.assertEqual(unfair.agent.global_step, 0)
