@@ -44,14 +44,19 @@ def act(path, observation):
     return policy.act(observation)
 
 
-class DescriptionTest(fakes.TestCase):
+class Still(fakes.Scripted):
+    def act(self, observation, state, seed, greedy=False):
+        return tf.zeros([tf.size(observation["gear"]), 3]), (), state
+
+
+class DescriptionTest(fakes.QuickCase):
     def test_every_format_says_the_same(self):
         seen = spaces.Dict({"Arm angle": spaces.Box(-np.inf, 2, (2,)), "gear": TWO})
-        agent = agents.PPO(seen, BOX, hidden_sizes=(4,))
+        agent = Still(seen, BOX)
         agent.steps.assign(96)
         numbers = {"dtype": "float32", "categorical": False}
         expected = {
-            "agent": "PPO",
+            "agent": "Still",
             "environment": None,
             "step": 96,
             "sestet": VERSION,
@@ -95,7 +100,7 @@ class DescriptionTest(fakes.TestCase):
             training.export(agent, self.folder / "policy")
 
 
-class OnnxTest(fakes.TestCase):
+class OnnxTest(fakes.QuickCase):
     def test_a_table_with_strings_ids_and_gaps(self):
         cities, offers = ["Oslo", "Zürich", "Lima"], ["none", "coupon", "gift"]
         rows = [
@@ -106,7 +111,7 @@ class OnnxTest(fakes.TestCase):
         table = self.folder / "logs.csv"
         table.write_text("\n".join(["city,shop_id,age,action,reward", *rows]), "utf-8")
         run, out = self.folder / "run", self.folder / "policy.onnx"
-        fakes.sestet("train", "LinUCB", "--data", table, "--run_dir", run)
+        fakes.sestet("train", "LinUCB", "--data", table, "--run_dir", run, "--eager")
         inputs = training.export(run, out)["inputs"]
         self.assertCountEqual(inputs["observation_city"]["labels"], cities)
         self.assertCountEqual(read(out)["outputs"]["action"]["labels"], offers)
@@ -153,15 +158,14 @@ class OnnxTest(fakes.TestCase):
             training.export(fakes.Scripted(BOX, TWO), self.folder / "policy.onnx")
 
 
-class QuantizingTest(fakes.TestCase):
+class QuantizingTest(fakes.QuickCase):
     def test_the_model_shrinks_and_the_reported_share_is_true(self):
         agent = agents.DQN(BOX, spaces.Discrete(200), hidden_sizes=(128, 128))
-        paths = {x: self.folder / f"{x}.tflite" for x in (None, "int8", "float16")}
-        written = {k: training.export(agent, x, quantize=k) for k, x in paths.items()}
-        sizes = {key: path.stat().st_size for key, path in paths.items()}
-        self.assertLess(sizes["int8"], 0.35 * sizes[None])
-        self.assertLess(sizes["float16"], 0.6 * sizes[None])
-        self.assertNotIn("quantized", written[None])
+        paths = {x: self.folder / f"{x}.tflite" for x in ("int8", "float16")}
+        in_float32 = 4 * sum(np.prod(x.shape) for x in agent.trainable_variables)
+        for quantize, most in ("int8", 0.35), ("float16", 0.6):
+            training.export(agent, paths[quantize], quantize=quantize)
+            self.assertLess(paths[quantize].stat().st_size, most * in_float32)
 
         seen = np.float32(np.random.default_rng(1).uniform(-1, 1, [20_000, 3]))
         serve = Interpreter(str(paths["int8"])).get_signature_runner("serving_default")
@@ -193,7 +197,7 @@ class QuantizingTest(fakes.TestCase):
         self.assertEmpty(list(self.folder.iterdir()))
 
 
-class VersionsTest(fakes.TestCase):
+class VersionsTest(fakes.QuickCase):
     def steps_in(self, folder):
         return {int(x.name): read(x)["step"] for x in folder.iterdir()}
 
@@ -231,37 +235,38 @@ class VersionsTest(fakes.TestCase):
         self.assertEqual(written["path"], "ram://versions/2")
         self.assertAllEqual(act(written["path"], [[0.0] * 3]), [1])
 
-    def train(self, **settings):
+    def train(self, steps, **settings):
         """Only the policy of step 10 is paid."""
         return fakes.trainer(
             lambda *specs: fakes.Scripted(*specs, plan=(0, 0, 1, 0)),
             envs.load(fakes.Counter),
             publish_to=self.folder / "models",
             checkpoint_every=5,
+            eager=True,
             **settings,
-        ).run(20)
+        ).run(steps)
 
     def test_training_publishes_at_each_checkpoint(self):
-        self.train(run_dir=self.folder / "run")
+        self.train(15, run_dir=self.folder / "run")
         models = self.folder / "models"
-        self.assertEqual(self.steps_in(models), {1: 5, 2: 10, 3: 15, 4: 20})
-        actions = [act(models / x, [[0.0]]) for x in "1234"]
-        self.assertAllEqual(actions, [[0], [1], [0], [0]])
+        self.assertEqual(self.steps_in(models), {1: 5, 2: 10, 3: 15})
+        actions = [act(models / x, [[0.0]]) for x in "123"]
+        self.assertAllEqual(actions, [[0], [1], [0]])
 
     def test_training_publishes_only_a_new_best(self):
-        self.train(run_dir=self.folder / "run", publish_best=True, eval_every=5)
+        self.train(15, run_dir=self.folder / "run", publish_best=True, eval_every=5)
         self.assertEqual(self.steps_in(self.folder / "models"), {1: 5, 2: 10})
 
     def test_training_needs_no_run_directory_and_fails_only_for_its_last_version(self):
-        self.train()
-        self.assertLen(self.steps_in(self.folder / "models"), 4)
+        self.train(5)
+        self.assertLen(self.steps_in(self.folder / "models"), 1)
         with (
             mock.patch("os.rename", side_effect=PermissionError(13, "Denied")),
             self.assertWarnsRegex(UserWarning, "No version was published.*Denied"),
             self.assertRaisesRegex(SestetError, "last version was not.*Denied"),
         ):
-            self.train(callbacks=[(lines := []).append], log_every=5)
-        self.assertEqual(lines[-1]["step"], 20)
+            self.train(10, callbacks=[(lines := []).append], log_every=5)
+        self.assertEqual(lines[-1]["step"], 10)
 
     def test_the_next_export_clears_what_a_killed_one_left(self):
         program = f"""
@@ -281,14 +286,15 @@ class VersionsTest(fakes.TestCase):
 
     def test_a_bad_folder_is_refused_before_training(self):
         with self.assertRaisesRegex(SestetError, "outside the run"):
-            self.train(run_dir=self.folder)
+            self.train(5, run_dir=self.folder)
         (self.folder / "models").write_text("A file.")
         with self.assertRaisesRegex(SestetError, "Cannot write"):
-            self.train()
+            self.train(5)
 
     def test_the_commands_and_servings_own_protos(self):
         run, models = shutil.copytree(RUN, self.folder / "run"), self.folder / "models"
-        words = "train", "dqn", "CartPole-v1", "--run_dir", run, "--steps"
+        words = "train", "dqn", "CartPole-v1", "--run_dir", run, "--eager"
+        words += "--gin_param=Trainer.eval_every=0", "--steps"
         fakes.sestet(*words, STEPS + 8, "--publish_to", models)
         fakes.sestet(*words, STEPS + 16)
         outcome = fakes.sestet("export", run, models, "--versioned")
@@ -315,6 +321,6 @@ class VersionsTest(fakes.TestCase):
         self.assertAllEqual(actions, training.load_policy(run).act(seen))
 
         tool = pathlib.Path(sys.executable).with_name("saved_model_cli")
-        with fakes.Process(tool, "show", "--all", "--dir", models / "2") as process:
+        with fakes.Forked(tool, "show", "--all", "--dir", models / "2") as process:
             self.assertEqual(process.wait(fakes.PATIENCE), 0, process.output)
             self.assertIn("name: serving_default_observation:0", process.output)

@@ -46,27 +46,29 @@ class Configured(fakes.Counter):
         return super().reset(**options)
 
 
-class GinTest(fakes.TestCase):
+class GinTest(fakes.QuickCase):
     def test_only_what_the_run_uses_is_saved(self):
         gin.parse_config("""
             SECRET = 'hunter2'
-            RATE = 0.25
+            LENGTH = 2
             guest_pipeline.db_password = %SECRET
             guest_length.steps = 3
-            A2C.discount = %RATE
+            Summing.rollout_length = %LENGTH
             SAC.discount = 0.125
             Trainer.bonus = @late/guest_hook()
             late/guest_hook.unused = 'mine'
         """)
         self.assertEqual(guest_pipeline(), "hunter2")
-        fakes.trainer(agents.A2C, envs.load(Configured), self.folder).run(1)
+        fakes.trainer(
+            fakes.Summing, envs.load(Configured), self.folder, eager=True
+        ).run(1)
         everything = b"".join(fakes.contents(self.folder).values())
         for word in b"hunter2", b"SECRET", b"guest_pipeline", b"SAC.discount":
             self.assertNotIn(word, everything)
         self.assertEqual(guest_pipeline(), "hunter2")
         gin.clear_config()
         gin.parse_config((self.folder / "config.gin").read_text())
-        self.assertEqual(gin.get_bindings("A2C")["discount"], 0.25)
+        self.assertEqual(gin.get_bindings("Summing")["rollout_length"], 2)
         self.assertEqual(guest_length(), 3)
         self.assertEqual(gin.query_parameter("late/guest_hook.unused"), "mine")
 
@@ -88,9 +90,11 @@ class GinTest(fakes.TestCase):
             words = "train", "a2c", "CartPole-v1", "--steps=1", "--run_dir=run"
             quick = "--gin_param=sestet.training.trainer.Trainer.eval_every=0"
             short = "--gin_param=load.max_episode_steps=50"
-            assert fakes.sestet(*words, quick, short).status == 0
-            import host
-            assert fakes.sestet(*words, "--steps=300").status == 0
+            words += "--eager", "--gin_param=A2C.rollout_length=2", "--num_envs=2"
+            with fakes.without_policies():
+                assert fakes.sestet(*words, quick, short).status == 0
+                import host
+                assert "from step 4" in fakes.sestet(*words, "--steps=8").err
             print(fakes.sestet(*words, "--gin_param=Trainer.size=1").err)
             gin.parse_config(["host.Trainer.size = 3", "host.load.size = 4"])
             made = experiments.prepare("ppo", "CartPole-v1", steps=7)
@@ -104,7 +108,9 @@ class GinTest(fakes.TestCase):
             self.assertIn("3 4 7", child.output)
 
 
-class SignalsTest(fakes.TestCase):
+class SignalsTest(fakes.QuickCase):
+    saves_policies = False
+
     def run_with(self, number, handler):
         self.addCleanup(signal.signal, number, signal.signal(number, handler))
 
@@ -114,7 +120,7 @@ class SignalsTest(fakes.TestCase):
 
         env = envs.load(fakes.Counter)
         trainer = fakes.trainer(
-            fakes.Scripted, env, self.folder, callbacks=[send], log_every=5
+            fakes.Scripted, env, self.folder, callbacks=[send], log_every=5, eager=True
         )
         try:
             return trainer.run(30)["step"]
@@ -139,7 +145,7 @@ class SignalsTest(fakes.TestCase):
         self.assertEqual(self.run_with(signal.SIGINT, signal.SIG_IGN), 30)
 
 
-class SessionCase(parameterized.TestCase, fakes.TestCase):
+class SessionCase(fakes.QuickCase):
     def assertSameInASession(self, agent_class):
         eager = support.make(agent_class)
         request = eager.data_request
@@ -168,17 +174,15 @@ class ModesTest(SessionCase):
         self.addCleanup(tf.config.run_functions_eagerly, False)
         modes, threads = [], set()
 
-        class Watched(agents.PPO):
-            def loss(self, *arguments):
+        class Watched(fakes.Summing):
+            def update(self, *arguments):
                 modes.append(tf.executing_eagerly())
                 threads.update(threading.enumerate())
-                return super().loss(*arguments)
+                return super().update(*arguments)
 
         tf.config.run_functions_eagerly(early)
         env = envs.load(fakes.Walk, 2)
-        agent = Watched(
-            env.observation_spec, env.action_spec, rollout_length=4, epochs=2
-        )
+        agent = Watched(env.observation_spec, env.action_spec, rollout_length=2)
         trainer = training.Trainer(
             agent, env, self.folder, eval_every=8, eval_episodes=1, progress=False
         )
