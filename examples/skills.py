@@ -42,7 +42,7 @@ def fresh_accuracy(agent: agents.HIDIO, episodes: int = 500) -> float:
     `update` reports that from before it learns, so this also makes one update.
     """
     env, rows = open_square(episodes), []
-    act, step = tf.function(agent.act), tf.function(env.step)
+    act, step = (tf.function(x, autograph=False) for x in (agent.act, env.step))
     (world, observation), state = env.reset(seed=1), agent.initial_state(episodes)
     length = agent.data_request.window_length
     for seed in utils.split_seed(2, 50 + length - 1):

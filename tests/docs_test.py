@@ -6,24 +6,21 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import textwrap
-from unittest import mock
 
-import gin
 import tensorflow as tf
-from absl.testing import parameterized
 
-from sestet import training
 from tests.pages import (
     EXTENDING,
     PAGES,
     ROOT,
+    brief_training,
     python_blocks,
     quotations,
     run_example,
     run_page,
 )
+from tests.training import fakes
 
 # Arguments for a short run. benchmarks/learning checks what the full runs score.
 EXAMPLES = {
@@ -37,32 +34,46 @@ EXAMPLES = {
     "scheduling": ["--seconds", "0", "--problems", "4"],
     "skills": ["--steps", "1100"],
 }
-# These pages train for long and assert no score, so they get a tenth of their steps.
-SHORTENED = ("README", "exploration")
+# extending_test.py runs that page. benchmarks/learning runs the others in full.
+RUN_HERE = [page for page in PAGES if python_blocks(page) and page != EXTENDING]
 
 
-class DocsTest(parameterized.TestCase, tf.test.TestCase):
+class Case(fakes.QuickCase):
     def setUp(self):
         super().setUp()
-        self.enterContext(
-            contextlib.chdir(self.enterContext(tempfile.TemporaryDirectory()))
-        )
-        gin.clear_config()
-        self.addCleanup(gin.clear_config)
+        self.enterContext(contextlib.chdir(self.folder))
+        # Optimising a graph takes longer than so few steps do.
+        set_options = tf.config.optimizer.set_experimental_options
+        set_options({"disable_meta_optimizer": True})
+        self.addCleanup(set_options, {"disable_meta_optimizer": False})
 
-    @parameterized.named_parameters(  # extending_test.py runs that page.
-        (page.stem, page) for page in PAGES if python_blocks(page) and page != EXTENDING
-    )
-    def test_the_python_blocks_run_in_order(self, page):
-        if page.stem in SHORTENED:
-            run = training.Trainer.run
-            self.enterContext(
-                mock.patch.object(
-                    training.Trainer, "run", lambda self, steps: run(self, steps // 10)
-                )
-            )
-        run_page(page)
 
+def page_case(page):
+    class PageTest(Case):
+        def test_the_python_blocks_run_in_order(self):
+            with brief_training("".join(python_blocks(page))):
+                run_page(page, scores=False)
+
+    return PageTest
+
+
+def example_case(name):
+    class ExampleTest(Case):
+        def test_it_runs_and_prints_a_number(self):
+            with brief_training((ROOT / "examples" / f"{name}.py").read_text()):
+                output = run_example(name, EXAMPLES[name])
+            self.assertRegex(output, r"\d")
+            self.assertNotRegex(output, r"\bnan\b")
+
+    return ExampleTest
+
+
+# A class for each, so that pytest's processes can share them out.
+globals().update({f"Page_{x.stem}": page_case(x) for x in RUN_HERE})
+globals().update({f"Example_{x}": example_case(x) for x in EXAMPLES})
+
+
+class DocsTest(Case):
     def test_a_page_fails_with_any_of_its_blocks_or_test_cases(self):
         case = "class Case(unittest.TestCase):\n    "
         for block, message in (
@@ -73,8 +84,17 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
         ):
             page, blocks = pathlib.Path("faulty.md"), ("import unittest; x = 1", block)
             page.write_text("".join(f"```python\n{code}\n```\n" for code in blocks))
-            with self.assertRaisesRegex(AssertionError, message):
-                run_page(page)
+            for scores in (True, False):
+                with self.assertRaisesRegex(AssertionError, message):
+                    run_page(page, scores)
+
+    def test_a_score_is_always_read_but_asserted_only_after_full_training(self):
+        page = pathlib.Path("scored.md")
+        page.write_text("```python\nassert {'score': 1}['score'] > 2\n```\n")
+        run_page(page, scores=False)
+        self.assertRaises(AssertionError, run_page, page)
+        page.write_text("```python\nassert {}['score'] > 2\n```\n")
+        self.assertRaises(KeyError, run_page, page, scores=False)
 
     def test_no_python_block_is_fenced_so_that_it_would_not_run(self):
         for page in PAGES:
@@ -124,9 +144,3 @@ class DocsTest(parameterized.TestCase, tf.test.TestCase):
         self.assertCountEqual(
             [x.stem for x in (ROOT / "examples").glob("*.py")], EXAMPLES
         )
-
-    @parameterized.named_parameters((name, name, x) for name, x in EXAMPLES.items())
-    def test_example(self, name, arguments):
-        output = run_example(name, arguments)
-        self.assertRegex(output, r"\d")
-        self.assertNotRegex(output, r"\bnan\b")

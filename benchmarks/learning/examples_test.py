@@ -1,4 +1,4 @@
-"""The examples reach their scores, and the pages that train longest run in full."""
+"""The examples reach their scores, and so do the pages when they train in full."""
 
 import contextlib
 
@@ -25,9 +25,7 @@ class ExamplesTest(fakes.TestCase, parameterized.TestCase):
             output = pages.run_example(name, arguments)
         self.assertGreater(float(output.split()[-1]), least)
 
-    @parameterized.named_parameters(
-        (page.stem, page) for page in pages.PAGES if page.stem in docs_test.SHORTENED
-    )
+    @parameterized.named_parameters((page.stem, page) for page in docs_test.RUN_HERE)
     def test_page(self, page):
         with contextlib.chdir(self.folder):
             pages.run_page(page)
