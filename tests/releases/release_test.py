@@ -20,8 +20,11 @@ OPENED, TRAINED_ON = 1e-5, 5e-5
 
 ALL = cases.CASES | cases_0_2_0.CASES
 WHOLE = shrink.KEEP_POLICIES
-# Bandits learn by a better model than they did; `bandits_test.py` resumes theirs.
-RESUMED = tuple(x for x in ALL if x not in WHOLE and "Lin" not in x)
+KILLED = "0.2.0/DQN_bound_critic"
+# Bandits learn by a better model than they did; `bandits_test.py` resumes theirs. The
+# cases with the suffix `_privileged` have all that those of A2C and PQN have.
+_ELSEWHERE = (*WHOLE, KILLED, "0.2.0/A2C", "0.2.0/PQN")
+RESUMED = tuple(x for x in ALL if x not in _ELSEWHERE and "Lin" not in x)
 
 
 def each(names):
@@ -47,8 +50,6 @@ class StoredCase(fakes.TestCase, parameterized.TestCase):
             else:
                 self.assertAllEqual(value, got[key], key)
 
-
-class ReleaseTest(StoredCase):
     def assertTrainsOn(self, name, run):
         """Resumes without saving, since tracing a policy takes most of the time."""
         trainers, case = [], ALL[name]
@@ -66,6 +67,8 @@ class ReleaseTest(StoredCase):
         }
         self.assertGives(expected, got, TRAINED_ON)
 
+
+class WholeRunsTest(StoredCase):
     @each(WHOLE)
     def test_reading_a_run_writes_nothing_and_needs_no_lock(self, name):
         run, case = self.copy(name) / "run", ALL[name]
@@ -111,10 +114,21 @@ class ReleaseTest(StoredCase):
         }
         self.assertEqual(releases, {"0.1.0", "0.2.0"})
 
-    @each(RESUMED)
-    def test_resume(self, name):
-        self.assertTrainsOn(name, self.copy(name) / "run")
 
+def resuming(names):
+    class ResumeTest(StoredCase):
+        @each(names)
+        def test_resume(self, name):
+            self.assertTrainsOn(name, self.copy(name) / "run")
+
+    return ResumeTest
+
+
+# In several classes, so that pytest's processes can share them out.
+ResumeATest, ResumeBTest, ResumeCTest = (resuming(RESUMED[i::3]) for i in range(3))
+
+
+class ReleaseTest(StoredCase):
     @each(["plain", "0.2.0/plain"])
     def test_a_users_own_checkpoint_is_read_and_trains_on(self, name):
         observations = uses.stored_observations(name, cases.PLAIN)
@@ -124,7 +138,7 @@ class ReleaseTest(StoredCase):
 
     def test_a_kill_while_a_run_is_migrated_loses_nothing(self):
         """The folder is copied at each sync of the save, as a kill would leave it."""
-        name, remains, sync = "0.2.0/DQN_bound_critic", {}, files.sync
+        name, remains, sync = KILLED, {}, files.sync
         run = self.copy(name) / "run"
         config = (run / "config.gin").read_text()
 
@@ -138,7 +152,7 @@ class ReleaseTest(StoredCase):
                 remains[stage] = shutil.copytree(run, self.folder / str(len(remains)))
             sync(path)
 
-        with mock.patch.object(files, "sync", copy_and_sync):
+        with mock.patch.object(files, "sync", copy_and_sync), fakes.without_policies():
             uses.resume(ALL[name], run)
         for stage in (True, 2, False), (True, migrations.FORMAT_VERSION, True):
             self.assertTrainsOn(name, remains[stage])
