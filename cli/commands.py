@@ -176,6 +176,7 @@ def trust(run_dir: str, flags: FlagValues) -> None:
 
 
 def check_env(env: str, flags: FlagValues) -> int:
+    gin_files.parse_all(flags.gin_file, flags.gin_param)
     faults = envs.check(env, flags.backend)
     print("\n".join(f"- {fault}" for fault in faults) or f"No faults found in {env}.")
     return 1 if faults else 0

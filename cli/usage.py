@@ -180,6 +180,7 @@ def _json(values: flags.FlagValues) -> None:
 
 def _check_env(values: flags.FlagValues) -> None:
     _backend(values, "auto")
+    _gin(values, "envs.load.max_players=8")
 
 
 def _backend(values: flags.FlagValues, default: str | None) -> None:

@@ -9,6 +9,7 @@ from sestet import envs, utils
 from sestet.envs.roster import blanks
 from tests.agents import support
 from tests.envs import player_probes as probes
+from tests.training import fakes
 
 
 def play(env, steps, action=lambda step: 0):
@@ -223,6 +224,12 @@ class CheckTest(support.TestCase):
     )
     def test_sound_environments_have_no_faults(self, name):
         self.assertEqual(envs.check(name, episodes=1), [])
+
+    def test_the_command_takes_the_options_of_load(self):
+        words = "check-env", f"{EXAMPLES}_env_v0"
+        self.assertIn("has no possible_agents", fakes.sestet(*words).out)
+        options = fakes.params("envs.load.max_players=24", "envs.load.pad_to=(9, 9)")
+        self.assertIn("more than pad_to=(9, 9)", fakes.sestet(*words, *options).out)
 
     def test_faults_are_found(self):
         class Vanishes(probes.Leaver):
