@@ -133,7 +133,9 @@ class Summing(agents.Agent):
     def update(self, batch, state, seed, weights=None):
         given = batch, state, seed % 99, () if weights is None else weights
         sums = [tf.reduce_sum(tf.cast(x, tf.float32)) for x in tf.nest.flatten(given)]
-        total = self.total.assign(0.99 * self.total + self.reducer.mean(tf.add_n(sums)))
+        # `tf.add_n` would round otherwise in a process that has oneDNN on.
+        added = self.reducer.mean(tf.reduce_sum(tf.stack(sums)))
+        total = self.total.assign(0.99 * self.total + added)
         self.updates.assign_add(1)
         priorities = (
             1 + (batch.reward[0] + tf.cast(tf.reduce_sum(seed % 7), tf.float32)) % 3

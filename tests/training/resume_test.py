@@ -1,6 +1,7 @@
 """A run that is stopped, in any way, goes on as if it had not been."""
 
 import functools
+import shutil
 import signal
 
 import numpy as np
@@ -12,56 +13,45 @@ from sestet.training.runs.experiment_record import describe_experiment
 from sestet.utils import SestetError
 from tests.training import fakes
 
-WALK = "tests.training.fakes:Walk"
+SUMMING, WALK = "tests.training.fakes:Summing", "tests.training.fakes:Walk"
 
 _DIES_IN_ITS_SECOND_SAVE = """
 import os, signal, sys
 from sestet.cli import main
 from sestet.training.runs import files
+from tests.training import fakes
 
 sync = files.sync
 
 def sync_or_die(path):
-    if path.parent.name == "256.partial" and path.name.startswith("runner.data"):
+    if path.parent.name == "32.partial" and path.name.startswith("runner.data"):
         os.truncate(path, 100)
         os.kill(os.getpid(), signal.SIGKILL)
     sync(path)
 
 files.sync = sync_or_die
-main.main(sys.argv[1:])
+with fakes.without_policies():
+    main.main(sys.argv[1:])
 """
 
 
-class InGraphTest(fakes.TestCase):
-    def assertSameRun(self, expected, got):
+class CommandTest(fakes.QuickCase):
+    def assertSameRun(self, expected, got, best):
         last = [fakes.checkpoints(run)[-1] for run in (expected, got)]
         self.assertEqual(last[0].name, last[1].name)
-        self.assertSameBits(*map(fakes.saved_tensors, last))
-        best = [
-            fakes.saved_tensors(x, ["best_policy/variables/variables"]) for x in last
-        ]
-        self.assertSameBits(*best)
+        parts = "agent", "runner", best
+        self.assertSameBits(*(fakes.saved_tensors(x, parts) for x in last))
         lines = [fakes.untimed(training.read_metrics(run)) for run in (expected, got)]
         self.assertEqual([x["step"] for x in lines[0]], [x["step"] for x in lines[1]])
         # The totals behind a line are added up in an order that follows the clock.
         self.assertAllClose(*lines, rtol=1e-5)
         self.assertLen((got / "metrics.jsonl").read_text().splitlines(), len(lines[0]))
 
-    def test_compiled_recurrent_ppo_after_sigkill(self):
-        words = ["train", "ppo", WALK, "--num_envs=4", "--checkpoint_every=640"]
-        words.append("--nopreset")  # Its schedules would follow the first --steps.
-        words += fakes.params(
-            "PPO.recurrent=True",
-            "PPO.hidden_sizes=(8,)",
-            "PPO.rollout_length=8",
-            "PPO.epochs=2",
-            "PPO.minibatch_size=16",
-            "PPO.kl_target=0.01",
-            "Trainer.log_every=96",
-            "Trainer.eval_every=960",
-        )
+    def test_a_compiled_run_after_sigkill(self):
+        words = ["train", SUMMING, WALK, "--num_envs=4", "--checkpoint_every=640"]
+        words += fakes.params("Trainer.log_every=100", "Trainer.eval_every=960")
         killed, whole = self.folder / "killed", self.folder / "whole"
-        with fakes.Process(
+        with fakes.Forked(
             "-m", "sestet.cli", *words, "--steps=1e9", "--run_dir", killed
         ) as process:
             process.wait_until(lambda: len(fakes.checkpoints(killed)) > 1)
@@ -74,7 +64,7 @@ class InGraphTest(fakes.TestCase):
             self.assertEqual(process.wait(), -signal.SIGKILL)
             # No library has written anything.
             first, *others = process.output.splitlines()
-            self.assertEqual(first, f"PPO on 4 x {WALK}, graph backend, CPU:0")
+            self.assertEqual(first, f"Summing on 4 x {WALK}, graph backend, CPU:0")
             for line in others:
                 self.assertRegex(line, r"^\| +\| .* steps/s, return .* left$")
 
@@ -83,46 +73,38 @@ class InGraphTest(fakes.TestCase):
         resumed = fakes.sestet(*words, "--run_dir", killed)
         self.assertIn(f"from step {step:,}", resumed.err)
         fakes.sestet(*words, "--run_dir", whole)
-        self.assertSameRun(whole, killed)
+        self.assertSameRun(whole, killed, "best_policy/variables/variables")
 
-    def test_prioritised_dqn_with_schedules_stopped_three_times(self):
-        settings = self.folder / "dqn.gin"
+    def test_a_run_with_a_replay_buffer_stopped_in_three_ways(self):
+        self.enterContext(fakes.without_policies())
+        settings = self.folder / "settings.gin"
         settings.write_text("""
 import tests.training.stops
-DQN.hidden_sizes = (8,)
-DQN.epsilon = @epsilon/LinearSchedule()
-DQN.learning_rate = @rate/LinearSchedule()
-LinearSchedule.steps = 1000
-epsilon/LinearSchedule.start = 1.0
-epsilon/LinearSchedule.end = 0.0
-rate/LinearSchedule.start = 0.01
-rate/LinearSchedule.end = 0.0
-ReplaySettings.capacity = 100
+Summing.rollout_length = 1
+Summing.replay = @ReplaySettings()
+ReplaySettings.capacity = 20
 ReplaySettings.batch_size = 8
-ReplaySettings.warmup_steps = 20
+ReplaySettings.warmup_steps = 4
 ReplaySettings.steps_per_update = 3
 ReplaySettings.priority_exponent = 0.6
-ReplaySettings.importance_exponent = @importance/LinearSchedule()
-importance/LinearSchedule.start = 0.4
-importance/LinearSchedule.end = 1.0
 Trainer.xla = False
-Trainer.log_every = 50
-Trainer.eval_every = 250
+Trainer.log_every = 10
+Trainer.eval_every = 30
+Trainer.eval_episodes = 2
 """)
-        short = ["train", "dqn", WALK]
-        words = [*short, "--steps=500", "--num_envs=2", "--checkpoint_every=128"]
+        short = ["train", SUMMING, WALK]
+        words = [*short, "--steps=60", "--num_envs=2", "--checkpoint_every=16"]
         words += ["--seed=3", "--gin_file", settings]
         stopped, whole = self.folder / "stopped", self.folder / "whole"
 
-        # A `Forked` child would differ from this process in oneDNN, and so in rounding.
-        with fakes.Process(
+        with fakes.Forked(
             "-c", _DIES_IN_ITS_SECOND_SAVE, *words, "--run_dir", stopped
         ) as process:
             self.assertEqual(
                 process.wait(fakes.PATIENCE), -signal.SIGKILL, process.output
             )
-        self.assertTrue((stopped / "checkpoints" / "256.partial").is_dir())
-        self.assertEqual(training.read_metrics(stopped)[-1]["step"], 250)
+        self.assertTrue((stopped / "checkpoints" / "32.partial").is_dir())
+        self.assertEqual(training.read_metrics(stopped)[-1]["step"], 30)
         with (stopped / "metrics.jsonl").open("a") as file:
             file.write('{"step": 3')
 
@@ -133,44 +115,87 @@ Trainer.eval_every = 250
                 f"signal_at.number={number:d}",
             )
 
-        outcome = fakes.sestet(*words, "--run_dir", stopped, *stop(300, signal.SIGINT))
+        outcome = fakes.sestet(*words, "--run_dir", stopped, *stop(40, signal.SIGINT))
         self.assertEqual(outcome.status, 130)
-        self.assertRegex(outcome.err, "(?s)from step 128.*The same command resumes")
-        self.assertEqual(int(fakes.checkpoints(stopped)[-1].name), 300)
+        self.assertRegex(outcome.err, "(?s)from step 16.*The same command resumes")
+        self.assertEqual(int(fakes.checkpoints(stopped)[-1].name), 40)
         with self.assertRaisesRegex(SystemExit, "143"):
-            fakes.sestet(*words, "--run_dir", stopped, *stop(400, signal.SIGTERM))
-        self.assertEqual(int(fakes.checkpoints(stopped)[-1].name), 400)
+            fakes.sestet(*words, "--run_dir", stopped, *stop(50, signal.SIGTERM))
+        self.assertEqual(int(fakes.checkpoints(stopped)[-1].name), 50)
         # The run directory remembers the flags and the settings.
         self.assertEqual(fakes.sestet(*short, "--run_dir", stopped).status, 0)
 
         fakes.sestet(*words, "--run_dir", whole)
-        self.assertSameRun(whole, stopped)
+        self.assertSameRun(whole, stopped, "best_weights")
         self.assertEmpty(list(stopped.rglob("*.partial")))
-        last = training.read_metrics(stopped)[-1]
-        self.assertNear(last["epsilon"], 0.55, 0.03)
-        self.assertNear(last["learning_rate"], 0.0055, 0.0003)
 
 
-class HostTest(fakes.TestCase):
-    def test_all_but_the_episodes_in_flight_is_restored(self):
+class AgentsTest(fakes.QuickCase):
+    """A checkpoint has all that a real agent of each family needs to go on."""
+
+    saves_policies = False
+
+    def assertResumes(self, agent_class, steps, **settings):
+        """A new agent repeats the second half of a run. Returns the last log entry."""
+        make = functools.partial(agent_class, hidden_sizes=(4,), **settings)
+        options = {"checkpoint_every": steps // 2, "log_every": steps // 2}
+
+        def run():
+            env = fakes.Walk(2)
+            fakes.trainer(make, env, self.folder, eager=True, **options).run(steps)
+            lines = fakes.untimed(training.read_metrics(self.folder))
+            return fakes.saved_tensors(fakes.checkpoints(self.folder)[-1]), lines
+
+        tensors, lines = run()
+        shutil.rmtree(fakes.checkpoints(self.folder)[-1])
+        again = run()
+        self.assertSameBits(tensors, again[0])
+        self.assertEqual(lines, again[1])
+        return lines[-1]
+
+    def test_recurrent_ppo_with_a_kl_penalty(self):
+        settings = {"rollout_length": 3, "epochs": 1, "minibatch_size": 3}
+        self.assertResumes(agents.PPO, 12, recurrent=True, kl_target=0.01, **settings)
+
+    def test_prioritised_dqn_with_schedules(self):
+        replay = agents.ReplaySettings(
+            capacity=12,
+            batch_size=4,
+            warmup_steps=6,
+            steps_per_update=3,
+            priority_exponent=0.6,
+            importance_exponent=agents.LinearSchedule(0.4, 1.0, 40),
+        )
+        last = self.assertResumes(
+            agents.DQN,
+            20,
+            replay=replay,
+            rollout_length=1,
+            epsilon=agents.LinearSchedule(1.0, 0.0, 40),
+            learning_rate=agents.LinearSchedule(0.01, 0.0, 40),
+        )
+        # The last three of five updates come after 6, 9 and 12 steps.
+        self.assertNear(last["epsilon"], 1 - 9 / 40, 1e-5)
+        self.assertNear(last["learning_rate"], 0.01 * (1 - 9 / 40), 1e-7)
+
+    def test_on_the_host_all_but_the_episodes_in_flight_is_restored(self):
         replay = agents.ReplaySettings(capacity=64, batch_size=4, warmup_steps=4)
-        dqn = functools.partial(agents.DQN, hidden_sizes=(4,), replay=replay)
+        agent = functools.partial(fakes.Summing, replay=replay, rollout_length=1)
 
         def make():
             env = envs.load(fakes.Counter)
-            return fakes.trainer(dqn, env, self.folder, log_every=12)
+            return fakes.trainer(agent, env, self.folder, log_every=12, eager=True)
 
         first, second = make(), make()
         first.run(12)
         before = fakes.saved_tensors(fakes.checkpoints(self.folder)[-1])
         self.assertEqual(second.run(12), {})
-        for a, b in zip(first.agent.variables, second.agent.variables, strict=True):
-            self.assertAllEqual(a, b)
+        self.assertSameBits(fakes.values(first.agent), fakes.values(second.agent))
 
         line = second.run(24)
         # The two steps of the episode that was cut count towards no other.
         self.assertEqual((line["episodes"], line["episode_length"]), (2, 5))
-        self.assertEqual(float(second.agent.steps), 24 - 3)
+        self.assertEqual(int(second.agent.updates), 24 - 3)
         after = fakes.saved_tensors(fakes.checkpoints(self.folder)[-1])
         rows = "runner/learning/replay/rows/"
         observation = rows + "observation"
@@ -180,17 +205,14 @@ class HostTest(fakes.TestCase):
         ends = [np.flatnonzero(after[rows + x]) for x in ("terminated", "truncated")]
         self.assertEqual([x.tolist() for x in ends], [[4, 9, 16, 21], [11]])
 
-
-class ExperimentTest(fakes.TestCase):
     def test_restore_gives_an_agent_the_last_weights(self):
-        make = functools.partial(agents.A2C, hidden_sizes=(4,))
-        trained = fakes.trainer(make, fakes.Walk(), self.folder)
-        trained.run(32)
+        make = functools.partial(agents.A2C, hidden_sizes=(4,), rollout_length=2)
+        trained = fakes.trainer(make, fakes.Walk(), self.folder, eager=True)
+        trained.run(4)
         specs = fakes.Walk.observation_spec, fakes.Walk.action_spec
         agent = make(*specs, learning_rate=0.5, seed=1)
-        self.assertEqual(training.restore(agent, self.folder), 32)
-        for got, expected in zip(agent.variables, trained.agent.variables, strict=True):
-            self.assertAllEqual(got, expected)
+        self.assertEqual(training.restore(agent, self.folder), 4)
+        self.assertSameBits(fakes.values(trained.agent), fakes.values(agent))
         with self.assertRaisesRegex(SestetError, r"w has the shape \[4, 1\], not \[64"):
             training.restore(agents.A2C(*specs), self.folder)
 
