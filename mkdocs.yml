@@ -32,6 +32,7 @@ nav:
       - runs.md
       - troubleshooting.md
       - logs.md
+      - off_policy_evaluation.md
       - tables.md
       - bandits.md
       - exploration.md
@@ -57,6 +58,7 @@ nav:
   - Reference:
       - concepts.md
       - agents.md
+      - blocks.md
       - ops.md
       - configuration.md
       - devices.md

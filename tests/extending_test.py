@@ -28,8 +28,9 @@ class ExtendingTest(fakes.TestCase):
         cls.env = envs.load("Pendulum-v1", 16)
 
     def test_the_tables_list_every_block(self):
+        page = (pages.ROOT / "docs" / "blocks.md").read_text()
         for name in blocks.__all__:
-            self.assertRegex(pages.EXTENDING.read_text(), rf"\n\|[^|]*`{name}\b")
+            self.assertRegex(page, rf"\n\|[^|]*`{name}\b")
 
     def test_the_auxiliary_loss_adds_its_gradient_to_the_predictor_and_encoder(self):
         rate, cost = 0.01, 0.5
