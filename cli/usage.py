@@ -31,64 +31,65 @@ def _count(
 
 def _run(values: flags.FlagValues, seed: str, run_dir: str) -> None:
     """The flags that describe a run."""
-    text = "Environment steps in all, over all workers; or updates, with --data."
+    text = "Total environment steps, over all workers. With --data, total updates."
     _count(values, "steps", text)
-    _data(values, "Learn from these logs, and only evaluate on ENV")
+    _data(values, "Learn offline from these logs, and use ENV only to evaluate")
     text = "Also learn from these episodes: a table, a recording or a Minari dataset."
     flags.DEFINE_string("demonstrations", None, text, values)
     _count(values, "seed", f"{seed}; 0 by default.")
     flags.DEFINE_string("run_dir", None, run_dir, values)
-    _count(values, "num_envs", "Environments for each worker.")
+    _count(values, "num_envs", "Parallel environments for each worker.")
     _backend(values, None)
-    text = "Start a new run from a preset; --nopreset keeps to the code's defaults."
+    text = "A new run uses a preset by default; --nopreset uses the code's defaults."
     flags.DEFINE_bool("preset", None, text, values)
     _gin(values, "PPO.learning_rate=1e-3")
-    text = "Steps between checkpoints; five minutes' worth by default."
+    text = "Steps between checkpoints. By default, one is saved every five minutes."
     _count(values, "checkpoint_every", text)
-    text = "Such as CPU or GPU:1; by default a GPU only for images or wide networks."
+    text = "Such as CPU or GPU:1. By default, only images or wide networks use a GPU."
     flags.DEFINE_string("device", None, text, values)
     flags.DEFINE_bool("eager", False, "Run op by op, for debugging.", values)
-    text = "Let a run go on with other settings that change no shapes."
+    text = "Resume a run with different settings, if they change no variable's shape."
     flags.DEFINE_bool("allow_changes", False, text, values)
-    flags.DEFINE_string("start_from", None, "A run to take weights from.", values)
+    flags.DEFINE_string("start_from", None, "Start from this run's weights.", values)
     for name, text in {
-        "best": "Take that run's best weights, not its last.",
-        "encoder_only": "Take its encoder alone.",
-        "freeze_normalizer": "Keep its statistics of the observations as they are.",
+        "best": "With --start_from, load the best weights instead of the last.",
+        "encoder_only": "With --start_from, load only the encoder.",
+        "freeze_normalizer": "With --start_from, freeze the observation statistics.",
     }.items():
         flags.DEFINE_bool(name, None, text, values)
 
 
 def _train(values: flags.FlagValues) -> None:
-    run_dir = "Resumed if it exists; runs/AGENT-ENV-SEED by default."
-    _run(values, "The seed of everything", run_dir)
-    _count(values, "workers", "Local data-parallel workers.")
-    text = "A folder that gains a numbered SavedModel at each checkpoint."
+    run_dir = "The run directory, resumed if it exists. Default: runs/AGENT-ENV-SEED."
+    _run(values, "The seed of all randomness", run_dir)
+    _count(values, "workers", "The number of data-parallel workers on this machine.")
+    text = "At each checkpoint, add a numbered SavedModel to this folder."
     flags.DEFINE_string("publish_to", None, text, values)
 
 
 def _many(values: flags.FlagValues, command: str) -> None:
-    _count(values, "jobs", "Runs at once; one for each core by default.")
+    _count(values, "jobs", "How many runs train at once; by default one for each core.")
     run_dir = (
-        f"For all runs; resumed if it exists. runs/AGENT-ENV-{command} by default."
+        "The folder for all the runs, resumed if it exists. "
+        f"Default: runs/AGENT-ENV-{command}."
     )
     _run(values, "The first seed", run_dir)
 
 
 def _sweep(values: flags.FlagValues) -> None:
-    _count(values, "seeds", "How many, for each point of the grid.", 5)
-    text = "Such as 'PPO.learning_rate=[1e-3, 3e-4]'"
+    _count(values, "seeds", "Seeds for each point of the grid.", 5)
+    text = "Hyperparameter values to try, such as 'PPO.learning_rate=[1e-3, 3e-4]'"
     flags.DEFINE_multi_string("grid", [], text, values)
     _many(values, "sweep")
 
 
 def _tune(values: flags.FlagValues) -> None:
-    _count(values, "trials", "How many, in all processes together.", 20)
-    _count(values, "seeds", "How many, for each trial.", 2)
+    _count(values, "trials", "The total number of trials, over all processes.", 20)
+    _count(values, "seeds", "The number of seeds for each trial.", 2)
     for name, text in {
-        "space": "A file of choices and ranges; by default the agent's own.",
-        "storage": "A database's URL or a journal file, to share the search.",
-        "eval_data": "Other logs, whose estimate of each policy is its score.",
+        "space": "A file that defines the search space; each agent has a default.",
+        "storage": "A database URL or a journal file, for processes to share a search.",
+        "eval_data": "Score each trial by off-policy evaluation on these logs.",
     }.items():
         flags.DEFINE_string(name, None, text, values)
     _metric(values)
@@ -97,35 +98,35 @@ def _tune(values: flags.FlagValues) -> None:
 
 def _compare(values: flags.FlagValues) -> None:
     _metric(values)
-    flags.DEFINE_string("out", None, "A .png, .svg or .pdf file to draw in.", values)
+    flags.DEFINE_string("out", None, "A .png, .svg or .pdf file to write.", values)
     _json(values)
 
 
 def _metric(values: flags.FlagValues) -> None:
-    text = "The key in metrics.jsonl whose last value counts; eval_return by default."
+    text = "Score runs by the last value of this metric; eval_return by default."
     flags.DEFINE_string("metric", None, text, values)
 
 
 def _eval(values: flags.FlagValues) -> None:
-    _count(values, "episodes", "How many episodes.", 100)
+    _count(values, "episodes", "The number of episodes.", 100)
     _policy_on_env(values)
-    text = "Play a game from every seat against: random, a script's name, or a run."
+    text = "In a game, the opponent: random, a scripted player's name, or a run."
     flags.DEFINE_string("opponent", None, text, values)
-    text = "Random moves at each game's start; by default 2 if all would be the same."
+    text = "Random moves that open each game; by default 2 if all games would be equal."
     _count(values, "opening", text)
-    flags.DEFINE_bool("search", False, "Plan each step, as AlphaZero can.", values)
+    flags.DEFINE_bool("search", False, "Search before each move (AlphaZero).", values)
     _json(values)
 
 
 def _export(values: flags.FlagValues) -> None:
     _best(values)
-    text = "By default litert if OUT ends in .tflite, and onnx if in .onnx."
+    text = "By default, litert if OUT ends in .tflite, onnx for .onnx, else savedmodel."
     flags.DEFINE_enum("format", None, ["savedmodel", "litert", "onnx"], text, values)
     text = "Add the next numbered version to the folder OUT, for TensorFlow Serving."
     flags.DEFINE_bool("versioned", False, text, values)
-    text = "Shrink LiteRT's weights, and say how often the actions then differ."
+    text = "Quantise a LiteRT model's weights, and report how often its actions change."
     flags.DEFINE_enum("quantize", None, ["int8", "float16"], text, values)
-    text = "Whose policy, of several teams; by default each team's."
+    text = "With several teams, export only this team's policy; by default all."
     flags.DEFINE_string("team", None, text, values)
 
 
@@ -133,32 +134,35 @@ def _plot(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "out", "curves.png", "A .png, .svg or .pdf file to write.", values
     )
-    flags.DEFINE_string("metric", "episode_return", "The key in metrics.jsonl.", values)
+    flags.DEFINE_string("metric", "episode_return", "The metric to plot.", values)
 
 
 def _play(values: flags.FlagValues) -> None:
     text = "A .gif or .mp4 file to write; episode.gif by default, except for a game."
     flags.DEFINE_string("out", None, text, values)
     _policy_on_env(values)
-    text = "Yours in a game: a player's name, or its index; the first by default."
+    text = "Your seat in a game, as a player's name or index; the first by default."
     flags.DEFINE_string("seat", None, text, values)
-    text = "Have the policy search before each move; by default, if it can."
+    text = "Let the policy search before each move; on by default if it has a search."
     flags.DEFINE_bool("search", None, text, values)
 
 
 def _record(values: flags.FlagValues) -> None:
-    _count(values, "episodes", "How many; 100 by default.")
-    _count(values, "steps", "How many rows, in place of that.")
+    _count(values, "episodes", "The number of episodes to record; 100 by default.")
+    _count(
+        values, "steps", "The number of transitions to record, instead of --episodes."
+    )
     _policy_on_env(values)
 
 
 def _estimate(values: flags.FlagValues) -> None:
-    _data(values, "The logs to judge by")
+    _data(values, "The logs to evaluate the policy on")
     _best(values)
-    flags.DEFINE_bool("sample", False, "Give the verdict on the served policy.", values)
+    text = "Give the verdict on the policy that samples, instead of the greedy policy."
+    flags.DEFINE_bool("sample", False, text, values)
     flags.DEFINE_string("report", None, "An HTML file to write the results to.", values)
-    flags.DEFINE_float("discount", 1.0, "Of later rewards.", 0, 1, values)
-    _count(values, "seed", "That of the model and the intervals.", 0)
+    flags.DEFINE_float("discount", 1.0, "The discount factor.", 0, 1, values)
+    _count(values, "seed", "The seed of the reward model and of the bootstrap.", 0)
     _gin(values, 'Table.reward="click"')
     _json(values)
 
@@ -169,13 +173,13 @@ def _data(values: flags.FlagValues, purpose: str) -> None:
 
 
 def _gin(values: flags.FlagValues, example: str) -> None:
-    flags.DEFINE_multi_string("gin_file", [], "A file of settings", values)
-    text = f"Such as '{example}'; overrides files"
+    flags.DEFINE_multi_string("gin_file", [], "A gin file of settings", values)
+    text = f"A gin binding that overrides the files, such as '{example}'"
     flags.DEFINE_multi_string("gin_param", [], text, values)
 
 
 def _json(values: flags.FlagValues) -> None:
-    flags.DEFINE_bool("json", False, "Print JSON.", values)
+    flags.DEFINE_bool("json", False, "Print the results as JSON.", values)
 
 
 def _check_env(values: flags.FlagValues) -> None:
@@ -189,14 +193,14 @@ def _backend(values: flags.FlagValues, default: str | None) -> None:
 
 
 def _best(values: flags.FlagValues) -> None:
-    flags.DEFINE_bool("best", False, "Take the best policy, not the last.", values)
+    flags.DEFINE_bool("best", False, "Use the best policy, not the last.", values)
 
 
 def _policy_on_env(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("env", None, "Another environment than the run's.", values)
+    flags.DEFINE_string("env", None, "Use this environment, not the run's.", values)
     _count(values, "seed", "The seed of the episodes.", 0)
     _best(values)
-    flags.DEFINE_bool("sample", False, "Draw actions, not the greedy ones.", values)
+    flags.DEFINE_bool("sample", False, "Use sampled actions, not greedy ones.", values)
 
 
 class _Count(flags.ArgumentParser):
@@ -217,20 +221,24 @@ class _Count(flags.ArgumentParser):
 
 COMMANDS = {
     "train": Command("AGENT [ENV]", "Train an agent, or resume a run.", _train),
-    "eval": Command("DIR", "Score a run's policy.", _eval),
-    "export": Command("DIR OUT", "Write a run's policy for deployment.", _export),
+    "eval": Command("DIR", "Evaluate a run's policy.", _eval),
+    "export": Command("DIR OUT", "Export a run's policy for deployment.", _export),
     "plot": Command("DIR...", "Draw learning curves, with a band over seeds.", _plot),
-    "play": Command("DIR", "Record an episode, or play a game against a run.", _play),
-    "check-env": Command("ENV", "Report an environment's faults.", _check_env),
-    "record": Command("DIR OUT", "Log what a run's policy does, as data.", _record),
-    "estimate": Command("DIR", "Judge a run's policy by logged data.", _estimate),
+    "play": Command("DIR", "Record a video, or play a game against a run.", _play),
+    "check-env": Command("ENV", "Check an environment for faults.", _check_env),
+    "record": Command("DIR OUT", "Save a policy's episodes as a dataset.", _record),
+    "estimate": Command("DIR", "Do off-policy evaluation of a run on logs.", _estimate),
     "sweep": Command(
-        "AGENT [ENV]", "Train many seeds, and a grid of settings.", _sweep
+        "AGENT [ENV]", "Train many seeds, over a grid of hyperparameters.", _sweep
     ),
-    "tune": Command("AGENT [ENV]", "Search for the best settings.", _tune),
-    "compare": Command("DIR...", "Rank groups of runs, with intervals.", _compare),
+    "tune": Command("AGENT [ENV]", "Search for the best hyperparameters.", _tune),
+    "compare": Command(
+        "DIR...", "Rank groups of runs, with confidence intervals.", _compare
+    ),
     "trust": Command(
-        "DIR", "Let a run from someone else run its code.", lambda _: None
+        "DIR",
+        "Allow someone else's run to import the code that it names.",
+        lambda _: None,
     ),
     "list": Command("", "Show the agents and their presets.", lambda _: None),
 }
