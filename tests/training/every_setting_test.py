@@ -239,6 +239,7 @@ class EverySettingTest(fakes.TestCase, parameterized.TestCase):
                 make, fakes.Walk(), self.folder, eager=True, **settings
             )
 
+        self.enterContext(fakes.without_policies())
         trainer(0.5).run(1)
         with self.assertRaisesRegex(SestetError, "learning_rate is 0.5, not 0.001"):
             trainer(0.001)

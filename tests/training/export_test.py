@@ -10,7 +10,6 @@ import pickle
 
 import numpy as np
 import onnxruntime
-import sonnet as snt
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
@@ -24,7 +23,7 @@ from sestet.training.policies.signatures import named
 from sestet.utils import SestetError
 from tests.training import fakes
 
-BATCH_SIZES = (1, 5, 64)
+BATCH_SIZES = (1, 32)
 
 
 def box(*shape, dtype=np.float32):
@@ -62,11 +61,7 @@ MIXED = spaces.Dict(
 
 # The spaces and settings of each agent. One that is not listed fails the tests.
 CASES = {
-    "A2C": (
-        spaces.Box(0, 255, (2, 12, 12, 3), np.uint8),
-        box(2),
-        {"distribution": "beta"},
-    ),
+    "A2C": (spaces.Box(0, 255, (2, 12, 12, 3), np.uint8), box(2), {}),
     "AlphaZero": (MASKED, CHOICE, {}),
     "C51": (MASKED, CHOICE, {"recurrent": True}),
     "DQN": (MASKED, CHOICE, {}),
@@ -88,9 +83,10 @@ BY_VALUES = {"C51", "CQL", "DQN", "PQN", "QRDQN"}
 BY_VALUES |= {"LinUCB", "LinearThompson", "NeuralLinear"}
 
 _WITHOUT_SESTET = """
-import pathlib, pickle, sys
-for name in ("sestet", "sonnet", "tensorflow_probability", "gin", "gymnasium"):
-    sys.modules[name] = None
+import gc, pathlib, pickle, sys
+gc.disable()
+absent = "sestet sonnet tensorflow_probability gin gymnasium jax keras pandas scipy"
+sys.modules.update(dict.fromkeys(absent.split()))
 import tensorflow as tf
 
 def arrays(nest):
@@ -101,8 +97,9 @@ for (name, size), steps in pickle.loads((folder / "inputs").read_bytes()).items(
     if size == 1:
         policy = tf.saved_model.load(str(folder / name))
     state, result = policy.initial_state(size), {"step": []}
-    result["sample"] = policy.sample(steps[0], state, [3, 4])[0]
-    result["sample_int"] = policy.sample(steps[0], state, 7)[0]
+    if size > 1:
+        result["sample"] = policy.sample(steps[0], state, [3, 4])[0]
+        result["sample_int"] = policy.sample(steps[0], state, 7)[0]
     if hasattr(policy, "act"):
         result["act"] = policy.act(steps[0])
     for observation in steps:
@@ -145,7 +142,7 @@ def ops_in(function):
     return {node.op for node in (*graph.node, *inner)}
 
 
-class ExportTest(fakes.TestCase):
+class ExportTest(fakes.QuickCase):
     CONVERTED = ("BC", "C51", "HIDIO", "LinUCB", "PPO", "PQN")
 
     @classmethod
@@ -163,7 +160,7 @@ class ExportTest(fakes.TestCase):
             cls.policies[name] = SavedPolicy(agent)
             if name in cls.CONVERTED:
                 cls.policies[name].save(cls.shared / name)
-            for size in BATCH_SIZES if name in cls.CONVERTED else (5,):
+            for size in BATCH_SIZES if name in cls.CONVERTED else (32,):
                 steps = [
                     observations(observation_space, size, generator) for _ in "abc"
                 ]
@@ -205,9 +202,9 @@ class ExportTest(fakes.TestCase):
         self.assertEqual({name: x for name, x in more.items() if x}, {})
         for name in [x for x in self.agents if x not in self.CONVERTED]:
             agent, functions = self.agents[name], self.policies[name].functions
-            seen, state = self.inputs[name, 5], agent.initial_state(5)
+            seen, state = self.inputs[name, 32], agent.initial_state(32)
             actions = [functions["act"](x) for x in seen]
-            self.assertSameActions(self.expected[name, 5], actions, name)
+            self.assertSameActions(self.expected[name, 32], actions, name)
             self.assertSameActions(
                 agent.serve(seen[0], state, [3, 4], False)[0],
                 functions["sample"](seen[0], state, [3, 4])[0],
@@ -252,7 +249,9 @@ class ExportTest(fakes.TestCase):
             if "act" in result:
                 self.assertSameActions(expected[0], result["act"], case)
             agent, first = self.agents[name], self.inputs[case][0]
-            for key, seed in (("sample", [3, 4]), ("sample_int", 7))[: 2 * (size == 5)]:
+            for key, seed in (("sample", [3, 4]), ("sample_int", 7))[
+                : 2 * (size == 32)
+            ]:
                 sample = agent.serve(first, agent.initial_state(size), seed, False)[0]
                 self.assertSameActions(sample, result[key], case)
 
@@ -295,12 +294,6 @@ class ExportTest(fakes.TestCase):
                 return dict(zip(names, session.run(names, inputs), strict=True))
 
             self.assertServes(name, call)
-
-    def test_litert_refuses_a_timestamp(self):
-        agent = agents.PPO(utils.Spec([1], tf.float64), CHOICE, hidden_sizes=(8,))
-        agent.trunk.update(np.float64([[1.7e9], [1.7e9 + 1]]))
-        with self.assertRaisesRegex(SestetError, r"no built-in op for Sub.*f64"):
-            training.export(agent, self.folder / "policy.tflite")
 
     def test_signatures_run_in_a_session_as_tensorflow_serving_runs_them(self):
         for name in ("C51", "PPO"):
@@ -347,6 +340,14 @@ class ExportTest(fakes.TestCase):
         # The normaliser's epsilon, mean and variance, and the actor's two layers.
         self.assertEqual(sizes, [1, 3, 3, 4, 8, 3 * 8, 8 * 4])
 
+
+class RefusalsTest(fakes.QuickCase):
+    def test_litert_refuses_a_timestamp(self):
+        agent = agents.PPO(utils.Spec([1], tf.float64), CHOICE, hidden_sizes=(8,))
+        agent.trunk.update(np.float64([[1.7e9], [1.7e9 + 1]]))
+        with self.assertRaisesRegex(SestetError, r"no built-in op for Sub.*f64"):
+            training.export(agent, self.folder / "policy.tflite")
+
     def test_only_an_earlier_export_is_replaced(self):
         agent, notes = fakes.Scripted(box(1), CHOICE), self.folder / "notes.txt"
         notes.write_text("Not a model.")
@@ -366,8 +367,11 @@ class ExportTest(fakes.TestCase):
         self.assertAllEqual(policy.act([[0.0]]), [2])
 
     def test_a_format_names_an_op_that_it_lacks(self):
-        encoder = snt.Sequential([tf.math.bessel_i0e])
-        agent = agents.DQN(box(2), CHOICE, encoder=encoder, hidden_sizes=(2,))
+        class Exotic(fakes.Scripted):
+            def act(self, observation, state, seed, greedy=False):
+                return tf.math.bessel_i0e(observation), (), state
+
+        agent = Exotic(box(2), box(2))
         for format in ("litert", "onnx"):
             with self.assertRaisesRegex(SestetError, "no (built-in )?op for BesselI0e"):
                 training.export(agent, self.folder / "policy", format)

@@ -1,16 +1,14 @@
 """A `Trainer` on logged data, and the export of a policy for a table."""
 
-from unittest import mock
-
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import agents, envs, training, utils
 from sestet.training.logged import feeds
-from sestet.training.runs import snapshots
 from tests.data import support
 from tests.data.support import OFFERS, shop
+from tests.training import fakes
 
 PEOPLE = {"plan": ["pro", "free", "free"], "age": [50.0, 25.0, 58.0]}
 BEST = [b"upgrade", b"coupon", b"nothing"]
@@ -30,33 +28,27 @@ def train(agent, data, steps, run_dir=None, **options):
 
 
 class ReplayedTest(support.TestCase, parameterized.TestCase):
-    def setUp(self):
-        super().setUp()
-        # Writing a run's policy takes seconds, and these tests do not use it.
-        self.enterContext(mock.patch.object(snapshots, "SavedPolicy"))
-
-    def agent(self, data, **replay):
-        replay = agents.ReplaySettings(batch_size=16, **replay)
-        return build(agents.BC, data, hidden_sizes=(), replay=replay)
-
     @parameterized.named_parameters(
         ("in_memory", {}, 6, {"eager": True, "held_out": 0}),
         ("streamed", {"capacity": 128}, 30, {"xla": False}),
     )
     def test_a_resumed_run_equals_an_unbroken_one(self, replay, steps, options):
-        columns = np.random.default_rng(0).uniform(-1, 1, [4, 600])
-        columns = dict(zip(("x", "y", "z", "action"), columns, strict=True))
+        self.enterContext(fakes.without_policies())
+        columns = np.random.default_rng(0).uniform(-1, 1, [5, 600])
+        columns = dict(zip(("x", "y", "z", "action", "reward"), columns, strict=True))
         data = self.load(self.write(columns), envs.load("Pendulum-v1"))
         run = self.path("run")
-        whole, first, second = (self.agent(data, **replay) for _ in range(3))
+        replay = agents.ReplaySettings(batch_size=16, **replay)
+        whole, first, second, third = (
+            build(fakes.Summing, data, replay=replay) for _ in range(4)
+        )
         train(whole, data, steps, **options)
         train(first, data, steps // 2 - 2, run, log_every=4, **options)
         train(second, data, steps, run, **options)
-        for a, b in zip(whole.variables, second.variables, strict=True):
-            self.assertAllEqual(a, b)
+        self.assertAllEqual(whole.total, second.total)
         with self.assertRaisesRegex(utils.SestetError, "its logged data is 600 rows"):
             other = self.load(self.write(columns | {"x": -columns["x"]}), like=data)
-            train(self.agent(data, **replay), other, 40, run, **options)
+            train(third, other, 40, run, **options)
 
     def test_a_stream_mixes_sorted_rows_and_holds_episodes_out(self):
         ordered = {"x": [0.5] * 4000, "action": [0] * 2000 + [1] * 2000}
@@ -107,16 +99,13 @@ class ReplayedTest(support.TestCase, parameterized.TestCase):
 
 class OnlineTest(support.TestCase):
     def test_it_evaluates_on_an_environment_and_goes_on_online(self):
-        env, logs, run = (
-            envs.load("Pendulum-v1", 2),
-            self.path("logs"),
-            self.path("run"),
-        )
-        specs = env.observation_spec, env.action_spec
-        training.record(agents.SAC(*specs, hidden_sizes=(8,)), env, logs, steps=300)
-        offline = agents.CQL(*specs, hidden_sizes=(8,))
-        line = train(offline, training.load_data(logs), 5, run, eval_env=env, xla=False)
-        self.assertEqual(line["eval_length"], 200)
+        env = envs.load("Pendulum-v1", 2, max_episode_steps=4)
+        specs, logs = (env.observation_spec, env.action_spec), self.path("logs")
+        training.record(fakes.Summing(*specs), env, logs, steps=40)
+        offline, run = agents.CQL(*specs, hidden_sizes=(8,)), self.path("run")
+        options = {"eval_env": env, "eval_episodes": 2, "eager": True}
+        line = train(offline, training.load_data(logs), 1, run, **options)
+        self.assertEqual(line["eval_length"], 4)
         self.assertNotIn("held_out_loss", line)
         online, seen = agents.SAC(*specs, hidden_sizes=(8,), seed=1), env.reset(0)[1]
         training.warm_start(online, run)

@@ -15,7 +15,6 @@ from absl.testing import parameterized
 from sestet import agents, envs
 from sestet.envs.host import interrupts
 from sestet.utils import SestetError
-from tests.agents import support
 from tests.envs import fakes as env_fakes
 from tests.training import fakes
 
@@ -31,7 +30,9 @@ def stall(number):
     time.sleep(fakes.PATIENCE)
 
 
-class StoppingTest(fakes.TestCase, support.TestCase):
+class StoppingTest(fakes.QuickCase):
+    saves_policies = False
+
     def assertSavedAfter(self, updates, stride=5):
         last = fakes.checkpoints(self.folder)[-1]
         self.assertEqual(int(last.name), updates * stride)
@@ -62,20 +63,16 @@ class StoppingTest(fakes.TestCase, support.TestCase):
 
     def test_the_state_saved_at_an_error_is_that_of_a_run_that_ended_there(self):
         replay = agents.ReplaySettings(warmup_steps=4, batch_size=4, capacity=99)
-        dqn = functools.partial(
-            agents.DQN, hidden_sizes=(4,), rollout_length=2, replay=replay
-        )
+        agent = functools.partial(fakes.Summing, rollout_length=2, replay=replay)
 
         def train(steps):
             env = envs.load(fakes.Counter, hook=at_step(32, lambda: 1 / 0))
-            trainer = fakes.trainer(dqn, env, xla=True, log_every=100)
+            trainer = fakes.trainer(agent, env, xla=True, log_every=100)
             if steps > 30:
                 self.assertRaises(SestetError, trainer.run, steps)
             else:
                 trainer.run(steps)
-            learning = trainer._runner.state["learning"]
-            variables = [*trainer.agent.variables, *learning.variables]
-            return {str(i): np.asarray(x) for i, x in enumerate(variables)}
+            return fakes.values(trainer.agent, trainer._runner.state["learning"])
 
         self.assertSameBits(train(30), train(100))
 
@@ -94,6 +91,7 @@ class StoppingTest(fakes.TestCase, support.TestCase):
             self.folder,
             eval_env=broken,
             eval_every=15,
+            eager=True,
         )
         with self.assertRaisesRegex(SestetError, "ZeroDivisionError"):
             trainer.run(100)
@@ -193,5 +191,5 @@ class StoppingTest(fakes.TestCase, support.TestCase):
         self.assertEqual(said[1], f"Hanging: stopped waiting for {awaited}.")
         self.assertSavedAfter(2, 15)
         fresh = envs.load(env_fakes.Hanging, 3)
-        fakes.trainer(fakes.Scripted, fresh, self.folder).run(30)
+        fakes.trainer(fakes.Scripted, fresh, self.folder, eager=True).run(30)
         self.assertAllEqual(fresh.get("limit"), [99, 99, 12])

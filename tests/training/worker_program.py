@@ -108,14 +108,16 @@ def train(folder, reducer):
 
     # Each worker takes its own rows of the data.
     logs = tf.data.Dataset.from_tensor_slices(bandit_logs())
-    for name in ("LinUCB", "IQL"):
+    for name, eager in ("LinUCB", True), ("BC", False):
         agent = getattr(agents, name)(*SPECS, hidden_sizes=(4,))
-        training.Trainer(agent, logs, strategy=reducer, progress=False).run(8)
+        settings = {"strategy": reducer, "progress": False, "eager": eager}
+        training.Trainer(agent, logs, **settings).run(8)
         found[f"logged {name}"] = values(agent)
 
     def scripted():
         env = envs.load(fakes.Counter)
-        return fakes.trainer(fakes.Scripted, env, folder / "run", strategy=reducer)
+        settings = {"strategy": reducer, "eager": True}
+        return fakes.trainer(fakes.Scripted, env, folder / "run", **settings)
 
     scripted().run(10)
     if reducer.index:

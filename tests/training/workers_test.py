@@ -16,6 +16,8 @@ from sestet import agents, training, utils
 from sestet.utils.tracing import host_call
 from tests.training import fakes, worker_program
 
+SUMMING = "tests.training.fakes:Summing"
+
 
 @contextlib.contextmanager
 def cluster(*words):
@@ -97,7 +99,7 @@ class PythonTest(fakes.TestCase):
         self.assertSameBits(*(found["IMPALA"] for found in self.found))
 
     def test_logged_rows_are_shared_out_and_their_statistics_add(self):
-        for name in ("logged LinUCB", "logged IQL"):
+        for name in ("logged LinUCB", "logged BC"):
             self.assertSameBits(*(found[name] for found in self.found))
         alone = agents.LinUCB(*worker_program.SPECS)
         alone.update(utils.nests.index(worker_program.bandit_logs(), None), {}, 0)
@@ -124,11 +126,11 @@ class PythonTest(fakes.TestCase):
 class CommandTest(fakes.TestCase):
     def test_a_killed_worker_ends_the_other_and_the_launcher_resumes_both(self):
         run, steps = self.folder, lambda: [int(p.name) for p in fakes.checkpoints(run)]
-        words = ["-m", "sestet.cli", "train", "dqn", "CartPole-v1", "--run_dir", run]
-        words += ["--steps=1e9", "--nopreset", "--checkpoint_every=40"]
+        words = ["-m", "sestet.cli", "train", SUMMING, "CartPole-v1"]
+        words += "--run_dir", run, "--steps=1e9", "--checkpoint_every=40"
         words += fakes.params(
-            "DQN.hidden_sizes=(4,)",
-            "DQN.rollout_length=1",
+            "Summing.replay=@ReplaySettings()",
+            "Summing.rollout_length=1",
             "Run.num_envs=1",
             "ReplaySettings.capacity=50",
             "ReplaySettings.batch_size=4",
