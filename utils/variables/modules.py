@@ -40,9 +40,10 @@ def is_network(value: Any) -> bool:
 def raw(variable: Any) -> tf.Variable | None:
     """The `tf.Variable` that a value is, or that a variable of Keras wraps."""
     if isinstance(variable, tf.Variable):
-        # In mixed precision, tf_keras has one that casts another as it is read.
+        # In mixed precision, tf_keras wraps each weight in a variable that casts it.
+        # The methods that the wrapper lacks are those of the weight itself.
         casts = type(variable).__name__ == "AutoCastVariable"
-        return vars(variable)["_variable"] if casts else variable
+        return variable.is_initialized.__self__ if casts else variable
     keras = sys.modules.get("keras")
     return variable.value if keras and isinstance(variable, keras.Variable) else None
 
