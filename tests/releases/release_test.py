@@ -5,6 +5,7 @@ import shutil
 from unittest import mock
 
 import numpy as np
+import tensorflow as tf
 from absl.testing import parameterized
 
 from sestet import training
@@ -35,7 +36,12 @@ def stored_format(run):
     return json.loads((run / "run.json").read_text())["format_version"]
 
 
-class StoredCase(fakes.TestCase, parameterized.TestCase):
+class StoredCase(fakes.QuickCase):
+    def setUp(self):
+        super().setUp()
+        # All weights come from the files, and reseeding would drop the cached kernels.
+        self.enterContext(mock.patch.object(tf.random, "set_seed"))
+
     def copy(self, name):
         folder = uses.folder_of(name)
         return shutil.copytree(folder, self.folder / folder.parent.name / folder.name)

@@ -89,6 +89,7 @@ def exported(name, folder):
 def resumed(name, folder):
     """A bandit goes on to the end of its table, and IQL for four more updates."""
     with contextlib.chdir(folder):
-        train(name, 12, "--eager", "--gin_param=Trainer.log_every=12")
+        once = fakes.params("Trainer.log_every = 12", "Trainer.eval_every = 12")
+        train(name, 12, "--eager", *once)
         step = training.read_metrics("run")[-1]["step"]
         return _outputs(training.load_policy("run")) | {"step": step}
