@@ -156,8 +156,8 @@ class AlphaZero(NetworkAgent):
         """The best actions [B] that the search finds from states of its `simulator`."""
         if self.simulator is None:
             raise utils.SestetError(
-                "AlphaZero has no rules to search yet. Train it, or set "
-                "agent.simulator = env.simulator()."
+                "AlphaZero has no simulator to search with yet. Train it with a "
+                "Trainer, or set agent.simulator = env.simulator()."
             )
         return self.plan(self.simulator, state, Simulator.FIXED_SEED, greedy=True)[0]
 

@@ -207,8 +207,8 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
             return
         if not self.takes_privileged:
             self.refuse_privileged(
-                "it has no critic apart from what chooses its actions, or its class "
-                "does not declare one with `takes_privileged = True`"
+                "it has no critic that is separate from its policy, or its class does "
+                "not declare such a critic with `takes_privileged = True`"
             )
         if not tf.nest.flatten(masks.without_mask(self.policy_observation_spec)):
             self.refuse_privileged("its policy would have nothing else to see")

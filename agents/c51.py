@@ -38,7 +38,7 @@ class C51(DQN):
     def data_request(self) -> DataRequest:
         warning = (
             f"Returns lie outside C51's support of {self.min_value:g} to "
-            f"{self.max_value:g}, where it cannot tell them apart. Change "
+            f"{self.max_value:g}, and C51 cannot tell such returns apart. Change "
             "C51.min_value and C51.max_value, or set C51.normalize_rewards=True."
         )
         alarms = {"outside_support": (0.002, warning)}

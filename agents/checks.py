@@ -56,9 +56,10 @@ def require_held(
         # A pretrained encoder behind a `tf.stop_gradient` is meant to stay fixed.
         if slope is not None or id(variable) not in in_trunk:
             raise SestetError(
-                f"A network uses the weight {variable.name!r}, which no Sonnet "
-                "module or Keras layer holds, so it would not be trained. Keep it "
-                "in one, or freeze that part of an encoder with tf.stop_gradient."
+                f"A network uses the weight {variable.name!r}, which no Sonnet module "
+                "or Keras layer holds, so it would not be trained. Keep the weight in "
+                "a module or layer, or freeze that part of an encoder with "
+                "tf.stop_gradient."
             )
 
 

@@ -53,7 +53,9 @@ class CQL(ReplayAgent):
             )
             self.temperature = blocks.Temperature(self.codec, self.entropy)
         elif self.has_privileged:
-            self.refuse_privileged("for discrete actions, it acts by its critics")
+            self.refuse_privileged(
+                "with discrete actions, its critics choose the actions"
+            )
         self.critics = networks.Critics(
             self.value_trunk, critic, self.num_critics, dueling=not has_actor
         )

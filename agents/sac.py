@@ -79,7 +79,7 @@ class SAC(ReplayAgent):
         if self._sees_last_action and not (self.burn_in or self.recurrent):
             why = (
                 "with this prior, it needs the action before each transition. Set "
-                "burn_in=1, to take it from the row before"
+                "burn_in=1, to take that action from the previous time step"
             )
         return self.request(
             window_length=self.windows.rows,

@@ -34,7 +34,9 @@ class VMPO(ActorCriticAgent):
 
     def build(self) -> None:
         if self.distribution == "beta" or not isinstance(self.distribution, str):
-            settings.refuse(self, "distribution", "a normal one (PPO takes others)")
+            settings.refuse(
+                self, "distribution", "a normal distribution (PPO takes others)"
+            )
         self.region = blocks.TrustRegion(self.codec, self.bounds)
         super().build()
 

@@ -152,7 +152,9 @@ class ActorCritic(modules.HasReferences, snt.Module):
             )
         else:
             if self._value_trunk is not trunk:
-                agent.refuse_privileged("its `head` gives policy and value one input")
+                agent.refuse_privileged(
+                    "its `head` computes the policy and the value from the same input"
+                )
             _require_joint(agent.head, trunk, agent.actor or agent.critic)
             self._critic, self.policy = None, _JointPolicy(trunk, agent.head)
         _require_steady([trunk, self.policy])
@@ -375,10 +377,10 @@ def _require_joint(head: Any, trunk: Trunk, other: Any) -> None:
     values = sum(int(leaf.counts.sum()) for leaf in codec.discrete)
     if codec.continuous or head.num_actions != values:
         raise SestetError(
-            f"head has {head.num_actions} logits, but the actions have "
-            f"{values} discrete values and "
-            f"{codec.continuous_size} continuous dimensions. A PolicyBaselineHead "
-            "serves discrete actions only; use actor and critic for others."
+            f"head has {head.num_actions} logits, but the actions have {values} "
+            f"discrete values and {codec.continuous_size} continuous dimensions. A "
+            "PolicyBaselineHead supports discrete actions only; use actor and critic "
+            "for others."
         )
 
 

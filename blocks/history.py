@@ -30,7 +30,7 @@ class Memory(modules.HasReferences, tf.Module):
         self._size, leaves = size, tf.nest.flatten(spec)
         memory.require(
             3 * size * sum(math.prod(x.shape) * x.dtype.size for x in leaves),
-            f"A memory of {size:,} rows",
+            f"A memory of {size:,} samples",
             "Lower memory_size.",
         )
         self._paths = tuple(

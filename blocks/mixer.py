@@ -105,7 +105,10 @@ class Mixer(snt.Module):
             "team_loss", "team_update"
         ):
             settings.refuse(
-                agent, "mixer", "None, as it learns its own way and has no `team_loss`"
+                agent,
+                "mixer",
+                "None, as the agent overrides its loss or update and defines no "
+                "`team_loss`",
             )
         both = agent.global_state_spec, agent.normalize_observations
         return cls(agent.mixer, agent.trunk, *both)

@@ -143,8 +143,8 @@ class Optimizer(modules.HasReferences, tf.Module):
             )
         if self._keeps_its_rate and set(weights) != {id(None)}:
             raise SestetError(
-                "An optimiser instance has one rate for all weights. For separate "
-                "rates, give the optimiser's class."
+                "An optimiser instance has one learning rate for all weights. For "
+                "separate learning rates, give the optimiser's class."
             )
         group = functools.partial(_Group, momentum=self._momentum)
         return [

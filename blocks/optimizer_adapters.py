@@ -55,9 +55,9 @@ class Foreign(tf.Module):
             self.scales_loss or replicas.is_mirror(counter)
         ):
             raise SestetError(
-                "Under a MirroredStrategy, give the class of a Keras optimiser, or one "
-                "that was made outside the scope; and no LossScaleOptimizer, since the "
-                "agent scales its loss itself."
+                "Under a MirroredStrategy, give the class of a Keras optimiser, or an "
+                "instance that was made outside the scope. Do not give a "
+                "LossScaleOptimizer, since the agent scales its loss itself."
             )
         # Tracing a step, without running it, makes the optimiser's slots.
         tf.function(

@@ -58,8 +58,8 @@ def tune(agent: str, env: str | None = None, *, flags: FlagValues) -> None:
     value, low, high = best.score
     print(
         f"On fresh seeds, its {best.metric} is {value:.4g} ({low:.4g} to {high:.4g}); "
-        f"in its trial, {best.trial_score:.4g}. To train with it: --gin_file "
-        f"{shlex.quote(str(best.path))}"
+        f"in its trial, {best.trial_score:.4g}. To train with these hyperparameters: "
+        f"--gin_file {shlex.quote(str(best.path))}"
     )
 
 

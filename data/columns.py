@@ -170,7 +170,7 @@ def _require_memory(size: int, needed: float) -> None:
     if size >= 2**30 or needed > available:
         fits = min(int(0.5 * available * size / needed), 2**29)
         raise SestetError(
-            f"A replay of {size:,} transitions needs {needed / 2**30:.1f} "
+            f"A replay buffer of {size:,} transitions needs {needed / 2**30:.1f} "
             f"GiB, and {available / 2**30:.1f} GiB are available. Lower "
             f"ReplaySettings.capacity, to {fits:,} for example."
         )

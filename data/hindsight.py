@@ -31,7 +31,8 @@ def _rules(settings: Hindsight, observation_spec: Nest, env: Any) -> goals.GoalR
         lack = "no environment is given" if env is None else f"{env.name} has none"
         raise SestetError(
             "Hindsight needs the environment's compute_reward(achieved_goal, "
-            f"desired_goal, info), and {lack}. Hindsight.compute_reward can stand in."
+            f"desired_goal, info), and {lack}. You can set Hindsight.compute_reward "
+            "instead."
         )
     return rules
 
@@ -72,8 +73,8 @@ class Relabeller(tf.Module):
                 "Hindsight: compute_reward, given a step's own goals and an empty "
                 f"info, differs from its reward in {different / compared:.0%} of "
                 "steps, so relabelled rewards would be wrong. Compute the whole reward "
-                "there, also what a wrapper changes, and put anything else that it "
-                "needs into achieved_goal."
+                "in compute_reward, including any change by a wrapper, and put "
+                "anything else that it needs into achieved_goal."
             )
 
     def _compare(self, stored: tf.Tensor, again: tf.Tensor, judged: tf.Tensor) -> None:

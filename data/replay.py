@@ -173,8 +173,9 @@ class Replay(modules.HasReferences, tf.Module):
         length, width = first.shape[:2]
         if width not in (None, self._width) or (length or 0) > self._rows:
             raise SestetError(
-                f"Expected at most {self._rows} rows of {self._width} environments, "
-                f"got {length} of {width}. ReplaySettings.capacity limits the rows."
+                f"Expected at most {self._rows} time steps of {self._width} "
+                f"environments, got {length} of {width}. ReplaySettings.capacity "
+                "limits the time steps."
             )
         if self._observe:  # The next addition of a column repeats its last rows.
             fresh = slice(1 - self._length)
@@ -235,7 +236,8 @@ class Replay(modules.HasReferences, tf.Module):
         held = self._held()
         if tf.executing_eagerly() and held < self._length:
             raise SestetError(
-                f"The replay holds {held} rows; a window has {self._length}."
+                f"The replay buffer holds {held} time steps; a window has "
+                f"{self._length}."
             )
         oldest = tf.cast((self._written - held) % self._rows, tf.int32) * self._width
         if self._tree is None and self._period:

@@ -154,7 +154,7 @@ class Environment(abc.ABC):
         """Its rules, for an agent to plan with; or an error that says why not."""
         refuse(
             self.name,
-            "it runs in Python, where a state cannot be copied and stepped on trial. "
+            "it runs in Python, where a state cannot be copied and stepped ahead. "
             "Write it as an envs.GraphEnvironment, or load one of gymnax's or pgx's.",
         )
 

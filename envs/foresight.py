@@ -136,8 +136,8 @@ def _check(simulator: Simulator, episodes: int, steps: int) -> None:
             refuse(
                 name,
                 f"{where} holds a random draw that the observation does not show, and "
-                "a search would foresee it. Write redraw(state, seed), which makes "
-                f"such draws anew. {_ADVICE}",
+                "a search would foresee it. Write redraw(state, seed), which resamples "
+                f"such draws. {_ADVICE}",
             )
         if moved[alike].any():
             refuse(

@@ -184,7 +184,7 @@ class GraphEnvironment(Environment):
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         method = graph_parameters.attribute(self, name)
         if not callable(method):
-            raise SestetError(f"{self.name}: {name} is no method. Use get or set.")
+            raise SestetError(f"{self.name}: {name} is not a method. Use get or set.")
         return graph_parameters.by_row(self, method(*args, **kwargs))
 
     def _initial(self, seed: Seed) -> Nest:

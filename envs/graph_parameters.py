@@ -158,8 +158,8 @@ def assign(env: Any, name: str, value: Any) -> None:
     each = not is_plain and _has_rows(env, present)
     if not each and not all(attributes.is_same(row, rows[0]) for row in rows):
         raise SestetError(
-            f"{env.name}: all rows share {name}. For each to have its own, make it a "
-            "tf.Variable whose first axis is num_envs."
+            f"{env.name}: all environments share {name}. To give each its own value, "
+            "make it a tf.Variable whose first axis is num_envs."
         )
     if is_plain:
         setattr(env, name, rows[0])
@@ -228,9 +228,10 @@ def _require_runs(other: Any, resized: Sequence[str]) -> None:
             _trace(other)
     except (ValueError, SestetError) as error:
         raise SestetError(
-            f"{other.name} does not run with {other.num_envs} rows, once "
-            f"{', '.join(resized)} have an entry for each. List any that has the "
-            f"batch's size by chance in {type(other).__name__}.shared_variables."
+            f"{other.name} does not run with {other.num_envs} environments, after "
+            f"{', '.join(resized)} were resized to one entry for each. If a variable's "
+            "first axis equals num_envs only by chance, list the variable in "
+            f"{type(other).__name__}.shared_variables."
         ) from error
 
 

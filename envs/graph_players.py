@@ -91,8 +91,8 @@ class MultiPlayerEnvironment(GraphEnvironment):
                 return dict.fromkeys(players, getattr(self, name))
             if each is None or set(each) != set(players):
                 raise SestetError(
-                    f"{self.name}: set {name} to that of one player, or {name}s to a "
-                    f"dict with the keys {', '.join(players)}."
+                    f"{self.name}: set {name} to the spec that every player has, or "
+                    f"{name}s to a dict with the keys {', '.join(players)}."
                 )
             return {player: each[player] for player in players}
 

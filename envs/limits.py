@@ -8,7 +8,7 @@ from sestet.utils.errors import SestetError
 
 _MOST_ENVIRONMENTS = {
     "graph": (2**22, ""),
-    "host": (2**16, " on the host"),
+    "host": (2**16, " for a Python environment"),
     "subprocess": (2**10, " with subprocess=True"),
 }
 

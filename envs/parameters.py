@@ -33,7 +33,7 @@ def rows_of(env: Environment, name: str, value: Any, present: Any) -> list[Any]:
         if present is not None:
             raise SestetError(
                 f"{env.name}: {name} takes one value, or one for each of the "
-                f"{env.num_envs} rows; got {len(value)}."
+                f"{env.num_envs} environments; got {len(value)}."
             )
     return [value] * env.num_envs
 

@@ -35,8 +35,8 @@ class Seating:
         if self.pad_to is not None:
             if not (isinstance(self.pad_to, list | tuple) and len(self.pad_to) == 2):
                 raise SestetError(
-                    "pad_to must be a pair: the most numbers in an observation, and "
-                    f"the most actions; got {self.pad_to!r}."
+                    "pad_to must be a pair: the largest observation size, and the "
+                    f"largest number of actions; got {self.pad_to!r}."
                 )
             for size in self.pad_to:
                 settings.require(settings.Size, pad_to=size)
@@ -158,8 +158,9 @@ class Roster:
         if found := fnmatch.filter(self.players, pattern):
             return found
         raise SestetError(
-            f"The team {team} names {pattern!r}, which is no player."
-            f"{suggest(pattern, self.players)} They are {', '.join(self.players):.300}."
+            f"The team {team} names {pattern!r}, which is not a "
+            f"player.{suggest(pattern, self.players)} They are "
+            f"{', '.join(self.players):.300}."
         )
 
     def _add_other_teams(self) -> None:
@@ -234,4 +235,6 @@ def _with_id(observation: Nest, number: Any) -> dict[str, Nest]:
 def require_one_player(env: Any, what: str) -> None:
     """Raises an error if `env` has players, which `what` cannot serve."""
     if env.roster is not None:
-        raise SestetError(f"{env.name} has several players, and {what} serves one.")
+        raise SestetError(
+            f"{env.name} has several players, and {what} supports only one player."
+        )

@@ -90,7 +90,9 @@ def sweep(
 
 def folder_for_runs(path: files.PathLike) -> pathlib.Path:
     if (run := RunDirectory(path)).exists():
-        raise SestetError(f"{path} is a single run. Choose another folder for many.")
+        raise SestetError(
+            f"{path} is a single run. Choose another folder for a set of runs."
+        )
     with files.writing(path):
         run.path.mkdir(parents=True, exist_ok=True)
     return run.path

@@ -45,7 +45,7 @@ def checked(
     if any(other.shares_episodes_with(env) for other in eval_envs):
         warnings.warn(
             "Trainer.eval_env steps the same objects as `env`, so each evaluation "
-            "drops the episodes of training that are in flight. Make it anew.",
+            "drops the training episodes in progress. Make a separate environment.",
             stacklevel=2,
         )
     return env

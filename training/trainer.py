@@ -284,7 +284,7 @@ class Trainer:
         if not self._sound or (self._run and latest != self.step):
             if self._started and not latest:
                 raise SestetError(
-                    "This trainer has no checkpoint to go on from. Make a new agent "
+                    "This trainer has no checkpoint to resume from. Make a new agent "
                     "and a new trainer."
                 )
             if self._record and self._snapshots:

@@ -78,8 +78,8 @@ def require_time_major(batch: Transition, window_length: int, replayed: bool) ->
     if wrong:
         raise SestetError(
             "batch: expected the layout [time, batch], with windows of "
-            f"{window_length} rows, got [{length}, {width}]. Swap the first two axes "
-            "of every leaf."
+            f"{window_length} time steps, got [{length}, {width}]. Swap the first two "
+            "axes of every leaf."
         )
 
 

@@ -191,7 +191,9 @@ class HIDIO(NetworkAgent):
     def action_values(
         self, observation: Nest, state: Nest, action: Nest = None
     ) -> tf.Tensor:
-        raise SestetError("HIDIO learns the values of skills, and none of actions.")
+        raise SestetError(
+            "HIDIO learns the values of skills, and has no Q-values of actions."
+        )
 
     def _schedule(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool
@@ -267,7 +269,7 @@ class HIDIO(NetworkAgent):
         needed = self.data_request.window_length
         if (batch.reward.shape[0] or 0) < needed:
             raise SestetError(
-                f"batch: expected windows of at least {needed} rows "
+                f"batch: expected windows of at least {needed} time steps "
                 f"(data_request.window_length), got {batch.reward.shape[0]}."
             )
         for agent in (self.worker, self.scheduler):

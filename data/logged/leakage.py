@@ -70,7 +70,7 @@ def find(features: Sequence[Feature], logs: Logs, one_step: bool) -> list[Leak]:
         settles = f"some of its values always bring a reward of {settled or 0:g}"
         reason = explains if share > _MOST_OF_THE_REWARD else settles
         if balance.evidence(column, groupings) > -math.log(_FALSE_ALARMS):
-            return f"{reason}, and it goes with the action"
+            return f"{reason}, and it is correlated with the action"
         if share <= _MOST_OF_THE_REWARD:
             return reason if np.mean(logs.reward == settled) < _RARE else None
         is_cleared = has_propensities or _action_matters(left, column, groupings)

@@ -83,7 +83,7 @@ def _index(folder: pathlib.Path) -> tuple[Specs, list[str], set[str]]:
             return Specs(*both), list(index["parts"]), set(index.get("signals", ()))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SestetError(f"{folder / INDEX} cannot be read ({error}).") from error
-    raise SestetError(f"{folder} is of a later format. Upgrade Sestet.")
+    raise SestetError(f"{folder} has a newer format. Upgrade Sestet.")
 
 
 def read(name: str, folders: Sequence[pathlib.Path], known: Specs | None) -> LoggedData:

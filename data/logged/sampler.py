@@ -17,7 +17,7 @@ from sestet.utils.transition import Transition, transition_spec
 
 NO_TRANSITIONS = (
     "The data has no transitions. A row that neither terminates nor has a next row in "
-    "its episode is no transition."
+    "its episode is not a transition."
 )
 
 

@@ -219,7 +219,7 @@ class Cells:
             if (found := _list_from(text)) is not None and found.shape == shape:
                 values[i], faulty[i] = found, False
         codes = self._whole.pick(codes)
-        self.refuse(faulty[codes], f"is no list of numbers of shape {list(shape)}")
+        self.refuse(faulty[codes], f"is not a list of numbers of shape {list(shape)}")
         return held(values[codes])
 
     def complaint(self, faulty: np.ndarray, fault: str) -> str | None:

@@ -134,7 +134,9 @@ def _are_numbers(cells: Cells, advice: str) -> bool:
     numbers, words = (len(np.unique(codes[x])) for x in (is_numeral, found.is_word))
     are_most = is_numeral.sum() >= found.is_word.sum() and numbers > words
     if (are_most and numbers > 2) or (numbers > _FEW and words <= 3):
-        cells.refuse(found.is_word, f"is no number, though most values are. {advice}")
+        cells.refuse(
+            found.is_word, f"is not a number, though most values are. {advice}"
+        )
     return False
 
 

@@ -103,8 +103,8 @@ def _step(frame: Frame, table: Table, roles: Roles) -> str | None:
     if isinstance(table.step, str) or (roles.episode and roles.step.lower() != "t"):
         frame[roles.step].refuse(
             np.isnan(steps),
-            "is no number or ISO time, so it cannot order an episode. Set Table.step "
-            "to another column, or to False for the order of the files",
+            "is not a number or an ISO time, so it cannot order an episode. Set "
+            "Table.step to another column, or to False for the order of the files",
         )
         return roles.step
     restarts = steps[1:] == steps.min()
@@ -143,7 +143,7 @@ def _ends_with_files(frame: Frame, table: Table, last: np.ndarray) -> np.ndarray
 def _episode_ranks(cells: Cells) -> np.ndarray:
     """A number for each row's id: whole numbers in their order, then other texts."""
     texts, codes = cells.texts
-    cells.refuse(np.isin(texts, ("", "nan", "NaN"))[codes], "is no episode")
+    cells.refuse(np.isin(texts, ("", "nan", "NaN"))[codes], "is not an episode id")
     integers = cells.integers(_NO_INTEGER, _NO_INTEGER).values
     return np.argsort(np.lexsort([texts.astype(str), integers]))[codes]
 
@@ -207,8 +207,9 @@ def _ids_span_files(
         assert roles.episode is not None
         frame[roles.episode].refuse(
             np.isin(np.arange(len(ids)), there[open_ended]),
-            "is also in an earlier file. If that is one episode, set "
-            "Table.episodes_span_files=True; if each file numbers its own, False",
+            "is also in an earlier file. If the episode continues across the files, "
+            "set Table.episodes_span_files=True; if each file numbers its own "
+            "episodes, set it to False",
         )
     return True
 
@@ -228,8 +229,9 @@ def _require_times_in_order(frame: Frame, table: Table, last: np.ndarray) -> Non
     for name, falls in falling:
         frame[name].refuse(
             falls,
-            f"is earlier than the row before it in its episode. Set "
-            f"Table.step={name!r} to sort by it, or Table.step=False not to",
+            "is earlier than the row before it in its episode. Set "
+            f"Table.step={name!r} to sort by it, or Table.step=False to keep the order "
+            "of the files",
         )
 
 
@@ -306,6 +308,6 @@ def _with_rewards(
         truncated=episodes.truncated[kept],
         notes=[
             *episodes.notes,
-            f"left out: {(~kept).sum():,} rows with rewards to come",
+            f"left out: {(~kept).sum():,} rows of episodes with missing rewards",
         ],
     )

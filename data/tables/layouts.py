@@ -107,10 +107,12 @@ def by_schema(frame: Frame, schema: Schema, roles: Roles) -> Layout:
         )
         words = schemas.describe(column) + ", with 50% read as 0.5" * is_percent
         if column.labels and (unseen := (_places(column, frame[name]) < 0).sum()):
-            words += f", and {unseen:,} rows with others, which count as unseen"
+            words += f", and {unseen:,} rows with other labels, which count as unseen"
         if missing := _rows_to_impute(column, frame[name]):
             imputed[column.name] = missing
-            words += f", and {missing:,} rows with none, which get the training mean"
+            words += (
+                f", and {missing:,} rows with no value, which get the training mean"
+            )
         grouped.setdefault(words, []).append(name)
     notes += [f"{', '.join(x)}: {words}" for words, x in grouped.items()]
     return Layout(known, names, prepare, observe, actions, foreign, notes, imputed)

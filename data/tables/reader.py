@@ -181,7 +181,9 @@ def _features(
 def _require_actions(cells: Cells) -> None:
     """Raises an error for an empty action. "none" and the like may be labels."""
     if not cells.shape and (missing := cells.is_missing).any():
-        cells.refuse(cells.match("^$") if cells.is_text else missing, "is no action")
+        cells.refuse(
+            cells.match("^$") if cells.is_text else missing, "is not an action"
+        )
 
 
 def _rewards(frame: Frame, roles: Roles) -> np.ndarray:
@@ -190,14 +192,14 @@ def _rewards(frame: Frame, roles: Roles) -> np.ndarray:
     cells = frame[roles.reward]
     cells.refuse(
         cells.is_missing,
-        "is no finite number. If such rewards are still to come, set "
+        "is not a finite number. If such rewards are still to come, set "
         "Table.skip_missing_rewards=True to leave their episodes out",
     )
     return _numbers(cells)
 
 
 def _numbers(cells: Cells) -> np.ndarray:
-    cells.refuse(cells.is_missing, "is no finite number")
+    cells.refuse(cells.is_missing, "is not a finite number")
     return statistics.raw_numbers(Column(cells.name, "float32"), cells).astype("f")
 
 
@@ -212,7 +214,7 @@ def _propensities(frame: Frame, table: Table, roles: Roles, known: Specs) -> np.
         return np.full(frame.size, table.one_propensity)
     values = frame[roles.propensity].numbers
     sound = (values > 0) & (np.isfinite(values) if is_density else values <= 1)
-    fault = "is no density" if is_density else "is outside (0, 1]"
+    fault = "is not a probability density" if is_density else "is outside (0, 1]"
     frame[roles.propensity].refuse(~sound, fault)
     return values
 

@@ -27,7 +27,7 @@ def raw_labels(column: Column, cells: Cells) -> Distinct:
     """A column of labels, in the type that the export takes."""
     if cells.shape and column.shape:
         lists = cells.lists(column.shape)
-        cells.refuse(lists % 1 != 0, "is no list of whole numbers")
+        cells.refuse(lists % 1 != 0, "is not a list of whole numbers")
         values, codes = np.unique(lists, return_inverse=True)
         return Distinct(values.astype(column.dtype), codes.reshape(lists.shape))
     if column.dtype == "string":
@@ -43,7 +43,7 @@ def raw_numbers(column: Column, cells: Cells, may_miss: bool = False) -> np.ndar
     """A column of numbers as float64, with NaN for a missing one if it `may_miss`."""
     values = cells.lists(column.shape) if column.shape else cells.numbers
     faulty = ~(np.abs(values) < (np.inf if column.dtype == "float64" else _LARGEST))
-    fault = "is no finite number"
+    fault = "is not a finite number"
     if column.dtype == "bool":
         faulty, fault = (values != 0) & (values != 1), "is neither true nor false"
     if may_miss and faulty.any():
@@ -71,8 +71,8 @@ def with_labels(column: Column, cells: Sequence[Cells], most: int) -> Column:
         if column.dtype in ("int64", "float64"):
             x.refuse(
                 ((values == _NO_INTEGER) | (values != values))[codes],
-                "is no number, as the column's earlier labels are. Train anew on all "
-                "the data, with the column in Table.labels",
+                "is not a number, but the column's earlier labels are numbers. Train "
+                "from scratch on all the data, with the column in Table.labels",
             )
     values = np.concatenate([x.values for x in found])
     rows = np.concatenate([np.bincount(c.ravel(), minlength=len(v)) for v, c in found])

@@ -35,7 +35,7 @@ def as_gymnasium(env: Any, name: str) -> Any:
     if hasattr(env, "num_envs") or dm_env.is_py_batch(env):
         raise SestetError(
             f"{name} returned a {type(env).__name__}, which is a batch. Here a factory "
-            "must return one gymnasium.Env, or one of dm_env, TF-Agents or Gym."
+            "must return one gymnasium.Env, or a dm_env, TF-Agents or Gym environment."
         )
     if _is_old_gym(env):
         return _through_shimmy(env, name)
@@ -45,8 +45,8 @@ def as_gymnasium(env: Any, name: str) -> Any:
         return env
     raise SestetError(
         f"{name} returned a {type(env).__name__}, not an environment. Return a "
-        "gymnasium.Env, a vector environment, or one of dm_env, TF-Agents, Gym or "
-        "gymnax."
+        "gymnasium.Env, a vector environment, or a dm_env, TF-Agents, Gym or gymnax "
+        "environment."
     )
 
 

@@ -40,8 +40,9 @@ def py_members(env: Any, name: str) -> Sequence[Any]:
     inner = getattr(env, "pyenv", env)  # A TFPyEnvironment wraps a PyEnvironment.
     if not isinstance(getattr(type(inner), "envs", None), property):
         raise SestetError(
-            f"{name} is a batch of TF-Agents whose members cannot be reset one at a "
-            "time. Pass a function that makes one PyEnvironment with no batch axis."
+            f"{name} is a batched TF-Agents environment whose members cannot be reset "
+            "one at a time. Pass a function that makes one PyEnvironment with no batch "
+            "axis."
         )
     return inner.envs
 

@@ -81,8 +81,8 @@ class JointEnv(gymnasium.Env):
         elif (most := seating.max_players) is None:
             raise SpaceError(
                 f"{self.name} has no possible_agents. List them, or load it with "
-                "max_players: the most with equal spaces that play at one time. "
-                + PAD_ADVICE
+                "max_players: the largest number of players with equal spaces that "
+                "play at the same time. " + PAD_ADVICE
             )
         else:
             kinds = {repr(seating.pad_to or self._spaces_of(x)): x for x in found}

@@ -33,8 +33,8 @@ def make(factory: Callable[[], Any], wrappers: Sequence[Wrapper], name: str) -> 
     env = factory()
     if hasattr(env, "single_action_space") or not hasattr(env, "step"):
         raise TypeError(
-            "with subprocess=True a factory must return one gymnasium.Env, or one of "
-            f"dm_env, TF-Agents or Gym; got {type(env).__name__}."
+            "with subprocess=True a factory must return one gymnasium.Env, or a "
+            f"dm_env, TF-Agents or Gym environment; got {type(env).__name__}."
         )
     return prepare(env, wrappers, name)
 

@@ -16,8 +16,8 @@ Spaces = tuple[Any, Any]
 """A player's observation space and action space."""
 
 PAD_ADVICE = (
-    "If the players' sizes vary, load it with pad_to=(the most numbers in an "
-    "observation, the most actions)."
+    "If the players' sizes vary, load it with pad_to=(largest observation size, "
+    "largest number of actions)."
 )
 
 
@@ -123,7 +123,9 @@ class PaddedSeat(Seat):
         if np.any(np.greater(self._own_sizes, self._sizes)):
             raise SpaceError(
                 "{!r} has {} numbers in its observation and {} actions, which is more "
-                "than pad_to={}. Raise it.".format(agent, *self._own_sizes, self._sizes)
+                "than pad_to={}. Increase pad_to.".format(
+                    agent, *self._own_sizes, self._sizes
+                )
             )
 
     def _read(self, agent: Any, value: Any, info: Any, terminated: bool) -> Any:

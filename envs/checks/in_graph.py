@@ -20,7 +20,8 @@ _SAMPLERS = {"Poisson": "Poisson(rate)", "Binomial": "Binomial(count, probs=p)"}
 _FROZEN = (
     "It draws random numbers in Python or NumPy. That happens once, when the code is "
     "traced, so every step gets the same draw. Draw from `seed`, with "
-    "utils.random_uniform and its kin or tfp.distributions' sample(seed=seed)."
+    "utils.random_uniform and similar functions, or tfp.distributions' "
+    "sample(seed=seed)."
 )
 
 

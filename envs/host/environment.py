@@ -140,8 +140,8 @@ class HostEnvironment(Environment):
         """`attributes.reach` for every row, each with its own arguments."""
         if not self._members():
             raise SestetError(
-                "its rows are not separate objects, so their parameters cannot be "
-                'reached. Give options to envs.load, or use the "gym" backend.'
+                "its environments are not separate objects, so their parameters cannot "
+                'be reached. Give options to envs.load, or use the "gym" backend.'
             )
         pairs = zip(self._members(), arguments, strict=True)
         return [attributes.reach(member, verb, name, *own) for member, own in pairs]

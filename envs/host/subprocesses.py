@@ -37,8 +37,8 @@ class _Remote:
     def __setattr__(self, name: str, value: Any) -> None:
         if name[0] != "_":
             raise SestetError(
-                f"This only stands for an environment in another process, which would "
-                f"not see the change. Use env.set({name!r}, ...) on the batch."
+                "This object is a proxy for an environment in another process, which "
+                f"would not see the change. Use env.set({name!r}, ...) on the batch."
             )
         super().__setattr__(name, value)
 

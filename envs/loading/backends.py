@@ -119,8 +119,9 @@ class Request:
             if env is not self.source:
                 env.close()
             raise SestetError(
-                f"{self.name} runs on the host, so it takes Gymnasium's wrappers, such "
-                "as FrameStackObservation and DelayObservation, and no in-graph ones."
+                f"{self.name} is a Python environment, so it takes Gymnasium's "
+                "wrappers, such as FrameStackObservation and DelayObservation, and no "
+                "in-graph ones."
             )
         for wrapper in self.graph_wrappers:
             env = wrapper(env)
@@ -362,7 +363,7 @@ class Request:
         if self.backend not in ("auto", actual):
             advice = ""
             if self.wrappers:
-                advice = " Gymnasium's wrappers run on the host."
+                advice = " Gymnasium's wrappers need a Python environment."
             elif self.backend == "graph":
                 advice = f" The in-graph tasks are {', '.join(GRAPH_TASKS)}."
             raise SestetError(

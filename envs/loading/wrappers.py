@@ -45,8 +45,8 @@ def resolve(given: Any) -> tuple[list[Wrapper], list[Wrapper], list[Any]]:
     count, made = sum(in_graph), [wrapper for _, wrapper in found]
     if not all(in_graph[:count]):
         raise SestetError(
-            "In-graph wrappers must come first in wrappers, since Gymnasium's move "
-            f"the task to the host; got {texts}."
+            "In-graph wrappers must come first in wrappers, since Gymnasium's wrappers "
+            f"turn the task into a Python environment; got {texts}."
         )
     return made[:count], made[count:], texts
 
@@ -75,7 +75,7 @@ def _from_text(text: str) -> tuple[Any, Wrapper]:
         hint = suggest(attribute, dir(module) + ours.__all__) or f" Write {_FORM}."
         raise SestetError(f"Unknown wrapper {path!r}.{hint}") from None
     if not callable(found):
-        raise SestetError(f"The wrapper {path!r} is no class or function.")
+        raise SestetError(f"The wrapper {path!r} is not a class or a function.")
     try:
         call: Any = ast.parse(
             f"f{bracket}{rest}" if bracket else "f()", mode="eval"

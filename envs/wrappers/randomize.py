@@ -81,7 +81,8 @@ class Randomize(WithMemory):
         if name in self._ranges and self._ranges[name][0] == "uniform":
             raise SestetError(
                 f"{self.name}: Randomize draws {name}, so a value would be ignored. "
-                "With scale or shift in place of uniform, the draws follow it."
+                "With scale or shift in place of uniform, the draws are relative to "
+                "the value that you set."
             )
         super().set(name, value)
 

@@ -54,7 +54,9 @@ class ActionDelay(WithMemory):
             require(Whole, self, steps=value)
             require(Size, self, steps=value or 1)
         if least > most:
-            raise SestetError(f"ActionDelay.steps must be (least, most); got {steps}.")
+            raise SestetError(
+                f"ActionDelay.steps must be (minimum, maximum); got {steps}."
+            )
         if nests.at_path(env.observation_spec, (masks.MASK_KEY,)) is not None:
             raise SestetError(
                 f"{env.name} has an action_mask, which a delayed action could break."

@@ -59,7 +59,7 @@ def unseen_rows(reused: str | None, has_history: bool) -> Check:
             "unseen_rows",
             False,
             f"{reused.rstrip('.')}. A policy looks too good on the rows that it was "
-            "trained on. Judge it by other logs, such as later ones.",
+            "trained on. Evaluate it on other logs, such as later ones.",
         )
     message = "No sign that the policy, or any run before it, learned from these rows."
     if not has_history:

@@ -26,8 +26,8 @@ def check(reader: Reader, values: np.ndarray, imputed: Mapping[str, int]) -> Che
         return Check("drift", True, "Not checked: only tables record their columns.")
     columns, trained = {x.name: x for x in reader.schema.features}, _rows(reader.schema)
     changes = {
-        name: f"{name!r} never lacked a number, and now does in {count:,} of the rows, "
-        "which the export would refuse"
+        name: f"{name!r} had no missing values, and now has them in {count:,} of the "
+        "rows, which the export would refuse"
         for name, count in imputed.items()
     }
     for feature, own in zip(reader.features, values.T, strict=True):

@@ -111,8 +111,8 @@ def evaluate(
     replay = Replayer(policy, reader, seed)
     if sample and not replay.samples:
         raise SestetError(
-            "This policy has no log_prob, so only its greedy form can be judged. "
-            "A run of release 0.1.0 gains one if it is trained for a step more."
+            "This policy has no log_prob, so only its greedy form can be evaluated. A "
+            "run of release 0.1.0 gains a log_prob if you train it for one more step."
         )
 
     # Models and checks take a random sample of the episodes. The rest stream past.

@@ -115,7 +115,7 @@ def tune(
         # Of several processes, the last to get here knows the winner.
         with filelock.FileLock(folder / "best.lock"):
             if (best := study.best()) is None:
-                raise SestetError(f"No trial has ended well. {''.join(failures[:1])}")
+                raise SestetError(f"No trial has succeeded. {''.join(failures[:1])}")
             return search.crown(best, folder, progress)
 
 
@@ -125,8 +125,8 @@ def _loss_as_metric(agent: str) -> str:
     if not issubclass(experiment.find_agent(agent), supervised):
         raise SestetError(
             f"The loss of {agent} does not say how good its policy is, so a search "
-            "needs an environment, or other logs as --eval_data. To go by the loss "
-            "all the same, give --metric held_out_loss."
+            "needs an environment, or other logs as --eval_data. To tune on the loss "
+            "anyway, give --metric held_out_loss."
         )
     return "held_out_loss"
 

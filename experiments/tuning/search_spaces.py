@@ -106,7 +106,9 @@ def checked(space: Any) -> Space:
     if isinstance(space, str | os.PathLike):
         space = gin_files.values_in_file(pathlib.Path(space))
     if not (isinstance(space, Mapping) and space):
-        raise SestetError("There is nothing to search. Give a space, with --space.")
+        raise SestetError(
+            "There is nothing to search. Give a search space, with --space."
+        )
     for name, x in space.items():
         if not (_is_a_range(x) or (isinstance(x, list) and x)):
             raise SestetError(

@@ -132,7 +132,7 @@ def _first_call(network: Any, inputs: Sequence[Any]) -> Any:
         if eager:
             _start_variances_at_one(network)
             if not traits.unsteady and _mixes_rows(network, signature):
-                traits.unsteady = "mixes the rows of a batch"
+                traits.unsteady = "mixes the samples of a batch"
     return outputs
 
 
@@ -155,8 +155,8 @@ def _trace_modes(network: Any, signature: Nest, traits: Traits) -> None:
         return  # It works only eagerly, as a network that calls `.numpy()` does.
     if draws and trace(True)[1] < draws:
         raise SestetError(
-            f"{name} calls a networks.Dropout inside a tf.function, which would fix "
-            "its mask for good. Remove that tf.function; the agent traces the network."
+            f"{name} calls a networks.Dropout inside a tf.function, which would freeze "
+            "its mask. Remove that tf.function; the agent traces the network."
         )
     generators = _generators(network, training)
     state = [v for v in modules.variables_in(network) if not v.trainable]

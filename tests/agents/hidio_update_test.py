@@ -301,5 +301,5 @@ class SharedTest(support.TestCase):
     def test_short_windows_are_refused(self):
         agent = make_agent()
         batch = tf.nest.map_structure(lambda x: x[:4], windows(agent, np.arange(2)))
-        with self.assertRaisesRegex(utils.SestetError, "at least 5 rows"):
+        with self.assertRaisesRegex(utils.SestetError, "at least 5 time steps"):
             agent.update(batch, agent.initial_state(2), 0)

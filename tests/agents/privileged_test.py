@@ -166,7 +166,9 @@ class Peeking(agents.A2C):
 class RefusalTest(support.TestCase):
     @support.each(WITHOUT)
     def test_an_agent_without_a_separate_critic(self, agent_class):
-        with self.assertRaisesRegex(SestetError, "no critic apart.*hide_privileged"):
+        with self.assertRaisesRegex(
+            SestetError, "no critic that is separate.*hide_privileged"
+        ):
             make(agent_class)
 
     @parameterized.parameters(agents.DQN, agents.LinUCB, agents.A2C)
@@ -179,9 +181,9 @@ class RefusalTest(support.TestCase):
         self.assertNotAllEqual(*(agent.trunk(x, {})[0] for x in small))
 
     def test_settings_that_join_actor_and_critic(self):
-        with self.assertRaisesRegex(SestetError, "acts by its critics"):
+        with self.assertRaisesRegex(SestetError, "critics choose the actions"):
             agents.CQL(SPEC, support.CHOICE)
-        with self.assertRaisesRegex(SestetError, "`head` gives policy and value"):
+        with self.assertRaisesRegex(SestetError, "`head` computes the policy and"):
             agents.A2C(SPEC, support.CHOICE, head=networks.PolicyBaselineHead(3))
         with self.assertRaisesRegex(SestetError, "nothing else to see"):
             agents.A2C({"privileged": support.VECTOR}, support.CHOICE)

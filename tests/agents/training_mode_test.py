@@ -212,7 +212,7 @@ class ModeTest(support.TestCase):
     @parameterized.parameters(
         ("draws random numbers", lambda x: tf.nn.dropout(x, 0.5)),
         ("draws random numbers", lambda x: networks.Dropout(0.5)(x, True)),
-        ("mixes the rows", lambda x: x - tf.reduce_mean(x, 0)),
+        ("mixes the samples", lambda x: x - tf.reduce_mean(x, 0)),
     )
     def test_what_cannot_keep_that_ratio_is_refused(self, reason, function):
         with self.assertRaisesRegex(utils.SestetError, f"{reason}.*ratios"):

@@ -95,7 +95,7 @@ class BadInputTest(fakes.TestCase):
             "Trainer.log_every='often'": "Trainer.log_every must be",
             "Trainer.eval_env=%ENV": "ENV",
             "PPO.normalize_advantages=false": "Write False, not false",
-            "a=%a": "%a is defined by itself",
+            "a=%a": "%a is defined in terms of itself",
             "PPO.hidden_sizes=" + "[" * 99 + "]" * 99: "nested too deeply",
             "PPO.learning_rate=1e999": "PPO.learning_rate must be",
             "PPO.hidden_sizes=(10000000,)": "16,384",

@@ -62,7 +62,7 @@ class SignalsTest(tf.test.TestCase):
             (_TABLE, {"signals": ["cots"]}, "cots"),
             (_TABLE, {"signals": "heat"}, "signals must be a list"),
             (_TABLE, {"signals": ["heat"], "observation": ["heat"]}, "another role"),
-            (_TABLE + "0.5,,1,a,1\n", {"signals": ["damage"]}, "no finite number"),
+            (_TABLE + "0.5,,1,a,1\n", {"signals": ["damage"]}, "not a finite number"),
         ):
             with self.assertRaisesRegex(utils.SestetError, message):
                 training.load_data(training.Table(self._write(text), **settings))

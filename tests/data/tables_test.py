@@ -220,8 +220,8 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         data = self.load(self.write(shop(60)))
         later = self.load(self.write(shop(60) | {"age": ["", "NA", *range(58)]}), data)
         self.assertAllClose(rows_of(later).steps.observation["numbers"][:2], [[0], [0]])
-        self.assertIn("age: numbers, and 2 rows with none", later.description)
-        self.assertNotIn("with none", data.description)
+        self.assertIn("age: numbers, and 2 rows with no value", later.description)
+        self.assertNotIn("with no value", data.description)
 
     def test_ids_are_labels_and_unseen_ones_share_a_bucket(self):
         columns = shop(60) | {"store_id": [7, 900, 2**53 + 1] * 20}
@@ -257,12 +257,12 @@ class ReadingTest(support.TestCase, parameterized.TestCase):
         self.assert_same_rows(data, self.load(path, like=data))
 
     @parameterized.parameters(
-        ("reward", "lots", "is no finite number"),
-        ("reward", "", "is no finite number"),
+        ("reward", "lots", "is not a finite number"),
+        ("reward", "", "is not a finite number"),
         ("propensity", 0, r"is outside \(0, 1\]"),
         ("propensity", 1.5, r"is outside \(0, 1\]"),
-        ("action", "", "is no action"),
-        ("age", "inf", "is no finite number"),
+        ("action", "", "is not an action"),
+        ("age", "inf", "is not a finite number"),
     )
     def test_a_bad_value_names_its_file_column_and_row(self, name, value, fault):
         columns, first = shop(60), self.write(shop(60), "a.csv")

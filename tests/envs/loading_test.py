@@ -94,7 +94,7 @@ class LoadTest(tf.test.TestCase, parameterized.TestCase):
         (3, {}, "Expected the id"),
         ("CartPole-v1", {"subprocess": "no"}, "subprocess must be True or False"),
         ("CartPole-v1", {"num_envs": 10**9}, "at most 4,194,304"),
-        ("Taxi", {"num_envs": 10**6}, "at most 65,536 on the host"),
+        ("Taxi", {"num_envs": 10**6}, "at most 65,536 for a Python environment"),
         ("ALE/Pong-v5", {"num_envs": 10**6}, "at most 65,536"),
         ("CartPole-v1", {"num_envs": 10**6, "backend": "envpool"}, "at most 65,536"),
         (

@@ -38,7 +38,9 @@ class ParametersTest(parameterized.TestCase, tf.test.TestCase):
         self.assertAllEqual(env.call("raise_level", by=2.0), [3, 4, 5])
         env.set("goal", [1, 2, 7])  # A vector that has the batch's size by chance.
         self.assertAllEqual(traced(), [13, 14, 15])
-        with self.assertRaisesRegex(utils.SestetError, "each of the 3 rows; got 2"):
+        with self.assertRaisesRegex(
+            utils.SestetError, "each of the 3 environments; got 2"
+        ):
             env.set("level", [1, 2])
         for ask in env.get, env.call, lambda name: env.set(name, 1):
             with self.assertRaisesRegex(utils.SestetError, "no attribute 'levl'"):
@@ -97,7 +99,7 @@ class ParametersTest(parameterized.TestCase, tf.test.TestCase):
         env = envs.load(tunable.InGraph, 2)
         env.count = tf.Variable(0)
         for name, value, message in (
-            ("goal", [[1, 2, 3], [4, 5, 6]], "all rows share goal"),
+            ("goal", [[1, 2, 3], [4, 5, 6]], "all environments share goal"),
             ("goal", [1, 2], r"float32 of shape \(3,\)"),
             ("level", "5", "float32 of shape"),
             ("count", 0.5, "int32"),

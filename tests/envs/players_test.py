@@ -152,7 +152,7 @@ class TeamsTest(support.TestCase):
 
     @parameterized.parameters(
         ("mpe2.simple_tag_v4", {"teams": {"all": "*"}}, "different spaces"),
-        ("mpe2.simple_tag_v4", {"teams": {"x": ["agent_9"]}}, "no player"),
+        ("mpe2.simple_tag_v4", {"teams": {"x": ["agent_9"]}}, "not a player"),
         ("mpe2.simple_tag_v4", {"teams": {"x": "agent_0", "y": "agent*"}}, "two teams"),
         ("mpe2.simple_tag_v4", {"teams": {"../x": "agent_0"}}, "letters"),
         ("mpe2.simple_nothing_v0", {}, "cannot import"),

@@ -218,7 +218,7 @@ class LayersTest(fakes.TestCase):
                 pass
 
         for source, wrappers, message in (
-            ("Taxi-v4", ["ActionDelay"], "runs on the host"),
+            ("Taxi-v4", ["ActionDelay"], "is a Python environment"),
             ("TicTacToe-v0", ["ActionDelay"], "several players"),
             (OwnStep, ["ActionDelay"], "`step` of its own"),
             (fakes.Walk, ["ActionDelay"], "action_mask"),
@@ -226,7 +226,7 @@ class LayersTest(fakes.TestCase):
             (Echo, [lambda env: envs.ActionDelay(env)], "give the class"),
             (Echo, ["ActionDealy"], "Did you mean 'ActionDelay'"),
             (Echo, ["ActionDelay(-1)"], "steps must be an integer"),
-            (Echo, ["ActionDelay((2, 1))"], r"\(least, most\)"),
+            (Echo, ["ActionDelay((2, 1))"], r"\(minimum, maximum\)"),
             (Echo, ["ObservationHistory(99999)"], "at most 16,384"),
             (Echo, ["ObservationNoise([1, 2, 3])"], r"of shape \(2,\)"),
             (Echo, ["ActionNoise(-1)"], "0 or more"),

@@ -153,7 +153,7 @@ class EstimateTest(support.TestCase):
         gaps = logs(1) | {"flat": [""] * 3 + [7] * 997}
         self.assertRegex(
             self.failures(agent, gaps)[1]["drift"],
-            "training: 'flat' never lacked a number, and now does in 3 of the rows",
+            "training: 'flat' had no missing values, and now has them in 3 of the rows",
         )
         # A column that looks like an outcome only in these logs can be vouched for.
         path = self.write(later | {"income": later["reward"]})

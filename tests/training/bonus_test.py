@@ -68,7 +68,7 @@ class HookTest(fakes.QuickCase):
     @parameterized.parameters(
         (training.RND, r"such as RND\(\)"),
         (0.1, "or a function of a batch"),
-        (lambda batch: batch.reward[..., None], r"each row, \(16, 2\)"),
+        (lambda batch: batch.reward[..., None], r"each transition, \(16, 2\)"),
     )
     def test_what_is_no_bonus_is_refused(self, bonus, pattern):
         env = envs.load("CartPole-v1", 2)

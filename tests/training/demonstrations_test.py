@@ -121,7 +121,7 @@ class FitTest(fakes.TestCase, parameterized.TestCase):
         for agent, env, shown, pattern in (
             (self.td3, self.env, self.folder / "walk", "walk/observation: expected"),
             (self.td3, self.env, lambda x: 0, "training.record"),
-            (self.td3, data, data, "beside learning in an environment"),
+            (self.td3, data, data, "are for training in an environment"),
             (fakes.Scripted(*specs), self.env, data, "expect_demonstrations"),
             (support.make(agents.HIDIO, *specs[::-1]), self.env, data, "extras"),
         ):

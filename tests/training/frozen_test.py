@@ -95,7 +95,7 @@ class FrozenTest(fakes.QuickCase):
         other = frozen.player(sample=True)
         self.assertNotEqual([other(OBSERVATIONS[0]) for _ in range(200)], draws[:200])
         with self.assertRaisesRegex(
-            utils.SestetError, r"expected one, of shape \(2,\)"
+            utils.SestetError, r"a single observation, of shape \(2,\)"
         ):
             player(OBSERVATIONS)
 
@@ -136,7 +136,7 @@ class FrozenTest(fakes.QuickCase):
         agent = fakes.Scripted(support.VECTOR, support.CHOICE)
         frozen = training.FrozenPolicy(agent)
         agent.updates = tf.Variable(0, dtype=tf.int64)
-        with self.assertRaisesRegex(utils.SestetError, "built anew"):
+        with self.assertRaisesRegex(utils.SestetError, "have been rebuilt"):
             frozen.refresh()
 
     def test_it_is_not_sent_to_another_process(self):

@@ -202,7 +202,7 @@ class RelabellingTest(support.TestCase):
         agent = with_hindsight(agents.TD3, env)
         replay = training.Replay.for_agent(agent, 1, env)
         replay.add(rollouts.collect(agent, env, 2)[0], {})
-        with self.assertRaisesRegex(utils.SestetError, "also what a wrapper changes"):
+        with self.assertRaisesRegex(utils.SestetError, "any change by a wrapper"):
             replay.sample(0)
 
     def test_large_goals_are_borrowed_from_the_shared_frames(self):

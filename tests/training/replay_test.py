@@ -121,7 +121,7 @@ class ReplayTest(parameterized.TestCase, tf.test.TestCase):
     def test_sampling_before_a_window_is_stored_is_an_error(self):
         replay = make_replay(1, 3, capacity=10)
         add(replay, 0, 2, 1)
-        with self.assertRaisesRegex(utils.SestetError, "holds 2 rows"):
+        with self.assertRaisesRegex(utils.SestetError, "holds 2 time steps"):
             replay.sample(0)
 
     @parameterized.parameters(0.0, 0.6)

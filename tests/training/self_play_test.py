@@ -146,7 +146,7 @@ class SelfPlayTest(fakes.QuickCase):
         ):
             with self.assertRaisesRegex(SestetError, pattern):
                 self.trainer(None, **settings)
-        with self.assertRaisesRegex(SestetError, "one player, and so no seat"):
+        with self.assertRaisesRegex(SestetError, "one player, so it has no seat"):
             fakes.trainer(fakes.Scripted, fakes.Walk(), self_play=True)
 
 

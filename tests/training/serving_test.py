@@ -131,7 +131,7 @@ class RecurrentTest(fakes.TestCase):
         inputs = self.inputs(1000)
         for seed in (7, [7], [7] * 1000, range(1000), [4, 5, 4, 6] * 250):
             self.assertDrawsTruly(call(self.policy, "sample", **inputs, seed=seed))
-        with self.assertRaisesRegex(Invalid, "seed: expected one for each row"):
+        with self.assertRaisesRegex(Invalid, "seed: expected one for each observation"):
             call(self.policy, "sample", **inputs, seed=[1, 2])
 
     def test_a_scalar_seed_draws_as_the_function_does(self):

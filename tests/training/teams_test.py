@@ -143,7 +143,7 @@ class TeamsTest(fakes.QuickCase):
         self.assertAllClose(result.mean_return, 4)
         with self.assertRaisesRegex(utils.SestetError, "Teams.of"):
             training.Trainer(one, env)
-        with self.assertRaisesRegex(utils.SestetError, "serves one"):
+        with self.assertRaisesRegex(utils.SestetError, "supports only one"):
             training.record(one, env, self.folder)
 
     def test_a_strangers_run_names_only_published_environments(self):

@@ -172,7 +172,7 @@ class OtherAlgorithmTest(fakes.QuickCase):
         for change in ({"activation": "tanh"}, {"distribution": "normal"}):
             agent = agents.PPO(*specs, **same | {"activation": "relu"} | change)
             before = arrays(checkpoint_names.weights(agent))
-            with self.assertRaisesRegex(utils.SestetError, "PPO acts otherwise"):
+            with self.assertRaisesRegex(utils.SestetError, "PPO acts differently"):
                 training.warm_start(agent, run)
             self.assertSameBits(before, arrays(checkpoint_names.weights(agent)))
         training.warm_start(agent := agents.PPO(*specs, **same), run)

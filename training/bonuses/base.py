@@ -64,8 +64,8 @@ def add_to(batch: Transition, bonus: Bonus, seed: Seed) -> tuple[Transition, Met
     extra = tf.stop_gradient(tf.cast(bonus.reward(batch), tf.float32))
     if not extra.shape.is_compatible_with(batch.reward.shape):
         raise SestetError(
-            f"Trainer.bonus must give a reward for each row, {batch.reward.shape}; got "
-            f"the shape {extra.shape}."
+            "Trainer.bonus must give a reward for each transition, "
+            f"{batch.reward.shape}; got the shape {extra.shape}."
         )
     metrics = bonus.update(batch, seeds.fold_seed(seed, -2)) or {}
     metrics = {f"bonus_{name}": value for name, value in metrics.items()}

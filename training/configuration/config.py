@@ -107,7 +107,9 @@ def require_sense(agent_class: type, seed_before: int | None) -> None:
         for other in reached:  # It grows.
             reached += [x for x in macros.get(other, ()) if x not in reached]
         if name in reached:
-            raise SestetError(f"%{name} is defined by itself. Give it a value.")
+            raise SestetError(
+                f"%{name} is defined in terms of itself. Give it a value."
+            )
     for x in held:
         if x.name not in used and x.name in inspect.signature(agent_class).parameters:
             raise SestetError(

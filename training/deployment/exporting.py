@@ -133,9 +133,9 @@ def _write_onnx(policy: Any, description: Description, path: pathlib.Path) -> No
     trial = agreement.measure(policy, description, onnx_graph.runner(model), count=100)
     if trial["differing"] > 0.05:
         raise SestetError(
-            f"On {trial['differing']:.0%} of random observations, ONNX Runtime acts "
-            "otherwise than TensorFlow, so nothing was written. Export a SavedModel "
-            "instead, or check your networks for random or float64 ops."
+            f"On {trial['differing']:.0%} of random observations, ONNX Runtime and "
+            "TensorFlow choose different actions, so nothing was written. Export a "
+            "SavedModel instead, or check your networks for random or float64 ops."
         )
     path.write_bytes(model)
 

@@ -66,7 +66,9 @@ def roster_for_games(env: Environment) -> Roster:
     if not isinstance(env, Environment):
         raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
     if env.roster is None or len(env.roster.players) < 2:
-        raise SestetError(f"{env.name} has one player, and so no seat for an opponent.")
+        raise SestetError(
+            f"{env.name} has one player, so it has no seat for an opponent."
+        )
     return env.roster
 
 

@@ -24,7 +24,10 @@ def with_search(
 ) -> Behaviour:
     """`plain`, with its actions replaced by the results of the policy's search."""
     if not can_search(policy):
-        raise SestetError("This policy has no search, as AlphaZero's has.")
+        raise SestetError(
+            "This policy has no search; only a planning agent such as AlphaZero has "
+            "one."
+        )
     if sample:
         raise SestetError("A search takes its best action, and cannot also sample.")
     simulator = env.simulator()  # It says why, if the environment cannot be searched.
@@ -32,8 +35,8 @@ def with_search(
         known = policy.search.concrete_functions[0].structured_input_signature[0][0]
         if _forms(specs.specs_of(known)) != _forms(simulator.state_spec):
             raise SestetError(
-                f"The policy searches by the rules that it trained with, whose state "
-                f"is not that of {env.name}. Leave the search out."
+                "The policy searches with the simulator that it trained with, whose "
+                f"state differs from the state of {env.name}. Leave the search out."
             )
 
     def plan(world: Nest, observation: Nest, state: Nest, seed: tf.Tensor) -> Nest:

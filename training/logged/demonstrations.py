@@ -38,8 +38,8 @@ def load(
         return None
     if env is None:
         raise SestetError(
-            "Demonstrations go beside learning in an environment. With logged data, "
-            "give them as a part of that data."
+            "Demonstrations are for training in an environment. For offline RL, add "
+            "them to the logged data."
         )
     require_one_player(env, "a demonstration")
     _require_a_use(agent)
@@ -50,7 +50,10 @@ def load(
     except SestetError as error:
         hint = ""
         if agent.has_privileged and privileged.KEY in str(error):
-            hint = " Critics need `privileged` in replayed rows; PPO can do without it."
+            hint = (
+                " Critics need `privileged` in replayed transitions; PPO can do "
+                "without it."
+            )
         raise SestetError(f"Cannot use the demonstrations. {error}{hint}") from None
 
 
@@ -91,11 +94,13 @@ def _require_a_use(agent: Agent) -> None:
     imitation, request = agent.expect_demonstrations(), agent.data_request
     why = None
     if request.needs_simulator:
-        why = "it learns from the results of its own searches, which they lack"
+        why = (
+            "it learns from the results of its own searches, which demonstrations lack"
+        )
     elif request.replay and tf.nest.flatten(request.extras_spec):
-        why = "it learns from the extras of its own actions, which they lack"
+        why = "it learns from the extras of its own actions, which demonstrations lack"
     elif request.replay and request.replay.batch_size < 2:
-        why = "half of each batch is theirs, and ReplaySettings.batch_size is 1"
+        why = "they fill half of each batch, and ReplaySettings.batch_size is 1"
     elif not (request.replay or request.one_pass or imitation):
         why = (
             "it has no replay buffer, and its `expect_demonstrations` returns no "
@@ -140,7 +145,7 @@ def _require_fit(data: LoggedData, agent: Agent, env: Environment) -> None:
     if in_order and contents.store.is_one_step and env.max_episode_steps != 1:
         raise SestetError(
             f"{data.name} does not say where its episodes end, so each row would count "
-            "as one. Add a column `episode`, or `terminated` and `truncated`."
+            "as an episode. Add a column `episode`, or `terminated` and `truncated`."
         )
     if values and not request.one_pass and _loses_its_rewards(data):
         raise SestetError(

@@ -114,7 +114,7 @@ class Feed:
             raise SestetError(
                 f"The data has {count} transitions to learn from; a window needs "
                 f"{self._window}. A row that neither terminates nor has a next row in "
-                "its episode is no transition."
+                "its episode is not a transition."
             )
         if not self.period and self._window > 1:  # So that any row can start a window.
             self._add(self._usable(0, self._window - 1, cut=True))

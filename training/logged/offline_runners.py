@@ -48,7 +48,7 @@ def for_data(
         )
     why = request.why_not_logged
     if tf.nest.flatten(request.extras_spec):
-        why = "it needs the extras of its own actions. SAC and DQN can"
+        why = "it needs the extras of its own actions. Use an agent such as SAC or DQN"
     if request.constraint:
         why = "its cost_limit needs the costs of the episodes that it plays itself"
     if why:

@@ -65,7 +65,9 @@ def read(
                 "TFRecords, give a tf.data.Dataset from Python."
             )
         if file.format != files[0].format:
-            raise SestetError(f"{files[0].path} and {file.path} are not of one format.")
+            raise SestetError(
+                f"{files[0].path} and {file.path} have different formats."
+            )
     return _read_table(name, files, table, known, growth, signals)
 
 

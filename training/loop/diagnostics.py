@@ -44,7 +44,7 @@ class Diagnostics:
                 "rate",
                 f"The learning rate is 0 from the agent's step {now:,.0f} on, so its "
                 f"weights will not move. Change {name}.learning_rate; after a schedule "
-                "has ended, training.warm_start or --start_from begins it afresh.",
+                "has ended, training.warm_start or --start_from restarts the schedule.",
             )
         if complaint := self._unread_mask():
             self._say("mask", complaint)

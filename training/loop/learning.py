@@ -173,9 +173,9 @@ class Learning(modules.HasReferences, tf.Module):
         if (share := self._replay.share_held()) < 0.9:
             self._warned = True
             warnings.warn(
-                "The replay buffer is dropping rows before it holds "
-                f"ReplaySettings.capacity (it has {share:.0%} of them), since episodes "
-                "are very short. To keep all, set "
+                "The replay buffer is dropping transitions before it reaches "
+                f"ReplaySettings.capacity (it holds {share:.0%} of that number), since "
+                "episodes are very short. To keep them all, set "
                 "ReplaySettings.observations_once=False in a new run.",
                 stacklevel=2,
             )

@@ -90,8 +90,8 @@ class PolicyCopy(modules.HasReferences, tf.Module):
         present, sources = checkpoint_names.weights(self._agent), self._sources
         if any(present.get(name, x) is not x for name, x in sources.items()):
             raise SestetError(
-                "The agent's networks have been built anew, as for an older run. "
-                "Restore the agent before you copy it."
+                "The agent's networks have been rebuilt, as happens when an older run "
+                "is restored. Restore the agent before you copy it."
             )
         for name, source in sources.items():
             self._copies[name].assign(source)
@@ -255,8 +255,8 @@ class Player:
             inputs.append(np.asarray(nests.at_path(observation, path), dtype)[None])
             if inputs[-1].shape[1:] != shape:
                 raise SestetError(
-                    f"{nests.path_name('observation', path)}: expected one, of shape "
-                    f"{shape}; got {inputs[-1].shape[1:]}."
+                    f"{nests.path_name('observation', path)}: expected a single "
+                    f"observation, of shape {shape}; got {inputs[-1].shape[1:]}."
                 )
         self._left -= 1
         outputs = self._step([*inputs, *(self._state or self._first)])

@@ -180,7 +180,7 @@ def is_zero_sum(env: Environment) -> bool:
             verdict, paid = _random_games(copy, roster)
     if roster.takes_turns and not paid:
         warnings.warn(
-            f"{env.name} paid nothing in random games, so it is not known to be "
+            f"{env.name} gave no reward in random games, so it is not known to be "
             "zero-sum, and is trained without self-play. Set Trainer.self_play to True "
             "or False.",
             stacklevel=2,

@@ -64,7 +64,7 @@ class Competition:
         if isinstance(self_play, SelfPlay) and not takes_a_pool:
             raise SestetError(
                 "This run learns from logs or from its agent's own search, and has no "
-                "pool for a SelfPlay to set. Leave Trainer.self_play out."
+                "opponent pool for SelfPlay to configure. Leave Trainer.self_play out."
             )
         if competes and takes_a_pool:
             options = self_play if isinstance(self_play, SelfPlay) else SelfPlay()

@@ -115,10 +115,13 @@ class PlayersRunner(RolloutRunner):
         self._members = by_team(agent, env)
         if overlap:
             raise SestetError(
-                f"{env.name} has players, and Trainer.overlap serves one."
+                f"{env.name} has several players, and Trainer.overlap supports only "
+                "one player."
             )
         if bonus is not None and len(self._members) > 1:
-            raise SestetError(f"{env.name} has several teams, and a bonus serves one.")
+            raise SestetError(
+                f"{env.name} has several teams, and a bonus supports only one team."
+            )
         self.most_metrics = loops.MOST_METRICS * (len(self._members) + 1)
         request = _joint_request(agent, self._members.values())
         super().__init__(agent, env, seed, mode, bonus, request=request)

@@ -32,7 +32,9 @@ def of_spec(name: str, spec: tf.TensorSpec, default: Any = None) -> Feature:
         restored = tf.cast(values, spec.dtype)
         if dtype == tf.int64 and spec.dtype != dtype:
             is_lost = tf.reduce_any(tf.cast(restored, dtype) != values)
-            assert_none({f"{name} has a value that is no {spec.dtype.name}": is_lost})
+            assert_none(
+                {f"{name} has a value that is not a valid {spec.dtype.name}": is_lost}
+            )
         return restored
 
     return Feature(name, tf.io.FixedLenFeature(spec.shape[1:], dtype, default), restore)

@@ -157,7 +157,9 @@ class Signatures:
             misfit = tf.not_equal(tf.size(seeds), 1) & tf.not_equal(
                 tf.size(seeds), rows
             )
-            assert_none({"seed: expected one for each row, or a single one": misfit})
+            assert_none(
+                {"seed: expected one for each observation, or a single seed": misfit}
+            )
             seeds = tf.gather(seeds, tf.range(rows) % tf.size(seeds))
             action, state = _draw_by_seed(sample, seen, seeds)
         outputs = self._outputs(action, state)

@@ -133,7 +133,9 @@ class Teams(Agent):
         return action, extras, after
 
     def update(self, *_: Any, **__: Any) -> UpdateResult:
-        raise SestetError("Teams learn apart. Use a Trainer, or update its `members`.")
+        raise SestetError(
+            "Each team learns separately. Use a Trainer, or update its `members`."
+        )
 
 
 def by_team(policy: Any, env: Environment, shared: bool = False) -> dict[str, Any]:

@@ -27,7 +27,10 @@ Arrays = dict[str, np.ndarray]
 
 _PREPROCESSOR = "trunk/encoder/preprocessor"
 _DIFFER = "its labels or scales differ, and the changes"
-_ADVICE = "To keep the run's own, read the table for that run with Table.grow=False"
+_ADVICE = (
+    "To keep the run's labels and scales, read the table for that run with "
+    "Table.grow=False"
+)
 _BIASES = {"w": "b", "kernel": "bias"}
 
 

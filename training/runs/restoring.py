@@ -55,7 +55,8 @@ def _other_privileged(agent: Agent, run: RunDirectory) -> list[str]:
     if saw and agent.has_privileged:
         raise SestetError(
             f"{run.path} does not fit the agent: its policy sees `privileged`. Set "
-            "hide_privileged=False to go on so, or distil it with training.DAgger."
+            "hide_privileged=False to let the policy keep seeing that key, or distil "
+            "it with training.DAgger."
         )
     if saw or privileged.is_in(agent.policy_observation_spec):
         return []

@@ -140,11 +140,12 @@ class RunDirectory:
             if (limit := self.cost_limit()) is not None:
                 raise SestetError(
                     f"{self.path} has no best policy, since no evaluation has kept to "
-                    f"its cost_limit of {limit:g}. Train on, or raise the limit."
+                    f"its cost_limit of {limit:g}. Train for longer, or raise the "
+                    "limit."
                 )
             raise SestetError(
                 f"{self.path} has no best policy, since it has not been evaluated. Use "
-                "the last policy, or train on with evaluation."
+                "the last policy, or resume training with evaluation."
             )
         return path
 

@@ -49,7 +49,8 @@ def require_same(
         if old != new:
             raise SestetError(
                 f"{run.path} holds another experiment: its {words} {old}, not {new}. "
-                f"{_ADVICE}; with --start_from, it goes on from this one's weights."
+                f"{_ADVICE}; with --start_from, the new run starts from this run's "
+                "weights."
             )
     for name in experiment_record.differences(saved, present):
         may = bool(_MAY_CHANGE.fullmatch(name))
@@ -147,7 +148,7 @@ class RunRecord:
                 raise
             names = ", ".join(changed)
             raise SestetError(
-                f"Cannot go on with another {names:.90}. {error}"
+                f"Cannot resume with another {names:.90}. {error}"
             ) from None
         if "opponents" in changed:  # Later scores cannot be compared with its score.
             snapshots.forget_best()

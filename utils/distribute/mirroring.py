@@ -102,7 +102,8 @@ def _spread(
     if isinstance(columns, int) and columns % count:
         raise SestetError(
             f"A batch of {columns} cannot be shared by {count} devices. Make num_envs, "
-            f"or with a replay ReplaySettings.batch_size, a multiple of {count}."
+            "or ReplaySettings.batch_size if the agent has a replay buffer, a multiple "
+            f"of {count}."
         )
     results: list[Any] = [None] * count
 

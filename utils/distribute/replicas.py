@@ -56,7 +56,7 @@ def is_mirrored(strategy: Any) -> bool:
 
 def refusal(strategy: Any) -> SestetError:
     return SestetError(
-        f"Sestet cannot train under a {type(strategy).__name__}. It serves "
+        f"Sestet cannot train under a {type(strategy).__name__}. It supports "
         "tf.distribute's MirroredStrategy, MultiWorkerMirroredStrategy and "
         "OneDeviceStrategy."
     )
