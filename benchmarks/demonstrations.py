@@ -1,6 +1,6 @@
-"""Ten demonstrations of a sparse task, against each agent alone and BC alone.
+"""PPO with ten demonstrations of a sparse task, against PPO alone and BC alone.
 
-    python -m benchmarks.demonstrations [RUN]...
+    python -m benchmarks.demonstrations [RUN]... [--seeds 2000 2001]
 
 Naming some of the runs measures only those again.
 """
@@ -17,17 +17,15 @@ from sestet import agents, envs, training, utils
 from sestet.training.compiling import compilation
 
 NAME = "demonstrations"
-RUNS = ("dqn_with", "dqn", "bc", "ppo_with", "ppo")
-SEEDS = range(5)
+STEPS = {"ppo_with": 500_000, "ppo": 500_000, "bc": 3_000}
 DEMONSTRATIONS, EPISODES, SOLVED = 10, 200, 0.9
-STEPS = {"dqn": 120_000, "ppo": 500_000, "bc": 3_000}
 
 _MOVES = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1]])
-_DOOR, _STRIDE, _REACH = np.float32([0.9, 0.9]), 0.15, 0.15
+_DOOR, _STRIDE, _REACH, _KEYS = np.float32([0.9, 0.9]), 0.15, 0.15, 5
 
 
-class KeyAndDoor(envs.GraphEnvironment):
-    """Fetch a key from a random place in a square, and take it to the door in a corner.
+class KeysAndDoor(envs.GraphEnvironment):
+    """Fetch five keys, each from a random place in a square, then go to the door.
 
     Only that pays, 1, and ends the episode. So the mean return is the success rate.
     """
@@ -35,87 +33,81 @@ class KeyAndDoor(envs.GraphEnvironment):
     observation_spec = {  # noqa: RUF012
         "position": utils.Spec([2], tf.float32, -1, 1),
         "key": utils.Spec([2], tf.float32, -1, 1),
-        "has_key": utils.Spec([], tf.bool),
+        "keys_held": utils.Spec([], tf.int32, 0, _KEYS, categorical=True),
     }
     action_spec = utils.Spec([], tf.int32, 0, 3, categorical=True)
-    max_episode_steps = 60
+    max_episode_steps = 100
+
+    def _place(self, seed: utils.Seed) -> tf.Tensor:
+        return utils.random_uniform(seed, [self.num_envs, 2], -1.0, 1.0)
 
     def initial(self, seed: utils.Seed) -> utils.Nest:
-        places = utils.random_uniform(seed, [2, self.num_envs, 2], -1.0, 1.0)
-        has_key = tf.zeros([self.num_envs], tf.bool)
-        return {"position": places[0], "key": places[1], "has_key": has_key}
+        position, key = map(self._place, utils.split_seed(seed))
+        held = tf.zeros([self.num_envs], tf.int32)
+        return {"position": position, "key": key, "keys_held": held}
 
     def transition(
         self, state: utils.Nest, action: tf.Tensor, seed: utils.Seed
     ) -> tuple[utils.Nest, tf.Tensor, tf.Tensor]:
         position = state["position"] + _STRIDE * tf.gather(_MOVES, action)
         position = tf.clip_by_value(position, -1.0, 1.0)
-        has_key = state["has_key"] | (tf.norm(position - state["key"], axis=1) < _REACH)
-        opened = has_key & (tf.norm(position - _DOOR, axis=1) < _REACH)
-        state = {**state, "position": position, "has_key": has_key}
+        found = tf.norm(position - state["key"], axis=1) < _REACH
+        held = tf.minimum(state["keys_held"] + tf.cast(found, tf.int32), _KEYS)
+        key = tf.where(found[:, None], self._place(seed), state["key"])
+        opened = (held == _KEYS) & (tf.norm(position - _DOOR, axis=1) < _REACH)
+        state = {"position": position, "key": key, "keys_held": held}
         return state, tf.cast(opened, tf.float32), opened
 
 
 def expert(observation: utils.Nest) -> int:
-    aim = _DOOR if observation["has_key"] else observation["key"]
+    aim = _DOOR if observation["keys_held"] == _KEYS else observation["key"]
     return int(np.argmax(_MOVES @ (aim - observation["position"])))
 
 
 def success_rate(run: str, seed: int, folder: pathlib.Path) -> float:
     """That of the last greedy policy, on episodes that training did not see."""
-    kind, env = run.partition("_")[0], KeyAndDoor(32)
-    if not (shown := folder / str(seed)).exists():
+    env, shown = KeysAndDoor(32), folder / str(seed)
+    if run != "ppo" and not shown.exists():
         training.record(
-            expert, KeyAndDoor(10), shown, episodes=DEMONSTRATIONS, seed=seed
+            expert, KeysAndDoor(10), shown, episodes=DEMONSTRATIONS, seed=seed
         )
     specs = env.observation_spec, env.action_spec
     agent: agents.Agent
-    if kind == "dqn":  # With layer norm also when it is alone.
-        replay = agents.ReplaySettings(steps_per_update=8.0)
-        agent = agents.DQN(
-            *specs,
-            hidden_sizes=(64, 64),
-            learning_rate=1e-3,
-            discount=0.95,
-            replay=replay,
-            layer_norm=True,
-            seed=seed,
-        )
-    elif kind == "ppo":
-        agent = agents.PPO(
-            *specs, discount=0.95, epochs=4, rollout_length=64, seed=seed
-        )
-    else:
+    if run == "bc":
         agent = agents.BC(*specs, hidden_sizes=(64, 64), learning_rate=1e-3, seed=seed)
+    else:
+        agent = agents.PPO(
+            *specs, discount=0.97, epochs=4, rollout_length=64, seed=seed
+        )
     compilation.share_with_the_last_run()
     training.Trainer(
         agent,
-        training.load_data(shown) if kind == "bc" else env,
-        demonstrations=shown if run.endswith("_with") else None,
+        training.load_data(shown) if run == "bc" else env,
+        demonstrations=shown if run == "ppo_with" else None,
         held_out=0.0,
         eval_every=0,
         progress=False,
-    ).run(STEPS[kind])
-    return training.evaluate(agent, KeyAndDoor(EPISODES), EPISODES, 999).mean_return
+    ).run(STEPS[run])
+    training.export(agent, folder / "policy")
+    policy = tf.saved_model.load(str(folder / "policy"))
+    return training.evaluate(policy, KeysAndDoor(EPISODES), EPISODES, 999).mean_return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("runs", nargs="*", help=", ".join(RUNS))
-    chosen = parser.parse_args().runs or RUNS
-    if not set(chosen) <= set(RUNS):
-        parser.error(f"choose from {', '.join(RUNS)}")
+    parser.add_argument("runs", nargs="*", help=", ".join(STEPS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(2000, 2005))
+    arguments = parser.parse_args()
+    if not set(arguments.runs) <= set(STEPS):
+        parser.error(f"choose from {', '.join(STEPS)}")
+    seeds, rows = list(arguments.seeds), []
     with tempfile.TemporaryDirectory() as folder:
-        for run in chosen:
-            rates = [success_rate(run, seed, pathlib.Path(folder)) for seed in SEEDS]
-            steps = STEPS[run.partition("_")[0]]
-            records.store(NAME, run, {"steps": steps, "success_by_seed": rates})
-    found = records.load(NAME)
-    rows = [
-        [run, sum(x >= SOLVED for x in rates), ", ".join(f"{x:.2f}" for x in rates)]
-        for run in RUNS
-        if (rates := found.get(run, {}).get("success_by_seed"))
-    ]
+        for run in arguments.runs or STEPS:
+            rates = [success_rate(run, seed, pathlib.Path(folder)) for seed in seeds]
+            result = {"steps": STEPS[run], "seeds": seeds, "success_by_seed": rates}
+            records.store(NAME, run, result)
+            solved = sum(x >= SOLVED for x in rates)
+            rows.append([run, solved, ", ".join(f"{x:.2f}" for x in rates)])
     print(records.table(["Run", "Seeds solved", "Success rate by seed"], rows))
 
 

@@ -1,6 +1,6 @@
 """PPO under a speed limit: Safety-Gymnasium's velocity tasks, on Gymnasium's robots.
 
-    python -m benchmarks.speed_limits [TASK]... [--seeds N]
+    python -m benchmarks.speed_limits [TASK]... [--seeds 2000 2001 2002]
 
 Each step that is faster than the task's threshold costs 1, and an episode may cost 25.
 Each run has the robot's own preset, but for 3M steps and with minibatches of 256. The
@@ -67,13 +67,13 @@ def measure(task: str, seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(2000, 2003))
     arguments = parser.parse_args()
     if not set(arguments.tasks) <= set(TASKS):
         parser.error(f"choose from {', '.join(TASKS)}")
     rows = []
     for task in arguments.tasks or TASKS:
-        for seed in range(arguments.seeds):
+        for seed in arguments.seeds:
             records.store(NAME, f"{task}/{seed}", result := measure(task, seed))
             scores = (result[x] for x in ("best", "last"))
             cells = [f"{x['return']:,.0f} at a cost of {x['cost']:.1f}" for x in scores]

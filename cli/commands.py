@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import warnings
 
 import tensorflow as tf
 from absl.flags import FlagValues
@@ -115,6 +116,8 @@ def export(run_dir: str, out: str, flags: FlagValues) -> None:
     with log_filter.held_back(SestetError):
         options = flag_values.values(flags, "format", "best", "versioned", "quantize")
         written = training.export(run_dir, out, team=flags.team, **options)
+    if not flags.best and (notice := summary.over_limit(run_dir)):
+        warnings.warn(notice, stacklevel=2)  # That of `export` was held back.
     for each in written.get("teams", {"": written}).values():
         print(
             f"Wrote {out if each is written and not flags.versioned else each['path']}."

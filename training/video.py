@@ -56,7 +56,7 @@ def _run_episode(
 ) -> scoring.Evaluation:
     """Calls `draw` before each step, with its number and the environment's state."""
     behaviour, total = scoring.behaviour_in(env, policy, sample), 0.0
-    (world, observation), state = env.reset(seed), behaviour.initial_state(1)
+    (world, observation), state = env.reset(seed), behaviour.initial_state(env.num_envs)
     act = behaviour.act
     for step in range(most):
         draw(step, world)

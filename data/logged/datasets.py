@@ -100,6 +100,17 @@ def _arrays(space: Any, values: Any, spec: Nest) -> Nest:
     return {ITEMS_KEY: items, ITEM_MASK_KEY: mask}
 
 
+def _by_path(infos: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of nested dicts, under names such as "motor/heat"."""
+    found = {}
+    for key, value in infos.items():
+        if isinstance(value, Mapping):
+            found |= {f"{key}/{rest}": x for rest, x in _by_path(value).items()}
+        else:
+            found[key] = value
+    return found
+
+
 def from_minari(
     source: Any, known: Specs | None, signal_names: Sequence[str] = ()
 ) -> LoggedData:
@@ -127,7 +138,7 @@ def from_minari(
     def episodes() -> Iterator[Rows]:
         names = None
         for episode in dataset.iterate_episodes():
-            infos = episode.infos or {}
+            infos = _by_path(episode.infos or {})
             names = [x for x in signal_names if x in infos] if names is None else names
             found = signals.selected(infos, names, f"An episode of {dataset.id}")
             size, seen = (

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from sestet.envs.adapters import gymnax, jax_lowering, jax_task
+from sestet.envs.adapters import gymnax, jax_lowering, jax_task, mujoco_camera
 from sestet.utils import privileged
 from sestet.utils.errors import SestetError, import_extra, suggest
 from sestet.utils.nests import Nest
@@ -105,6 +105,11 @@ class BraxTask(jax_task.JaxTask):
             self.set(name, value)
         self.changed_parameters = ()
 
+    def render(self, state: Nest) -> np.ndarray:
+        """MuJoCo's picture of the first environment, from the model's first camera."""
+        assert isinstance(self._one, _Single)
+        return self._one.draw([np.asarray(leaf[0]) for leaf in state[1]])
+
 
 def _layers(env: Any) -> list[Any]:
     """`env` and all that it wraps, from the outside in."""
@@ -160,6 +165,8 @@ class _Single(jax_task.Single):
             lambda x: Spec(x.shape, x.dtype), _observation(first)
         )
         self._tree = jax.tree.structure(first)
+        self._paths = [path for path, _ in jax.tree.leaves_with_path(first)]
+        self._camera: mujoco_camera.Camera | None = None
         self._layout = jax_task.Layout(first, self._advance)
         self._types = self._layout.types
         self._info, self._carried = self._find_carried()
@@ -198,6 +205,20 @@ class _Single(jax_task.Single):
 
     def reset(self, seed: Any, own: dict[str, Any]) -> Nest:
         return self._flat(self._with(own).reset(jax_task.key_of(seed)))
+
+    def draw(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """A picture of the state that has these carried leaves."""
+        paths = itertools.compress(self._paths, self._carried)
+        names = [getattr(path[-1], "name", None) for path in paths]
+        fields = dict(zip(names, leaves, strict=True))
+        models = [x for layer in _layers(self._env) for x in mujoco_camera.models_in(layer)]
+        if "qpos" not in fields or not models:
+            raise SestetError(
+                f"{self._name} cannot be drawn. That takes MJX's data in its state, "
+                "and a mujoco.MjModel as one of its attributes."
+            )
+        self._camera = self._camera or mujoco_camera.Camera(self._name, models[0])
+        return self._camera.picture(fields)
 
     def step(self, seed: Any, leaves: Any, action: Nest, own: dict[str, Any]) -> Nest:
         jnp, given = self._jax.numpy, iter(leaves)

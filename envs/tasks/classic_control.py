@@ -1,11 +1,14 @@
 """The classic-control tasks, with Gymnasium's dynamics, spaces and parameters."""
 
 import math
+from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
 from sestet.envs.graph import GraphEnvironment
+from sestet.utils.errors import import_extra
 from sestet.utils.seeds import Seed, random_uniform
 from sestet.utils.specs import Spec
 
@@ -25,7 +28,18 @@ def _wrap(angle: tf.Tensor) -> tf.Tensor:
     return angle - math.tau * tf.floor(angle / math.tau + 0.5)
 
 
-class CartPole(GraphEnvironment):
+class _Classic(GraphEnvironment):
+    """A task whose state is that of Gymnasium's version, which therefore draws it."""
+
+    def render(self, state: tf.Tensor) -> np.ndarray:
+        import_extra("pygame", f"Drawing {self.name}", "play")
+        own = next(x for x in type(self).__mro__ if x.__module__ == __name__)
+        twin: Any = gymnasium.make(vars(own)["name"], render_mode="rgb_array").unwrapped
+        twin.state = np.asarray(state[0], np.float64)
+        return twin.render()
+
+
+class CartPole(_Classic):
     """Balance a pole by pushing its cart (Barto, Sutton and Anderson, 1983).
 
     The state is the cart's position and velocity, then the pole's.
@@ -71,7 +85,7 @@ class CartPole(GraphEnvironment):
         return state, tf.ones([self.num_envs]), fell
 
 
-class Acrobot(GraphEnvironment):
+class Acrobot(_Classic):
     """Swing a two-link chain above a bar, by its middle joint (Sutton, 1996).
 
     The state is the two joints' angles, then their velocities.
@@ -127,7 +141,7 @@ class Acrobot(GraphEnvironment):
         return tf.stack([upper_spin, lower_spin, upper_rate, lower_rate], axis=1)
 
 
-class _Valley(GraphEnvironment):
+class _Valley(_Classic):
     """A weak car between two hills (Moore, 1990); the state is position and speed."""
 
     observation_spec = Spec([2], tf.float32, [-1.2, -0.07], [0.6, 0.07])
@@ -183,7 +197,7 @@ class MountainCarContinuous(_Valley):
         return state, reward, arrived
 
 
-class Pendulum(GraphEnvironment):
+class Pendulum(_Classic):
     """Swing a pendulum up and hold it; the state is its angle from upright and spin."""
 
     name = "Pendulum-v1"

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from sestet.envs.base import Environment
 from sestet.training.deployment import agreement, litert, metadata, onnx_graph, versions
 from sestet.training.deployment.metadata import Description
 from sestet.training.policies.teams import require_team
+from sestet.training.reports import summary
 from sestet.training.runs import destinations, files
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_environment import load_environment
@@ -66,6 +68,8 @@ def export(
         raise SestetError("best=True needs a run directory; an agent has one policy.")
     if not isinstance(source, Agent):
         RunDirectory(source).policy_path(best)  # Before any folder is made.
+        if not best and (notice := summary.over_limit(source)):
+            warnings.warn(notice, stacklevel=2)
     teams = metadata.teams_of(source)
     if teams and team is None:
         options: Any = {"versioned": versioned, "quantize": quantize, "env": env}

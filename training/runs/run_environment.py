@@ -6,6 +6,7 @@ import gin
 import gymnasium
 
 from sestet import envs
+from sestet.envs import graph_parameters
 from sestet.envs.base import Environment
 from sestet.envs.loading import lookup
 from sestet.envs.tasks.registry import GRAPH_TASKS
@@ -53,7 +54,29 @@ def load_environment(
     elif name == saved["environment"] and saved["backend"] == "envpool":
         backend = "auto" if "render_mode" in options else "envpool"
     backend = options.pop("backend", backend)
+    if backend != "gym" and name == saved["environment"] and _may_differ_by_row(saved):
+        return _resized(name, saved["num_envs"], num_envs, backend, options)
     return envs.load(name, num_envs, backend, **options)
+
+
+def _may_differ_by_row(saved: dict[str, Any]) -> bool:
+    """Whether an option of an in-graph task has as many numbers as it had rows."""
+    return saved["backend"] == "graph" and any(
+        isinstance(x, list) and len(x) == saved["num_envs"] > 1
+        for x in saved["environment_options"].values()
+        if not (isinstance(x, list) and any(isinstance(item, str) for item in x))
+    )
+
+
+def _resized(
+    name: str, trained: int, wanted: int, backend: str, options: dict[str, Any]
+) -> Environment:
+    """Loads the batch that was `trained` on, and shrinks it only if that is safe."""
+    render_mode = options.pop("render_mode", None)
+    env: Any = envs.load(name, trained, backend, **options)
+    if render_mode and env.roster is None:
+        return envs.load(lambda: envs.to_gymnasium(env, render_mode))
+    return env.clone(wanted) if graph_parameters.can_resize_safely(env) else env
 
 
 def _is_gymnasiums(name: str) -> bool:
