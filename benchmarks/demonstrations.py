@@ -1,4 +1,4 @@
-"""PPO with ten demonstrations of a sparse task, against PPO alone and BC alone.
+"""PPO with five demonstrations of a sparse task, against PPO alone and BC alone.
 
     python -m benchmarks.demonstrations [RUN]... [--seeds 2000 2001]
 
@@ -18,7 +18,7 @@ from sestet.training.compiling import compilation
 
 NAME = "demonstrations"
 STEPS = {"ppo_with": 500_000, "ppo": 500_000, "bc": 3_000}
-DEMONSTRATIONS, EPISODES, SOLVED = 10, 200, 0.9
+DEMONSTRATIONS, EPISODES, SOLVED = 5, 200, 0.9
 
 _MOVES = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1]])
 _DOOR, _STRIDE, _REACH, _KEYS = np.float32([0.9, 0.9]), 0.15, 0.15, 5
@@ -69,7 +69,7 @@ def success_rate(run: str, seed: int, folder: pathlib.Path) -> float:
     env, shown = KeysAndDoor(32), folder / str(seed)
     if run != "ppo" and not shown.exists():
         training.record(
-            expert, KeysAndDoor(10), shown, episodes=DEMONSTRATIONS, seed=seed
+            expert, KeysAndDoor(5), shown, episodes=DEMONSTRATIONS, seed=seed
         )
     specs = env.observation_spec, env.action_spec
     agent: agents.Agent
@@ -77,7 +77,12 @@ def success_rate(run: str, seed: int, folder: pathlib.Path) -> float:
         agent = agents.BC(*specs, hidden_sizes=(64, 64), learning_rate=1e-3, seed=seed)
     else:
         agent = agents.PPO(
-            *specs, discount=0.97, epochs=4, rollout_length=64, seed=seed
+            *specs,
+            learning_rate=agents.LinearSchedule(1e-3, 0, STEPS[run]),
+            discount=0.97,
+            epochs=4,
+            rollout_length=64,
+            seed=seed,
         )
     compilation.share_with_the_last_run()
     training.Trainer(

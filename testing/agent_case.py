@@ -242,6 +242,30 @@ class AgentTestCase(Suite):
             values = (np.asarray(agent.value(x, state)) for x in (seen, other))
             self.assertNotAllEqual(*values, "The critic ignores `privileged`.")
 
+    def check_signals(self) -> None:
+        """A signal that the agent has not asked for changes nothing that it learns."""
+        env = self._probes(4)
+        agent, twin = self._new_agent(env), self._new_agent(env)
+        batch, state = rollouts.collect(agent, env)
+        agent.update(batch._replace(signals={"heat": batch.reward + 7}), state, 0)
+        twin.update(batch, state, 0)
+        self._assert_same(_snapshot(twin), _snapshot(agent), "variables")
+
+    def check_demonstrations(self) -> None:
+        """Any loss that the agent offers for demonstrations changes its update."""
+        env = self._probes(4)
+        agent, twin = self._new_agent(env), self._new_agent(env)
+        if (imitation := agent.expect_demonstrations()) is None:
+            return
+        twin.expect_demonstrations()
+        data = rollouts.collect(agent, env)
+        with imitation.of(lambda _: data):
+            agent.update(*data, 0)
+        twin.update(*data, 0)
+        pairs = zip(agent.trainable_variables, twin.trainable_variables, strict=True)
+        differ = any(np.any(a != b) for a, b in pairs)
+        self.assertTrue(differ, f"The {imitation.name} joins no step of the update.")
+
     def check_eager_equals_compiled(self) -> None:
         """The first updates give the same variables op by op as under XLA."""
         eager = self._begin(self._probes(), eager=True).agent

@@ -211,7 +211,9 @@ class _Single(jax_task.Single):
         paths = itertools.compress(self._paths, self._carried)
         names = [getattr(path[-1], "name", None) for path in paths]
         fields = dict(zip(names, leaves, strict=True))
-        models = [x for layer in _layers(self._env) for x in mujoco_camera.models_in(layer)]
+        models = [
+            x for layer in _layers(self._env) for x in mujoco_camera.models_in(layer)
+        ]
         if "qpos" not in fields or not models:
             raise SestetError(
                 f"{self._name} cannot be drawn. That takes MJX's data in its state, "

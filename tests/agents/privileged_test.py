@@ -13,6 +13,7 @@ from absl.testing import parameterized
 from sestet import agents, blocks, networks, testing, utils
 from sestet.utils import SestetError, nests, privileged
 from tests.agents import support
+from tests.agents.workers_test import update_together
 from tests.training import fakes
 
 SPEC = {"sensors": support.VECTOR, "privileged": utils.Spec([3])}
@@ -35,29 +36,35 @@ def observations(length, secret=0):
     return {key: tf.constant(x, tf.float32) for key, x in both.items()}
 
 
-def batch_for(agent, secret=0):
+def steps_of(secret):
     seen = observations(5, secret)
     now, later = (nests.index(seen, x) for x in (slice(4), slice(1, 5)))
-    return support.batch_for(agent, observation=now, next_observation=later)
+    return {"observation": now, "next_observation": later}
+
+
+def batch_for(agent):
+    return support.batch_for(agent, **steps_of(0))
 
 
 class WiringTest(support.TestCase):
     @support.each(WITH_CRITICS)
     def test_the_policy_learns_the_same_if_the_critics_tell_nothing(self, agent_class):
         """So no weight, statistic or state is shared that could carry the key."""
-        learned = []
+        learned, encoder = [], Sensors()
+        agent = make(agent_class, encoder=encoder, critic=Flat(), seed=1)
+        own = [x.variables for x in agent.acting_parts().values()]
+        first = {x.ref(): x.numpy() for x in agent.variables}
+        before, batch = encoder.linear.w.numpy(), batch_for(agent)
         for secret in (0, 1):
-            encoder = Sensors()
-            agent = make(agent_class, encoder=encoder, critic=Flat(), seed=1)
-            own = [x.variables for x in agent.acting_parts().values()]
-            before = encoder.linear.w.numpy()
-            support.update(agent, batch_for(agent, secret))
+            for variable, value in first.items():
+                variable.deref().assign(value)
+            support.update(agent, batch._replace(**steps_of(secret)))
             self.assertNotAllEqual(before, encoder.linear.w)  # The actor trains it.
             learned.append(support.arrays(tf.nest.flatten(own)))
             statistics = agent.value_trunk.privileged_encoder.variables
             self.assertTrue(any(np.allclose(x, 50, atol=2) for x in statistics))
-        for first, second in zip(*learned, strict=True):
-            self.assertAllEqual(first, second)
+        for one, other in zip(*learned, strict=True):
+            self.assertAllEqual(one, other)
 
     @parameterized.parameters(agents.A2C, agents.SAC)
     def test_each_loss_has_a_gradient_in_its_own_trunk_only(self, agent_class):
@@ -113,6 +120,17 @@ class WiringTest(support.TestCase):
         self.assertAllClose(tf.gather(each, action["choice"], batch_dims=1), value)
         with self.assertRaisesRegex(SestetError, "observation/privileged is missing"):
             agent.value(privileged.without(seen), {})
+
+    def test_two_workers_take_the_step_of_one_with_memory(self):
+        settings = {"optimizer": snt.optimizers.SGD, "recurrent": True}
+        alone, *team = (make(agents.A2C, **settings) for _ in range(3))
+        batch = nests.index(batch_for(alone), slice(2))
+        support.update(alone, batch)
+        update_together(team, batch)
+        for agent in team:
+            self.assertAllClose(
+                *(support.arrays(x.variables) for x in (agent, alone)), atol=1e-5
+            )
 
     def test_hidio_keeps_it_to_the_critics_of_both_levels(self):
         agent = make(agents.HIDIO, skill_length=2)

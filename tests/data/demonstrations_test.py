@@ -1,11 +1,12 @@
 """What demonstrations add to an agent's batches and losses."""
 
+import dataclasses
 import types
 
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, envs, networks, training, utils
+from sestet import agents, envs, networks, testing, training, utils
 from sestet.data.demonstrations import Demonstrations, MixedReplay
 from sestet.utils import SestetError, nests
 from sestet.utils.variables import checkpoint_names
@@ -170,6 +171,27 @@ class LossTest(support.TestCase):
         self.assertAllClose(metrics["loss"], 1e6 * metrics[imitation.name], rtol=0.01)
         self.assertGreater(metrics["gradient_norm"], 1e4)
         self.assertNotIn(imitation.name, imitation.optimizer.minimize(nothing))
+
+    def test_the_conformance_suite_finds_a_loss_or_a_signal_that_is_misused(self):
+        class Careless(agents.A2C):
+            def expect_demonstrations(self):
+                idle = self.make_optimizer(self.trunk, self.heads)
+                return dataclasses.replace(
+                    super().expect_demonstrations(), optimizer=idle
+                )
+
+            def update(self, batch, *others):
+                reward = sum(batch.signals.values(), batch.reward)
+                return super().update(batch._replace(reward=reward), *others)
+
+        def make_agent(_, *specs):
+            return Careless(*specs[:2], hidden_sizes=(), rollout_length=1)
+
+        case = type("Case", (testing.AgentTestCase,), {"make_agent": make_agent})
+        with self.assertRaisesRegex(AssertionError, "cloning_loss joins no step"):
+            case("test_demonstrations").test_demonstrations()
+        with self.assertRaisesRegex(AssertionError, "variables/"):
+            case("test_signals").test_signals()
 
 
 class LayerNormTest(support.TestCase):

@@ -149,9 +149,11 @@ class BraxTest(fakes.TestCase):
         self.assertFalse(got.terminated.any())
 
     def test_any_object_with_the_interface(self):
-        got = pushed(envs.load(Bare(), 3, max_episode_steps=1), 2)
+        got = pushed(env := envs.load(Bare(), 3, max_episode_steps=1), 2)
         self.assertLen(np.unique(got.observation), 6)  # Each episode has its own key.
         self.assertAllClose(got.next_observation[1], got.observation[0] + 1)
+        with self.assertRaisesRegex(utils.SestetError, "takes MJX's data"):
+            env.render(env.reset(0)[0].task)
 
     def test_a_search_gets_new_keys(self):
         class Keyed(Bare):
@@ -226,3 +228,7 @@ class BraxTest(fakes.TestCase):
             self.assertAllClose(
                 step.observation[i], [*data.qpos, *data.qvel], 1e-4, 1e-5
             )
+        with mock.patch.object(mujoco, "Renderer") as renderer:  # It needs OpenGL.
+            env.render(state.task)
+        shown = renderer.return_value.update_scene.call_args.args[0]
+        self.assertAllEqual(shown.qpos, first[0, :2])

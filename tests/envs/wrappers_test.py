@@ -5,6 +5,7 @@ import json
 import shutil
 
 import gin
+import gymnasium
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
@@ -12,6 +13,7 @@ from absl.testing import parameterized
 from sestet import envs, training, utils
 from sestet.envs import graph_parameters
 from sestet.training.runs.run_environment import load_environment
+from tests.agents import support
 from tests.training import fakes
 
 
@@ -22,9 +24,9 @@ class Echo(envs.GraphEnvironment):
     action_spec = utils.Spec([1], tf.float32, -9, 9)
     max_episode_steps = 4
 
-    def __init__(self, num_envs=1):
+    def __init__(self, num_envs=1, gain=1.0):
         super().__init__(num_envs)
-        self.gain = tf.Variable(tf.ones([num_envs]))
+        self.gain = tf.Variable(tf.ones([num_envs]) * gain)
 
     def initial(self, seed):
         return tf.zeros([self.num_envs, 2])
@@ -69,7 +71,7 @@ def play(env, steps):
     return first, tf.nest.map_structure(lambda *leaves: np.stack(leaves), *rows)
 
 
-class ValuesTest(tf.test.TestCase, parameterized.TestCase):
+class ValuesTest(support.TestCase):
     @parameterized.parameters(
         (0, [1, 2, 3, 4, 5, 6, 7]),
         (1, [0, 1, 2, 3, 0, 5, 6]),
@@ -194,6 +196,14 @@ class LayersTest(fakes.TestCase):
         self.assertAllEqual(got.signals["cost"], [[0], [1]])
         self.assertAllEqual(got.reward, [[0.5], [0.5]])
 
+    def test_a_wrapped_classic_task_is_drawn_as_gymnasium_draws_it(self):
+        for name in ("Acrobot-v1", "MountainCar-v0", "Pendulum-v1"):
+            env = envs.load(name, 2, wrappers=["ObservationHistory"])
+            state = env.reset(0)[0].task
+            twin = gymnasium.make(name, render_mode="rgb_array").unwrapped
+            twin.state = state[0][0].numpy().astype(float)
+            self.assertTrue(np.array_equal(env.render(state), twin.render()))
+
     def test_classes_and_gin_are_recorded_as_names(self):
         self.addCleanup(gin.clear_config)
         history = functools.partial(envs.ObservationHistory, length=2)
@@ -254,22 +264,23 @@ class RunTest(fakes.TestCase):
 
     def test_resumes_bit_for_bit_and_is_made_again_from_its_record(self):
         def stronger(line, trainer):
-            if line["step"] == 40:
+            if line["step"] == 20:
                 trainer.env.set("force_mag", 20.0)
 
         def train():
             env = envs.load("CartPole-v1", 4, wrappers=self.WRAPPERS)
             settings = {
-                "checkpoint_every": 60,
+                "checkpoint_every": 40,
                 "log_every": 20,
                 "callbacks": [stronger],
             }
-            fakes.trainer(fakes.Scripted, env, run, xla=True, **settings).run(120)
+            fakes.trainer(fakes.Scripted, env, run, eager=True, **settings).run(60)
             self.assertAllEqual(env.get("force_mag"), [20] * 4)
             return fakes.saved_tensors(fakes.checkpoints(run)[-1])
 
         run = self.folder / "run"
-        whole = train()
+        with fakes.without_policies():
+            whole = train()
         first, last = fakes.checkpoints(run)
         self.assertNotAllClose(fakes.saved_tensors(first), whole)
         shutil.rmtree(last)
@@ -285,3 +296,15 @@ class RunTest(fakes.TestCase):
         self.assertGreater(
             training.evaluate(training.load_policy(run), env, 1).mean_return, 5
         )
+
+    def test_an_option_for_each_row_is_evaluated_and_drawn_at_any_size(self):
+        name, run = "tests.envs.wrappers_test:Echo", self.folder / "run"
+        env = envs.load(name, 3, gain=[1.0, 2.0, 6.0], wrappers=["ActionDelay"])
+        make = functools.partial(fakes.Summing, rollout_length=1)
+        with fakes.without_policies():
+            fakes.trainer(make, env, run, eager=True).run(1)
+        self.assertAllEqual(
+            play(load_environment(run, None, 2), 1)[1].reward, [[1, 2, 6]]
+        )
+        drawn = load_environment(run, None, 1, render_mode="rgb_array")
+        self.assertAllEqual(play(drawn, 1)[1].reward, [[1]])

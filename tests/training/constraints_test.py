@@ -46,6 +46,7 @@ class RunsTest(fakes.TestCase):
         make = functools.partial(Limited, plan=(0, 1, 2, 3), cost_limit=limit)
         env = envs.load("tests.training.constraints_test:Risky")
         settings |= {"eval_every": 5, "eval_episodes": 1, "log_every": 5}
+        settings |= {"eager": True}
         return fakes.trainer(make, env, self.folder / "run", **settings)
 
     def test_the_best_policy_is_the_best_within_the_limit(self):
@@ -58,9 +59,16 @@ class RunsTest(fakes.TestCase):
         published = tf.saved_model.load(str(served / "1"))
         self.assertAllEqual(published.act(np.zeros([1, 1], "f")), [2])
 
+        warning = "cost 30 in its evaluation, over the cost_limit of 25"
+        with self.assertWarnsRegex(UserWarning, warning):
+            training.export(run, self.folder / "last")
+
         # With a lower limit, that policy is no longer the best, and none is published.
         trainer = self.trainer(5, publish_to=served, allow_changes=True)
-        with self.assertWarnsRegex(UserWarning, "no best policy and published none"):
+        with (
+            fakes.without_policies(),
+            self.assertWarnsRegex(UserWarning, "no best policy and published none"),
+        ):
             trainer.run(20)
         self.assertEqual([x.name for x in served.iterdir()], ["1"])
         with self.assertRaisesRegex(utils.SestetError, "kept to its cost_limit of 5"):

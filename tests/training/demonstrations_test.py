@@ -3,13 +3,17 @@
 import functools
 import json
 import shutil
+from unittest import mock
 
+import minari
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 from absl.testing import parameterized
+from minari.data_collector import EpisodeBuffer
 
 from sestet import agents, envs, training, utils
+from sestet.training.logged import demonstrations
 from sestet.utils import SestetError
 from sestet.utils.variables import checkpoint_names
 from tests.agents import support
@@ -114,6 +118,28 @@ class FitTest(fakes.TestCase, parameterized.TestCase):
         with self.assertRaisesRegex(SestetError, "Critics need `privileged`"):
             fakes.trainer(make, env, demonstrations=table(y=None))
 
+    def test_minari_gives_rows_and_costs_to_an_agent_with_a_limit(self):
+        episode = EpisodeBuffer(
+            observations=np.float32([[0, 0], [0, 1], [0, 2]]),
+            actions=np.float32([[1], [2]]),
+            rewards=[1.0, 2.0],
+            terminations=[False, True],
+            truncations=[False, False],
+            # The first entry is the reset's.
+            infos={"cost": np.r_[0, 3.0, 4], "motor": {"heat": np.r_[0, 5.0, 6]}},
+        )
+        env = Slider()
+        env.signal_names = "cost", "motor/heat"
+        specs = env.observation_spec, env.action_spec
+        names = "observation_space", "action_space"
+        spaces = dict(zip(names, map(utils.space_from_spec, specs), strict=True))
+        with mock.patch.dict("os.environ", MINARI_DATASETS_PATH=str(self.folder)):
+            minari.create_dataset_from_buffers("mine/slide-v0", [episode], **spaces)
+            agent = agents.SAC(*specs, hidden_sizes=(), layer_norm=False, cost_limit=1)
+            steps = steps_of(demonstrations.load("mine/slide-v0", agent, env, None))
+        self.assertAllClose(steps.signals, {"cost": [3, 4], "motor/heat": [5, 6]})
+        self.assertAllEqual([steps.action[:, 0], steps.reward], [[1, 2]] * 2)
+
     def test_other_refusals(self):
         training.record(lambda x: 1, fakes.Walk(), self.folder / "walk", episodes=1)
         specs = self.env.observation_spec, self.env.action_spec
@@ -136,17 +162,23 @@ class RunTest(fakes.TestCase):
         cls.shown = cls.shared / "right"
         training.record(lambda x: 1, fakes.Walk(), cls.shown, episodes=2)
 
+    def setUp(self):
+        super().setUp()
+        self.enterContext(fakes.without_policies())
+
     def test_a_resume_takes_the_runs_copy_and_ends_with_the_same_bits(self):
         replay = agents.ReplaySettings(**vars(REPLAY) | {"priority_exponent": 0.5})
         make = functools.partial(DQN, replay=replay)
         source = shutil.copytree(self.shown, self.folder / "source")
         whole, parted = self.folder / "whole", self.folder / "parted"
-        first = fakes.trainer(make, fakes.Walk(), whole, demonstrations=source)
-        self.assertIn("margin_loss", first.run(8))
+        first = fakes.trainer(
+            make, fakes.Walk(), whole, demonstrations=source, eager=True
+        )
+        self.assertIn("margin_loss", first.run(5))
         shutil.copytree(whole, parted)
-        first.run(24)
+        first.run(7)
         shutil.rmtree(source)
-        fakes.trainer(make, fakes.Walk(), parted).run(24)
+        fakes.trainer(make, fakes.Walk(), parted, eager=True).run(7)
         expected, got = (fakes.checkpoints(x)[-1] for x in (whole, parted))
         self.assertSameBits(*map(fakes.saved_tensors, (expected, got)))
         self.assertIn("runner/demonstrations/priorities/0", fakes.saved_tensors(got))
@@ -186,7 +218,9 @@ class RunTest(fakes.TestCase):
         shown = {"age": [0.5, 0.6] * 20, "action": [0, 0, 1, 1] * 10}
         shown = pd.DataFrame(shown | {"reward": [9.0, 9.0, 1.0, 1.0] * 10})
         with envs.load(fakes.Counter, 1) as env:
-            trainer = fakes.trainer(agents.LinUCB, env, demonstrations=shown)
+            trainer = fakes.trainer(
+                agents.LinUCB, env, demonstrations=shown, eager=True
+            )
             trainer.run(1)
             values = trainer.agent.action_values(np.float32([[0.55]]), {})
             self.assertAllClose(values, [[9.0, 1.0]], atol=0.6)

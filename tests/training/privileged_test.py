@@ -1,6 +1,7 @@
 """All that uses a policy does without `privileged`; and a student learns without it."""
 
 import functools
+import json
 
 import gymnasium
 import tensorflow as tf
@@ -39,7 +40,7 @@ make_a2c = functools.partial(
     hidden_sizes=(8,),
     recurrent=True,
     rollout_length=1,
-    learning_rate=agents.LinearSchedule(0.03, 0, 20_000),
+    learning_rate=agents.LinearSchedule(0.05, 0, 10_000),
 )
 
 
@@ -51,7 +52,7 @@ class RunTest(fakes.TestCase):
     def test_from_training_to_every_use_of_the_policy(self):
         run, env = self.folder / "run", Secret(64)
         trainer = fakes.trainer(make_a2c, env, run, eval_env=blind())
-        trainer.run(20_000)
+        trainer.run(10_000)
         agent, policy = trainer.agent, training.load_policy(run)
         values = agent.value(CASES, agent.initial_state(4))
         self.assertAllClose(values, [0, 2, 0, 2], atol=0.1)
@@ -62,6 +63,7 @@ class RunTest(fakes.TestCase):
             self.assertCountEqual(state, ["core", "previous_action"])
             inputs = policy.signatures["serving_default"].structured_input_signature[1]
             self.assertEmpty([x for x in inputs if "privileged" in x])
+            self.assertNotIn("privileged", json.dumps(training.export(run, run / "a")))
             own = agent.trunk.variables + agent.heads.policy.variables
             self.assertLessEqual(len(policy.weights), len(own))
 
