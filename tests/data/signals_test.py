@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
+from tests.agents.support import TestCase
 from tests.envs import fakes
 
 _TABLE = "speed,Damage,heat,action,reward\n" + "".join(
@@ -18,7 +19,7 @@ def _steps(data):
     return data.contents.store.read(0, data.rows).steps
 
 
-class SignalsTest(tf.test.TestCase):
+class SignalsTest(TestCase):
     def _write(self, text):
         path = self._folder() / "logs.csv"
         path.write_text(text)

@@ -106,7 +106,7 @@ class LinearAlgebraTest(tf.test.TestCase):
             lowered(lambda a: abs(jnp.linalg.eigvals(a)))(tf.ones([1, 2, 2]))
 
 
-class BraxTest(fakes.TestCase):
+class BraxTest(fakes.QuickCase):
     def test_steps_limits_signals_and_a_mass_for_each_row(self):
         mass = [[1.0, 2.0], [4.0, 1.0]]
         env = envs.load(Sled(1.5), 2, mass=mass, max_episode_steps=3, signals=["cost"])

@@ -9,6 +9,7 @@ from absl.testing import parameterized
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from sestet import envs, utils
+from tests.agents.support import TestCase
 from tests.envs import fakes
 
 

@@ -35,6 +35,9 @@ class Echo(envs.GraphEnvironment):
         state = tf.concat([state[:, :1] + 1, action], 1)
         return state, self.gain + 0, state[:, 0] < 0, {"cost": action[:, 0]}
 
+    def render(self, state):
+        return np.zeros([2, 2, 3], np.uint8)
+
 
 class Reserved(Echo):
     observation_spec = dict.fromkeys(
@@ -167,7 +170,7 @@ class ValuesTest(support.TestCase):
         )
 
 
-class LayersTest(fakes.TestCase):
+class LayersTest(fakes.QuickCase):
     def test_parameters_signals_and_clones(self):
         env = envs.load(Echo, 2, wrappers=[Taxed, "ActionDelay"])
         self.assertEqual((env.backend, env.signal_names), ("graph", ("cost", "tax")))
@@ -254,7 +257,7 @@ class LayersTest(fakes.TestCase):
             envs.Randomize(Echo(), {"gain": (0, 1)}).set("gain", 2.0)
 
 
-class RunTest(fakes.TestCase):
+class RunTest(fakes.QuickCase):
     WRAPPERS = (
         "Randomize(scale={'force_mag': (0.5, 2)})",
         "ActionDelay((0, 2))",
@@ -301,10 +304,6 @@ class RunTest(fakes.TestCase):
         name, run = "tests.envs.wrappers_test:Echo", self.folder / "run"
         env = envs.load(name, 3, gain=[1.0, 2.0, 6.0], wrappers=["ActionDelay"])
         make = functools.partial(fakes.Summing, rollout_length=1)
-        with fakes.without_policies():
-            fakes.trainer(make, env, run, eager=True).run(1)
-        self.assertAllEqual(
-            play(load_environment(run, None, 2), 1)[1].reward, [[1, 2, 6]]
-        )
-        drawn = load_environment(run, None, 1, render_mode="rgb_array")
-        self.assertAllEqual(play(drawn, 1)[1].reward, [[1]])
+        fakes.trainer(make, env, run, eager=True).run(1)
+        self.assertAllEqual(load_environment(run, None, 2).get("gain"), [1, 2, 6])
+        self.assertEqual(training.play(run, self.folder / "a.gif"), (4, 4, 1))

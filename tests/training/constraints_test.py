@@ -40,7 +40,7 @@ class Limited(fakes.Scripted):
         )
 
 
-class RunsTest(fakes.TestCase):
+class RunsTest(fakes.QuickCase):
     def trainer(self, limit, **settings):
         # After each update, an episode costs 10, 20, 30 and 30.
         make = functools.partial(Limited, plan=(0, 1, 2, 3), cost_limit=limit)
@@ -116,7 +116,7 @@ class RunsTest(fakes.TestCase):
             training.Trainer(agent, data)
 
 
-class ReportsTest(fakes.TestCase):
+class ReportsTest(fakes.QuickCase):
     def write(self, epochs, *evaluations):
         """Five runs with a limit of 10, from (return, cost) pairs."""
         for seed in range(5):

@@ -46,7 +46,7 @@ def steps_of(data):
     return data.contents.store.read(0, data.rows).steps
 
 
-class RecordingAFunctionTest(fakes.TestCase, parameterized.TestCase):
+class RecordingAFunctionTest(fakes.QuickCase):
     def test_it_gets_single_observations_on_the_host(self):
         seen = []
 
@@ -78,7 +78,7 @@ class RecordingAFunctionTest(fakes.TestCase, parameterized.TestCase):
         self.assertEmpty(list(self.folder.iterdir()))
 
 
-class FitTest(fakes.TestCase, parameterized.TestCase):
+class FitTest(fakes.QuickCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -155,16 +155,14 @@ class FitTest(fakes.TestCase, parameterized.TestCase):
                 training.Trainer(agent, env, demonstrations=shown)
 
 
-class RunTest(fakes.TestCase):
+class RunTest(fakes.QuickCase):
+    saves_policies = False
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         cls.shown = cls.shared / "right"
         training.record(lambda x: 1, fakes.Walk(), cls.shown, episodes=2)
-
-    def setUp(self):
-        super().setUp()
-        self.enterContext(fakes.without_policies())
 
     def test_a_resume_takes_the_runs_copy_and_ends_with_the_same_bits(self):
         replay = agents.ReplaySettings(**vars(REPLAY) | {"priority_exponent": 0.5})

@@ -48,7 +48,7 @@ def blind(num_envs=4):
     return Secret(num_envs).with_observation_keys(("cue",))
 
 
-class RunTest(fakes.TestCase):
+class RunTest(fakes.QuickCase):
     def test_from_training_to_every_use_of_the_policy(self):
         run, env = self.folder / "run", Secret(64)
         trainer = fakes.trainer(make_a2c, env, run, eval_env=blind())
@@ -145,7 +145,7 @@ class Levels(Secret):
         return state, action[:, 0], tf.ones([self.num_envs], tf.bool)
 
 
-class DAggerTest(fakes.TestCase):
+class DAggerTest(fakes.QuickCase):
     def student(self, *specs, **settings):
         return training.DAgger(*specs, teacher=Sum(*specs), hidden_sizes=(), **settings)
 

@@ -21,7 +21,8 @@ def load_environment(
 ) -> Environment:
     """The environment of a run, or another by its name.
 
-    Where Gymnasium has the task, this is Gymnasium's own version of it.
+    Where Gymnasium has the task, this is Gymnasium's own version of it. A task with an
+    option for each row may keep the size that it was trained at.
     """
     run = RunDirectory(run_dir)
     record = run.read()
@@ -55,7 +56,10 @@ def load_environment(
         backend = "auto" if "render_mode" in options else "envpool"
     backend = options.pop("backend", backend)
     if backend != "gym" and name == saved["environment"] and _may_differ_by_row(saved):
-        return _resized(name, saved["num_envs"], num_envs, backend, options)
+        options.pop("render_mode", None)  # In the graph, it draws from its state.
+        env = envs.load(name, saved["num_envs"], backend, **options)
+        assert isinstance(env, envs.GraphEnvironment)
+        return env.clone(num_envs) if graph_parameters.can_resize_safely(env) else env
     return envs.load(name, num_envs, backend, **options)
 
 
@@ -66,17 +70,6 @@ def _may_differ_by_row(saved: dict[str, Any]) -> bool:
         for x in saved["environment_options"].values()
         if not (isinstance(x, list) and any(isinstance(item, str) for item in x))
     )
-
-
-def _resized(
-    name: str, trained: int, wanted: int, backend: str, options: dict[str, Any]
-) -> Environment:
-    """Loads the batch that was `trained` on, and shrinks it only if that is safe."""
-    render_mode = options.pop("render_mode", None)
-    env: Any = envs.load(name, trained, backend, **options)
-    if render_mode and env.roster is None:
-        return envs.load(lambda: envs.to_gymnasium(env, render_mode))
-    return env.clone(wanted) if graph_parameters.can_resize_safely(env) else env
 
 
 def _is_gymnasiums(name: str) -> bool:
