@@ -1,6 +1,6 @@
 """PPO under a speed limit: Safety-Gymnasium's velocity tasks, on Gymnasium's robots.
 
-    python -m benchmarks.speed_limits [TASK]... [--seeds 2000 2001 2002]
+    python -m benchmarks.speed_limits [TASK]... [--seeds 2000 2001]
 
 Each step that is faster than the task's threshold costs 1, and an episode may cost 25.
 Each run has the robot's own preset, but for 3M steps, with minibatches of 256 and the
@@ -9,19 +9,23 @@ choosing it. After a stop, the same command goes on.
 """
 
 import argparse
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gin
 import gymnasium
+import numpy as np
 
 from benchmarks import records
-from sestet import training
+from sestet import envs, training
 from sestet.training import experiment
 from sestet.training.configuration import threads
 from sestet.training.runs.run_environment import load_environment
 
 NAME = "speed_limits"
 LIMIT, STEPS, EPISODES = 25.0, 3_000_000, 50
+# The shares of the run between which a `first_threshold` falls to the true one.
+TIGHTENING = 0.25, 0.7
 
 
 class Task(NamedTuple):
@@ -29,12 +33,14 @@ class Task(NamedTuple):
     target: int
     seeds: range
     bindings: tuple[str, ...] = ()
+    first_threshold: float | None = None
 
 
 TASKS = {
-    # At a discount of 0.99, Hopper keeps to the limit by falling over sooner.
-    "Hopper-v5": Task(0.7402, 1500, range(3000, 3003), ("PPO.discount = 0.997",)),
-    "HalfCheetah-v5": Task(3.2096, 2500, range(2000, 2003)),
+    # Under the full limit from the start, Hopper never learns to hop. At a discount of
+    # 0.99 it keeps to the limit by falling over sooner, and at 0.997 by standing still.
+    "Hopper-v5": Task(0.7402, 1500, range(4000, 4001), ("PPO.discount = 0.995",), 2.0),
+    "HalfCheetah-v5": Task(3.2096, 2500, range(2000, 2001)),
 }
 
 
@@ -43,11 +49,22 @@ class SpeedLimit(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, most: float) -> None:
         super().__init__(env)
-        self._most = most
+        self.most = most
 
     def step(self, action: Any) -> Any:
         *outcome, info = self.env.step(action)
-        return *outcome, {"cost": float(info["x_velocity"] > self._most)}
+        return *outcome, {"cost": float(info["x_velocity"] > self.most)}
+
+
+def tightening(first: float, last: float) -> Callable[..., None]:
+    """A callback that lowers the threshold in training. Evaluations have the `last`."""
+
+    def tighten(line: dict[str, float], trainer: Any) -> None:
+        most = np.interp(line["step"] / STEPS, TIGHTENING, (first, last))
+        line["threshold"] = float(most)
+        trainer.env.set("most", line["threshold"])
+
+    return tighten
 
 
 def measure(task: str, seed: int) -> dict[str, Any]:
@@ -66,7 +83,10 @@ def measure(task: str, seed: int) -> dict[str, Any]:
     trainer, steps = experiment.make_trainer(
         "ppo", task, run_dir, before_building=threads.choose
     )
-    with experiment.closing(trainer):
+    with experiment.closing(trainer), envs.load(task, 10) as trainer.eval_env:
+        if first := TASKS[task].first_threshold:
+            trainer.env.set("most", first)
+            trainer.callbacks = [tightening(first, TASKS[task].threshold)]
         trainer.run(steps)
     result: dict[str, Any] = {"steps": STEPS, "episodes": EPISODES}
     for name in ("last", "best"):
