@@ -10,6 +10,7 @@ from sestet.blocks import reducer_slot
 from sestet.utils import settings, signals
 from sestet.utils.errors import SestetError
 from sestet.utils.transition import Transition
+from sestet.utils.variables import modules
 
 _PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 1.5, 0.3, 0.5
 # A policy that hovers at the limit itself would be over it half of the time.
@@ -25,7 +26,7 @@ def _zeros(*shape: int) -> tf.Variable:
     return tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
 
-class CostLimit(tf.Module):
+class CostLimit(modules.HasReferences, tf.Module):
     """Finds how much the signal "cost" must weigh for episodes to keep to a limit.
 
     `observe` measures the mean undiscounted cost of recent episodes. From its excess
@@ -45,6 +46,9 @@ class CostLimit(tf.Module):
         is_watched: Whether anything calls `observe`.
     """
 
+    # The limit as a variable, for a traced loop to follow. No checkpoint holds it.
+    __slots__ = ("_limit",)
+
     def __init__(
         self, agent: Any, limit: float, period: float, per_worker: bool = False
     ) -> None:
@@ -52,6 +56,7 @@ class CostLimit(tf.Module):
         settings.require(settings.NonNegative, limit=limit)
         settings.require(settings.Positive, period=period)
         self.limit, self._period, self._per_worker = limit, period, per_worker
+        self._limit = tf.Variable(float(limit), trainable=False, dtype=tf.float64)
         self._workers, self._owner = reducer_slot.slot_of(agent), type(agent).__name__
         self.is_watched = self._is_applied = False
         # The cost and the length so far, of the episodes that are followed.
@@ -74,6 +79,7 @@ class CostLimit(tf.Module):
         if constraint is not None and limit is not None:
             settings.require(settings.NonNegative, cost_limit=limit)
             constraint.limit = limit
+            constraint._limit.assign(float(limit))
 
     def observe(self, batch: Transition) -> None:
         """Takes each fresh rollout once, in order. A `Replay.for_agent` does this."""
@@ -100,8 +106,8 @@ class CostLimit(tf.Module):
 
         # A rare, costly episode must count in full, so it sets a floor to the scale.
         episodes = _MEMORY * period / mean_length * cost.shape[1] / width
-        scale = tf.maximum(costliest / (_MOST_ERROR * episodes), self.limit)
-        excess = recent[:, 0] - _AIM * self.limit * recent[:, 2]
+        scale = tf.maximum(costliest / (_MOST_ERROR * episodes), self._limit)
+        excess = recent[:, 0] - _AIM * self._limit * recent[:, 2]
         errors = tf.math.divide_no_nan(excess, scale * recent[:, 2])
         errors = tf.clip_by_value(errors, -1.0, _MOST_ERROR)
         self._error.assign(errors[-1])

@@ -61,6 +61,17 @@ class MultiplierTest(support.TestCase):
         found = _multipliers(_episodes(costs), 2, 10.0, period=2048)[15::16]
         self.assertAllClose(np.log1p(found), np.log1p(expected), atol=0.03)
 
+    def test_a_traced_function_follows_a_new_limit_which_is_not_saved(self):
+        owner = types.SimpleNamespace(reducer=utils.Reducer())
+        constraint, rows = blocks.CostLimit(owner, 100, 8), _episodes([[15.0]])
+        observe = tf.function(lambda: constraint.observe(rows), autograph=False)
+        observe()
+        self.assertEqual(constraint.multiplier(), 0)
+        blocks.CostLimit.change(constraint, 5)
+        observe()
+        self.assertGreater(constraint.multiplier(), 1)
+        self.assertFalse(any(np.all(x == 5) for x in constraint.variables))
+
     def test_a_rare_cost_counts_in_full(self):
         # One episode in 100 fails. Most periods see none, and the mean still decides.
         costs = (np.arange(400)[:, None] % 100 == 99).astype(float)

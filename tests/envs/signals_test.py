@@ -47,7 +47,7 @@ def _signals(env, steps=4):
 _BOTH = {"cost": [1, 2, 3, 1], "motor/heat": [0, 1, 2, 3]}
 
 
-class SignalsTest(parameterized.TestCase, tf.test.TestCase):
+class SignalsTest(TestCase):
     @parameterized.named_parameters(
         ("serial", fakes.Costly, {}),
         ("six_values", fakes.Costly, {"six": True}),

@@ -74,6 +74,14 @@ class RunsTest(fakes.QuickCase):
         with self.assertRaisesRegex(utils.SestetError, "kept to its cost_limit of 5"):
             training.load_policy(run, best=True)
 
+    def test_a_limit_that_a_callback_lowers_drops_the_best_policy(self):
+        def tighten(line, trainer):
+            if line["step"] == 10:
+                blocks.CostLimit.change(trainer.agent.constraint, 15)
+
+        with fakes.without_policies(), self.assertWarnsRegex(UserWarning, "no best"):
+            self.trainer(25, callbacks=[tighten]).run(10)
+
     def test_evaluating_takes_the_cost_where_there_is_one(self):
         env = envs.load(Risky)
         agent = Limited(env.observation_spec, env.action_spec, plan=[1], cost_limit=1)
@@ -81,11 +89,11 @@ class RunsTest(fakes.QuickCase):
         free = type("Free", (Risky,), {"step": fakes.Counter.step})
         self.assertIsNone(training.evaluate(agent, env := envs.load(free), 1).mean_cost)
         with self.assertRaisesRegex(utils.SestetError, "info of a step has no 'cost'"):
-            training.Trainer(agent, env, xla=False, progress=False).run(5)
+            training.Trainer(agent, env, eager=True, progress=False).run(5)
 
     def test_a_step_of_six_values_is_logged_with_no_option(self):
         env = envs.load(env_fakes.Costly, six=True, max_episode_steps=2)
-        line = fakes.trainer(fakes.Scripted, env, eval_every=10).run(10)
+        line = fakes.trainer(fakes.Scripted, env, eval_every=10, eager=True).run(10)
         self.assertEqual((line["episode_cost"], line["eval_cost"]), (3, 3))
 
     def test_relabelled_windows_keep_their_signals(self):

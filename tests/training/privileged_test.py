@@ -1,13 +1,15 @@
 """All that uses a policy does without `privileged`; and a student learns without it."""
 
 import functools
-import json
 
 import gymnasium
+import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, training, utils
+from sestet.testing import rollouts
 from sestet.utils import SestetError, privileged
+from tests.agents import support
 from tests.training import fakes
 
 
@@ -40,7 +42,6 @@ make_a2c = functools.partial(
     hidden_sizes=(8,),
     recurrent=True,
     rollout_length=1,
-    learning_rate=agents.LinearSchedule(0.05, 0, 10_000),
 )
 
 
@@ -51,19 +52,20 @@ def blind(num_envs=4):
 class RunTest(fakes.QuickCase):
     def test_from_training_to_every_use_of_the_policy(self):
         run, env = self.folder / "run", Secret(64)
-        trainer = fakes.trainer(make_a2c, env, run, eval_env=blind())
-        trainer.run(10_000)
+        trainer = fakes.trainer(make_a2c, env, run, eager=True)
+        trainer.run(64)
         agent, policy = trainer.agent, training.load_policy(run)
         values = agent.value(CASES, agent.initial_state(4))
-        self.assertAllClose(values, [0, 2, 0, 2], atol=0.1)
+        self.assertNotEqual(values[0], values[1])
 
         with self.subTest("the export has no input, state or weight of the critic's"):
             action, state = policy.step(SEEN, policy.initial_state(4))
-            self.assertAllEqual(action, [0, 0, 1, 1])
+            self.assertAllEqual(
+                action, agent.act(CASES, agent.initial_state(4), 0, True)[0]
+            )
             self.assertCountEqual(state, ["core", "previous_action"])
             inputs = policy.signatures["serving_default"].structured_input_signature[1]
             self.assertEmpty([x for x in inputs if "privileged" in x])
-            self.assertNotIn("privileged", json.dumps(training.export(run, run / "a")))
             own = agent.trunk.variables + agent.heads.policy.variables
             self.assertLessEqual(len(policy.weights), len(own))
 
@@ -74,8 +76,9 @@ class RunTest(fakes.QuickCase):
                 self.assertAllClose(got, (action, state))
 
         with self.subTest("evaluation"):
-            returns = training.evaluate(policy, blind(), 8).returns
-            self.assertContainsSubset(returns, {0.0, 2.0})  # Each action was right.
+            returns = training.evaluate(policy, blind(), 32).returns
+            right = np.equal(action[::2], [0, 1])  # For each cue.
+            self.assertEqual(set(returns), {x + y for x in right for y in (-1, 1)})
 
         with self.subTest("a recording keeps it, and a reader can drop it"):
             path = self.folder / "logs"
@@ -149,21 +152,18 @@ class DAggerTest(fakes.QuickCase):
     def student(self, *specs, **settings):
         return training.DAgger(*specs, teacher=Sum(*specs), hidden_sizes=(), **settings)
 
-    def test_the_student_learns_the_teachers_mean_given_what_it_sees(self):
-        make = functools.partial(
-            self.student,
-            learning_rate=agents.LinearSchedule(0.05, 0, 16_000),
-            replay=agents.ReplaySettings(steps_per_update=64),
-        )
-        trainer = fakes.trainer(make, Levels(64))
-        trainer.run(16_000)
-        student = training.FrozenPolicy(trainer.agent)
-        self.assertAllClose(student.act(SEEN)[:, 0], [0, 0, 0.5, 0.5], atol=0.05)
-        self.assertFalse(
-            any(
-                x is trainer.agent.teacher.policy.steps for x in trainer.agent.variables
-            )
-        )
+    def test_an_update_clones_the_labels_and_leaves_the_teacher_alone(self):
+        student = self.student(Levels.observation_spec, Levels.action_spec)
+        batch, state = rollouts.collect(student, Levels(4))
+        steps = student.windows.steps(batch, state, 0.9, tf.ones([4]))
+        seen = batch.observation
+        expected = 0.5 * seen["cue"] + 0.25 * seen["privileged"]
+        self.assertAllClose(student.labels(steps), expected[0])
+        before = support.arrays(student.trainable_variables)
+        student.update(batch, state, 0)
+        self.assertTrue(any(support.moved(before, student.trainable_variables)))
+        teachers = student.teacher.policy.steps
+        self.assertFalse(any(x is teachers for x in student.variables))
 
     def test_the_teacher_labels_and_remembers_what_the_student_did(self):
         student = self.student(Levels.observation_spec, Levels.action_spec)

@@ -78,6 +78,7 @@ class Snapshots:
 
         If the agent has a `cost_limit`, the policy's `cost` must be within it.
         """
+        self._drop_best_over_limit()
         offer = {"step": step, "score": score}
         offer |= {} if cost is None else {"cost": cost}
         is_better = self._best is None or score >= self._best["score"]
@@ -95,7 +96,13 @@ class Snapshots:
         constraint = self._agent.data_request.constraint
         return not constraint or best.get("cost", math.inf) <= constraint.limit
 
+    def _drop_best_over_limit(self) -> None:
+        """The limit may have been lowered since the best policy was chosen."""
+        if self._best and not self._is_within_limit(self._best):
+            self._best = self._best_weights = None
+
     def save(self, step: int) -> None:
+        self._drop_best_over_limit()
         if self._agent.reducer.index == 0:
             self._run.upgrade()
         with self._checkpoints.create(step) as folder:
@@ -193,8 +200,7 @@ class Snapshots:
             self._best_weights = variable_files.read_weights(
                 folder / restoring.BEST_WEIGHTS, self._weights
             )
-        if self._best and not self._is_within_limit(self._best):  # It was lowered.
-            self._best = self._best_weights = None
+        self._drop_best_over_limit()
         self._checkpoints.prune(step)
 
 
