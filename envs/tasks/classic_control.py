@@ -35,6 +35,7 @@ class _Classic(GraphEnvironment):
         import_extra("pygame", f"Drawing {self.name}", "play")
         own = next(x for x in type(self).__mro__ if x.__module__ == __name__)
         twin: Any = gymnasium.make(vars(own)["name"], render_mode="rgb_array").unwrapped
+        twin.reset(seed=0)
         twin.state = np.asarray(state[0], np.float64)
         return twin.render()
 

@@ -204,6 +204,7 @@ class LayersTest(fakes.QuickCase):
             env = envs.load(name, 2, wrappers=["ObservationHistory"])
             state = env.reset(0)[0].task
             twin = gymnasium.make(name, render_mode="rgb_array").unwrapped
+            twin.reset()
             twin.state = state[0][0].numpy().astype(float)
             self.assertTrue(np.array_equal(env.render(state), twin.render()))
 
