@@ -1,5 +1,6 @@
 """JAX environments with the interface of Brax, and linear algebra in any of JAX's."""
 
+import gc
 import sys
 from typing import NamedTuple
 from unittest import mock
@@ -126,6 +127,7 @@ class BraxTest(fakes.QuickCase):
         self.assertLen(env.reset(0)[0].task[1], 3)
 
     def test_parameters_open_until_a_trace(self):
+        gc.freeze()  # Looking for traces collects garbage, and JAX leaves many objects.
         env = envs.load(Sled, 2, wall=0.5)
         self.assertEqual(env.max_episode_steps, 1000)
         self.assertAllEqual(env.get("mass"), [[1, 2]] * 2)
