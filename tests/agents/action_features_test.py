@@ -32,7 +32,7 @@ def offers(seed, size):
     return {"action_features": items, "action_mask": mask, "taste": taste}, best
 
 
-class ActionFeaturesTest(support.TestCase):
+class ActionFeaturesTest(support.AgentsCase):
     def test_hidio_takes_them_only_for_fixed_actions_or_in_an_older_run(self):
         with self.assertRaisesRegex(utils.SestetError, "HIDIO.fixed_actions=True"):
             make(agents.HIDIO, CHOICE, SPEC)

@@ -19,7 +19,7 @@ VECTOR = support.VECTOR
 PRICE = utils.Spec([], tf.float32, 10, 50)
 
 
-class Case(support.TestCase):
+class Case(support.AgentsCase):
     def setUp(self):
         super().setUp()
         self.rng = np.random.default_rng(0)

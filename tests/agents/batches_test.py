@@ -86,7 +86,7 @@ def critics_loss(metrics):
     return metrics[next(name for name in CRITICS_LOSSES if name in metrics)]
 
 
-class BatchesTest(support.TestCase):
+class BatchesTest(support.AgentsCase):
     @classmethod
     def tearDownClass(cls):
         trial_of.cache_clear()

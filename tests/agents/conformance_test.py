@@ -24,7 +24,7 @@ RECURRENT = (agents.PPO, agents.PQN, agents.SAC)
 NOT_BY_TRIAL = (agents.BC, agents.AlphaZero, agents.HIDIO, *support.BANDITS)
 
 
-class ListTest(support.TestCase):
+class ListTest(support.AgentsCase):
     def test_every_public_agent_is_trained_on_the_probes(self):
         listed = [case.agent_class for case in probes_test.Listed.__subclasses__()]
         self.assertCountEqual(support.ALL, listed)
@@ -73,7 +73,7 @@ def learn_and_act(agent, batch, state, seed):
     return nests.split_time(acted, rows, width)
 
 
-class ModesTest(support.TestCase):
+class ModesTest(support.AgentsCase):
     def assert_alike(self, expected, got):
         self.assertAllClose(*map(tf.nest.flatten, (expected, got)), 1e-3, 1e-3)
 

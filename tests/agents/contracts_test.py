@@ -12,7 +12,7 @@ from tests.agents import support
 OBSERVATION = tf.zeros([1, 2])
 
 
-class ReferencesTest(support.TestCase):
+class ReferencesTest(support.AgentsCase):
     def test_blocks_outlive_their_agent_and_own_none_of_its_variables(self):
         agent = support.make(agents.PPO)
         rnd = training.RND(hidden_sizes=(4,))
@@ -50,7 +50,7 @@ class Stubborn(agents.DQN):
         return tf.zeros(tf.shape(features)[:1], tf.int32), ()
 
 
-class ProbabilitiesTest(support.TestCase):
+class ProbabilitiesTest(support.AgentsCase):
     def test_a_subclass_that_acts_otherwise_can_declare_its_own(self):
         class Declared(Stubborn):
             def likelihood(self, features, observation, action):
@@ -87,7 +87,7 @@ class ProbabilitiesTest(support.TestCase):
         self.assertFalse(Mixed(support.VECTOR, support.CHOICE).has_log_prob)
 
 
-class MultiplierTest(support.TestCase):
+class MultiplierTest(support.AgentsCase):
     def test_an_optimizer_trains_it_at_its_own_rate_and_within_its_limits(self):
         agent, multiplier = support.make(agents.DQN), blocks.Multiplier(2.0, rate=5.0)
         learner = blocks.Optimizer(agent, [agent.critics, multiplier], 1e-3)

@@ -19,7 +19,7 @@ class Spy(snt.Module):
         return inputs
 
 
-class CrossQTest(support.TestCase):
+class CrossQTest(support.AgentsCase):
     def test_critics_see_both_pairs_in_one_batch_and_the_actors_in_inference(self):
         agent = make(
             agents.CrossQ,
@@ -77,7 +77,7 @@ class CrossQTest(support.TestCase):
         self.assertAllClose(np.abs(mean), 0.5 * np.sqrt(square / 0.001), rtol=1e-4)
 
 
-class BatchRenormTest(support.TestCase):
+class BatchRenormTest(support.AgentsCase):
     def test_it_is_batch_norm_and_then_gives_inferences_outputs_within_limits(self):
         network = networks.BatchRenormMLP([], momentum=1.0, warmup=1)
         first = tf.constant([[8.0], [12.0]])

@@ -24,7 +24,7 @@ def move_policy(agent, logits=(0, 0, 0), means=(0, 0), log_scales=(0, 0)):
             variable.assign(outputs[: variable.shape[0]])
 
 
-class TemperatureTest(support.TestCase):
+class TemperatureTest(support.AgentsCase):
     @parameterized.parameters((2.0, 0.1, [1, -1]), (-2.0, 0.9, [-1, 1]))
     def test_each_kind_of_action_has_its_own(self, continuous, discrete, expected):
         entropy = agents.EntropySettings(
@@ -44,7 +44,7 @@ class TemperatureTest(support.TestCase):
         self.assertEqual(moves, [expected])
 
 
-class TrustRegionTest(support.TestCase):
+class TrustRegionTest(support.AgentsCase):
     @each([agents.MPO, agents.VMPO])
     def test_a_multiplier_grows_only_while_its_bound_is_broken(self, agent_class):
         names = "alpha_discrete", "alpha_mean", "alpha_spread"

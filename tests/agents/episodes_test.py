@@ -50,7 +50,7 @@ def three_windows(agent):
     return batch._replace(action=nests.split_time(greedy, 3, 3))
 
 
-class WindowsTest(support.TestCase):
+class WindowsTest(support.AgentsCase):
     @each([agents.DQN, agents.SAC, agents.MPO])
     def test_n_step_targets_stop_where_the_episode_does(self, agent_class):
         agent = off_policy(agent_class, n_step=3)
@@ -131,7 +131,7 @@ def v_trace(rewards, values, next_values, ratios, decay):
     return np.array([targets, advantages])
 
 
-class RolloutsTest(support.TestCase):
+class RolloutsTest(support.AgentsCase):
     @each(support.ON_POLICY)
     def test_two_episodes_in_one_rollout_count_as_each_alone(self, agent_class):
         settings = STILL | {"normalize_rewards": False, "trace_decay": 0.8}

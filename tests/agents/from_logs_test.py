@@ -23,7 +23,7 @@ def bias_of(module, size):
     return bias
 
 
-class BCTest(support.TestCase):
+class BCTest(support.AgentsCase):
     def test_the_policy_moves_toward_the_logged_shares(self):
         sgd = snt.optimizers.SGD(1.0)
         agent = make(agents.BC, support.CHOICE, actor=Constant(), optimizer=sgd)
@@ -46,7 +46,7 @@ class BCTest(support.TestCase):
         self.assertAllClose(greedy, np.tanh([[0.1, -0.1]]), atol=1e-4)
 
 
-class IQLTest(support.TestCase):
+class IQLTest(support.AgentsCase):
     def test_it_values_an_expectile_and_clones_by_advantage(self):
         agent = make(
             agents.IQL,
@@ -91,7 +91,7 @@ class IQLTest(support.TestCase):
         self.assertAllClose(*found, rtol=1e-4)
 
 
-class CQLTest(support.TestCase):
+class CQLTest(support.AgentsCase):
     def test_it_lowers_the_values_that_the_logs_do_not_support(self):
         found = []
         for weight in (0.0, 0.25):

@@ -36,7 +36,7 @@ class Slopes(snt.Module):
         return inputs[:, -2:] * [3.0, -0.5]
 
 
-class GradientPathsTest(support.TestCase):
+class GradientPathsTest(support.AgentsCase):
     @each(support.Q_ACTOR_CRITICS)
     def test_the_actor_loss_moves_neither_encoder_nor_critic(self, agent_class):
         changes = []

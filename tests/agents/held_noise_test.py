@@ -22,7 +22,7 @@ def noise(agent, observation, state, seed):
     return (action - agent.act(observation, state, seed, True)[0]).numpy(), after
 
 
-class HeldNoiseTest(support.TestCase):
+class HeldNoiseTest(support.AgentsCase):
     @each(AGENTS)
     def test_each_environment_holds_its_noise_for_a_period_or_an_episode(self, cls):
         agent, seen = make(cls), tf.ones([2, 2])

@@ -6,7 +6,7 @@ from tests.agents import support
 from tests.agents.support import batch_for, make, update
 
 
-class IMPALATest(support.TestCase):
+class IMPALATest(support.AgentsCase):
     def test_the_collecting_weights_lag_by_one_to_publish_period_updates(self):
         agent = make(agents.IMPALA, support.CHOICE, publish_period=3, learning_rate=0.1)
         batch = batch_for(agent)

@@ -23,7 +23,7 @@ def shaken(agent):
     return agent
 
 
-class InsideTest(support.TestCase):
+class InsideTest(support.AgentsCase):
     @each(support.WITH_CHOICES)
     def test_with_masked_choices(self, agent_class):
         settings = support.known(agent_class, rows_per_step=16)

@@ -193,26 +193,30 @@ class LearningTest(support.TestCase):
         self.assertTrue(np.any(saved.value([[1.0, 2.0]], {})))
 
 
-class RunsTest(fakes.TestCase, parameterized.TestCase):
-    @each_package
-    def test_a_run_resumes_bit_for_bit_and_exports(self, k):
-        """With dropout and batch norm, and from other initial weights."""
+class RunsTest(fakes.TestCase):
+    def test_a_run_resumes_bit_for_bit_and_exports(self):
+        """With both packages' dropout and batch norm, and from other first weights."""
         TF_KERAS.backend.experimental.enable_tf_random_generator()
         self.addCleanup(TF_KERAS.backend.experimental.disable_tf_random_generator)
 
-        def run(seed):
-            k.utils.set_random_seed(seed)
+        def layers(k):
             normed = k.layers.Dense(4), k.layers.BatchNormalization(momentum=0.5)
+            return k.Sequential([*normed, k.layers.Dropout(0.3)])
+
+        def run(seed):
+            for k in (KERAS, TF_KERAS):
+                k.utils.set_random_seed(seed)
             env = fakes.Walk(4)
             agent = agents.DQN(
                 env.observation_spec,
                 env.action_spec,
-                critic=k.Sequential([*normed, k.layers.Dropout(0.3)]),
-                recurrent=k.layers.SimpleRNNCell(3, dropout=0.2),
+                encoder=snt.Sequential([lambda x: x["position"], layers(TF_KERAS)]),
+                critic=layers(KERAS),
+                recurrent=KERAS.layers.SimpleRNNCell(3, dropout=0.2),
                 burn_in=0,
                 sequence_length=2,
                 n_step=1,
-                optimizer=k.optimizers.RMSprop,
+                optimizer=KERAS.optimizers.RMSprop,
                 replay=agents.ReplaySettings(
                     capacity=200, batch_size=8, warmup_steps=12, steps_per_update=4
                 ),

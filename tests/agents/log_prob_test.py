@@ -23,7 +23,7 @@ def draws(agent):
     return np.asarray(agent.serve(*at(COUNT), 0, greedy=False)[0]), chances
 
 
-class LogProbTest(support.TestCase):
+class LogProbTest(support.AgentsCase):
     def assert_densities(self, agent):
         """Four bins inside the bounds hold what their densities add up to."""
         drawn, chances = draws(agent)

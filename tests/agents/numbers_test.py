@@ -32,7 +32,7 @@ def fixed_dqn(**settings):
     return agent
 
 
-class MinibatchTest(support.TestCase):
+class MinibatchTest(support.AgentsCase):
     def test_the_33rd_sample_is_not_zeroed(self):
         """Each row has an input of its own, whose weights only its advantage moves."""
         agent = make(
@@ -76,7 +76,7 @@ class MinibatchTest(support.TestCase):
             self.assertAllClose([metrics["ratio"], metrics["kl"]], [1, 0], atol=1e-5)
 
 
-class MaskTest(support.TestCase):
+class MaskTest(support.AgentsCase):
     def test_epsilon_is_shared_among_the_allowed_actions(self):
         action = fixed_dqn(epsilon=0.2).act(masked(20_000, mask=[0, 1, 1]), {}, 0)[0]
         shares = np.bincount(action, minlength=3) / 20_000
@@ -149,7 +149,7 @@ class MaskTest(support.TestCase):
             self.assertNear(metrics[name], 0, 1e-6)
 
 
-class ExtremesTest(support.TestCase):
+class ExtremesTest(support.AgentsCase):
     def test_c51_puts_terminal_rewards_on_the_right_atoms(self):
         atoms = {"num_atoms": 11, "min_value": -5, "max_value": 5, "dueling": False}
         agent = make(agents.C51, critic=Constant(), n_step=1, **atoms)

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
+import tf_keras
 from absl.testing import parameterized
 
 from sestet import agents, networks, testing, utils
@@ -117,6 +118,7 @@ def q_value(agent):
 LIBRARIES = parameterized.named_parameters(
     ("sonnet", lambda learning_rate: snt.optimizers.Momentum(learning_rate, 0.5)),
     ("keras", lambda learning_rate: tf.keras.optimizers.SGD(learning_rate, 0.5)),
+    ("tf_keras", lambda learning_rate: tf_keras.optimizers.SGD(learning_rate, 0.5)),
 )
 
 

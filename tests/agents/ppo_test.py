@@ -15,7 +15,7 @@ PLAIN = {
 }
 
 
-class PPOTest(support.TestCase):
+class PPOTest(support.AgentsCase):
     def shifted(self, **settings):
         """An agent at (0.5, 0.25, 0.25), and one row for each action from uniform."""
         agent = make(agents.PPO, support.CHOICE, **PLAIN | settings)

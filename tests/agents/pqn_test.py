@@ -8,7 +8,7 @@ from tests.agents import support
 from tests.agents.support import Constant, batch_for, make, set_biases, update
 
 
-class PQNTest(support.TestCase):
+class PQNTest(support.AgentsCase):
     def test_all_epochs_learn_toward_returns_that_are_computed_once(self):
         agent = make(
             agents.PQN,

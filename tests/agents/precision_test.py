@@ -19,7 +19,7 @@ class MixedPrecisionTest(support.TestCase):
         self.addCleanup(k.mixed_precision.set_global_policy, "float32")
         k.mixed_precision.set_global_policy(policy)
         k.utils.set_random_seed(0)
-        settings["recurrent"] = core and k.layers.GRUCell(3)
+        settings["recurrent"] = core and k.layers.SimpleRNNCell(3)
         names = ("encoder", "critic", "actor")
         parts = {name: keras_support.sequential(k) for name in names}
         return make(agent_class, **parts, max_gradient_norm=None, **settings)

@@ -26,7 +26,7 @@ def loss_of(quantiles, targets):
     return np.mean(errors * (levels - (errors < 0)))
 
 
-class OpsTest(support.TestCase):
+class OpsTest(support.AgentsCase):
     def test_the_loss_is_the_pinball_loss_summed_over_quantiles(self):
         loss = ops.quantile_regression_loss([0.0, 3.0], [0.25, 0.75], [1.0, 2.0])
         self.assertAllClose(loss, 0.25 * 1.5 + 0.25 * 1.5)
@@ -38,7 +38,7 @@ class OpsTest(support.TestCase):
             ops.truncated_quantiles(pool, 3)
 
 
-class QRDQNTest(support.TestCase):
+class QRDQNTest(support.AgentsCase):
     def test_the_target_is_of_the_allowed_action_with_the_best_mean(self):
         spec = {"action_mask": utils.Spec([3], tf.bool)}
         own = [[0.0, 9.0], [5.0, 6.0], [20.0, 20.0]]
@@ -64,7 +64,7 @@ class QRDQNTest(support.TestCase):
             self.assertAllClose(loss, loss_of(own[0], 1 + 0.5 * np.array(after)))
 
 
-class TQCTest(support.TestCase):
+class TQCTest(support.AgentsCase):
     def make(self, **settings):
         settings |= {"critic": Constant(), "huber_param": 0.0, "entropy": COLD}
         return make(agents.TQC, support.LEVELS, discount=0.5, **settings)

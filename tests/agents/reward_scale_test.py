@@ -9,7 +9,7 @@ from tests.agents.support import arrays, batch_for, make
 from tests.training import fakes
 
 
-class RewardScaleTest(support.TestCase):
+class RewardScaleTest(support.AgentsCase):
     @parameterized.parameters((True, [True, False]), (False, [True]))
     def test_a_warm_start_may_switch_it_on_or_off(self, before, afters):
         env, folder = fakes.Walk(2), f"{self.get_temp_dir()}/{before}"

@@ -6,7 +6,7 @@ from tests.agents import support
 from tests.agents.support import Constant, batch_for, make, set_biases, update
 
 
-class SACTest(support.TestCase):
+class SACTest(support.AgentsCase):
     def test_the_discrete_soft_value_is_the_exact_expectation(self):
         entropy = agents.EntropySettings(initial_temperature=2.0)
         probabilities, values = np.float32([0.5, 0.3, 0.2]), np.float32([5, 1, 0])

@@ -6,7 +6,7 @@ from tests.agents import support
 from tests.agents.support import Constant, make
 
 
-class SARSATest(support.TestCase):
+class SARSATest(support.AgentsCase):
     def test_noise_is_ornstein_uhlenbeck_and_restarts_with_each_episode(self):
         agent = make(
             agents.SARSA,

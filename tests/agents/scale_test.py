@@ -16,7 +16,7 @@ CUES = (
 )
 
 
-class ObservationsTest(support.TestCase):
+class ObservationsTest(support.AgentsCase):
     def test_learning_is_as_with_cues_of_0_and_1(self):
         def weights(cues):
             agent = make(agents.PPO, tasks.TWO, utils.Spec([1], cues.dtype))
@@ -81,7 +81,7 @@ class ObservationsTest(support.TestCase):
         self.assertLess((many[1] - few[1]) / 20, 20)
 
 
-class RewardsTest(support.TestCase):
+class RewardsTest(support.AgentsCase):
     @each([agents.PPO, agents.A2C])
     def test_the_unit_of_rewards_does_not_matter(self, agent_class):
         results = []

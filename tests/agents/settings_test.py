@@ -12,7 +12,7 @@ from tests.agents import support
 from tests.agents.support import arrays, batch_for, each, make
 
 
-class SettingsTest(support.TestCase):
+class SettingsTest(support.AgentsCase):
     @parameterized.parameters(
         (agents.PPO, "learning_rate", -1e-3),
         (agents.PPO, "learning_rate", "1e-3"),

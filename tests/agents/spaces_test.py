@@ -89,7 +89,7 @@ class Spy(snt.Module):
         return tf.concat([inputs["vector"] / 10, *inputs["labels"]], 1)
 
 
-class SpacesTest(support.TestCase):
+class SpacesTest(support.AgentsCase):
     def assert_members(self, action, space, count):
         """Exact shapes and dtypes, within the bounds."""
         for (path, spec), leaf in zip(

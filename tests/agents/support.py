@@ -35,23 +35,29 @@ LEVELS = utils.Spec((2,), tf.float32, -1, 1)
 MIXED = {"choice": CHOICE, "levels": LEVELS}
 
 
-class TestCase(tf.test.TestCase, parameterized.TestCase):
-    """A TensorFlow test case that takes parameters, and keeps its cached kernels.
+class AgentsCase(tf.test.TestCase, parameterized.TestCase):
+    """For tests in which agents build all networks, and so seed all weights.
 
-    `tf.random.set_seed` drops every kernel, and making them again doubles the time of
-    a short eager test. So TensorFlow's global seed is set once for the class. Sestet
-    does not use it; a test whose values depend on it sets it again.
+    It takes parameters, and does not set TensorFlow's global seed. That drops every
+    cached kernel, and making them again doubles the time of a short eager test.
+    """
+
+    def setUp(self):
+        super(tf.test.TestCase, self).setUp()
+        random.seed(0)
+        np.random.seed(0)
+
+
+class TestCase(AgentsCase):
+    """Also sets TensorFlow's global seed, once for the class.
+
+    Sestet does not use that seed; a test whose values depend on it sets it again.
     """
 
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         tf.random.set_seed(0)
-
-    def setUp(self):
-        super(tf.test.TestCase, self).setUp()
-        random.seed(0)
-        np.random.seed(0)
 
 
 def each(classes):

@@ -31,7 +31,7 @@ def linear_critics(slopes, **settings):
     return agent
 
 
-class TD3Test(support.TestCase):
+class TD3Test(support.AgentsCase):
     def test_the_target_is_the_lower_critic_under_clipped_noise(self):
         agent = linear_critics([1.0, -1.0], discount=0.5)
         action = np.full([1, 4000, 1], 5, np.float32)

@@ -51,7 +51,7 @@ def update_together(team, batch):
         return list(pool.map(update, team, halves))
 
 
-class WorkersTest(support.TestCase):
+class WorkersTest(support.AgentsCase):
     def test_a_cost_limit_counts_the_episodes_of_all_workers(self):
         settings = {"optimizer": snt.optimizers.SGD, "cost_limit": 1.0}
         alone, *team = (make(agents.PPO, **settings) for _ in range(3))
