@@ -29,7 +29,9 @@ nav:
   - Start: [installing.md, tutorial.md]
   - Guides:
       - environments.md
+      - graph_environments.md
       - runs.md
+      - checkpoints.md
       - troubleshooting.md
       - logs.md
       - off_policy_evaluation.md
