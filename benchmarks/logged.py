@@ -18,6 +18,7 @@ from sestet import envs, training
 from sestet.training import experiment
 
 _STAGES = 10
+_FIRST_SEED = 2000  # No tuning may use these.
 
 
 class Task(NamedTuple):
@@ -31,11 +32,20 @@ class Task(NamedTuple):
     updates: int = 20_000
     seeds: int = 3
     peers: tuple[str, ...] = ()
+    teacher_bindings: tuple[str, ...] = ()
 
 
 _ALL = ("bc", "iql", "cql", "td3")
+_CLUMSY = (  # Its episodes are far from the best, so that cloning them is not enough.
+    "DQN.epsilon = 0.4",
+    "DQN.n_step = 10",
+    "DQN.discount = 0.99",
+    "ReplaySettings.batch_size = 128",
+)
 TASKS = {
-    "CartPole-v1": Task("dqn", 20_000, 50_000, _ALL[:3], peers=("bc", "cql")),
+    "CartPole-v1": Task(
+        "dqn", 20_000, 50_000, _ALL[:3], peers=("bc", "cql"), teacher_bindings=_CLUMSY
+    ),
     "Pendulum-v1": Task("sac", 6_000, 50_000, _ALL, peers=_ALL),
     "Hopper-v5": Task("ppo", 300_000, 300_000, _ALL[:2], 256, 30_000, 1),
 }
@@ -53,7 +63,8 @@ def recordings(name: str, seed: int = 0) -> pathlib.Path:
     task, folder = TASKS[name], records.RUNS / "logged" / f"{name}-{seed}"
     if not (folder / str(_STAGES - 1)).exists():
         shutil.rmtree(folder, ignore_errors=True)
-        trainer = _trainer(task.teacher, name, f"Run.seed = {seed}")
+        bindings = f"Run.seed = {seed}", *task.teacher_bindings
+        trainer = _trainer(task.teacher, name, *bindings)
         with experiment.closing(trainer), envs.load(name, 5) as env:
             for stage in range(_STAGES):
                 if stage:
@@ -83,7 +94,7 @@ def measure(name: str) -> dict[str, Any]:
     rewards = logs.contents.store.read(0, logs.rows).steps.reward
     found: dict[str, Any] = {"data": round(float(rewards.sum()) / logs.episodes, 1)}
     for agent in task.agents:
-        seeds = range(task.seeds)
+        seeds = range(_FIRST_SEED, _FIRST_SEED + task.seeds)
         found[agent] = [score(agent, name, data, f"Run.seed = {x}") for x in seeds]
     for agent in task.peers:
         theirs = peers.ask("d3rlpy", agent, name, data, task.width, task.updates, 0, 1)

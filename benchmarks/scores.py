@@ -29,6 +29,7 @@ with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
 _HARD = ("HalfCheetah", "Walker", "MinAtar")
 _UNSEEN = range(1000, 1005)
+_TEN_UNSEEN = range(2000, 2010)
 _EPISODES = 100
 
 
@@ -48,10 +49,15 @@ class Row(NamedTuple):
         return f"{self.agent}{self.variant and '-' + self.variant}/{self.env}"
 
     @property
+    def is_classic(self) -> bool:
+        return self.env.startswith(_CLASSIC) or self.env == _HIDDEN
+
+    @property
     def seeds(self) -> range:
-        """For classic control, five that no tuning may use."""
-        is_classic = self.env.startswith(_CLASSIC) or self.env == _HIDDEN
-        return _UNSEEN if is_classic else range(self.count)
+        """For classic control, five or ten that no tuning may use."""
+        if self.name in _PRONE_TO_DIPS:
+            return _TEN_UNSEEN
+        return _UNSEEN if self.is_classic else range(self.count)
 
     @property
     def folder(self) -> pathlib.Path:
@@ -88,6 +94,7 @@ _DEFAULTS = {
 }
 # No preset names a task by this longer id, so it gets that of its kind.
 _UNNAMED = "gymnasium:"
+_PRONE_TO_DIPS = ("dqn/CartPole-v1",)
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
@@ -193,7 +200,7 @@ def draw() -> None:
     """Draws each picture of learning curves whose runs are all there."""
     shown = [row for row in ROWS if not row.variant or row.env == _HIDDEN]
     for name, rows in {
-        "scores": [row for row in shown if row.seeds == _UNSEEN],
+        "scores": [row for row in shown if row.is_classic],
         "hard": [row for row in shown if any(x in row.env for x in _HARD)],
         "hopper": [row for row in shown if "Hopper" in row.env],
         "pong": [row for row in shown if "Pong" in row.env],
