@@ -107,9 +107,8 @@ class SuiteTest(testing.AgentTestCase):
     actions, num_envs = "continuous", 4
     check_best_action = check_delayed_reward = check_constant_reward = None
     check_reward_by_observation = check_discounting = check_time_limit = None
-    # `CommandTest` makes these, and `conformance_test.py` traces every agent.
-    check_checkpoint_round_trip = check_export = None
-    check_eager_equals_compiled = check_no_retracing = None
+    check_checkpoint_round_trip = check_export = None  # `CommandTest` makes these.
+    check_eager_equals_compiled = None  # `conformance_test.py` compares the modes.
 
     def make_agent(self, observation_spec, action_spec, discount):
         replay = agents.ReplaySettings(warmup_steps=4, steps_per_update=4)
