@@ -13,12 +13,12 @@ from sestet.utils import Metrics, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class A2C(ActorCriticAgent):
-    """One policy-gradient step on each rollout.
+    """Advantage actor-critic: one policy-gradient step on each rollout.
 
     Attributes:
-        noise_period: With the distribution "state_dependent" (gSDE), the steps for
-            which the noise is held.
-        normalize_advantages: Whether to standardise them over the rollout.
+        noise_period: With the distribution "state_dependent" (gSDE), the number of
+            environment steps between two samples of the noise.
+        normalize_advantages: Whether to standardise advantages over the rollout.
     """
 
     noise_period: settings.Count = 16

@@ -15,16 +15,16 @@ from sestet.utils import Metrics, Nest, Seed, Transition, settings
 class ActorCriticAgent(NetworkAgent):
     """An on-policy agent on `blocks.ActorCritic`. A subclass writes `loss`.
 
-    A subclass with the setting `noise_period` takes the distribution "state_dependent".
+    A subclass that has a `noise_period` accepts the distribution "state_dependent".
 
     Attributes:
         actor: Hidden layers for the policy; by default `hidden_sizes`.
-        activation: That of the default hidden layers, "tanh" or "relu". None is "tanh",
-            or that of a run that the agent resumes, is restored from or starts from.
+        activation: The activation of the default hidden layers: "tanh" or "relu". None
+            means "tanh", unless the agent loads a run that used another activation.
         head: A `networks.PolicyBaselineHead` in place of `actor` and `critic`.
-        distribution: As for `networks.Policy`.
-        initial_scale: A normal's first standard deviation; half the range is 1.
-        trace_decay: Lambda, of GAE or V-trace.
+        distribution: The action distribution, as for `networks.Policy`.
+        initial_scale: The initial standard deviation; 1 is half the action's range.
+        trace_decay: The lambda of GAE or V-trace.
         entropy_cost: The weight of the entropy bonus; may be a schedule.
         value_cost: The weight of the critic's mean squared error.
         normalize_rewards: Whether to divide rewards by the returns' running scale.
@@ -53,11 +53,11 @@ class ActorCriticAgent(NetworkAgent):
         self.learner = self.make_optimizer()
 
     def build_heads(self) -> None:
-        """Makes `heads`, and any other networks that `learner` is to train."""
+        """Creates `heads`, and any other networks that `learner` should train."""
         self.heads = blocks.ActorCritic(self, getattr(self, "noise_period", None))
 
     def settle_activation(self, name: str) -> None:
-        """Sets an `activation` of None. If the networks change, it builds anew."""
+        """Gives an `activation` of None a value; rebuilds networks that change."""
         if self.activation is None and name != "tanh":
             self.activation = name
             self.build_anew()
@@ -118,4 +118,4 @@ class ActorCriticAgent(NetworkAgent):
     def loss(
         self, rollout: blocks.Rollout, outputs: blocks.Outputs, /
     ) -> tuple[tf.Tensor, Metrics]:
-        """The loss and metrics of one gradient step; a subclass may add to both."""
+        """The loss and metrics of one gradient step; a subclass may extend them."""

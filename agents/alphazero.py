@@ -16,27 +16,27 @@ _MOST_CHOICES = 2**14
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class AlphaZero(NetworkAgent):
-    """Searches the environment's own rules, and trains its networks on the results.
+    """Runs a tree search on the environment's rules, and learns from the results.
 
     `act` is the policy network alone. `plan` and `search` add the search.
 
     Attributes:
         encoder: By default a `networks.BoardEncoder`, if the observation has a board.
         actor: Hidden layers for the policy; the agent adds the output layer.
-        num_simulations: Of the search for each move in training.
-        eval_simulations: Of `search`, also in the export; by default, as in training.
-        max_actions: The most actions that the search tries at its root.
+        num_simulations: The simulations of the search for each move in training.
+        eval_simulations: The same for `search` and exports; by default as in training.
+        max_actions: The maximum number of actions that the search tries at its root.
         value_scale: How strongly the search's returns outweigh the policy network.
         epsilon: The probability of a uniformly drawn allowed move in training, or its
             schedule. Values are learned as if the search's move had been made.
-        trace_decay: Lambda. With 1, values are trained toward the episode's outcome;
-            with 0, toward what the search expected of its move.
-        value_cost: The weight of the value's loss.
+        trace_decay: The lambda of the value targets. With 1, values are trained toward
+            the episode's outcome; with 0, toward the search's value of its move.
+        value_cost: The weight of the value loss.
         epochs: Passes over each rollout.
-        minibatch_size: The most transitions in a gradient step; None for all.
-        symmetries: Whether each position is learned in a random one of the forms that
-            the environment's method `symmetries` gives, if it has that method.
-        normalize_rewards: Whether values are learned in units of the returns' scale.
+        minibatch_size: The maximum transitions in a gradient step; None for all.
+        symmetries: Whether to augment each position with a random symmetry from the
+            environment's method `symmetries`, if the environment has that method.
+        normalize_rewards: Whether to divide rewards by the returns' running scale.
     """
 
     takes_privileged = True
@@ -191,11 +191,11 @@ class AlphaZero(NetworkAgent):
         return UpdateResult(metrics)
 
     def returns(self, batch: Transition) -> tf.Tensor:
-        """The targets [T, B] of the values, each for the player to move.
+        """The value targets [T, B], each from the view of the player to move.
 
-        A row's target mixes what the search expected with its reward plus the next
-        row's target. The first stands alone where the move was not the search's, and
-        where a time limit or the rollout's end leaves no next row.
+        A target mixes the search's value with the reward plus the next target. It is
+        the search's value alone where the move was not the search's choice, and where a
+        time limit or the rollout's end leaves no next time step.
         """
         side, length = batch.extras["side"], nests.shape_of(batch.reward)[0]
         has_next = batch.continues & (tf.range(length) < length - 1)[:, None]
@@ -223,7 +223,7 @@ class AlphaZero(NetworkAgent):
         )
 
     def loss(self, minibatch: blocks.Rollout) -> tuple[tf.Tensor, Metrics]:
-        """The loss and metrics of one gradient step; a subclass may add to both."""
+        """The loss and metrics of one gradient step; a subclass may extend them."""
         batch = minibatch.batch
         observation, target, returns, weights = nests.merge_time(
             (

@@ -17,15 +17,15 @@ _SERVED_EPSILON = 0.1
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class BanditAgent(NetworkAgent):
-    """Takes each step for an episode, and acts on a `blocks.LinearPosterior`.
+    """A contextual bandit on a `blocks.LinearPosterior`. Each step is an episode.
 
     A subclass's `build` makes `arms` and `posterior`, its `learn` updates the
     posterior, and its `exploring_probs` is the algorithm's way to explore.
 
     Attributes:
-        ridge: The least precision of the prior on each standardised weight.
-        epsilon: The probability of a uniformly drawn allowed action. If it is 0, the
-            served policy still takes 0.1, so that its logs can judge the next policy.
+        ridge: The minimum precision of the prior on each standardised weight.
+        epsilon: The probability of a uniformly random allowed action. If it is 0, the
+            served policy still uses 0.1, so that its logs allow off-policy evaluation.
         arms: The `blocks.Arms`; not a setting.
         posterior: The `blocks.LinearPosterior`; not a setting.
     """
@@ -45,7 +45,7 @@ class BanditAgent(NetworkAgent):
         return self.request(one_pass=True)
 
     def regressors(self, features: tf.Tensor) -> Any:
-        """The posterior's context and any action features, from the trunk's."""
+        """Turns trunk features into the posterior's context and action features."""
         return self.trunk.split(features)
 
     @abc.abstractmethod
@@ -53,7 +53,7 @@ class BanditAgent(NetworkAgent):
         """The probability [N, J] of each arm during training, before `epsilon`."""
 
     def served_probs(self, offered: Any, allowed: tf.Tensor) -> tf.Tensor:
-        """Likewise for the policy that is evaluated and exported."""
+        """The probability [N, J] of each arm in evaluation and in the export."""
         return self.exploring_probs(offered, allowed)
 
     def _probs(self, features: tf.Tensor, observation: Nest, served: bool) -> tf.Tensor:
@@ -123,7 +123,7 @@ class BanditAgent(NetworkAgent):
     def carry_over(
         self, stored: Mapping[str, np.ndarray], change: utils.SchemaChange
     ) -> dict[str, np.ndarray]:
-        """The weights, by name, of a run on a table whose schema has since changed."""
+        """Converts a run's stored weights, by name, to a table's changed schema."""
         prefix = "posterior/"
         own = {
             k.removeprefix(prefix): x for k, x in stored.items() if k.startswith(prefix)
@@ -140,15 +140,15 @@ class BanditAgent(NetworkAgent):
         weights: tf.Tensor,
         seed: Seed,
     ) -> utils.Metrics:
-        """Learns from N rows, whose actions `arms.encode` has turned into `code`."""
+        """Learns from N samples. `code` is their actions, from `arms.encode`."""
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class LinearBanditAgent(BanditAgent):
-    """A bandit whose posterior is on the observation's own features.
+    """A bandit that is linear in the observation's own features.
 
     Attributes:
-        forgetting: What is left of the weight of earlier rows, after each new row.
+        forgetting: Each new sample multiplies earlier samples' weights by this factor.
     """
 
     NEWEST_ENCODER: ClassVar[int] = 3

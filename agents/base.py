@@ -28,13 +28,13 @@ from sestet.utils.variables import modules
 @gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hindsight:
-    """Replays windows as if their goal had been one that their episode later reached.
+    """Hindsight experience replay (HER): relabels goals with later achieved goals.
 
     Attributes:
-        probability: The share of the windows that get such a goal.
-        compute_reward: Stands in for the environment's. It takes achieved and desired
+        probability: The fraction of the sampled windows whose goal is relabelled.
+        compute_reward: Replaces the environment's method. It takes achieved and desired
             goals [N] and an empty `info`, and is written in TensorFlow ops.
-        compute_terminated: Goes with it, if reaching a goal ends an episode.
+        compute_terminated: The same for termination, if reaching a goal ends episodes.
     """
 
     probability: settings.Fraction = 0.8
@@ -53,18 +53,18 @@ class Hindsight:
 @gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplaySettings:
-    """How an off-policy agent stores and samples experience, on each worker.
+    """The settings of an off-policy agent's replay buffer, on each worker.
 
     Attributes:
-        capacity: How many transitions are kept.
-        batch_size: The windows in each update.
+        capacity: The number of transitions that the replay buffer keeps.
+        batch_size: The number of windows (short runs of transitions) in each update.
         warmup_steps: How many environment steps come before the first update.
         steps_per_update: Environment steps for each update; may be a fraction.
-        priority_exponent: 0 draws uniformly; 1, in proportion to the priorities.
-        importance_exponent: How fully weights undo that bias, from 0 to 1.
-        hindsight: How goals are relabelled, or None.
-        observations_once: Whether large observations and stacked frames are kept once.
-            With very short episodes, fewer than `capacity` transitions then fit.
+        priority_exponent: The alpha of prioritised replay; 0 samples uniformly.
+        importance_exponent: The beta of prioritised replay; 1 fully corrects its bias.
+        hindsight: A `Hindsight` to relabel goals, or None.
+        observations_once: Whether large observations and stacked frames are stored
+            once. With very short episodes, fewer than `capacity` transitions then fit.
     """
 
     capacity: settings.Count = 200_000
@@ -88,38 +88,38 @@ def _about_the_agent(default: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataRequest:
-    """The data that an agent wants, and all else that a trainer must know of it.
+    """The data that an agent needs, and all else that a trainer must know about it.
 
     Attributes:
-        rollout_length: Steps of each environment between two rounds of learning.
-        window_length: The rows T of a batch given to `update`.
+        rollout_length: The steps of each environment between two rounds of learning.
+        window_length: The number of time steps T in a batch given to `update`.
         extras_spec: `tf.TensorSpec`s of the extras of `act`, without the batch axis.
-        signals: The names of those that `update` needs, such as "cost". A trainer has
-            the environment report them.
-        replay: None for each fresh rollout once; else how to replay windows.
-        optimizers: Its `blocks.Optimizer`s, whose skipped steps are logged and end a
-            run if they persist. With none, its weights are checked to be finite.
-        convolves: Whether it has convolutions, which XLA's loops run slowly on a CPU.
-            With None, the traced graph of `act` shows it.
+        signals: The names of the signals that `update` needs, such as "cost". A trainer
+            makes the environment report them.
+        replay: The `ReplaySettings`, or None to learn once from each fresh rollout.
+        optimizers: The agent's `blocks.Optimizer`s, whose skipped steps are logged and
+            end a run if they persist. With none, the weights are checked to be finite.
+        convolves: Whether the agent has convolutions, which XLA's loops run slowly on a
+            CPU. With None, the trainer looks for them in the traced graph of `act`.
         histograms: Whether some metrics are not scalars. A compiled loop drops those.
-        halves: `update` as two functions, of which the first takes no arguments and the
-            second may run in a thread while `act` collects; or None.
+        halves: `update` split into two functions, or None. The first takes no
+            arguments; the second may run in a thread while `act` collects.
         settings: The hyperparameters that must stay the same for a resume. With None,
             the constructor's arguments that gin binds or that are kept as attributes.
-        why_not_logged: Why it cannot learn from transitions that come without their
-            policy states, if it cannot.
-        one_pass: Whether, it learns from each logged row once and in order, as batches
-            [1, B], without a replay buffer. Rows that pad a batch have the weight 0.
-        team_update: Stands in for `update`, to learn from a team of M players at once.
-            Its observations have "players" [T, B, M], "present" [T, B, M] and any
-            "state" [T, B]. Actions, extras and the policy state have the axis M too.
-        needs_rewards: False if it can learn from logs that have none.
-        needs_simulator: Whether it collects with `plan` in place of `act`. The extras
-            are then those of `plan`.
-        constraint: Its `blocks.CostLimit`, if it has one. The best policy is then the
-            best within that limit.
-        alarms: By the name of a metric, the most that it should be, and the warning
-            that a run gives, once, if it is more.
+        why_not_logged: The reason why the agent cannot learn from transitions that come
+            without their policy states, or None if it can.
+        one_pass: Whether the agent learns from each logged transition once, in order,
+            as batches [1, B], with no replay buffer. Padding has the weight 0.
+        team_update: Replaces `update`, to learn from a team of M players at once. Its
+            observations have "players" [T, B, M], "present" [T, B, M] and any "state"
+            [T, B]. Actions, extras and the policy state have the axis M too.
+        needs_rewards: False if the agent can learn from logs without rewards.
+        needs_simulator: Whether the agent collects with `plan` in place of `act`. The
+            extras are then those of `plan`.
+        constraint: The agent's `blocks.CostLimit`, if any. The best policy is then the
+            best among those that keep to the limit.
+        alarms: Maps a metric's name to its highest acceptable value and a warning,
+            which a run gives once if the metric exceeds that value.
     """
 
     rollout_length: int
@@ -146,7 +146,7 @@ class DataRequest:
 
 
 class UpdateResult(NamedTuple):
-    """Named metrics, and for replay a new priority [B] for each window."""
+    """Metrics by name and, with a replay buffer, each window's new priority [B]."""
 
     metrics: Metrics
     priorities: tf.Tensor | None = None
@@ -161,15 +161,15 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
     Attributes:
         observation_spec: A nest of `utils.Spec`s.
         action_spec: A nest of `utils.Spec`s.
-        global_state_spec: That of the global state, if its environment has players and
-            offers one; else None.
-        seed: What the initial weights followed from, and a trainer's default seed.
+        global_state_spec: The spec of the global state, if the environment has players
+            and offers a global state; otherwise None.
+        seed: The seed of the initial weights, and a trainer's default seed.
         steps: The environment steps, over all workers, that updates have accounted
             for. Schedules read it.
-        simulator: The rules that its export searches, if it plans. A trainer sets it.
-        hide_privileged: With False, `privileged` is a key like any other.
-        takes_privileged: A class sets this if it keeps `privileged` from its actions,
-            and can `serve` without it. Any other refuses an observation with that key.
+        simulator: The rules that a planning agent's export searches. A trainer sets it.
+        hide_privileged: With False, the policy sees the observation key `privileged`.
+        takes_privileged: True for a class whose actions ignore `privileged`, and whose
+            `serve` works without it. Other classes refuse observations with that key.
     """
 
     seed: int = 0
@@ -214,7 +214,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
             self.refuse_privileged("its policy would have nothing else to see")
 
     def refuse_privileged(self, reason: str) -> NoReturn:
-        """Raises the error of an agent that cannot keep the key from its actions."""
+        """Raises the error of an agent that cannot hide `privileged` from acting."""
         name = type(self).__name__
         raise SestetError(
             f"The observation has the key {privileged.KEY!r}, which is for critics "
@@ -225,13 +225,13 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
 
     @property
     def has_privileged(self) -> bool:
-        """Whether its observation has a part that its actions must not depend on."""
+        """Whether the observation has a part that actions must not depend on."""
         hides = self.hide_privileged is not False
         return hides and privileged.is_in(self.observation_spec)
 
     @property
     def policy_observation_spec(self) -> Nest:
-        """What `serve` and the export need: the spec without a hidden `privileged`."""
+        """The observation spec of `serve` and the export: no hidden `privileged`."""
         spec = self.observation_spec
         return privileged.without(spec) if self.has_privileged else spec
 
@@ -246,18 +246,18 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
 
     @property
     def global_step(self) -> tf.Tensor:
-        """`steps` as an int64, such as `tf.summary` takes."""
+        """`steps` as an int64, which is the dtype that `tf.summary` takes."""
         return tf.cast(self.steps, tf.int64)
 
     @property
     def variables(self) -> Sequence[tf.Variable]:
-        """All its variables, with those of Keras layers."""
+        """All the agent's variables, including those of Keras layers."""
         found = (*super().variables, *modules.variables_in(modules.keras_layers(self)))
         return tuple({id(variable): variable for variable in found}.values())
 
     @property
     def trainable_variables(self) -> Sequence[tf.Variable]:
-        """Its variables that are trainable, and in no frozen Keras layer."""
+        """The trainable variables, except those of frozen Keras layers."""
         layers = modules.keras_layers(self)
         frozen = {id(modules.raw(v)) for x in layers for v in x.non_trainable_weights}
         return tuple(v for v in self.variables if v.trainable and id(v) not in frozen)
@@ -265,18 +265,18 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
     @property
     @abc.abstractmethod
     def data_request(self) -> DataRequest:
-        """What `update` should be given."""
+        """The data that `update` needs, as a `DataRequest`."""
 
     def initial_state(self, batch_size: Any) -> Nest:
-        """All that acting remembers, as it is at the start of an episode."""
+        """The policy state (all that acting remembers) at an episode's start."""
         return {}
 
     def initial_policy_state(self, batch_size: Any) -> Nest:
-        """As much of `initial_state` as `serve` needs: no memory of a critic's."""
+        """The part of `initial_state` that `serve` needs: no critic's memory."""
         return privileged.without_memory(self.initial_state(batch_size))
 
     def reset_state(self, state: Nest, done: tf.Tensor) -> Nest:
-        """`state`, with the initial state in the rows where `done` [B] is true."""
+        """`state`, reset for each environment in which `done` [B] is true."""
         done = tf.cast(done, tf.bool)
         is_whole = privileged.has_memory(state)
         initial = self.initial_state if is_whole else self.initial_policy_state
@@ -298,7 +298,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
     def plan(
         self, simulator: Simulator, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest]:
-        """The action and the extras, for an environment's states [B] and its rules."""
+        """Searches `simulator` from its states [B]; returns the action and extras."""
         raise SestetError(f"{type(self).__name__} does not plan; AlphaZero does.")
 
     @abc.abstractmethod
@@ -313,36 +313,36 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
 
         Args:
             batch: Transitions [T, B, ...].
-            state: The policy state at the first row.
-            seed: For any randomness in learning.
+            state: The policy state at the first time step.
+            seed: The seed of any randomness in learning.
             weights: A factor [B] on the loss of each window.
         """
 
     def expect_demonstrations(self) -> Imitation | None:
-        """Readies it for demonstrations, and returns any loss that it has on them.
+        """Prepares for demonstrations, and returns any imitation loss on them.
 
-        A trainer calls it before any update, perhaps more than once. An agent with a
+        A trainer calls this before any update, perhaps more than once. An agent with a
         replay buffer also gets demonstrations as half of each batch.
         """
         return None
 
     def state_after(self, batch: Transition, state: Nest) -> Nest:
-        """The policy state, as constants, after it has watched the rows [T, B]."""
+        """The policy state after the transitions [T, B], without gradients."""
         return state
 
     def acting_parts(self) -> dict[str, Any]:
-        """The modules that decide its actions, by role: "trunk", "policy" or "critic".
+        """The modules that decide actions, by role: "trunk", "policy" or "critic".
 
-        A warm start from another algorithm matches these by role, and needs them all.
-        With none, it needs all the agent's weights, under the same names.
+        A warm start from another algorithm matches these modules by role, and needs
+        them all. If there are none, it needs all the weights, under the same names.
         """
         return {}
 
     def extra_policy_functions(self) -> dict[str, tuple[Any, Nest]]:
         """More functions for the export, by name.
 
-        Each comes with the spec of its third argument, after observation and state.
-        A "log_prob" of the action also gives the export its signature `sample`.
+        Each function comes with the spec of its third argument, after observation and
+        state. A "log_prob" of the action also gives the export its signature `sample`.
         """
         return {}
 

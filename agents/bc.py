@@ -14,11 +14,11 @@ from sestet.utils import Metrics, Nest, Seed, Transition, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class BC(NetworkAgent):
-    """Does what the logs did, for any kind of action. It ignores the rewards.
+    """Behaviour cloning: imitates logged actions of any kind, and ignores rewards.
 
     Attributes:
         actor: Hidden layers; the agent adds the distribution head.
-        distribution: As for `networks.Policy`.
+        distribution: The action distribution, as for `networks.Policy`.
     """
 
     hidden_sizes: settings.Sizes = (256, 256)
@@ -46,7 +46,7 @@ class BC(NetworkAgent):
         return self.policy
 
     def labels(self, steps: blocks.Steps) -> Nest:
-        """The actions [N] to clone: those that were taken."""
+        """The actions [N] to clone; by default, the logged actions."""
         return steps.action
 
     def update(

@@ -18,9 +18,9 @@ class C51(DQN):
     """DQN on a distribution of returns over fixed atoms. It has all DQN's settings.
 
     Attributes:
-        num_atoms: How many atoms there are.
-        min_value: The lowest atom. Discounted returns below it count as it.
-        max_value: The highest atom, likewise.
+        num_atoms: The number of atoms, evenly spaced from `min_value` to `max_value`.
+        min_value: The lowest atom. Lower discounted returns are clipped to it.
+        max_value: The highest atom. Higher discounted returns are clipped to it.
     """
 
     num_atoms: settings.Size = 51
@@ -53,7 +53,7 @@ class C51(DQN):
         return tf.reduce_sum(tf.nn.softmax(outputs) * self._atoms(), -1)
 
     def loss(self, steps: blocks.Steps) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         features = steps.features(self.trunk, training=True)
         logits, atoms = self.critics(features, training=True)[0], self._atoms()
         after, values = self.look_ahead(steps)

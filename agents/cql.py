@@ -14,18 +14,19 @@ from sestet.utils import Metrics, Seed, nests, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class CQL(ReplayAgent):
-    """Pushes down the values of all actions, and up those of the logged ones.
+    """Conservative Q-learning: offline RL that penalises Q-values of unseen actions.
 
-    For discrete actions it is double DQN with that penalty; for others, SAC with it,
-    and with no entropy in the targets.
+    The penalty lowers all Q-values and raises the logged action's. It is added to
+    double DQN for discrete actions, and otherwise to SAC with no entropy in its
+    targets.
 
     Attributes:
-        target_rate: The fraction of the way that the target networks move.
-        target_period: The number of updates between two moves of the targets.
+        target_rate: The tau of Polyak averaging; 1 copies the online networks.
+        target_period: The number of updates between two updates of the target networks.
         conservative_weight: The weight of the penalty.
-        num_samples: Continuous actions that the penalty draws from the policy, and
-            likewise uniformly.
-        epsilon: For discrete actions, the probability of a uniformly drawn one.
+        num_samples: The number of continuous actions that the penalty samples from the
+            policy. It samples as many again uniformly.
+        epsilon: For discrete actions, the probability of a uniformly random action.
     """
 
     takes_privileged = True

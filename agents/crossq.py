@@ -13,16 +13,16 @@ from sestet.utils import Metrics, Seed, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class CrossQ(ReplayAgent):
-    """Critics that bootstrap from themselves, and so learn from few samples.
+    """SAC with batch norm in place of target networks, which needs few samples.
 
     Settings that are not listed are those of `SAC`.
 
     Attributes:
-        critic: By default a `networks.BatchRenormMLP`. Your own needs batch norm too.
+        critic: By default a `networks.BatchRenormMLP`. Yours needs batch norm too.
         critic_widening: The width of the default critics, as a multiple of the actor's
             `hidden_sizes`.
-        actor_period: The critic updates for each step of the actor and temperatures.
-        momentum: The first beta of the default Adam.
+        actor_period: Critic updates for each update of the actor and temperatures.
+        momentum: The beta1 of the default Adam optimiser.
     """
 
     takes_privileged = True
@@ -92,7 +92,7 @@ class CrossQ(ReplayAgent):
     def critic_loss(
         self, steps: blocks.Steps, seed: Seed
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         features = steps.features(self.value_trunk, training=True)
         seen, next_features = steps.both_next_features(self.trunk, self.value_trunk)
         code = self.codec.encode(steps.action)

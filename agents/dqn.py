@@ -19,12 +19,12 @@ class DQN(ReplayAgent):
     """Q-learning with epsilon-greedy exploration, for discrete actions.
 
     Attributes:
-        target_rate: The fraction of the way that the target networks move.
-        target_period: The number of updates between two moves of the targets.
-        epsilon: The probability of a uniformly drawn allowed action; may be a schedule.
-        double: Whether the learning network, not the target, picks the next action.
+        target_rate: The tau of Polyak averaging; 1 copies the online networks.
+        target_period: The number of updates between two updates of the target networks.
+        epsilon: The probability of a random allowed action; may be a schedule.
+        double: Whether the online network, not the target, picks the next action.
         dueling: Whether Q is a state value plus centred advantages.
-        mixer: "vdn" or "qmix" has a team of players learn one value together.
+        mixer: "vdn" or "qmix", to learn the joint value of a team of players.
     """
 
     max_gradient_norm: settings.Positive | None = 10.0
@@ -52,7 +52,7 @@ class DQN(ReplayAgent):
         return super().request(**fields)
 
     def make_critics(self, **changes: Any) -> networks.Critics:
-        """The critic of the settings; `changes` are arguments of `Critics`."""
+        """Builds the critic; `changes` override the arguments of `Critics`."""
         torso = self.critic or self.default_critic()
         return networks.Critics(self.trunk, torso, dueling=self.dueling, **changes)
 
@@ -75,7 +75,7 @@ class DQN(ReplayAgent):
         return metrics | {"epsilon": blocks.scheduled(self.epsilon, self.steps)}, errors
 
     def look_ahead(self, steps: blocks.Steps) -> tuple[tf.Tensor, tf.Tensor]:
-        """The target critic's next outputs, and the values that pick among them."""
+        """The target critic's next outputs, and Q-values to pick the next action."""
         outputs = self.target.critics(steps.next_features(self.target.trunk))[0]
         if self.double:
             values = tf.stop_gradient(self._values(steps.next_features(self.trunk)))
@@ -84,7 +84,7 @@ class DQN(ReplayAgent):
         return outputs, self.codec.masked(values, steps.next_observation)
 
     def loss(self, steps: blocks.Steps) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         q = self.critics(steps.features(self.trunk, training=True), training=True)[0]
         choice = self.codec.choice(self.codec.encode(steps.action))
         errors = ops.double_q_learning(
@@ -111,7 +111,7 @@ class DQN(ReplayAgent):
     def team_loss(
         self, team: blocks.Steps, players: blocks.Steps
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """As `loss`, for the steps [N] of teams and those [N * M] of their players."""
+        """As `loss`, for N transitions of teams and N * M of their players."""
         features = players.features(self.trunk, training=True)
         q = self.critics(features, training=True)[0]
         taken = self.critics.chosen(q, self.codec.encode(players.action))

@@ -13,13 +13,13 @@ from sestet.utils import Metrics, Nest, Seed, Transition, nests, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class IMPALA(ActorCriticAgent):
-    """One V-trace step on each rollout.
+    """An actor-critic that takes one V-trace gradient step on each rollout.
 
     Sampling with `act` uses the collecting weights. Greedy actions, evaluation and
-    export use the learner's.
+    export use the learner's weights.
 
     Attributes:
-        publish_period: The number of updates between two renewals of the collecting
+        publish_period: The number of updates between two refreshes of the collecting
             weights, which are from 1 to `publish_period` updates behind.
         max_ratio: The cap on importance ratios, at least 1.
         debug_summaries: Whether metrics include histograms of importance ratios.
@@ -82,7 +82,7 @@ class IMPALA(ActorCriticAgent):
         return self.learn(batch, state, seed, weights)
 
     def publish(self) -> None:
-        """The first half of `update`: renews the collecting weights when it is time."""
+        """The first half of `update`: refreshes the collecting weights when due."""
         due = tf.equal(self.collector.updates % self.publish_period, 0)
         self.collector.follow(1.0, enabled=due)
 
@@ -93,7 +93,7 @@ class IMPALA(ActorCriticAgent):
         seed: Seed,
         weights: tf.Tensor | None = None,
     ) -> UpdateResult:
-        """The second half. It may run in one thread while `act` samples in another."""
+        """The second half of `update`. It may run while another thread acts."""
         return super().update(batch, state, seed, weights)
 
     def loss(

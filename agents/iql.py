@@ -21,16 +21,16 @@ def _effective_fraction(log_weights: tf.Tensor) -> tf.Tensor:
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class IQL(ReplayAgent):
-    """Values only the logged actions, and clones the better ones more.
+    """Implicit Q-learning: offline RL that clones logged actions by their advantage.
 
     Attributes:
-        target_rate: The fraction of the way that the target networks move.
-        target_period: The number of updates between two moves of the targets.
+        target_rate: The tau of Polyak averaging; 1 copies the online networks.
+        target_period: The number of updates between two updates of the target networks.
         expectile: The expectile of the logged actions' Q-values that the value function
             is fitted to. 0.5 is their mean, and near 1 their maximum.
-        inverse_temperature: An action is cloned with the weight exp(this * advantage).
-        max_weight: The limit on that weight.
-        distribution: As for `networks.Policy`.
+        inverse_temperature: The beta in each action's weight, exp(beta * advantage).
+        max_weight: The cap on an action's weight.
+        distribution: The action distribution, as for `networks.Policy`.
     """
 
     takes_privileged = True

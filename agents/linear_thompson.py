@@ -13,11 +13,11 @@ from sestet.utils import settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class LinearThompson(LinearBanditAgent):
-    """Takes each action with the probability that it is best, by a linear model.
+    """Thompson sampling: takes each action with the probability that it is best.
 
     Attributes:
-        alpha: The standard deviation of the rewards' noise, which scales the
-            posterior's; by default that of the residuals.
+        alpha: The standard deviation of the reward noise, which scales the linear
+            model's posterior. By default, it is estimated from the residuals.
     """
 
     alpha: settings.NonNegative | None = None

@@ -14,10 +14,10 @@ from sestet.utils import settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class LinUCB(LinearBanditAgent):
-    """Tries the action whose reward could be highest, by a linear model.
+    """Takes the action with the highest upper confidence bound, by a linear model.
 
-    The served policy is epsilon-greedy. A policy that no longer learns would never
-    outgrow its optimism, and would keep to the action that it knows least about.
+    The served policy is epsilon-greedy. It no longer learns, so with confidence bounds
+    it would keep choosing the action that it knows least about.
 
     Attributes:
         alpha: How many half-widths of the 95% interval are added to the mean.

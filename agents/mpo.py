@@ -39,19 +39,19 @@ class MPO(ReplayAgent):
     """Fits the policy to the target policy's samples, weighted by a target critic.
 
     Continuous actions are normal and clipped, and a mean outside the bounds is
-    penalised. Under a tanh, a policy that ran to a bound would stop exploring.
-    Discrete choices are all weighed, since a confident policy's samples would never
-    show it a better one.
+    penalised. Under a tanh, a policy that ran to a bound would stop exploring. Every
+    discrete choice is weighted, since a confident policy would never sample a better
+    choice.
 
     Attributes:
-        target_rate: The fraction of the way that the target networks move.
-        target_period: The number of updates between two moves of the targets.
+        target_rate: The tau of Polyak averaging; 1 copies the online networks.
+        target_period: The number of updates between two updates of the target networks.
         actor: Hidden layers for the actor; the agent adds the distribution head.
-        num_critics: How many critics there are. Targets use the smallest value.
-        num_samples: Continuous actions drawn in each state.
-        uniform_share: How much of uniform is mixed into the target policy, as the
-            prior of the discrete choices.
-        bounds: The KL bounds.
+        num_critics: The number of critics. Targets use the smallest value.
+        num_samples: The number of continuous actions sampled in each state.
+        uniform_share: The weight of the uniform distribution that is mixed into the
+            target policy, to give the prior over discrete choices.
+        bounds: How far the policy may move from the target policy, as KL bounds.
     """
 
     takes_privileged = True
@@ -98,7 +98,7 @@ class MPO(ReplayAgent):
     def loss(
         self, steps: blocks.Steps, seed: Seed
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
         features = steps.features(self.value_trunk, training=True)
         trunk, value_trunk = self.target.trunk, self.target.value_trunk

@@ -29,32 +29,32 @@ from sestet.utils.variables import checkpoint_names, modules
 
 @dataclasses.dataclass(eq=False, repr=False)
 class NetworkAgent(Agent):
-    """An agent whose heads stand on one trunk. It checks all that it is given.
+    """The base class of agents whose heads share a trunk. It checks all its inputs.
 
-    A subclass is a dataclass of its further settings, and writes `build`,
-    `data_request`, `update`, and `policy_head` or `choose`. To show its values, it adds
+    A subclass is a dataclass of its extra settings, and writes `build`, `data_request`,
+    `update`, and `policy_head` or `choose`. To expose its values, it adds
     `state_values` or `q_values`. See `has_log_prob` for action probabilities.
 
     Attributes:
         observation_spec: A nest of `utils.Spec`s, or a Gymnasium space.
         action_spec: A nest of `utils.Spec`s, or a Gymnasium space.
         learning_rate: A number, or a function of the environment steps.
-        discount: Gamma.
-        rollout_length: Steps of each environment between two rounds of learning.
-        hidden_sizes: The layers of the default actor and critic.
+        discount: The discount factor, gamma.
+        rollout_length: The steps of each environment between two rounds of learning.
+        hidden_sizes: The widths of the hidden layers of the default actor and critic.
         recurrent: True for an LSTM, or a Sonnet core or Keras cell, before the heads.
         encoder: Maps the preprocessed observation nest to features [N, F].
         critic: Hidden layers for the critic; the agent adds the output layer.
         optimizer: A Sonnet or Keras optimiser, or its class; by default Adam.
-        max_gradient_norm: The limit on the gradient's norm, or None.
+        max_gradient_norm: Gradients are clipped to this global norm; None for no limit.
         normalize_observations: Whether to standardise continuous non-image leaves.
-        seed: Decides the default networks' initial weights.
-        encoder_version: As for `networks.Trunk`. None is `NEWEST_ENCODER`, or the
-            version of a run that the agent resumes, is restored from or starts from.
+        seed: The seed of the default networks' initial weights.
+        encoder_version: As for `networks.Trunk`. None means `NEWEST_ENCODER`, unless
+            the agent loads a run that used another version.
         hide_privileged: With False, the policy sees the observation's `privileged` too.
-            None is True, or the value of a run that it resumes or is restored from.
-        device: Such as "CPU" or "GPU:1". By default that of the caller's `tf.device`,
-            or of any weights that you give; else a GPU only for large images or layers.
+            None means True, unless the agent resumes or restores a run with False.
+        device: Such as "CPU" or "GPU:1". By default, the caller's `tf.device` or the
+            device of weights that you give; else a GPU only for large images or layers.
         codec: The `networks.ActionCodec`; not a setting.
         trunk: The `networks.Trunk`; not a setting.
     """
@@ -117,7 +117,7 @@ class NetworkAgent(Agent):
         )
 
     def settle_encoder_version(self, version: int) -> None:
-        """Sets an `encoder_version` of None. If the features change, it builds anew."""
+        """Gives an `encoder_version` of None a value; rebuilds if features change."""
         if self.encoder_version is not None or version >= self.NEWEST_ENCODER:
             return
         changes, self.encoder_version = self._encoder_may_change, version
@@ -125,9 +125,9 @@ class NetworkAgent(Agent):
             self.build_anew()
 
     def build_anew(self, keep_weights: bool = False) -> None:
-        """Replaces all networks and optimisers, after a setting of theirs changed.
+        """Rebuilds all networks and optimisers, after one of their settings changed.
 
-        With `keep_weights`, each old weight goes to the new one of the same name.
+        With `keep_weights`, each old weight goes to the new weight of the same name.
         """
         weights = checkpoint_names.weights(self) if keep_weights else {}
         kept = {name: x.numpy() for name, x in weights.items()}
@@ -178,7 +178,7 @@ class NetworkAgent(Agent):
         super().__setattr__(name, value)
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
-        """The trunk that the settings describe; `changes` are arguments of `Trunk`."""
+        """Builds the trunk; `changes` override the arguments of `Trunk`."""
         core = self.recurrent or None
         if core is True:
             core = networks.LSTM(self.hidden_sizes[0] if self.hidden_sizes else 256)
@@ -200,7 +200,7 @@ class NetworkAgent(Agent):
 
     @property
     def value_trunk(self) -> networks.Trunk:
-        """The trunk that critics stand on. Without `privileged`, it is `trunk`."""
+        """The trunk that feeds the critics. Without `privileged`, it is `trunk`."""
         return self._value_trunk or self.trunk
 
     @property
@@ -209,10 +209,10 @@ class NetworkAgent(Agent):
 
     @abc.abstractmethod
     def build(self) -> None:
-        """Makes the heads, optimisers and targets. `codec` and `trunk` are there."""
+        """Creates heads, optimisers and targets. `codec` and `trunk` exist already."""
 
     def make_optimizer(self, *trained: Any, momentum: float = 0.9) -> blocks.Optimizer:
-        """An optimiser with this agent's settings; by default, of all built so far."""
+        """An optimiser with this agent's settings; by default, for all its modules."""
         if callable(self.learning_rate) and optimizer_adapters.is_instance(
             self.optimizer
         ):
@@ -234,7 +234,7 @@ class NetworkAgent(Agent):
         )
 
     def request(self, **fields: Any) -> DataRequest:
-        """A `DataRequest` with these fields, and all that follows from the networks."""
+        """A `DataRequest` with these fields, and those that the networks imply."""
         fixed = constructor_settings(self)
         fixed.pop("device")  # A run may be resumed on another.
         fixed["encoder_version"] = self.encoder_version or self.NEWEST_ENCODER
@@ -288,7 +288,7 @@ class NetworkAgent(Agent):
         return policy.act(features, observation, seed, greedy), ()
 
     def log_prob(self, observation: Nest, state: Nest, action: Nest) -> tf.Tensor:
-        """The log-probability [B], or log-density, that `serve` draws `action`."""
+        """The log-probability [B], or log-density, of `serve` sampling `action`."""
         observation, state = self.check_step(observation, state)
         action = specs.conform(action, self.action_spec, 1, "action")
         return self.likelihood(self.trunk(observation, state)[0], observation, action)
@@ -307,7 +307,7 @@ class NetworkAgent(Agent):
         return None
 
     def acting_parts(self) -> dict[str, Any]:
-        """The trunk, with its `networks.Policy`; or with none, its first critic."""
+        """The trunk and the `networks.Policy`; with no policy, the first critic."""
         own = [self.policy_head(), *vars(self).values()]
         for policy in (x for x in own if isinstance(x, networks.Policy)):
             return {"trunk": self.trunk, "policy": policy}
@@ -319,8 +319,8 @@ class NetworkAgent(Agent):
     def has_log_prob(self) -> bool:
         """Whether `log_prob` gives the probabilities of the actions that `serve` draws.
 
-        A class declares that by defining `policy_head`, `likelihood` or `log_prob`. A
-        subclass that then overrides `choose`, `act` or `serve` must declare it anew,
+        A class declares this by defining `policy_head`, `likelihood` or `log_prob`. A
+        subclass that then overrides `choose`, `act` or `serve` must declare it again,
         or set `has_log_prob = True`.
         """
         own = type(self)
@@ -333,8 +333,8 @@ class NetworkAgent(Agent):
     def action_distribution(self, observation: Nest, state: Nest) -> Nest:
         """The TFP distributions [B] that `serve` draws from, masks included.
 
-        With a `networks.Policy`, they have the action's structure: see its
-        `over_actions`. Otherwise there is one categorical over the choices.
+        With a `networks.Policy`, they are nested like the action: see `over_actions`.
+        Otherwise there is one categorical over the choices.
         """
         has_own_likelihood = type(self).likelihood is not NetworkAgent.likelihood
         policy = None if has_own_likelihood else self.policy_head()
@@ -356,7 +356,7 @@ class NetworkAgent(Agent):
         return self.state_values(features, observation)
 
     def state_values(self, features: tf.Tensor, observation: Nest) -> tf.Tensor:
-        """`value`, given `value_trunk`'s features; by default, the greedy action's."""
+        """`value` from `value_trunk`'s features; by default, the greedy Q-value."""
         if type(self).q_values is NetworkAgent.q_values:
             raise SestetError(f"{type(self).__name__} learns no value.")
         action = self.choose(features, observation, 0, greedy=True)[0]
@@ -372,10 +372,10 @@ class NetworkAgent(Agent):
     def action_values(
         self, observation: Nest, state: Nest, action: Nest = None
     ) -> tf.Tensor:
-        """The estimates [B, J] of the return after each choice; -inf if it is masked.
+        """The Q-value [B, J] of each choice; -inf for a masked choice.
 
         A choice is one combination of the discrete entries, with any continuous part of
-        the greedy action. Given an `action`, the estimate [B] is of that alone.
+        the greedy action. Given an `action`, returns only its Q-value [B].
         """
         observation, state = self.check_step(observation, state, acting=False)
         features = self.value_trunk(observation, state)[0]
@@ -392,7 +392,7 @@ class NetworkAgent(Agent):
         return tf.gather(values, self.codec.choice(code), batch_dims=1)
 
     def q_values(self, features: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-        """Each choice's value [N, J] in the reward's units, given a continuous part."""
+        """Each choice's Q-value [N, J] in reward units, given a continuous part."""
         raise SestetError(f"{type(self).__name__} learns no values of actions.")
 
     @functools.cached_property
@@ -403,11 +403,11 @@ class NetworkAgent(Agent):
     def check_step(
         self, observation: Nest, state: Nest, acting: bool = True
     ) -> tuple[Nest, Nest]:
-        """Both in their specs' dtypes, checked as far as the mode of execution allows.
+        """Converts both to their specs' dtypes, and checks what tracing allows.
 
-        Without memory, any state will do. Unless `acting`, a mask may allow nothing.
-        When `acting`, the observation need not have `privileged` and is returned
-        without it, after the critics' memory in the state has seen it.
+        An agent without memory accepts any state. Unless `acting`, a mask may allow
+        nothing. When `acting`, the key `privileged` is optional: it updates the
+        critics' memory in the state, and is then removed from the observation.
         """
         spec, state_spec = self.observation_spec, self._state_spec
         hides = self.has_privileged and (acting or self._value_trunk is None)
@@ -432,7 +432,7 @@ class NetworkAgent(Agent):
         return observation, state
 
     def remember_privileged(self, observation: Nest, state: Nest) -> Nest:
-        """`state`, after the memory under its key `privileged` has seen this step."""
+        """`state`, with the critics' memory (its key `privileged`) updated."""
         return self.value_trunk(observation, state)[1]
 
     def check_batch(
@@ -443,9 +443,9 @@ class NetworkAgent(Agent):
         return batch, checks.checked_weights(weights, batch)
 
     def advance(self, batch: Transition) -> None:
-        """Ends an update: moves the observations' statistics, and `steps`.
+        """Ends an update: updates the observation statistics and `steps`.
 
-        They move last, so that the update saw what acting had seen.
+        They change last, so that learning normalises observations as acting did.
         """
         request = self.data_request
         if request.constraint:

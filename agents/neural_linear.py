@@ -21,16 +21,16 @@ _HELD_OUT = 0.25
 class NeuralLinear(BanditAgent):
     """A network learns the rewards, and a linear posterior explores on its features.
 
-    It remembers its latest rows. After each round of gradient steps on them, the
-    posterior is computed anew from them all, so it always fits the present features.
-    The network never trains on a quarter of the rows. The posterior's prior is chosen
-    on those, so that noise which the network has memorised does not pass for a signal.
+    The agent keeps its latest samples. After each round of gradient steps on them, it
+    recomputes the posterior from them all, to fit the current features. A quarter of
+    the samples are held out from the network. The posterior's prior is chosen on that
+    quarter, so that noise which the network has memorised is not taken for a signal.
 
     Attributes:
-        alpha: As for `LinearThompson`.
-        memory_size: How many rows are remembered.
-        batch_size: The rows of each gradient step.
-        rows_per_step: New rows for each gradient step.
+        alpha: The standard deviation of the reward noise, as for `LinearThompson`.
+        memory_size: The number of latest samples that are kept.
+        batch_size: The number of samples in each gradient step.
+        rows_per_step: The number of new samples for each gradient step.
     """
 
     learning_rate: settings.Schedule = 3e-3
@@ -65,7 +65,7 @@ class NeuralLinear(BanditAgent):
         self._held_out = np.random.default_rng(0).random(self.memory_size) < _HELD_OUT
 
     def regressors(self, features: tf.Tensor, training: bool = False) -> Any:
-        """The last layer: for the context, or else for each action in it."""
+        """The last layer's output, for each action if actions have features."""
         context, own = self.trunk.split(features)
         if own is None:
             return networks.call(self.torso, context, training=training), None
@@ -124,7 +124,7 @@ class NeuralLinear(BanditAgent):
         return {"loss": loss}
 
     def loss(self, seed: Seed) -> tuple[tf.Tensor, Metrics]:
-        """The network's squared error on some remembered rows."""
+        """The network's squared error on a batch of kept samples."""
         (observation, code, reward), weights = self.memory.sample(
             seed, self.batch_size, left_out=self._held_out
         )
@@ -140,7 +140,7 @@ class NeuralLinear(BanditAgent):
     def carry_over(
         self, stored: Mapping[str, np.ndarray], change: utils.SchemaChange
     ) -> dict[str, np.ndarray]:
-        """Also encodes the remembered rows as the new schema does."""
+        """Also re-encodes the kept samples for the new schema."""
         carried = super().carry_over(stored, change)
         for key, places in change.labels.items():
             name = f"memory/rows/0/labels/{key}"

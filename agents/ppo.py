@@ -17,18 +17,18 @@ class PPO(ActorCriticAgent):
     """PPO with the clipped objective, the adaptive KL penalty, or both.
 
     Attributes:
-        noise_period: With the distribution "state_dependent" (gSDE), the steps for
-            which the noise is held.
+        noise_period: With the distribution "state_dependent" (gSDE), the number of
+            environment steps between two samples of the noise.
         epochs: Passes over each rollout.
-        minibatch_size: The most transitions in a gradient step; None for all.
-        ratio_clipping: Epsilon of the clipped objective; None switches it off.
+        minibatch_size: The maximum transitions in a gradient step; None for all.
+        ratio_clipping: The clip range (epsilon) of the objective; None for no clipping.
         kl_target: The KL from the collecting policy that the adaptive penalty aims
             at in each update; None switches the penalty off.
         kl_limit: An update stops after the first minibatch whose KL is above this.
         value_clipping: How far a value may move in one update without penalty.
-        normalize_advantages: Whether to standardise them over the whole rollout.
-        cost_limit: The most that the signal "cost" may sum to in an episode, on
-            average and undiscounted; None for no limit.
+        normalize_advantages: Whether to standardise advantages over the whole rollout.
+        cost_limit: The limit on the mean undiscounted sum of the signal "cost" over an
+            episode; None for no limit.
         debug_summaries: Whether metrics include histograms of importance ratios.
     """
 
@@ -65,7 +65,7 @@ class PPO(ActorCriticAgent):
     def advantages(
         self, rollout: blocks.Rollout, outputs: blocks.Outputs
     ) -> blocks.Rollout:
-        """The whole rollout, with the `advantages` that the policy climbs.
+        """The whole rollout, with the `advantages` of the policy loss filled in.
 
         It is called once, before the epochs, with the networks' `outputs`. A subclass
         may change the rewards that it is given, or the advantages that it returns.

@@ -20,15 +20,15 @@ class PQN(NetworkAgent):
 
     Attributes:
         critic: By default a `networks.LayerNormMLP`. Your own needs layer norm too.
-        epsilon: The probability of a uniformly drawn allowed action; may be a schedule.
-        trace_decay: Lambda.
+        epsilon: The probability of a random allowed action; may be a schedule.
+        trace_decay: The lambda of Q(lambda).
         epochs: Passes over each rollout.
-        minibatch_size: The most transitions in a gradient step; None for all.
+        minibatch_size: The maximum transitions in a gradient step; None for all.
         normalize_rewards: Whether to divide rewards by the returns' running scale.
-        imitation_weight: With demonstrations, as for `ReplayAgent`.
-        margin: Likewise.
-        mixer: "vdn" or "qmix" has a team of players learn one value together. A
-            transition of `minibatch_size` is then the whole team's.
+        imitation_weight: The weight of the margin loss, as for `ReplayAgent`.
+        margin: The margin of that loss on demonstrations, as for `ReplayAgent`.
+        mixer: "vdn" or "qmix", to learn the joint value of a team of players.
+            `minibatch_size` then counts transitions of the whole team.
     """
 
     learning_rate: settings.Schedule = 5e-4
@@ -135,7 +135,7 @@ class PQN(NetworkAgent):
         return metrics | {"epsilon": blocks.scheduled(self.epsilon, self.steps)}
 
     def loss(self, minibatch: blocks.Rollout) -> tuple[tf.Tensor, Metrics]:
-        """The loss and metrics of one gradient step; a subclass may add to both."""
+        """The loss and metrics of one gradient step; a subclass may extend them."""
         features, _ = self.trunk.unroll(minibatch.batch, minibatch.state, training=True)
         features, action, returns, weights = nests.merge_time(
             (features, minibatch.batch.action, minibatch.returns, minibatch.weights)

@@ -17,9 +17,9 @@ class QRDQN(DQN):
     """DQN on quantiles, which need no limits on the return. It has all DQN's settings.
 
     Attributes:
-        num_quantiles: How many there are, at the midpoints of equal shares.
-        huber_param: Where the quantile loss turns from square to linear; 0 for exact
-            quantiles.
+        num_quantiles: The number N of quantiles, at the levels (i + 0.5) / N.
+        huber_param: The error at which the quantile loss turns from quadratic to
+            linear; 0 for exact quantiles.
     """
 
     num_quantiles: settings.Size = 32
@@ -32,7 +32,7 @@ class QRDQN(DQN):
         return tf.reduce_mean(outputs, -1)
 
     def loss(self, steps: blocks.Steps) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         features = steps.features(self.trunk, training=True)
         quantiles, values = self.look_ahead(steps)
         after = tf.gather(quantiles, tf.argmax(values, -1), batch_dims=1)

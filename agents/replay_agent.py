@@ -21,21 +21,21 @@ _WIRING = (
 class ReplayAgent(NetworkAgent):
     """Turns replayed windows into n-step transitions, for a subclass to learn from.
 
-    A subclass writes `learn_from`. Its `build` calls this one, and sets `critics`.
-    One that builds or learns in its own way must declare `takes_privileged` anew.
+    A subclass writes `learn_from`. Its `build` calls `super().build()` and sets
+    `critics`. If it builds or learns otherwise, it must redeclare `takes_privileged`.
 
     Attributes:
         replay: How the replay buffer stores and samples experience.
         n_step: How many rewards a target sums before it bootstraps.
-        burn_in: As for `blocks.Windows`.
-        sequence_length: The `length` of `blocks.Windows`.
+        burn_in: Time steps at a window's start that only warm up the recurrent state.
+        sequence_length: Time steps of a window that the loss is computed on.
         normalize_rewards: Whether to divide rewards by their running scale.
-        layer_norm: Whether the default critics normalise each hidden layer. None is
-            True for an untrained agent that gets demonstrations, or the value of a run
-            that it resumes, is restored from or starts from; and otherwise False.
+        layer_norm: Whether the default critics have layer normalisation. None means
+            False, unless an untrained agent gets demonstrations, or the agent resumes,
+            restores or starts from a run that had it on.
         imitation_weight: With demonstrations and discrete actions, the weight of the
             margin loss; by default it fades from 1 to 0 over 50,000 steps.
-        margin: How far that loss wants a demonstrated action's value above the others.
+        margin: How far a demonstrated action's Q-value should exceed the others.
     """
 
     hidden_sizes: settings.Sizes = (256, 256)
@@ -63,12 +63,12 @@ class ReplayAgent(NetworkAgent):
         self.rewards = blocks.RewardScale(self.normalize_rewards)
 
     def default_critic(self) -> Any:
-        """A critic's hidden layers, where `critic` is None."""
+        """The hidden layers of a critic, used if `critic` is None."""
         kind = networks.LayerNormMLP if self.layer_norm else networks.MLP
         return kind(self.hidden_sizes)
 
     def settle_layer_norm(self, value: bool) -> None:
-        """Sets a `layer_norm` of None. For True it builds anew, with its weights."""
+        """Gives a `layer_norm` of None a value. True rebuilds, keeping the weights."""
         if self.layer_norm is None:
             self.layer_norm = value and self.critic is None
             if self.layer_norm:
@@ -97,13 +97,13 @@ class ReplayAgent(NetworkAgent):
         return self.request(window_length=self.windows.rows, replay=self.replay)
 
     def actor_parts(self, policy: networks.Policy) -> Any:
-        """What the actor's loss trains: `policy`, and a trunk that is its alone."""
+        """What the actor's loss trains: `policy`, and any trunk of the actor's own."""
         return policy if self.value_trunk is self.trunk else [policy, self.trunk]
 
     def actor_features(self, steps: blocks.Steps, features: tf.Tensor) -> tf.Tensor:
-        """What the actor learns on, given the critics' `features` of the same steps.
+        """The actor's input features, given the critics' `features` of `steps`.
 
-        A trunk that both stand on learns from the critics alone.
+        A trunk that the actor and the critics share is trained by the critics alone.
         """
         if self.value_trunk is self.trunk:
             return tf.stop_gradient(features)
@@ -120,7 +120,7 @@ class ReplayAgent(NetworkAgent):
         weights: tf.Tensor | None = None,
         discounts: tf.Tensor | None = None,
     ) -> UpdateResult:
-        """As `Agent.update`; `discounts` [T, B] replaces `discount` row by row."""
+        """As `Agent.update`; `discounts` [T, B] replaces `discount` step by step."""
         batch, weights = self.check_batch(batch, weights)
         batch = self.rewards(batch, self.reducer)
         discount = self.discount if discounts is None else discounts

@@ -15,21 +15,21 @@ from sestet.utils import Metrics, Seed, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class SAC(ReplayAgent):
-    """Maximises reward plus entropy. Discrete choices are summed over exactly.
+    """Soft actor-critic: maximises reward plus entropy; sums over discrete choices.
 
     Attributes:
-        target_rate: The fraction of the way that the target networks move.
-        target_period: The number of updates between two moves of the targets.
+        target_rate: The tau of Polyak averaging; 1 copies the online networks.
+        target_period: The number of updates between two updates of the target networks.
         actor: Hidden layers for the actor; the agent adds the distribution head.
-        num_critics: How many critics there are. Targets use the smallest value.
+        num_critics: The number of critics. Targets use the smallest value.
         entropy: The entropy targets, and how their temperatures learn.
-        prior: If given, log pi - log prior takes the place of log pi. With any but
-            the uniform one, the networks also see the previous action.
-        actor_learning_rate: The actor's rate, if it is not `learning_rate`.
+        prior: A prior over actions: log pi - log prior then replaces log pi. With any
+            prior except the uniform one, the networks also see the previous action.
+        actor_learning_rate: The actor's learning rate; by default `learning_rate`.
         distribution: "squashed_normal", or "state_dependent" for gSDE.
-        noise_period: The steps for which gSDE holds its noise.
-        cost_limit: The most that the signal "cost" may sum to in an episode, on
-            average and undiscounted; None for no limit.
+        noise_period: The environment steps between two samples of gSDE's noise.
+        cost_limit: The limit on the mean undiscounted sum of the signal "cost" over an
+            episode; None for no limit.
     """
 
     takes_privileged = True
@@ -55,7 +55,7 @@ class SAC(ReplayAgent):
         return super().make_trunk(remember_action=self._sees_last_action, **changes)
 
     def make_critics(self, **changes: Any) -> networks.Critics:
-        """The critics of the settings; `changes` are arguments of `Critics`."""
+        """Builds the critics; `changes` override the arguments of `Critics`."""
         torso = self.critic or self.default_critic()
         return networks.Critics(self.value_trunk, torso, self.num_critics, **changes)
 
@@ -101,7 +101,7 @@ class SAC(ReplayAgent):
     def loss(
         self, steps: blocks.Steps, seed: Seed
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
         features = steps.features(self.value_trunk, training=True)
         taken = steps.previous_actions(self.trunk)[1]
@@ -132,7 +132,7 @@ class SAC(ReplayAgent):
     ) -> tuple[tf.Tensor, Metrics]:
         """The loss [N] of the actor, its temperatures and any critic of the cost.
 
-        `features` are the critics', and `after` is the policy's draw at each end.
+        `features` are the critics'. `after` is the policy's draw at each next state.
         """
         losses, metrics = self.temperature.actor_loss(
             self.policy,

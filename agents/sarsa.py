@@ -20,15 +20,15 @@ class SARSA(ReplayAgent):
     stochastic actor enters the actor's loss only, so Q is the plain return.
 
     Attributes:
-        target_rate: The fraction of the way that the target networks move.
-        target_period: The number of updates between two moves of the targets.
+        target_rate: The tau of Polyak averaging; 1 copies the online networks.
+        target_period: The number of updates between two updates of the target networks.
         actor: Hidden layers for the actor; the agent adds the distribution head.
-        num_critics: How many critics there are. Targets use the smallest value.
-        trace_decay: Lambda, over the rows of a window.
+        num_critics: The number of critics. Targets use the smallest value.
+        trace_decay: The lambda of TD(lambda), within a window.
         dqda_clipping: The limit on each element of dq/da, or None.
         deterministic: Whether the actor is deterministic, and explores by adding
             Ornstein-Uhlenbeck noise.
-        noise_stddev: The standard deviation of its step, with bounds of -1 and 1.
+        noise_stddev: The standard deviation of a noise step, for actions in [-1, 1].
         noise_damping: The fraction of the noise that fades in each step.
         entropy: The entropy target of a stochastic actor.
     """
@@ -136,7 +136,7 @@ class SARSA(ReplayAgent):
     def loss(
         self, steps: blocks.Steps, seed: Seed
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
         features = steps.features(self.value_trunk, training=True)
 

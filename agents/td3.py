@@ -13,16 +13,16 @@ from sestet.utils import Metrics, Nest, Seed, nests, settings
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class TD3(ReplayAgent):
-    """A deterministic actor that climbs the lowest of its critics.
+    """Twin delayed DDPG: a deterministic actor that maximises its lowest critic.
 
     Attributes:
-        target_rate: The fraction of the way that targets move with the actor.
-        actor_period: The critic updates for each move of the actor and the targets.
-        noise_stddev: The standard deviation of exploration, with bounds of -1 and 1.
+        target_rate: The tau of Polyak averaging, applied at each actor update.
+        actor_period: Critic updates for each update of the actor and the targets.
+        noise_stddev: Exploration's standard deviation, for actions in [-1, 1].
         target_noise: The standard deviation of the noise on the target's actions.
-        target_noise_limit: Where that noise is clipped.
-        cloning_weight: For logged data (Fujimoto and Gu, 2021): the weight of the
-            squared distance to the logged action, beside values scaled to a size of 1.
+        target_noise_limit: The magnitude at which the target's noise is clipped.
+        cloning_weight: For offline RL (Fujimoto and Gu, 2021): the weight of the
+            squared distance to the logged action, with Q scaled to a magnitude of 1.
     """
 
     takes_privileged = True

@@ -17,11 +17,11 @@ class TQC(SAC):
     """SAC whose critics learn quantiles of the return, and drop the highest.
 
     Attributes:
-        num_quantiles: How many each critic gives.
-        dropped_quantiles: How many of the pooled next ones are dropped, for each
-            critic. More makes the values more cautious.
-        huber_param: Where the quantile loss turns from square to linear; 0 for exact
-            quantiles.
+        num_quantiles: The number of quantiles that each critic gives.
+        dropped_quantiles: How many of the highest pooled quantiles the target drops,
+            for each critic. Dropping more lowers the values.
+        huber_param: The error at which the quantile loss turns from quadratic to
+            linear; 0 for exact quantiles.
     """
 
     takes_privileged = True
@@ -39,7 +39,7 @@ class TQC(SAC):
     def loss(
         self, steps: blocks.Steps, seed: Seed
     ) -> tuple[tf.Tensor, Metrics, tf.Tensor]:
-        """The loss, metrics, and each row's error [N] for the priorities."""
+        """The loss, metrics, and each transition's error [N] for the priorities."""
         start_seed, end_seed = utils.split_seed(seed)
         features = steps.features(self.value_trunk, training=True)
         taken = steps.previous_actions(self.trunk)[1]

@@ -20,8 +20,8 @@ class VMPO(ActorCriticAgent):
 
     Attributes:
         epochs: Passes over each rollout.
-        minibatch_size: The most transitions in a gradient step; None for all.
-        bounds: The KL bounds.
+        minibatch_size: The maximum transitions in a gradient step; None for all.
+        bounds: How far the policy may move from the target policy, as KL bounds.
     """
 
     learning_rate: settings.Schedule = 5e-4

@@ -23,14 +23,14 @@ from sestet.utils.variables import modules
 
 
 class Rollout(NamedTuple):
-    """A batch [T, B] of fresh transitions, with what an update computes for each row.
+    """Fresh transitions [T, B], with the values that an update computes for each.
 
     Attributes:
         batch: The `Transition`s, with their rewards scaled as they are learned from.
-        state: The policy state at the first row.
-        weights: A factor [T, B] on each row's loss.
-        advantages: [T, B]. `ActorCritic.advantages` fills it and the next two.
-        returns: The targets [T, B] of the values.
+        state: The policy state at the first time step.
+        weights: A factor [T, B] on each transition's loss.
+        advantages: [T, B]. `ActorCritic.advantages` fills in this and the next two.
+        returns: The critic's targets [T, B].
         values: The critic's values [T, B] from before the update.
         cost_returns: With a `cost_limit`, the targets [T, B] of the cost's critic.
     """
@@ -44,7 +44,7 @@ class Rollout(NamedTuple):
     cost_returns: Nest = ()
 
     def standardized(self, reducer: utils.Reducer) -> "Rollout":
-        """With advantages of mean 0 and variance 1 over all workers, if they vary."""
+        """The rollout with advantages standardised over all workers, if they vary."""
         mean = reducer.mean(tf.reduce_mean(self.advantages))
         variance = reducer.mean(tf.reduce_mean(tf.square(self.advantages - mean)))
         standard = (self.advantages - mean) * tf.math.rsqrt(variance + 1e-37)
@@ -52,7 +52,7 @@ class Rollout(NamedTuple):
         return self._replace(advantages=tf.where(differ, standard, self.advantages))
 
     def explained_variance(self) -> Metrics:
-        """As a metric, the share of the returns' variance that the values foresaw."""
+        """As a metric, the fraction of the returns' variance that values explain."""
         left, whole = map(
             tf.math.reduce_variance, (self.returns - self.values, self.returns)
         )
@@ -60,13 +60,13 @@ class Rollout(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """What the networks make of a rollout.
+    """The networks' outputs for a rollout.
 
     Attributes:
-        features: Those of the policy's trunk, [T * B, F].
-        policy: The distributions, [T * B].
-        values: [T, B].
-        after: The state after each row, [T, B, ...].
+        features: The features [T * B, F] of the policy's trunk.
+        policy: The action distributions [T * B].
+        values: The critic's values [T, B].
+        after: The policy state [T, B, ...] after each time step.
         value_features: The critic's features; without `privileged`, `features`.
     """
 
@@ -107,10 +107,10 @@ class _JointPolicy(networks.Policy):
 
 
 class ActorCritic(modules.HasReferences, snt.Module):
-    """The heads of an on-policy agent, and the parts of a loss that all such share.
+    """The heads of an on-policy agent, and the loss terms that such agents share.
 
     The trunk and the policy always run in inference mode, so that learning sees what
-    acting saw and the first ratio is 1. The critic learns in training mode.
+    acting saw and the first importance ratio is 1. The critic learns in training mode.
 
     Args:
         agent: Gives its trunks, steps and reducer, and the settings that
@@ -162,7 +162,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
         self.extras_spec = specs.specs_of(extras)
 
     def take_setting(self, name: str, value: Any) -> None:
-        """Follows a setting that is assigned to the agent after it was built."""
+        """Applies a setting that was assigned to the agent after it was built."""
         if name in _Settings._fields:
             self._settings = self._settings._replace(**{name: value})
 
@@ -174,7 +174,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
         greedy: bool,
         policy: Any = None,
     ) -> tuple[Nest, Nest]:
-        """An action and its extras, from this `policy` or a copy of it."""
+        """An action and its extras, from the heads' policy or a given copy of it."""
         distributions, sample = (policy or self.policy).explore(
             features, observation, seed, greedy
         )
@@ -195,7 +195,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
         return self._value(features) * self._return_scale()
 
     def begin(self, batch: Transition, weights: tf.Tensor, state: State) -> Rollout:
-        """The rollout to learn from, for weights [B]. It moves the rewards' scale."""
+        """Makes a `Rollout` with the weights [B], and updates the reward scale."""
         if self._settings.normalize_rewards:
             self._return_scale.update(
                 batch, self._settings.discount, self._workers.reducer
@@ -229,9 +229,9 @@ class ActorCritic(modules.HasReferences, snt.Module):
     def baselines(
         self, rollout: Rollout, outputs: Outputs, critic: Any = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Constant values [T, B] of each observation, and of its true next one.
+        """Values [T, B] of each observation and its true next one; no gradients.
 
-        Another `critic`, from features [N, F] to values [N], may stand in for its own.
+        A given `critic`, from features [N, F] to values [N], replaces the usual one.
         """
         trunk, batch, values = self._value_trunk, rollout.batch, outputs.values
         shape = nests.shape_of(values)
@@ -261,7 +261,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
     def advantages(
         self, rollout: Rollout, outputs: Outputs, critic: Any = None
     ) -> Rollout:
-        """Adds generalised advantage estimates and lambda returns, as constants."""
+        """Adds generalised advantage estimates and lambda returns; no gradients."""
         batch = rollout.batch
         values, next_values = self.baselines(rollout, outputs, critic)
         advantages = ops.generalized_advantage_estimation(
@@ -286,7 +286,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
         return -tf.reduce_mean(log_probs * factors)
 
     def kl(self, rollout: Rollout, policy: Nest) -> tf.Tensor:
-        """[T * B], from the collecting policy; by samples where TFP has no formula."""
+        """The KL [T * B] from the collecting policy; sampled if TFP has no formula."""
         behaviour, sample = self.behaviour(rollout)
         try:
             return utils.nested_kl_divergence(behaviour, policy, outer_dims=(0,))
@@ -312,7 +312,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
     def total_loss(
         self, rollout: Rollout, policy: Nest, policy_loss: tf.Tensor, errors: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
-        """Adds the critic's squared `errors` [T, B] and the entropy bonus."""
+        """Adds the critic's squared `errors` [T, B] and entropy to `policy_loss`."""
         value_loss = tf.reduce_mean(errors * rollout.weights)
         entropy = tf.reduce_mean(
             self._entropy(rollout, policy) * nests.merge_time(rollout.weights)
@@ -356,7 +356,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
         return ratio, clipped, metrics
 
     def move_statistics(self, rollout: Rollout, seed: Seed) -> None:
-        """Moves any batch-norm statistics of trunk and policy, after an update."""
+        """Updates any batch-norm statistics of trunk and policy, after an update."""
         trunk, reducer = self._trunk, self._workers.reducer
         with calls.moving_statistics([trunk, self.policy], seed, reducer) as has_any:
             if has_any:

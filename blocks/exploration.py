@@ -19,7 +19,7 @@ tfd = tfp.distributions
 def epsilon_greedy(
     codec: ActionCodec, values: tf.Tensor, epsilon: tf.Tensor | None, seed: Seed
 ) -> Nest:
-    """The action of the highest `codec.masked` value; by `epsilon`, any allowed."""
+    """The best action by `codec.masked` values; with chance `epsilon`, a random one."""
     if epsilon is None:
         choice = tf.argmax(values, -1, tf.int32)
     else:
@@ -43,7 +43,7 @@ class EpsilonGreedy(NamedTuple):
         codec: The actions' codec.
         values: Maps features [N, F] to each choice's value [N, J].
         epsilon: The probability of a uniformly drawn allowed action, or its schedule.
-        steps: The count of steps at which a schedule is read.
+        steps: The step counter that a schedule is evaluated at.
     """
 
     codec: ActionCodec
@@ -79,7 +79,7 @@ def noisy_log_prob(
 ) -> tf.Tensor:
     """The log-density [N] of a continuous action that is `vector` plus clipped noise.
 
-    The noise is normal; or with no `stddev`, uniform from -1 to 1.
+    The noise is normal or, with no `stddev`, uniform from -1 to 1.
     """
     terms, means = [], tf.nest.flatten(codec.from_parts(vector, None))
     for (leaf, taken), mean in zip(codec.pair(action), means, strict=True):

@@ -13,14 +13,14 @@ from sestet.utils.variables import modules, storage
 
 
 class Memory(modules.HasReferences, tf.Module):
-    """A ring buffer of rows, each with a weight.
+    """A ring buffer of samples, each with a weight.
 
     Unlike a replay buffer it is part of its agent, so it is the same on every worker,
     and a warm start takes it over.
 
     Args:
-        spec: A nest of `Spec`s, of one row.
-        size: How many rows it keeps.
+        spec: A nest of `Spec`s, of one sample.
+        size: How many samples it keeps.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_leaves": ""}
@@ -55,7 +55,7 @@ class Memory(modules.HasReferences, tf.Module):
     def add(
         self, rows: Nest, weights: tf.Tensor, reducer: Reducer | None = None
     ) -> None:
-        """Keeps those of all workers' rows [N] whose weight is above 0."""
+        """Stores each of all workers' samples [N] whose weight is above 0."""
         leaves = [*tf.nest.flatten(rows), weights]
         if reducer is not None and reducer.workers > 1:
             leaves = [reducer.join(tf.cast(x, tf.float64)) for x in leaves]
@@ -73,9 +73,9 @@ class Memory(modules.HasReferences, tf.Module):
     def sample(
         self, seed: seeds.Seed, count: int, left_out: np.ndarray | None = None
     ) -> tuple[Nest, tf.Tensor]:
-        """`count` rows, drawn with replacement, and their weights.
+        """`count` samples, drawn with replacement, and their weights.
 
-        `left_out` flags the places in the ring whose rows get the weight 0.
+        `left_out` flags the places in the ring whose samples get the weight 0.
         """
         held = tf.minimum(self._written, self._size)
         places = seeds.random_integers(seed, [count], held)
@@ -86,5 +86,5 @@ class Memory(modules.HasReferences, tf.Module):
         return rows, weights
 
     def everything(self) -> tuple[Nest, tf.Tensor]:
-        """All its rows and their weights, which are 0 where it is still empty."""
+        """All the samples and their weights, which are 0 for empty places."""
         return self._pack(list(self._columns)), self._weights.read_value()

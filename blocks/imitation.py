@@ -20,13 +20,13 @@ from sestet.utils.transition import Transition
 
 @dataclasses.dataclass(frozen=True)
 class Imitation:
-    """What an agent returns from `expect_demonstrations`.
+    """A loss on demonstrations, which an agent returns from `expect_demonstrations`.
 
     Attributes:
-        name: That of the metric.
-        optimizer: The optimiser whose steps the loss joins.
+        name: The name under which the loss is logged.
+        optimizer: The optimiser whose gradient steps include the loss.
         trunk: Gives the features.
-        losses: From features, observations and demonstrated actions [N] to losses [N].
+        losses: Maps features, observations and demonstrated actions to losses [N].
         weight: Gives the loss's present weight.
         FADING: The schedule that is the default of agents' `imitation_weight`.
     """
@@ -68,7 +68,7 @@ class Imitation:
         margin: float,
         weight: Callable[[], tf.Tensor],
     ) -> Self:
-        """How far the demonstrated choice is from leading all others by `margin`.
+        """The margin loss: the demonstrated choice should lead others by `margin`.
 
         This is the loss of Hester et al. (2018), over the allowed choices. `q_values`
         maps features and the action's continuous part to each choice's value [N, J].
@@ -96,6 +96,6 @@ class Imitation:
     ) -> contextlib.AbstractContextManager[None]:
         """A context in which each step adds the loss on what `draw(seed)` gives.
 
-        That is demonstrated windows [T, B], and the policy state at their first row.
+        `draw` returns demonstrated windows [T, B] and their first policy state.
         """
         return self.optimizer.adding(lambda seed: self.loss(*draw(seed)))

@@ -27,10 +27,10 @@ def run_epochs(
 ) -> Metrics:
     """Calls `metrics, stop = step(minibatch, seed)` until the epochs end or it stops.
 
-    Rows are shuffled one by one, unless there is a policy state: then each
-    environment's sequence stays whole. Minibatches are equal and no larger than asked
-    (but at least one sequence); where they do not divide the rollout, a few of its
-    rows are used twice in an epoch, and none is left out.
+    Transitions are shuffled singly, unless there is a policy state: then each
+    environment's sequence stays whole. Minibatches have equal sizes, no larger than
+    asked (but at least one sequence). If they do not divide the rollout, a few
+    transitions are used twice in an epoch, and none is left out.
     """
     state, rows = rollout.state, rollout._replace(state={})
     if not tf.nest.flatten(state):

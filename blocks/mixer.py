@@ -18,11 +18,11 @@ _BITS = 14  # Of a player's index in its team.
 
 
 class TeamBatch(NamedTuple):
-    """A batch of B teams of M players, in two views whose rows correspond.
+    """A batch of B teams of M players, seen both by player and by team.
 
     Attributes:
         players: Transitions [T, B * M] of single players, with the team's outcome.
-        state: Their policy state at the first row.
+        state: Their policy state at the first time step.
         team: Transitions [T, B]. Their observations are for a `Mixer`.
     """
 
@@ -32,7 +32,7 @@ class TeamBatch(NamedTuple):
 
     @classmethod
     def of(cls, batch: Transition, state: Nest) -> "TeamBatch":
-        """From the arguments of a `DataRequest.team_update`."""
+        """Builds the batch from the arguments of a `DataRequest.team_update`."""
         length, count, size = nests.shape_of(batch.observation["present"])
         observations = batch.observation, batch.next_observation
         seen, action, reached = tf.nest.map_structure(
@@ -52,17 +52,17 @@ class TeamBatch(NamedTuple):
 
 
 class Mixer(snt.Module):
-    """Makes a team's value of its players', such that it rises with each of them.
+    """Combines players' values into a team's value that rises with each of them.
 
-    So the team's best joint action is each player's own best. "vdn" is their sum.
-    "qmix" is a network of one hidden layer, whose weights small networks make from the
-    global state; or without one, from the mean of the players' features. A player's row
-    of weights is made from its index too, so one mixer serves a team of any size.
+    The team's best joint action is therefore each player's own best action. "vdn" sums
+    the values. "qmix" is a network with one hidden layer. Hypernetworks make its
+    weights from the global state or, without one, from the players' mean features. A
+    player's weights also depend on its index, so a mixer fits a team of any size.
 
     Args:
         kind: "vdn" or "qmix".
         trunk: The players' trunk.
-        state_spec: That of the global state, or None.
+        state_spec: The spec of the global state, or None.
         normalize: Whether to standardise the state.
     """
 
@@ -91,7 +91,7 @@ class Mixer(snt.Module):
 
     @classmethod
     def for_agent(cls, agent: Any, base: Any) -> "Mixer | None":
-        """That of the setting `mixer`, for an agent that is or extends `base`."""
+        """The mixer that `agent.mixer` names, for an agent derived from `base`."""
         if agent.mixer is None:
             return None
         if agent.mixer not in ("vdn", "qmix"):

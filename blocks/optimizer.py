@@ -26,8 +26,8 @@ _STEPS_TO_DOUBLE_THE_LOSS_SCALE = 2000
 class Multiplier(tf.Module):
     """A positive number, learned in log space: a temperature or Lagrange multiplier.
 
-    Calling it gives its value, which stays between 1e-5 and 1e5. An `Optimizer` whose
-    modules hold one trains it by Adam at the multiplier's own `rate`, with no clipping.
+    Calling it gives its value, which stays between 1e-5 and 1e5. An `Optimizer` trains
+    it with Adam at the multiplier's own learning rate, `rate`, with no clipping.
 
     Attributes:
         log_value: The variable.
@@ -73,22 +73,22 @@ class _Group(tf.Module):
 
 
 class Optimizer(modules.HasReferences, tf.Module):
-    """Takes guarded gradient steps on some modules, with all slots made up front.
+    """Trains modules, and skips non-finite gradients. Its slots are made up front.
 
     Args:
         agent: Gives its `steps`, which schedules read, and its `reducer`.
-        trained: Modules and Keras layers that have been called. A pair of one and a
-            rate gives it that rate, if no earlier entry holds its weights too.
+        trained: Modules and Keras layers that have been called. A pair (module, rate)
+            sets that module's learning rate, unless an earlier entry holds its weights.
         rate: The learning rate: a number, or a function of the agent's steps.
         max_norm: The limit on the norm of all the weights' gradients, or None.
         optimizer: None for Adam; a Sonnet or Keras optimiser, which keeps its own
-            rate; or a class or function that makes one from `learning_rate`.
-        momentum: The first beta of the default Adam.
+            learning rate; or a class or function that makes one from `learning_rate`.
+        momentum: The beta1 of the default Adam optimiser.
 
     Attributes:
         count: How many steps were applied.
-        skipped: How many were not, because a gradient was not finite.
-        skipped_in_a_row: How many of those came since the last applied step.
+        skipped: How many steps were skipped, because a gradient was not finite.
+        skipped_in_a_row: How many steps were skipped since the last applied step.
     """
 
     __slots__ = ("_added", "_layers", "_statistics", "_steps")
@@ -169,7 +169,7 @@ class Optimizer(modules.HasReferences, tf.Module):
         return slots if self._scale is None else slots | {"loss_scale": self._scale}
 
     def trains(self, module: Any) -> bool:
-        """Whether it moves any weight of a module."""
+        """Whether the optimiser trains any weight of a module."""
         own = {id(v) for group in self._groups for v in group.weights}
         return any(id(v) in own for v in modules.variables_in(module))
 
@@ -190,11 +190,11 @@ class Optimizer(modules.HasReferences, tf.Module):
         seed: Seed = None,
         enabled: Any = True,
     ) -> Any:
-        """Takes one step, which also brings batch-norm statistics into agreement.
+        """Takes one gradient step, and syncs batch-norm statistics across workers.
 
         Args:
             loss_function: Returns a scalar loss and a dict of metrics; and any more
-                values, which are handed on.
+                values, which are returned too.
             seed: For any dropout in networks that it calls with `training=True`.
             enabled: A bool or a bool tensor; where it is false, nothing changes.
 
@@ -243,7 +243,7 @@ class Optimizer(modules.HasReferences, tf.Module):
         return (metrics, *more) if more else metrics
 
     def rate_at(self, steps: float) -> float | None:
-        """The learning rate at a count of steps, if that can be known."""
+        """The learning rate after `steps` environment steps, if it can be known."""
         if not self._keeps_its_rate:
             return float(scheduled(self.rate, steps))
         rate = self._main.own_rate

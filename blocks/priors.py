@@ -48,7 +48,7 @@ class RepeatActionPrior(UniformPrior):
 
     Attributes:
         probability: The weight of repeating, below 1.
-        scale: The standard deviation about a repeated continuous action.
+        scale: The standard deviation around a repeated continuous action.
     """
 
     probability: settings.Positive = 0.9

@@ -13,7 +13,7 @@ class RewardScale(tf.Module):
     """Divides rewards by their running root mean square. Nothing is clipped.
 
     Each batch is scaled when it is learned from. A replay buffer keeps the raw rewards,
-    so its old and new rows always have the same scale.
+    so its old and new transitions always have the same scale.
 
     Args:
         enabled: If false, it changes nothing and has no variables.
@@ -35,5 +35,5 @@ class RewardScale(tf.Module):
         return batch._replace(reward=batch.reward / self._scale())
 
     def undo(self, values: tf.Tensor) -> tf.Tensor:
-        """Values that were learned from scaled rewards, in the rewards' own units."""
+        """Converts values learned from scaled rewards back to the rewards' units."""
         return values if self._scale is None else values * self._scale()

@@ -11,10 +11,10 @@ from sestet.utils.variables import checkpoint_names, modules, storage
 
 
 class Target(tf.Module):
-    """Copies of built networks that take no gradient and move only by `follow`.
+    """Target networks: copies that take no gradient, and change only by `follow`.
 
-    Each copy is an attribute, under the keyword that its original was given by.
-    Statistics follow as weights do.
+    Each copy is an attribute, under the keyword that its original was given by. Running
+    statistics are updated like the weights.
 
     Args:
         share_preprocessing: Whether the copies use the originals' observation
@@ -59,9 +59,9 @@ class Target(tf.Module):
         }
 
     def follow(self, rate: Any, period: int = 1, enabled: Any = True) -> None:
-        """Moves a fraction `rate` of the way, where 1 copies.
+        """Polyak averaging: moves the fraction `rate` (tau) of the way; 1 copies.
 
-        It does so at every `period`-th call, and only if the bool `enabled` is true.
+        The copies move at every `period`-th call, and only if `enabled` is true.
         """
         due = tf.equal(self.updates.assign_add(1) % period, 0) & enabled
         self.move(tf.cast(rate, tf.float32) * tf.cast(due, tf.float32))

@@ -22,13 +22,13 @@ from sestet.utils.tracing.loops import Metrics
 @gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EntropySettings:
-    """How much entropy a policy should keep.
+    """A policy's target entropy, and how its temperatures (entropy weights) learn.
 
     Attributes:
-        continuous_target: Nats for each dimension, with the bounds scaled to [-1, 1].
-        discrete_target: A fraction of the entropy of the uniform allowed choice.
-        initial_temperature: The first weight of each kind's entropy. If a run goes on
-            with a new value, the temperatures start again from it.
+        continuous_target: In nats for each dimension, for actions scaled to [-1, 1].
+        discrete_target: As a fraction of the entropy of a uniform allowed choice.
+        initial_temperature: The value at which each temperature starts. If a run
+            resumes with a new value, the temperatures start again from that value.
         learning_rate: The learning rate of the temperatures, in log space; 0 fixes
             them at `initial_temperature`.
     """
@@ -43,13 +43,13 @@ class EntropySettings:
 
 
 class SoftDraw(NamedTuple):
-    """What a policy would do in N states, and what its entropy is worth.
+    """A sample from a policy in N states, with its entropy bonus.
 
     Attributes:
         sample: A reparameterised draw.
         vector: Its continuous part as critics take it, [N, C].
-        probabilities: Each discrete choice's, [N, J]; 1 if there are no choices.
-        bonus: [N]: each kind's entropy times its constant temperature, summed.
+        probabilities: Of each discrete choice, [N, J]; 1 if there are no choices.
+        bonus: [N]: the sum of each entropy times its temperature (held constant).
         temperature_loss: [N]: raises a temperature while its entropy is too low.
         metrics: The entropies and temperatures.
     """
@@ -67,9 +67,9 @@ class SoftDraw(NamedTuple):
 
 
 class Temperature(tf.Module):
-    """One temperature for each kind of action, "continuous" and "discrete", in use.
+    """Learned entropy weights: one each for "continuous" and "discrete" actions.
 
-    An `Optimizer` that is given it trains them, at the rate in `settings`. With a
+    An `Optimizer` trains the temperatures at the learning rate in `settings`. With a
     `prior`, -(log pi - log prior) takes the place of the entropy.
     """
 
@@ -153,11 +153,11 @@ class Temperature(tf.Module):
         actor_features: tf.Tensor | None = None,
         ascent_loss: Callable[..., tuple[tf.Tensor, tf.Tensor]] | None = None,
     ) -> tuple[tf.Tensor, Metrics]:
-        """The loss [N] that moves a policy up its soft value, and metrics.
+        """The loss [N] that maximises a policy's soft value, and metrics.
 
-        It trains the temperatures too, and neither the critics nor the trunk of their
-        `features`. The policy takes those too, unless `actor_features` are given.
-        An `ascent_loss` stands in for that of the critics.
+        The loss also trains the temperatures, but not the critics or the trunk of their
+        `features`. The policy takes the same features, unless `actor_features` are
+        given. A given `ascent_loss` replaces the critics' method.
         """
         if actor_features is None:
             actor_features = tf.stop_gradient(features)

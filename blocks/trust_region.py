@@ -25,11 +25,11 @@ class KLBounds:
     Attributes:
         reweighting: The bound on the KL of the reweighted samples, which sets the
             temperature.
-        mean: The bound on the KL that comes from moving normals' means.
-        spread: The same for their standard deviations.
+        mean: The bound on the KL from moving the means of normal distributions.
+        spread: The bound on the KL from moving their standard deviations.
         discrete: The bound on the KL of the discrete part of the action.
-        per_dimension: Whether `mean` and `spread` bind each dimension apart.
-        learning_rate: The rate of the temperature and multipliers, in log space.
+        per_dimension: Whether `mean` and `spread` bound each dimension separately.
+        learning_rate: The temperature's and multipliers' learning rate, in log space.
     """
 
     reweighting: settings.Positive = 0.1
@@ -66,7 +66,7 @@ class TrustRegion(tf.Module):
         )
 
     def split(self, policy: Nest, target: Nest) -> dict[str, list[tuple[Any, Any]]]:
-        """For each bound, pairs of a leaf of `target` and of what that bound compares.
+        """For each bound, pairs each leaf of `target` with what it is compared to.
 
         For "mean" that is the policy's mean with the target's scale, and for
         "spread" the reverse, each as a normal of batch shape [N, dimensions].
@@ -84,10 +84,10 @@ class TrustRegion(tf.Module):
         return parts
 
     def continuous_log_probs(self, parts: dict[str, Any], sample: Nest) -> tf.Tensor:
-        """[S, N], of samples [S, N, ...], for the result of `split`.
+        """The log-densities [S, N] of samples [S, N, ...], given `split`'s result.
 
-        Means and standard deviations are fitted apart, each with the other held at the
-        target's, so that a moving mean does not shrink the standard deviation.
+        Means and standard deviations are fitted separately, each with the other held at
+        the target's, so that a moving mean does not shrink the standard deviation.
         """
         samples = self._codec.pair(sample, ContinuousLeaf)
         return tf.add_n(

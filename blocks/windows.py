@@ -16,13 +16,13 @@ from sestet.utils.transition import Transition
 
 @dataclasses.dataclass(frozen=True)
 class Windows:
-    """The parts of a window.
+    """The layout of a window: a run of consecutive transitions that is replayed.
 
     Attributes:
         n_step: How many rewards a target sums before it bootstraps.
-        burn_in: Rows at the start that only warm up the recurrent state; by default 4
-            if `recurrent`, and otherwise 0.
-        length: Rows that are learned from; by default 8 if `recurrent`, otherwise 1.
+        burn_in: Time steps at the start that only warm up the recurrent state; by
+            default 4 if `recurrent`, and otherwise 0.
+        length: Time steps that are learned from; by default 8 if `recurrent`, else 1.
         recurrent: Whether the agent has a recurrent core.
     """
 
@@ -40,7 +40,7 @@ class Windows:
 
     @property
     def rows(self) -> int:
-        """How many rows a window needs in all."""
+        """The total number of time steps in a window."""
         length = self.length or (8 if self.recurrent else 1)
         return self._first + length + self.n_step - 1
 
@@ -51,8 +51,8 @@ class Windows:
 
         Args:
             batch: Windows [T, B].
-            state: The policy state at their first row.
-            discount: Gamma: a number, or [T, B].
+            state: The policy state at their first time step.
+            discount: The discount factor, gamma: a number, or [T, B].
             weights: The importance weight [B] of each window.
         """
         length = batch.reward.shape[0]
@@ -66,7 +66,7 @@ class Windows:
 
 
 class Steps:
-    """The n-step transitions of a batch of windows, flattened to N = L * B rows.
+    """The n-step transitions of a batch of windows, flattened to a batch N = L * B.
 
     Attributes:
         observation: The raw observation [N] at which each transition begins.
@@ -76,7 +76,7 @@ class Steps:
         discount: The weight [N] of the value at its end; 0 after a termination.
         next_observation: The raw observation [N] that it bootstraps from.
         weights: The importance weight [N] of its window.
-        continues: [L, B]: whether the next row belongs to the same episode.
+        continues: [L, B]: whether the next time step belongs to the same episode.
     """
 
     def __init__(
@@ -106,7 +106,7 @@ class Steps:
         )
 
     def signal(self, name: str) -> tf.Tensor:
-        """The discounted sum [N] of a signal, over the same rows as `reward`."""
+        """The discounted sum [N] of a signal, over the same time steps as `reward`."""
         found = signals.selected(self._batch.signals, [name], "batch")
         return self._at_start(self._summed(found[name])[0])
 
@@ -119,7 +119,7 @@ class Steps:
         return nests.merge_time(nests.take_rows(nest, self._last))
 
     def features(self, trunk: Trunk, training: bool = False) -> tf.Tensor:
-        """What a trunk makes of each start, [N, F]."""
+        """A trunk's features [N, F] of `observation`."""
         if not trunk.remembers:
             return trunk(self.observation, {}, training)[0]
         features, after = trunk.unroll(self._batch, self._state, training)
@@ -128,7 +128,7 @@ class Steps:
         return self._at_start(features)
 
     def next_features(self, trunk: Trunk) -> tf.Tensor:
-        """What a trunk makes of each end, in inference mode and as constants."""
+        """A trunk's features of `next_observation`: inference mode, no gradients."""
         if trunk.remembers and id(trunk) not in self._after:
             self.features(trunk)
         state = self._at_end(self._after.get(id(trunk), {}))
@@ -137,7 +137,7 @@ class Steps:
     def both_next_features(
         self, trunk: Trunk, value_trunk: Trunk
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The `next_features` of each, computed once if the two are one."""
+        """The `next_features` of both trunks, computed once if they are the same."""
         own = self.next_features(trunk)
         return own, own if value_trunk is trunk else self.next_features(value_trunk)
 
@@ -153,6 +153,6 @@ class Steps:
         return tf.reduce_mean(losses * self.weights)
 
     def priorities(self, errors: tf.Tensor) -> tf.Tensor:
-        """The mean size [B] of each window's errors [N]."""
+        """The mean absolute value [B] of each window's errors [N]."""
         errors = nests.split_time(tf.abs(errors), *nests.shape_of(self.continues))
         return tf.reduce_mean(errors, 0)

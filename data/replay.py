@@ -45,11 +45,11 @@ class ReplaySample(NamedTuple):
 
 
 class Replay(modules.HasReferences, tf.Module):
-    """Keeps the newest rows of each environment, each leaf in its own dtype.
+    """A replay buffer of each environment's newest transitions, in their own dtypes.
 
-    A window is consecutive rows of one environment. It may span episodes, whose ends
+    A window is consecutive steps of one environment. It may span episodes, whose ends
     it shows, but never the write position. All methods compile with XLA, except
-    `sample` if `Hindsight` asks a host environment for rewards outside a trainer.
+    `sample` if `Hindsight` asks a Python environment for rewards outside a trainer.
     """
 
     _observe: Callable[[Transition], None] | None = None
@@ -66,9 +66,9 @@ class Replay(modules.HasReferences, tf.Module):
     ) -> None:
         """Allocates the ring, for transitions and policy states of the given specs.
 
-        `Hindsight` needs the `env` that the rows come from, to judge other goals.
-        With a `column_length`, rows are added so many at a time and do not follow on
-        from those before, so no window is drawn across two additions.
+        `Hindsight` needs the `env` of the transitions, to reward other goals. With a
+        `column_length`, each addition has that many time steps and does not continue
+        the previous addition, so no window is drawn across two additions.
         """
         super().__init__()
         self._period = column_length if window_length > 1 else None
@@ -125,8 +125,8 @@ class Replay(modules.HasReferences, tf.Module):
         """The replay buffer that an agent asks for.
 
         It keeps the signals that the agent needs, and those of the `env`, if one is
-        given. `Hindsight` needs the `env`. If the agent has a `cost_limit`, the rows
-        that are added also measure what its episodes cost.
+        given. `Hindsight` needs the `env`. If the agent has a `cost_limit`, the added
+        transitions also measure its episodes' costs.
         """
         request = agent.data_request
         if request.replay is None:
@@ -165,7 +165,7 @@ class Replay(modules.HasReferences, tf.Module):
         return self._held() * self._width
 
     def add(self, batch: Transition, states: Nest = ()) -> None:
-        """Appends rows [T, num_envs], with the policy state before each."""
+        """Appends transitions [T, num_envs], with the policy state before each."""
         kept = signals.selected(batch.signals, self._row_spec[0].signals, "The batch")
         batch = batch._replace(signals=kept)
         batch, states = specs.conform((batch, states), self._row_spec, 2, "rows")
@@ -212,7 +212,7 @@ class Replay(modules.HasReferences, tf.Module):
         tree.assign(*nests.merge_time((places, priorities)))
 
     def cut_episodes(self) -> None:
-        """Marks the newest row as truncated, before rows from fresh episodes follow."""
+        """Marks the newest time step as truncated, before fresh episodes follow."""
         self._store.truncate(self._written[None] - 1)
 
     def read(self, keys: tf.Tensor) -> Transition:
@@ -224,13 +224,13 @@ class Replay(modules.HasReferences, tf.Module):
     ) -> ReplaySample:
         """Draws `batch_size` windows, with replacement.
 
-        Before a whole one is stored, an eager call is an error; in a graph, the
+        Before a whole window is stored, an eager call is an error; in a graph, the
         weights are 0.
 
         Args:
-            seed: Decides the draws.
-            steps: Where to read the schedule of the importance exponent.
-            count: How many to draw in place of `batch_size`.
+            seed: The seed of the draws.
+            steps: The step count for the schedule of the importance exponent.
+            count: How many windows to draw, in place of `batch_size`.
         """
         count, size = count or self._settings.batch_size, self._rows * self._width
         held = self._held()
@@ -304,7 +304,7 @@ class Replay(modules.HasReferences, tf.Module):
             self._relabeller.check()
 
     def share_held(self) -> float:
-        """The share that it still holds of the rows that its capacity allows."""
+        """The fraction it still holds of the transitions that its capacity allows."""
         if not self._store.shares_frames:
             return 1.0
         wanted = min(int(self._written.numpy()), self._rows)

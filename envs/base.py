@@ -25,9 +25,9 @@ class TimeStep(NamedTuple):
         reward: [B] float32.
         terminated: [B] bool.
         truncated: [B] bool.
-        next_observation: What the action led to; the last one where an episode ended.
-        observation: What to act on now: the first of a new episode where one ended,
-            and `next_observation` elsewhere.
+        next_observation: What the action led to, even where the episode ended.
+        observation: What to act on next: a new episode's first observation where an
+            episode ended, and `next_observation` elsewhere.
         signals: [B] float32 by name: what else the step reported, such as its "cost".
     """
 
@@ -41,7 +41,7 @@ class TimeStep(NamedTuple):
     def as_transition(
         self, observation: Nest, action: Nest, extras: Nest = ()
     ) -> Transition:
-        """The row [B] of this step, given what was seen and done before it."""
+        """This step's `Transition` [B], given the observation and action before it."""
         return Transition(
             observation,
             action,
@@ -60,11 +60,11 @@ class Environment(abc.ABC):
     Attributes:
         name: The id that it was loaded by, or a description.
         backend: "graph", "gym" or "envpool". Only "graph" compiles under XLA.
-        num_envs: The batch size B.
+        num_envs: The number B of parallel environments, which is the batch size.
         observation_spec: A nest of `Spec`s, without the batch axis.
-        action_spec: Likewise.
-        roster: Its players, if it has several. Those two specs are then one player's,
-            or with several teams dicts by team, and `reset` and `step` are joint.
+        action_spec: A nest of `Spec`s, without the batch axis.
+        roster: The players, if there are several. The two specs are then one player's,
+            or dicts by team with several teams, and `reset` and `step` are joint.
         max_episode_steps: Its own time limit; None if it has none, or none is known.
         signal_names: The signals that it was made with, sorted.
         loadable: Whether `load(name, **options)` makes the same task again.
@@ -90,21 +90,21 @@ class Environment(abc.ABC):
 
     @property
     def step_specs(self) -> tuple[Nest, Nest]:
-        """Those of the observation that `step` gives, and of the action it takes."""
+        """The specs of the observation that `step` gives and the action it takes."""
         if self.roster is None:
             return self.observation_spec, self.action_spec
         return self.roster.joint_specs
 
     @abc.abstractmethod
     def reset(self, seed: Seed) -> tuple[Nest, Nest]:
-        """Starts an episode everywhere; returns the state and the observation."""
+        """Resets every environment; returns the state and the observation."""
 
     @abc.abstractmethod
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, TimeStep]:
         """Takes one step, eagerly or in a graph; returns the state and the result."""
 
     def read_signals(self, names: Sequence[str]) -> None:
-        """Makes its steps have these signals too, or raises an error if they cannot."""
+        """Makes each step report these signals too, or raises an error if it cannot."""
         for name in names:
             if name not in self.signal_names:
                 raise SestetError(
@@ -115,19 +115,19 @@ class Environment(abc.ABC):
                 )
 
     def clone(self, num_envs: int) -> "Environment | None":
-        """An independent batch of the task as it is set; None if none can be made."""
+        """An independent copy with the present parameters; None if none can be made."""
         return None
 
     def get(self, name: str) -> Any:
-        """Each row's value of a task's parameter: an array, or else a list."""
+        """Each environment's value of a task's parameter: an array, or else a list."""
         raise SestetError(f"{self.name} has no parameters to get.")
 
     def row_parameters(self) -> list[Any]:
-        """The parameters that may differ between its rows, each as `get` gives it."""
+        """The parameters that may differ between environments, as `get` gives them."""
         return [self.get(name) for name in self.changed_parameters]
 
     def set(self, name: str, value: Any) -> None:
-        """Gives a task's parameter one value, or with an axis more, one for each row.
+        """Sets a task's parameter. With an extra first axis, each environment's.
 
         In the graph, a parameter is a `tf.Variable` attribute.
         """
@@ -139,7 +139,7 @@ class Environment(abc.ABC):
         self.changed_parameters = tuple(known)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Calls a method of the task, and returns each row's result."""
+        """Calls a method of the task, and returns each environment's result."""
         raise SestetError(f"{self.name} has no methods to call.")
 
     def made_of(self) -> list[Any]:
@@ -151,7 +151,7 @@ class Environment(abc.ABC):
         return other is self and self.backend != "graph"
 
     def simulator(self) -> Simulator:
-        """Its rules, for an agent to plan with; or an error that says why not."""
+        """The task's rules, for an agent to plan with; raises an error if it cannot."""
         refuse(
             self.name,
             "it runs in Python, where a state cannot be copied and stepped ahead. "
@@ -159,7 +159,7 @@ class Environment(abc.ABC):
         )
 
     def goal_rules(self) -> GoalRules | None:
-        """How `Hindsight` judges other goals; None without a `compute_reward`."""
+        """How `Hindsight` rewards other goals; None without a `compute_reward`."""
         return None
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
@@ -167,7 +167,7 @@ class Environment(abc.ABC):
         return {}
 
     def plain_errors(self) -> contextlib.AbstractContextManager[None]:
-        """Wraps graph calls, so that a fault surfaces as itself, not as an OpError."""
+        """A context that re-raises an environment's own error, not an OpError."""
         return contextlib.nullcontext()
 
     def close(self) -> None:  # noqa: B027

@@ -24,16 +24,16 @@ class Game(TurnBasedEnvironment):
         players: The names of the seats.
         zero_sum: Whether one player's gain is the others' loss. Such a game is trained
             by self-play, and evaluated against fixed opponents.
-        hides_information: Whether the state has anything that the player to move
-            cannot see, such as another's cards. A search would read it, and is refused.
-            With None, random games are checked for it.
+        hides_information: Whether the state has anything that the player to move cannot
+            see, such as another's cards. A search is then refused. With None, random
+            games are played to find out.
     """
 
     players: tuple[str, ...] = ("first", "second")
     zero_sum = True
 
     def set_specs(self, observation: Nest, moves: int) -> None:
-        """Sets both specs, from that of what a player sees and the number of moves."""
+        """Sets both specs, from the spec of a player's view and the number of moves."""
         mask = Spec([moves], tf.bool)
         self.observation_spec = {"observation": observation, MASK_KEY: mask}
         self.action_spec = Spec([], tf.int64, 0, moves - 1, categorical=True)
@@ -43,7 +43,7 @@ class Game(TurnBasedEnvironment):
     ) -> list[tuple[Nest, tf.Tensor]]:
         """The other positions that are equivalent to a batch of observations [N].
 
-        Each comes with `weights` [N, moves], reordered as its moves are.
+        Each position comes with `weights` [N, moves], reordered like its moves.
         """
         return []
 

@@ -37,19 +37,19 @@ class GraphEnvironment(Environment):
     `transition`: pure functions of a state whose leaves are [num_envs, ...] tensors.
     This class adds the time limit and the reset. A task with goals also writes
     `compute_reward`, and may write `compute_terminated` and `compute_success`. A bandit
-    may write `compute_regret(observation, action, reward)`, for the trainer to log.
-    What is to change during a run is a `tf.Variable` attribute, which `set` assigns.
-    If its first axis is `num_envs`, each row has its own value.
+    may write `compute_regret(observation, action, reward)`, for the trainer to log. A
+    parameter that changes during a run is a `tf.Variable` attribute, which `set`
+    assigns. If its first axis is `num_envs`, each environment has its own value.
 
-    A search reads the whole state. If that holds draws for the future, such as a deck,
-    write `redraw(state, seed)`, which makes them anew. For `symmetries`, see `Game`.
+    A search reads the whole state. If the state holds future draws, such as a deck,
+    write `redraw(state, seed)`, which resamples them. For `symmetries`, see `Game`.
 
     Attributes:
-        max_episode_steps: Episodes are truncated after so many steps; None for never.
-        shared_variables: The names of variables that all rows share, even when their
-            first axis happens to be `num_envs`.
+        max_episode_steps: Episodes are truncated after this many steps; None for never.
+        shared_variables: The names of variables that all environments share, even when
+            their first axis happens to be `num_envs`.
         hides_information: Whether the state has something that a player must not know.
-            A search is then refused. With None, random episodes are checked for it.
+            A search is then refused. With None, random episodes are played to find out.
     """
 
     backend = "graph"
@@ -82,7 +82,7 @@ class GraphEnvironment(Environment):
 
     @functools.cached_property
     def signal_names(self) -> tuple[str, ...]:  # type: ignore[override]
-        """Those that `transition` returns. Unless set, one eager step shows them."""
+        """The signals of `transition`. Unless set, one eager step finds them."""
         with tf.init_scope():
             seed = seeds.make_seed(0)
             state = self._initial(seed)

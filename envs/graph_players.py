@@ -39,11 +39,10 @@ class JointState(NamedTuple):
 class MultiPlayerEnvironment(GraphEnvironment):
     """An in-graph environment whose P players act at the same time.
 
-    A subclass names its `players`, and sets `observation_spec` and `action_spec` to
-    those of one player. If players differ, it sets `observation_specs` and
-    `action_specs`, by player. It writes `initial`, `observe` and `transition`, and may
-    write `acting`. For critics and mixers, it may set `state_spec` and write
-    `global_state`.
+    A subclass names its `players`, and sets `observation_spec` and `action_spec` to one
+    player's specs. If players differ, it sets `observation_specs` and `action_specs`,
+    by player. It writes `initial`, `observe` and `transition`, and may write `acting`.
+    For critics and mixers, it may set `state_spec` and write `global_state`.
     """
 
     players: tuple[str, ...]
@@ -68,7 +67,7 @@ class MultiPlayerEnvironment(GraphEnvironment):
     def acting(self, state: Nest) -> tf.Tensor:
         """[B, P] bool: who acts next. If none, the episode ends.
 
-        A player who has terminated stays out, until this is false and then true again.
+        A terminated player stays out until its flag turns false and then true again.
         """
         return tf.ones([self.num_envs, len(self.players)], tf.bool)
 
@@ -108,7 +107,7 @@ class MultiPlayerEnvironment(GraphEnvironment):
 
     @property
     def is_seated(self) -> bool:
-        """Whether `load` has given it its teams."""
+        """Whether `load` has assigned the players to teams."""
         return self._seating is not None
 
     def seated(self, seating: Seating) -> Self:
@@ -127,7 +126,7 @@ class MultiPlayerEnvironment(GraphEnvironment):
 
     @functools.cached_property
     def signal_names(self) -> tuple[str, ...]:  # type: ignore[override]
-        """Those that `transition` returns, as one eager step shows them."""
+        """The signals that `transition` returns, found by one eager step."""
         with tf.init_scope():
             seed, action = seeds.make_seed(0), blanks(self._declared[1], self.num_envs)
             return tuple(self._transition(self._initial(seed), action, seed)[3])
@@ -244,8 +243,8 @@ class MultiPlayerEnvironment(GraphEnvironment):
 class TurnBasedEnvironment(MultiPlayerEnvironment):
     """An in-graph environment in which one of P players moves in each step.
 
-    A subclass names its `players`, sets `observation_spec` and `action_spec` to those
-    of one player, and writes `initial`, `to_move`, `observe` and `transition`. Turns
+    A subclass names its `players`, sets `observation_spec` and `action_spec` to one
+    player's specs, and writes `initial`, `to_move`, `observe` and `transition`. Turns
     need not alternate.
     """
 
@@ -263,12 +262,12 @@ class TurnBasedEnvironment(MultiPlayerEnvironment):
     def transition(self, state: Nest, action: Nest, seed: Seed) -> tuple[Any, ...]:
         """The next state, every player's rewards [B, P], and what has terminated.
 
-        `action` [B] is that of the player to move. `terminated` is [B] for the whole
-        episode, or [B, P] for each player. A dict of signals [B, P] may follow.
+        `action` [B] is the moving player's. `terminated` is [B] for the whole episode,
+        or [B, P] for each player. A dict of signals [B, P] may follow.
         """
 
     def observe_as(self, state: Nest, seat: int) -> Nest:
-        """What any player sees. Only a time limit needs it, to bootstrap from."""
+        """What the player in `seat` sees; needed only to bootstrap at a time limit."""
         raise SestetError(
             f"{self.name} has a time limit, at which every player needs a last "
             f"observation. Give {type(self).__name__} a method observe_as(state, seat)."

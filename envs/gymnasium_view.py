@@ -25,7 +25,7 @@ def to_gymnasium(
     """One environment with the dynamics, spaces and time limit of `env`.
 
     Args:
-        env: An in-graph environment of any batch size. The first row gives parameters.
+        env: An in-graph batch of any size; its first environment's parameters are used.
         render_mode: "rgb_array" draws with `env.render`.
     """
     if not isinstance(env, GraphEnvironment):

@@ -21,20 +21,21 @@ _METRICS = ("eval_return", "episode_return", "held_out_loss")
 
 
 class Standing(NamedTuple):
-    """How runs did that differ only in their seeds.
+    """The results of a group of runs that differ only in their seeds.
 
     Attributes:
         name: The agent, and the settings that set these runs apart.
         seeds: How many runs there are.
         iqm: The interquartile mean of their final scores.
-        low: One end of its 95% bootstrap interval.
-        high: The other.
-        beats: By the name of each other group on the task, the probability that a run
-            of this one does better than a run of that. A run that is over its
-            `cost_limit` loses to any that is not.
-        cost: The mean cost of an episode at those scores, if they have logged one.
-        cost_limit: Theirs, if they have one.
-        over_limit: How many never kept to it. Unless all, `iqm` and `cost` omit them.
+        low: The lower end of the 95% bootstrap interval of `iqm`.
+        high: The upper end of that interval.
+        beats: For each other group on the task, by name, the probability that a run of
+            this group beats a run of that group. A run that is over its `cost_limit`
+            loses to any run that is not.
+        cost: The mean cost of an episode in the scored evaluations, if it was logged.
+        cost_limit: The runs' cost limit, if they have one.
+        over_limit: How many runs never kept to the limit. `iqm` and `cost` omit these
+            runs, unless that would leave none.
     """
 
     name: str
@@ -63,12 +64,12 @@ def compare(
     """Groups runs by what differs between them, and ranks the groups, best first.
 
     A run with a `cost_limit` is scored by its last evaluation within the limit. Groups
-    with a larger share of runs that have none rank lower, whatever they scored.
+    rank lower, whatever they scored, if a larger share of their runs never kept to it.
 
     Args:
         run_dirs: Runs, or folders with runs at any depth.
         metric: A key of their metrics, whose last value counts; by default
-            "eval_return". Of a loss, a cost or a regret, less is better.
+            "eval_return". For a loss, a cost or a regret, lower is better.
         out: A .png, .svg or .pdf file to draw the intervals in.
     """
     folders = run_dirs if isinstance(run_dirs, list | tuple) else [run_dirs]

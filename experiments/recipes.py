@@ -91,7 +91,7 @@ def as_bindings(values: Mapping[str, Any]) -> list[str]:
 
 
 class Prepared(NamedTuple):
-    """What `sestet train` would have, just before `trainer.run(steps)`."""
+    """The objects that `sestet train` builds before it calls `trainer.run(steps)`."""
 
     agent: Agent
     env: Any
@@ -110,16 +110,16 @@ def prepare(
 ) -> Prepared:
     """Builds a run from its preset, as `sestet train` does, and seeds the process.
 
-    Bindings that gin has already override the preset. Those that this call makes for
-    Sestet's names do not outlast it.
+    Existing gin bindings override the preset. The bindings that this call makes for
+    Sestet's names are undone when it returns.
 
     Args:
-        agent: Its name, or "module:Class".
+        agent: A built-in agent's name, or "module:Class".
         env: As for `envs.load`.
-        run_dir: As for `Trainer`. One that exists brings its own settings.
-        gin_files: They override the preset, in order.
+        run_dir: As for `Trainer`. An existing run brings its own settings.
+        gin_files: Gin files, which override the preset, in order.
         gin_params: Bindings, which override the files.
-        **flags: `steps`, `seed`, `data` and the others of gin's `Run`.
+        **flags: `steps`, `seed`, `data` and the other settings of gin's `Run`.
     """
     recipe = Recipe.of(agent, env, gin_files, gin_params, flags)
     with config.for_now():

@@ -28,9 +28,9 @@ class Member(NamedTuple):
     """One run of a sweep.
 
     Attributes:
-        run_dir: Where it is.
+        run_dir: The run's directory.
         seed: Its seed.
-        settings: Its values of the grid, by gin name.
+        settings: Its hyperparameters from the grid, by gin name.
         error: Why it failed; None if it did not.
     """
 
@@ -53,21 +53,22 @@ def sweep(
     gin_params: Sequence[str] = (),
     **flags: Any,
 ) -> list[Member]:
-    """Trains each combination of settings on each seed, or goes on where that stopped.
+    """Trains each combination of hyperparameters on each seed, or resumes doing so.
 
-    The runs take place in other processes, which see none of this one's gin bindings.
+    The runs take place in other processes, which see none of this process's gin
+    bindings.
 
     Args:
         agent: As for `prepare`.
-        env: Likewise.
+        env: As for `prepare`.
         run_dir: The folder for all the runs.
-        seeds: How many, from the flag `seed` up.
-        grid: By gin name, the values to try.
-        jobs: How many run at once; by default one for each core.
+        seeds: The number of seeds, which count up from the flag `seed`.
+        grid: The values to try for each hyperparameter, by gin name.
+        jobs: How many runs train at once; by default one for each core.
         progress: Whether to print a line for each run that ends, on standard error.
         gin_files: As for `prepare`.
-        gin_params: Likewise.
-        **flags: Likewise.
+        gin_params: As for `prepare`.
+        **flags: As for `prepare`.
     """
     require(Count, seeds=seeds)
     recipe = Recipe.of(agent, env, gin_files, gin_params, flags)

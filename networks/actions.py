@@ -119,7 +119,7 @@ def _float32_inside(bound: np.ndarray, inward: int) -> np.ndarray:
 
 
 class ActionCodec:
-    """Converts a nest of actions to and from codes, and codes to flat views.
+    """Converts actions to and from *codes*, the form in which networks see them.
 
     Critics take the continuous part as one vector [N, C], and give a value for each
     *choice*: one combination of all the discrete entries, of J in all.
@@ -190,7 +190,7 @@ class ActionCodec:
         return tf.concat([tf.reshape(x, [-1, leaf.size]) for leaf, x in pairs], 1)
 
     def clip(self, vector: tf.Tensor) -> tf.Tensor:
-        """A continuous part [N, C], brought within the bounds."""
+        """A continuous part [N, C], clipped to the bounds."""
         low, high = (
             np.concatenate([np.ravel(getattr(leaf, name)) for leaf in self.continuous])
             for name in ("lowest_code", "highest_code")
@@ -239,7 +239,7 @@ class ActionCodec:
         return tf.reduce_sum(tf.gather(scores, positions, axis=1), 2)
 
     def masked(self, values: tf.Tensor, observation: Nest) -> tf.Tensor:
-        """Values [N, J], with a very low one for each choice that is not allowed."""
+        """Values [N, J], with a very low value for each forbidden choice."""
         return tf.where(self.allowed_choices(observation), values, MASKED)
 
     def allowed_choices(self, observation: Nest) -> tf.Tensor:

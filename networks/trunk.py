@@ -27,9 +27,9 @@ DEFAULT_VERSION = 2
 class Trunk(modules.HasReferences, snt.Module):
     """An encoder and an optional recurrent core, which all heads share.
 
-    Its state is a dict. "core" holds the core's tensors. "previous_action" holds
-    the last action's features followed by a 1, or zeros at an episode's start; the
-    core reads it, or without one the heads do. Other keys pass through.
+    Its state is a dict. "core" holds the core's tensors. "previous_action" holds the
+    last action's features followed by a 1, or zeros at an episode's start; the core
+    reads it, or the heads do if there is no core. Other keys pass through.
 
     By default it ignores an observation's `privileged`, which may then be left out.
 
@@ -41,11 +41,11 @@ class Trunk(modules.HasReferences, snt.Module):
         normalize: Whether to standardise vector leaves by running statistics.
         remember_action: Whether the features hold the last action even with no core.
         version: As for `Encoder`. Version 2 also knows `action_features`.
-        fixed: For a linear model: the features never change, and those of the
-            observation tell nothing of the actions, neither their mask nor a summary.
-        hide_privileged: With False, `privileged` is a key like any other.
-        for_critics: Whether it sees `privileged` too, through a second encoder. Its
-            core's tensors are then under that key of the state, in place of "core".
+        fixed: For a linear model: the features never change, and the observation's
+            features include neither the action mask nor a summary of the actions.
+        hide_privileged: With False, `privileged` is treated as an ordinary key.
+        for_critics: Whether the trunk sees `privileged` too, through a second encoder.
+            Its core's tensors are then under that key of the state, in place of "core".
 
     Attributes:
         codec: The actions' codec.
@@ -53,7 +53,7 @@ class Trunk(modules.HasReferences, snt.Module):
         size: The width F of the features.
         remembers: Whether the features depend on earlier steps.
         action_rows: Where the features describe each action, or None.
-        privileged_encoder: A trunk for critics has this `Encoder`; else None.
+        privileged_encoder: In a trunk for critics, the second `Encoder`; else None.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_actions": "action_features"}
@@ -168,7 +168,7 @@ class Trunk(modules.HasReferences, snt.Module):
     def __call__(
         self, observation: Nest, state: State, training: bool = False
     ) -> tuple[tf.Tensor, State]:
-        """The features [N, F] of one step, and the state that has seen it."""
+        """The features [N, F] of one step, and the state after that step."""
         features, own = self._encode(observation, training)
         parts = [features, state["previous_action"]] if self.remembers else [features]
         if self._core is not None:
@@ -195,12 +195,12 @@ class Trunk(modules.HasReferences, snt.Module):
         return with_action(self.codec, state, action)
 
     def _taken(self, batch: Transition) -> State:
-        """What `record` adds to the state after each row of `batch`."""
+        """What `record` adds to the state after each time step of `batch`."""
         recorded = self.record({}, nests.merge_time(batch.action))
         return nests.split_time(recorded, *nests.shape_of(batch.reward))
 
     def previous_actions(self, batch: Transition, state: State) -> tuple[Any, Any]:
-        """The state's "previous_action" [T, B, A + 1] before and after each row."""
+        """The state's "previous_action" [T, B, A + 1] before and after each step."""
         taken = self._taken(batch)["previous_action"]
         kept = taken * tf.cast(batch.continues, tf.float32)[..., None]
         return tf.concat([state["previous_action"][None], kept[:-1]], 0), taken
@@ -215,7 +215,7 @@ class Trunk(modules.HasReferences, snt.Module):
     def unroll(
         self, batch: Transition, state: State, training: bool = False
     ) -> tuple[tf.Tensor, State]:
-        """The features [T, B, F] of a batch, and the state after each row.
+        """The features [T, B, F] of a batch, and the state after each time step.
 
         Those states are from before any reset, so they go with `next_observation`.
         """

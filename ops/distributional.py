@@ -16,7 +16,7 @@ from sestet.ops.value_learning import huber_loss
 def categorical_l2_project(
     z_p: TensorLike, probs: TensorLike, z_q: TensorLike
 ) -> tf.Tensor:
-    """Moves a distribution to other atoms, sharing each mass between its neighbours.
+    """Projects a distribution onto new atoms, splitting each mass between neighbours.
 
     Args:
         z_p: The distribution's atoms, [P] or [..., P].
@@ -203,7 +203,7 @@ def quantile_regression_loss(
     huber_param: float = 0.0,
     stop_target_gradients: bool = True,
 ) -> tf.Tensor:
-    """The loss that quantiles minimise: summed over them, averaged over the targets.
+    """The quantile regression loss: summed over quantiles, averaged over targets.
 
     Args:
         dist_src: The predicted quantiles, [..., N].

@@ -127,7 +127,7 @@ def softmax(temperature: TensorLike = 1.0) -> DiscreteDistribution:
     """The softmax of `logits / temperature`.
 
     Args:
-        temperature: Positive; a scalar, or one for each row.
+        temperature: Positive; a scalar, or one for each sample.
     """
     check_range("temperature", temperature, 0, above=True)
     return _Softmax("temperature", temperature)
@@ -138,7 +138,7 @@ def epsilon_greedy(epsilon: TensorLike) -> DiscreteDistribution:
     """Any allowed action with probability `epsilon`, and otherwise a best one.
 
     Args:
-        epsilon: From 0 to 1; a scalar, or one for each row.
+        epsilon: From 0 to 1; a scalar, or one for each sample.
     """
     check_range("epsilon", epsilon, 0, 1)
     return _EpsilonGreedy("epsilon", epsilon)

@@ -22,7 +22,7 @@ class LagrangePenalty(NamedTuple):
         alpha: The multiplier before projection, usually a variable: a scalar, or [D]
             with `per_dimension`.
         epsilon: The bound, a scalar.
-        per_dimension: Whether the KL has a last axis D, each entry bounded apart.
+        per_dimension: Whether the KL has a last axis D, with a bound for each entry.
     """
 
     alpha: TensorLike
@@ -122,10 +122,10 @@ def mpo_loss(
         kl_constraints: Pairs of a KL and a penalty, as for `kl_constraint_loss`.
         projection_operator: Maps the temperature and multipliers to positive ones.
         policy_loss_weight: The factor on `policy_loss` in the total.
-        temperature_loss_weight: Likewise for `temperature_loss`.
-        kl_loss_weight: Likewise for `kl_loss`.
-        alpha_loss_weight: Likewise for `alpha_loss`.
-        sample_axis: Where the axis S is.
+        temperature_loss_weight: The factor on `temperature_loss`.
+        kl_loss_weight: The factor on `kl_loss`.
+        alpha_loss_weight: The factor on `alpha_loss`.
+        sample_axis: The index of the axis S.
         use_stop_gradient: Whether the weights are constants, and each KL loss
             trains only its own side.
     """
@@ -198,9 +198,9 @@ def vmpo_loss(
         importance_weights: Factors on the weights before they are normalised, [...].
         top_k_fraction: The share of the batch to keep. Ties at the edge are kept.
         policy_loss_weight: The factor on `policy_loss` in the total.
-        temperature_loss_weight: Likewise for `temperature_loss`.
-        kl_loss_weight: Likewise for `kl_loss`.
-        alpha_loss_weight: Likewise for `alpha_loss`.
+        temperature_loss_weight: The factor on `temperature_loss`.
+        kl_loss_weight: The factor on `kl_loss`.
+        alpha_loss_weight: The factor on `alpha_loss`.
         use_stop_gradient: As for `mpo_loss`.
     """
     check_range("top_k_fraction", top_k_fraction, 0, 1, above=True)

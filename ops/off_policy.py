@@ -150,7 +150,7 @@ def retrace(
         lambda_: A scalar or [T, ...].
         eps: Added to `mu_t` before dividing.
         stop_target_gradients: Whether G is a constant.
-        continues_t: False where the trace is cut after a row, [T, ...].
+        continues_t: False where the trace is cut after a time step, [T, ...].
     """
     check_range("lambda_", lambda_, 0, 1)
     q_tm1, q_t, a_tm1, a_t, r_t, discount_t, pi_t, mu_t, lambda_ = check(

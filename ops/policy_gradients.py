@@ -58,7 +58,7 @@ def clipped_surrogate_pg_loss(
     Args:
         prob_ratios_t: pi(a) / mu(a), [...].
         adv_t: The advantages, [...].
-        epsilon: How far from 1 a ratio may move and still gain; a scalar.
+        epsilon: The clip range: how far from 1 a ratio may move and still gain.
         use_stop_gradient: Whether the advantages are constants.
     """
     check_range("epsilon", epsilon, 0)

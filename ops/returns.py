@@ -25,7 +25,7 @@ def discounted_returns(
 ) -> tf.Tensor:
     """G[t] = r[t] + discount[t] * G[t + 1], with v_t in place of G after a cut.
 
-    `v_t` is [T, ...] or a scalar. Without `continues_t` only the last row's value is
+    `v_t` is [T, ...] or a scalar. Without `continues_t` only the last step's value is
     used, and it may be given alone, as [...].
     """
     r_t, discount_t, v_t = check(
@@ -75,7 +75,7 @@ def n_step_bootstrapped_returns(
     *,
     continues_t: TensorLike = None,
 ) -> tf.Tensor:
-    """Lambda returns that look at most `n` rows ahead, and then bootstrap."""
+    """Lambda returns that look at most `n` steps ahead, and then bootstrap."""
     n = check_count("n", n)
     check_range("lambda_t", lambda_t, 0, 1)
     r_t, discount_t, v_t, lambda_t = check(
@@ -97,12 +97,12 @@ def n_step_bootstrapped_returns(
 def n_step_transitions(
     r_t: TensorLike, discount_t: TensorLike, n: int, *, continues_t: TensorLike = None
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Folds up to `n` rows from each start into one step, for any one-step loss.
+    """Folds up to `n` steps from each start into one transition, for a one-step loss.
 
     Returns:
-        Three tensors, [T, ...]: the discounted sum of the rewards; the product of
-        the discounts; and the int32 index of the last row used, whose next state is
-        the one to bootstrap from.
+        Three tensors, [T, ...]: the discounted sum of the rewards; the product of the
+        discounts; and the int32 index of the last step used, whose next state is the
+        one to bootstrap from.
     """
     n = check_count("n", n)
     r_t, discount_t = check(r_t=(r_t, "T ..."), discount_t=(discount_t, "T ..."))

@@ -54,20 +54,20 @@ def gumbel_search(
     """Searches from each of B states, in float32, and returns an improved policy.
 
     Args:
-        seed: Decides the noise at the root, and the seeds that `step` gets.
+        seed: Seeds the noise at the root, and gives the seeds that `step` gets.
         state: The roots: any nest of tensors [B, ...].
         evaluate: `logits, value, mask = evaluate(state)`: a prior [B, A], the value [B]
             for the player to move, and the allowed actions [B, A] or None.
         step: `state, reward, discount = step(state, action, seed)`. The reward [B] is
             the mover's. The discount [B] is negative where the turn passes to an
             opponent, and 0 where the episode ends. No step is taken past an end.
-        num_simulations: Each calls `evaluate` once.
-        max_actions: The most actions that are tried at the root.
+        num_simulations: The number of simulations. Each calls `evaluate` once.
+        max_actions: The maximum number of actions that are tried at the root.
         gumbel_scale: A factor on the noise: 1 samples, and 0 takes the best action.
         gumbel: Noise [B, A] to use in place of draws from the seed.
         value_scale: How strongly the returns outweigh the prior.
-        stochastic: Whether `step` is random. Every visit to an action then draws its
-            outcome anew, which calls `step` at each depth of each simulation.
+        stochastic: Whether `step` is random. Every visit to an action then resamples
+            its outcome, which calls `step` at each depth of each simulation.
     """
     count = check_count("num_simulations", num_simulations)
     check_range("num_simulations", count, 1, _MOST_SIMULATIONS)

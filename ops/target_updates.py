@@ -12,7 +12,7 @@ from sestet.utils.nests import Nest
 
 @op
 def incremental_update(new: Nest, old: Nest, tau: TensorLike) -> Nest:
-    """tau * new + (1 - tau) * old, for each float leaf of two like nests."""
+    """Polyak averaging: tau * new + (1 - tau) * old, for each float leaf."""
     check_range("tau", tau, 0, 1)
 
     def blend(name: str, new_leaf: tf.Tensor, old_leaf: tf.Tensor) -> tf.Tensor:

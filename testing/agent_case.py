@@ -55,7 +55,7 @@ class _PrivilegedProbes(probes.Probes):
 class AgentTestCase(Suite):
     """Trains an agent once on `Probes`, and tests what it learned and how it runs.
 
-    A subclass writes `make_agent`, and may change these.
+    A subclass writes `make_agent`, and may change these attributes.
 
     Attributes:
         actions: "discrete", "continuous" or "mixed": the kind that the agent gets.
@@ -64,8 +64,8 @@ class AgentTestCase(Suite):
             return [B]. If not, the probes of values are left out.
         steps: The environment steps to train for.
         num_envs: The batch size of the environments.
-        discount: The gamma that the agent is given.
-        tolerance: How far a value may be off: this times (1 + its probe's highest).
+        discount: The discount factor that the agent is given.
+        tolerance: A value may be off by this times (1 + its probe's highest value).
     """
 
     actions: ClassVar[str] = "discrete"
@@ -180,11 +180,11 @@ class AgentTestCase(Suite):
         self._assert_right_actions("best_action")
 
     def check_delayed_reward(self) -> None:
-        """The same, where that pays a step later and a wrong one a little at once."""
+        """The best action is found if it pays late and others pay a little now."""
         self._assert_right_actions("delayed_reward")
 
     def check_mixed_actions(self) -> None:
-        """The same, where a right level pays only together with the right choice."""
+        """The best action is found if a level pays only with the right choice."""
         self._assert_right_actions("mixed_actions")
 
     def check_recall(self) -> None:
@@ -272,7 +272,7 @@ class AgentTestCase(Suite):
         self._assert_learned_alike(self._shared_run().early, eager, self._probes())
 
     def check_host_equals_graph(self) -> None:
-        """They are also the same when the environment is behind Gymnasium's API."""
+        """The first updates give the same variables through Gymnasium's API."""
         env = Walk(self.num_envs, self.actions)
         if self._new_agent(env).data_request.needs_simulator:
             self.skipTest("An agent that plans needs an environment in the graph.")
@@ -290,7 +290,7 @@ class AgentTestCase(Suite):
         self._assert_same(expected, _snapshot(agent), "variables", _WEIGHT_TOLERANCE)
 
     def check_no_retracing(self) -> None:
-        """In a user's own `tf.function`s, with AutoGraph, each is traced once."""
+        """`act` and `update` are traced once in a `tf.function` with AutoGraph."""
         env = self._probes(4)
         agent, twin = self._new_agent(env), self._new_agent(env)
         act, update = tf.function(agent.act), tf.function(agent.update)

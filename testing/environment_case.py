@@ -16,7 +16,7 @@ _STEPS = 20
 
 
 class EnvironmentTestCase(Suite):
-    """Tests an environment, in the graph or on the host.
+    """Tests an environment, whether in-graph or in Python.
 
     A subclass sets `env`. To test values too, it sets `expected_return` or
     `expected_length`, and writes `policy` unless they hold for any actions.
@@ -25,9 +25,9 @@ class EnvironmentTestCase(Suite):
         env: An id, a `GraphEnvironment` subclass or a factory, as for `envs.load`.
         options: Keyword arguments for `envs.load`.
         expected_return: The mean undiscounted return of an episode under `policy`.
-        expected_length: Its mean number of steps.
+        expected_length: The mean number of steps in such an episode.
         tolerance: How far either mean may be off.
-        episodes: How many episodes each of seven environments plays for them.
+        episodes: How many episodes each of seven environments plays for the means.
         max_steps: An episode longer than this is a fault.
     """
 

@@ -28,14 +28,14 @@ class Teacher:
 @gin.configurable(module="sestet.training")
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class DAgger(agents.BC):
-    """A student that acts by itself, and clones what a teacher would have done there.
+    """A student that acts by itself, and clones a teacher's actions in its states.
 
     The student never sees an observation's `privileged`. The teacher does, if it was
     trained with `hide_privileged=False`. Other settings are those of `agents.BC`.
 
     Attributes:
         teacher: A run directory, an agent, a frozen copy or a loaded export. Its greedy
-            actions are the labels. Its memory follows the student's episodes.
+            actions are the labels. Its policy state follows the student's episodes.
     """
 
     __slots__ = ("_teaching",)
@@ -61,7 +61,7 @@ class DAgger(agents.BC):
         policy_specs.require_specs(policy, own, "DAgger.teacher: the student's task")
 
     def make_value_trunk(self) -> None:
-        """It has no critic."""
+        """None, since the student has no critic."""
 
     @property
     def data_request(self) -> agents.DataRequest:
@@ -81,7 +81,7 @@ class DAgger(agents.BC):
     def act(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest, Nest]:
-        """The student's action, with the teacher's as its extras."""
+        """The student's action, with the teacher's action as the extras."""
         observation = specs.conform(
             observation, self.observation_spec, 1, "observation"
         )

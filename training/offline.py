@@ -13,13 +13,13 @@ _LAST_UPDATES = 500
 def train_from_dataset(
     agent: Agent, dataset: tf.data.Dataset, updates: int, seed: int = 0
 ) -> dict[str, float]:
-    """Makes so many updates by a `Trainer` that writes nothing and holds nothing out.
+    """Trains on a dataset, with a `Trainer` that writes no files and holds out no data.
 
     Args:
-        agent: One that can learn from logged data.
-        dataset: As for `load_data`.
+        agent: An agent that can learn from logged data.
+        dataset: Any source that `load_data` takes.
         updates: How many updates to make.
-        seed: Decides the samples.
+        seed: The seed for sampling batches.
 
     Returns:
         The mean metrics of the last updates, up to 500.

@@ -61,49 +61,49 @@ class Trainer:
 
     Attributes:
         agent: Any `agents.Agent`, or `Teams`. The run takes place on its device.
-        env: From `envs.load`. Or logged data: from `load_data`, a `Table`, or a
-            `tf.data.Dataset`. A step is then one update.
+        env: An environment from `envs.load`, or logged data: the result of `load_data`,
+            a `Table` or a `tf.data.Dataset`. With logged data, a step is one update.
         run_dir: Where logs, checkpoints and policies go; None writes nothing.
-        seed: Decides all randomness of the run; by default the agent's seed.
+        seed: The seed of all the run's randomness; by default the agent's seed.
         bonus: A `Bonus` such as `RND()`, or a function from a batch to rewards [T, B].
-            The agent learns from these too, and no logged return includes them.
+            The agent learns from the bonus too, but logged returns do not include it.
         demonstrations: Any source of `load_data`, to learn from beside the agent's own
-            experience. The run directory keeps a copy, which a resume takes by default.
+            experience. The run directory keeps a copy, which a resumed run uses.
         self_play: A `SelfPlay`, or whether to train against a pool of past selves and
             evaluate against `opponents`; by default, if the game is zero-sum.
         opponents: What a game's evaluations play against: a list of names and folders,
             or a dict by name of any opponents of `play_match`. By default "random",
             and the game's scripted players.
-        log_every: Steps between lines of metrics; by default 1% of the run.
+        log_every: Steps between log entries; by default 1% of the run.
         eval_every: Steps between evaluations; by default 10% of the run, and 0
             for never.
         checkpoint_every: Steps between checkpoints; by default, five minutes' worth.
-        eval_episodes: The episodes of each evaluation.
-        eval_games: In a game, how many it plays against each of the `opponents`; or
-            `eval_episodes`, if that is more.
-        eval_env: Where to evaluate: an environment, or several by name, whose mean
-            chooses the best policy. By default a copy of `env`, as that is set; if no
-            copy can be made, the return in training chooses.
-        eval_sample: Whether evaluations draw their actions, or take the greedy ones.
-        held_out: The share of logged episodes on which losses are only reported; by
-            default 0.1, or 0 with an `eval_env`.
-        callbacks: Each is called with every line of metrics, on the chief; and with
-            the trainer, if it needs a second argument. Numbers that it adds to the
-            line are logged. It ends the run by returning True.
-        allow_changes: Whether a run may go on with other settings than it had, as
-            long as no shape changes. `run.json` records them.
+        eval_episodes: The number of episodes in each evaluation.
+        eval_games: For a game, the number of games against each of the `opponents` in
+            an evaluation; `eval_episodes` is used if it is larger.
+        eval_env: The environment for evaluation, or a dict of several, whose mean score
+            chooses the best policy. By default a copy of `env` with its parameters; if
+            `env` cannot be copied, the training return chooses the best policy.
+        eval_sample: Whether evaluations sample actions, instead of acting greedily.
+        held_out: The fraction of logged episodes that is not trained on, and gives
+            validation losses; by default 0.1, or 0 with an `eval_env`.
+        callbacks: Functions that the chief worker calls with each log entry (a dict),
+            and with the trainer if they need a second argument. Numbers that a callback
+            adds to the entry are logged. Returning True ends the run.
+        allow_changes: Whether a run may resume with changed settings, as long as no
+            shape changes. `run.json` records the changes.
         allow_repeated_rows: Whether the agent may learn from logged rows that it, or a
             run that it started from, has learned from before.
         configurables: Further gin configurables whose bindings belong to the run.
         publish_to: A folder that gains a numbered SavedModel at each checkpoint, as
             TensorFlow Serving expects.
-        publish_best: Whether that is the best policy, and only when it has changed.
-        strategy: A `MirroredStrategy`, in whose scope the agent was built; or a
-            `MultiWorkerMirroredStrategy`, outside whose scope it was.
-        overlap: Whether a host environment goes on stepping while the agent learns. It
-            then acts with the weights from before that update.
+        publish_best: Whether to publish only the best policy, whenever it changes.
+        strategy: A `MirroredStrategy` (build the agent inside its scope), or a
+            `MultiWorkerMirroredStrategy` (build the agent outside its scope).
+        overlap: Whether a Python environment keeps stepping while the agent learns. The
+            actions then come from the weights from before that update.
         eager: Runs everything op by op, as `tf.config.run_functions_eagerly` does.
-        xla: False keeps to plain graphs, for networks that XLA cannot compile.
+        xla: False uses plain graphs, for networks that XLA cannot compile.
         progress: Whether to show a progress bar on standard error.
         step: The environment steps taken so far, over all workers.
     """
@@ -225,15 +225,15 @@ class Trainer:
             return runners.runner_for(agent, source, seed, self._mode, *options)
 
     def run(self, steps: int) -> dict[str, float]:
-        """Trains until the run has taken `steps` in all, rounded up to whole rollouts.
+        """Trains until the run has `steps` steps in total, rounded up to rollouts.
 
-        A bandit on logged data stops sooner, once it has seen all the rows.
-        On Ctrl-C or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`;
-        or if the program has a handler, calls that and returns. If an environment
-        fails, it saves the last sound state, then raises a `SestetError`.
+        A bandit on logged data stops sooner, once it has seen all the rows. On Ctrl-C
+        or SIGTERM the trainer saves, then raises `KeyboardInterrupt` or `SystemExit`,
+        or calls the program's own signal handler and returns. If an environment fails,
+        it saves the last sound state, then raises a `SestetError`.
 
         Returns:
-            The last line of metrics; empty if there was nothing left to do.
+            The last log entry; empty if there was nothing left to do.
         """
         is_number = isinstance(steps, numbers.Real) and not isinstance(steps, bool)
         if not is_number or not 1 <= steps < math.inf:

@@ -86,7 +86,7 @@ def play(
         path: The file to write.
         env: The environment's name; by default the run's own.
         best: Whether the best policy plays, and not the last.
-        seed: Of the episode.
+        seed: The seed of the episode.
         sample: Whether actions are sampled, and not greedy.
     """
     if (suffix := pathlib.Path(path).suffix.lower()) not in (".gif", ".mp4"):

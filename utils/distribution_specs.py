@@ -71,8 +71,8 @@ def _parameters(component: Any, outer_shape: list[Any], batch_rank: int) -> Nest
 def distribution_parameters(distributions: Nest, outer_rank: int = 1) -> Nest:
     """The tensors that define each distribution, as a dict in place of each leaf.
 
-    Each has the distribution's first `outer_rank` batch axes, even one that the
-    whole batch shares, so that it can be stored row by row.
+    Each tensor has the distribution's first `outer_rank` batch axes, even if the whole
+    batch shares its value, so that it can be stored with each transition.
     """
 
     def extract(distribution: Any) -> Nest:

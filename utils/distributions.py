@@ -142,7 +142,7 @@ def _sample(distribution: Any, seed: seeds.Seed) -> tf.Tensor:
 def nested_mode(distributions: Nest) -> Nest:
     """The mode of each leaf; for a transformed leaf, the image of its base's mode.
 
-    Where TFP knows no mode, the mean stands in.
+    Where TFP knows no mode, the mean is used.
     """
     return tf.nest.map_structure(_mode, distributions)
 

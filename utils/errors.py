@@ -12,7 +12,7 @@ from sestet.utils.terminal import printable
 
 
 class SestetError(ValueError):
-    """A problem whose message says what to do; the command line shows it alone."""
+    """An error that the user can fix. The command prints it without a traceback."""
 
     def __str__(self) -> str:
         return printable(super().__str__())  # It may quote a label or a file's name.

@@ -129,7 +129,7 @@ def stack(parts: Sequence[Nest], axis: int) -> Nest:
 
 
 def take_rows(nest: Nest, rows: tf.Tensor) -> Nest:
-    """From leaves [T, B, ...], the given rows [..., B] of each window."""
+    """From leaves [T, B, ...], the time steps `rows` [..., B] of each window."""
     size = shape_of(rows)[-1]
     picks = rows * size + tf.range(size)
     return tf.nest.map_structure(lambda x: tf.gather(x, picks), merge_time(nest))

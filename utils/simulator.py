@@ -33,15 +33,15 @@ class Simulator:
     """The rules of a task for one player, or of a zero-sum game for two.
 
     `env.simulator()` makes it. A state is what the environment's `initial` and
-    `transition` return, here with any number B of rows. Where the environment's rows
-    have different parameters, row i has those of row i modulo `num_envs`. There is no
-    time limit and no reset.
+    `transition` return, here with any batch size B. If the environments have different
+    parameters, state i uses those of environment i modulo `num_envs`. There is no time
+    limit and no reset.
 
     Attributes:
-        name: The environment's.
-        rules: Its functions, for exactly `num_envs` rows.
+        name: The environment's name.
+        rules: The environment's functions, for a batch of exactly `num_envs` states.
         state_spec: `tf.TensorSpec`s of a state, without the batch axis.
-        action_spec: The environment's.
+        action_spec: The environment's action spec.
         is_random: Whether a step may depend on random draws.
         symmetries: The environment's method of that name, or None.
         FIXED_SEED: For a search that is given no seed. Episodes begin from seeds such
@@ -113,7 +113,7 @@ class Simulator:
         return self._any_rows(lambda x, seed: self.rules.observe(x), state, 0)
 
     def redraw(self, state: Nest, seed: Seed) -> Nest:
-        """`state`, with any draws that it holds for the future made anew."""
+        """`state`, with any future random draws that it holds resampled."""
         redraw = self.rules.redraw
         return self._any_rows(redraw, state, seed) if redraw else state
 

@@ -32,7 +32,7 @@ def spec_from_space(
     is false for padding. A character is its index in the sorted character set.
 
     Args:
-        space: Any but a `Graph` or a `OneOf`, or a class of one's own.
+        space: Any space except a `Graph`, a `OneOf` or a custom class.
         max_sequence_length: L for a `Sequence`. For a `Text` it is its `max_length`.
     """
     if isinstance(space, spaces.Dict):

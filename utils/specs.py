@@ -183,7 +183,7 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
     """Returns `values` as tensors in the structure and dtypes of `specs`.
 
     Other numeric types are cast, unless an integer dtype would lose data by it. A
-    tensor of floats counts as doing so, whatever its values.
+    tensor of floats is never cast to integers, whatever its values.
 
     Raises:
         SestetError: Names the leaf that differs, what was expected and what came.

@@ -15,12 +15,12 @@ class Transition(NamedTuple):
     """Real steps of experience; every leaf is [T, B, ...].
 
     Attributes:
-        observation: Raw, as the environment gave it.
-        action: As the environment got it.
+        observation: The raw observation, as the environment gave it.
+        action: The action, as the environment got it.
         reward: float32.
         terminated: The episode ended, and nothing follows to bootstrap from.
         truncated: The episode was cut off, by a time limit for example.
-        next_observation: The true next one, also at an episode's last step.
+        next_observation: The true next observation, even at an episode's last step.
         extras: The tensors that the agent's `act` returned with the action.
         signals: float32 by name: what else the step reported, such as its "cost".
     """
@@ -45,7 +45,7 @@ class Transition(NamedTuple):
 
     @property
     def continues(self) -> tf.Tensor:
-        """Where a multi-step trace goes on into the next row."""
+        """Where a multi-step return continues into the next time step."""
         return tf.logical_not(self.done)
 
 

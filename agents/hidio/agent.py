@@ -24,9 +24,9 @@ _NETWORKS = ("recurrent", "actor", "critic")
 class HIDIO(NetworkAgent):
     """A scheduler picks skills for the task; a worker learns to make them distinct.
 
-    Both are `SAC` agents. The worker's only reward is how well a discriminator can
-    tell the skill from what the worker did. The settings of all agents apply to all
-    three, each with its own copy of any network or optimiser given.
+    Both are `SAC` agents. The worker's only reward is how well a discriminator can tell
+    the skill from what the worker did. The common settings apply to all three parts,
+    and each part copies any network or optimiser that you give.
 
     Attributes:
         replay: How the replay buffer stores and samples experience.
@@ -34,13 +34,13 @@ class HIDIO(NetworkAgent):
         skill_size: The dimensions of a skill, each in [-1, 1]; or with
             `discrete_skills`, how many skills there are.
         discrete_skills: Whether a skill is an integer, from 0.
-        skill_length: The steps K between two choices of the scheduler.
+        skill_length: The environment steps K between two choices of a skill.
         skill_type: What the discriminator sees: "state", "state_difference",
             "state_action", "action", "action_difference", "state_concatenation" or
             "action_concatenation".
         uniform_skills: Draws skills uniformly, with no scheduler and no use of the
             task's reward.
-        bootstrap_across_skills: Whether the worker's return goes on past a switch.
+        bootstrap_across_skills: Whether the worker's return continues into a new skill.
         actor: Hidden layers for the actors.
         discriminator: A whole network, from the input [N, F] to a vector, which is
             scored by squared error, or to a distribution, scored by log-probability.
@@ -48,8 +48,8 @@ class HIDIO(NetworkAgent):
             steps left in it to the discriminator's target. It is never trained.
         scheduler_settings: Arguments of `SAC` for the scheduler alone.
         worker_settings: Arguments of `SAC` for the worker alone.
-        fixed_actions: Needed with `action_features`, which HIDIO reads as any other
-            key: declares that each action always means the same item.
+        fixed_actions: Declares that each action index always means the same item.
+            Needed with `action_features`, which HIDIO treats as an ordinary key.
         skill_spec: The `utils.Spec` of a skill; not a setting.
     """
 
@@ -73,11 +73,11 @@ class HIDIO(NetworkAgent):
     fixed_actions: settings.Flag = False
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
-        """This agent's own trunk is the discriminator's, which has no memory."""
+        """Builds the discriminator's trunk, which is not recurrent."""
         return super().make_trunk(core=None, **changes)
 
     def make_value_trunk(self) -> None:
-        """The scheduler and the worker have one each."""
+        """None, since the scheduler and the worker each have their own."""
 
     def _scheduler_view(self, observation: Nest) -> Nest:
         return views.scheduler_view(observation, self.has_privileged)
@@ -169,7 +169,7 @@ class HIDIO(NetworkAgent):
         return self._work(observation, state, action_seed, greedy)
 
     def log_prob(self, observation: Nest, state: Nest, action: Nest) -> tf.Tensor:
-        """Exact while a skill is held. Where one starts, a mean over drawn skills."""
+        """Exact during a skill; at a skill's start, a mean over sampled skills."""
         observation, state = self.check_step(observation, state)
         action = utils.conform(action, self.action_spec, 1, "action")
         observation, state, action = tf.nest.map_structure(
@@ -182,7 +182,7 @@ class HIDIO(NetworkAgent):
         return logs - math.log(_SKILL_DRAWS)
 
     def action_distribution(self, observation: Nest, state: Nest) -> Nest:
-        """The worker's, for the skill that is held, or else for the greedy one."""
+        """The worker's distribution, for the current or else the greedy skill."""
         observation, state = self.check_step(observation, state)
         state = self._schedule(observation, state, 0, greedy=True)
         view = self._worker_view(observation, state)
@@ -251,7 +251,7 @@ class HIDIO(NetworkAgent):
         return super().extra_policy_functions() | own
 
     def value(self, observation: Nest, state: Nest) -> tf.Tensor:
-        """The scheduler's estimate [B] of the return, were a skill to start now."""
+        """The scheduler's estimate [B] of the return, if a skill started now."""
         if self.scheduler is None:
             raise SestetError("With uniform_skills, HIDIO learns no value of the task.")
         seen, state = self.check_step(observation, state, acting=False)

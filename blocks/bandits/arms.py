@@ -22,11 +22,11 @@ _SPREAD = 0.05  # The standard deviation of `spread`, as a share of the range.
 
 
 class Arms:
-    """The J choices of a discrete action. `Arms.of` also serves a continuous one.
+    """The J arms of a discrete action. `Arms.of` also supports continuous actions.
 
     Attributes:
-        count: J.
-        spec: That of what `encode` gives for one row.
+        count: The number of arms, J.
+        spec: The spec of one action as `encode` gives it.
         groups: The `own_groups` of `LinearPosterior`, for the features of `offered`.
     """
 
@@ -37,7 +37,7 @@ class Arms:
 
     @staticmethod
     def of(codec: ActionCodec, owner: Any) -> "Arms":
-        """The arms for an action; or an error that names the agent `owner`."""
+        """The arms of an action, or raises an error that names the agent `owner`."""
         if not codec.continuous:
             return Arms(codec)
         if (
@@ -53,15 +53,15 @@ class Arms:
         return _Grid(codec)
 
     def allowed(self, observation: Nest) -> tf.Tensor:
-        """[N, J] bool."""
+        """Whether the action mask allows each arm, as [N, J] bools."""
         return self._codec.allowed_choices(observation)
 
     def offered(self, features: Features) -> Features:
-        """The features of all the arms, given the trunk's."""
+        """The features of all the arms, given the trunk's features."""
         return features
 
     def encode(self, action: Nest) -> tf.Tensor:
-        """An action as its choice [N]; or if it is continuous, as its vector [N, C]."""
+        """An action as its choice [N] or, if it is continuous, its vector [N, C]."""
         return self._codec.choice(self._codec.encode(action))
 
     def taken(self, features: Features, code: tf.Tensor) -> tuple[Features, tf.Tensor]:
@@ -73,11 +73,11 @@ class Arms:
         return self._codec.decode(self._codec.from_parts(None, arm))
 
     def spread(self, probs: tf.Tensor) -> tf.Tensor:
-        """Probabilities [N, J], with a cell's shared among its neighbours."""
+        """Probabilities [N, J], with each grid cell's shared among its neighbours."""
         return probs
 
     def sample(self, probs: tf.Tensor, seed: seeds.Seed) -> Nest:
-        """An action, given the probabilities [N, J] of the arms."""
+        """Samples an action, given the probabilities [N, J] of the arms."""
         first, second = seeds.split_seed(seed)
         return self.action(seeds.random_categorical(first, tf.math.log(probs)), second)
 

@@ -33,18 +33,18 @@ class LinearPosterior(tf.Module):
     inside, so their offsets and scales do not matter.
 
     Args:
-        num_actions: A.
+        num_actions: The number of actions, A.
         example: Features, as `networks.Trunk.split` gives them.
-        ridge: The least precision of the prior on each standardised weight.
-        forgetting: What is left of the weight of earlier rows, after each new row.
+        ridge: The minimum precision of the prior on each standardised weight.
+        forgetting: Each new sample multiplies earlier samples' weights by this factor.
         columns: What the context consists of; by default, numbers.
         own_groups: A number for each feature of an action. Features with the same
             number have one prior variance; by default they all do.
 
     Attributes:
-        sums: All that it knows of past rows. The other variables follow from these.
+        sums: The sufficient statistics. The other variables are computed from them.
         units: How features and rewards are standardised.
-        weights: [M, 2, D], standardised: the best guess, and the mean for exploring.
+        weights: [M, 2, D], standardised: the best estimate, and the mean for exploring.
         root: [M, D, D], the root of the covariance for exploring.
     """
 
@@ -140,7 +140,7 @@ class LinearPosterior(tf.Module):
         return choosing.highest_draw_probs(self.scores(features, True), widths, allowed)
 
     def neglected(self) -> tf.Tensor:
-        """Flags [A] each action with under sqrt(N) / A of the N rows so far.
+        """Flags [A] each action that has under sqrt(N) / A of the N samples so far.
 
         If one model serves all actions, it gives one flag, which is false.
         """
@@ -172,21 +172,21 @@ class LinearPosterior(tf.Module):
         afresh: bool = False,
         held_out: np.ndarray | None = None,
     ) -> Metrics:
-        """Adds N rows in their order, each as often as its weight says.
+        """Adds N samples in order. A sample's weight is how many times it counts.
 
         Args:
-            features: Of the rows.
+            features: The samples' features.
             choice: [N], the actions that were taken.
             reward: [N].
             weights: [N].
-            reducer: Adds the rows of the other workers too.
-            afresh: Whether the rows replace all earlier ones.
-            held_out: With `afresh`, the indices of the rows to choose the prior on.
-                Features that were learned from the other rows look better there than
-                they are.
+            reducer: Adds the samples of the other workers too.
+            afresh: Whether the samples replace all earlier ones.
+            held_out: With `afresh`, the indices of the samples to choose the prior on.
+                Learned features look too good on the other samples, which they were
+                trained on.
 
         Returns:
-            As "loss", the mean squared error of what it expected of the rows.
+            As "loss", the mean squared error of its predictions for the samples.
         """
         rows = self._rows(features, choice, reward, weights, reducer)
         expected = self._expected(rows)
@@ -306,7 +306,7 @@ class LinearPosterior(tf.Module):
         _assign(self.rows_since_fit, 0.0)
 
     def apply_settings(self, changed: Container[str]) -> None:
-        """After loading: a new `ridge` takes effect at once."""
+        """Applies a changed `ridge` at once, after a checkpoint is loaded."""
         if "ridge" in changed:
             self._fit()
 
@@ -317,7 +317,7 @@ class LinearPosterior(tf.Module):
         models: np.ndarray,
         own: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Takes the variables of a posterior for another schema, and returns its own.
+        """Converts another schema's posterior to this one's, and returns variables.
 
         Args:
             stored: The other posterior's variables, by name.

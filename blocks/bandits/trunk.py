@@ -43,7 +43,7 @@ class LinearTrunk(Trunk):
 
     Attributes:
         columns: The `Column`s of the observation's features, in order. An encoder, an
-            image or a set makes them all one run of numbers.
+            image or a set makes them all one block of numbers.
     """
 
     __slots__ = ("_indexed",)

@@ -71,11 +71,11 @@ class CostValue(modules.HasReferences, tf.Module):
         self._reward_size, self._cost_size = _Size(), _Size()
 
     def penalize(self, rollout: Rollout, outputs: Outputs) -> Rollout:
-        """Takes the cost's weighted advantages off those of the rollout.
+        """Subtracts the cost's weighted advantages from the rollout's advantages.
 
-        They are centred, and converted at the ratio of the two kinds' sizes. Those are
-        slow averages, so that the multiplier keeps its meaning from one rollout to the
-        next, and one with hardly any cost does not magnify the critic's noise.
+        The cost's advantages are centred, and scaled to the size of the reward's. Both
+        sizes are slow averages, so that the multiplier keeps its meaning between
+        rollouts, and a rollout with little cost does not magnify the critic's noise.
         """
         batch, reducer = rollout.batch, self._workers.reducer
         self.constraint.observe(batch)
@@ -123,7 +123,7 @@ class CostCritic(tf.Module):
 
     Attributes:
         constraint: The `CostLimit`, for the agent's `DataRequest`.
-        target: The `Target` of its critic, for the agent to move.
+        target: The `Target` of its critic, which the agent must update.
     """
 
     def __init__(self, agent: Any) -> None:
@@ -161,10 +161,10 @@ class CostCritic(tf.Module):
         vector: tf.Tensor,
         probabilities: Any,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The `ascent_loss` of the reward's `critics`, less that of the weighted cost.
+        """The `ascent_loss` of the reward's `critics`, minus the weighted cost's.
 
-        The two are brought to one size by how much each tells the policy's actions
-        from the replayed `action`. So an offset to the rewards does not count.
+        The two terms are scaled to the same size, by how far each critic separates the
+        policy's actions from the replayed `action`. A reward offset has no effect.
         """
         kept = 1 - 1 / (_PERIODS_OF_A_SCALE * _UPDATES_OF_A_PERIOD)
         code, both = self._codec.encode(action), []

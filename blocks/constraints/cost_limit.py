@@ -27,7 +27,7 @@ def _zeros(*shape: int) -> tf.Variable:
 
 
 class CostLimit(modules.HasReferences, tf.Module):
-    """Finds how much the signal "cost" must weigh for episodes to keep to a limit.
+    """The Lagrange multiplier that keeps the signal "cost" within an episode limit.
 
     `observe` measures the mean undiscounted cost of recent episodes. From its excess
     as a share of the limit, a PID controller sets log(1 + multiplier). The controller
@@ -35,7 +35,7 @@ class CostLimit(modules.HasReferences, tf.Module):
 
     Args:
         agent: Gives its reducer.
-        limit: The most that an episode may cost, on average.
+        limit: The limit on the mean cost of an episode.
         period: About how many environment steps the policy takes to follow the
             multiplier. It is stretched to an episode of each environment, and to half
             a rollout.
@@ -70,7 +70,7 @@ class CostLimit(modules.HasReferences, tf.Module):
 
     @staticmethod
     def change(constraint: "CostLimit | None", limit: float | None) -> None:
-        """Follows a `cost_limit` that is assigned to an agent after it was built."""
+        """Applies a `cost_limit` that was assigned to an agent after it was built."""
         if (constraint is None) != (limit is None):
             raise SestetError(
                 "A cost_limit needs a critic of its own, so it cannot be added or "
@@ -82,7 +82,7 @@ class CostLimit(modules.HasReferences, tf.Module):
             constraint._limit.assign(float(limit))
 
     def observe(self, batch: Transition) -> None:
-        """Takes each fresh rollout once, in order. A `Replay.for_agent` does this."""
+        """Measures a fresh rollout; give each once, in order, as a `Replay` does."""
         self.is_watched = True
         cost = signals.selected(batch.signals, [signals.COST], "batch")[signals.COST]
         rows = tf.stack([tf.cast(x, tf.float64) for x in (cost, batch.done)])
@@ -129,11 +129,11 @@ class CostLimit(modules.HasReferences, tf.Module):
         return sums * done[..., None]
 
     def drop_episodes(self) -> None:
-        """Forgets the episodes in flight, when the environments have been reset."""
+        """Forgets the episodes in progress, when the environments have been reset."""
         self._running.assign(tf.zeros_like(self._running))
 
     def advance(self) -> tf.Tensor:
-        """In an update: moves by the steps observed since, and returns `multiplier`."""
+        """In an update: steps the controller to the present; returns `multiplier`."""
         if not self.is_watched:
             raise SestetError(
                 f"{self._owner}.cost_limit needs the costs of whole, fresh episodes. "
@@ -154,7 +154,7 @@ class CostLimit(modules.HasReferences, tf.Module):
         return self.multiplier()
 
     def multiplier(self) -> tf.Tensor:
-        """Lambda: the weight of the cost beside a reward of the same size."""
+        """The Lagrange multiplier: the cost's weight beside an equally large reward."""
         # Only the integral must be linear in the cost, for the mean to come out right.
         now, before = (tf.minimum(x, 1.0) for x in (self._error, self._slow_error))
         rise = tf.nn.relu(now - before)

@@ -33,11 +33,11 @@ class LoggedData:
     Attributes:
         name: What they were read from.
         observation_spec: A nest of `utils.Spec`s, to build an agent with.
-        action_spec: Likewise.
+        action_spec: A nest of `utils.Spec`s, to build an agent with.
         signal_names: The signals that its rows have.
         rows: How many decisions there are.
-        episodes: How many episodes.
-        description: What each column or leaf was taken for.
+        episodes: How many episodes there are.
+        description: How each column or leaf was interpreted.
     """
 
     def __init__(self, contents: "Contents") -> None:

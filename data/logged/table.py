@@ -20,9 +20,9 @@ _LISTS = ("observation", "ignore", "known_before", "labels", "ids", "numbers")
 class Table:
     """A table with a row for each decision, and what you know of its columns.
 
-    What you leave unset is worked out from the table, or taken from the policy that
-    the table is read for. Names match in any case. False says that no column has a
-    role, whatever the names suggest.
+    What you leave unset is worked out from the table, or taken from the policy that the
+    table is read for. Names match in any case. Setting a role to False says that no
+    column has that role, whatever the names suggest.
 
     Attributes:
         source: CSV, Parquet or JSON lines: a file, a folder, a glob, or a list of them.
@@ -49,7 +49,7 @@ class Table:
         numbers: Columns to read as numbers, even if they look like labels.
         actions: All the action's labels. By default those that the table has.
         max_labels: How many of a feature's most common labels are told apart.
-        grow: Whether a table that goes on from a run adds its new labels and actions to
+        grow: Whether a table that continues a run adds its new labels and actions to
             the run's schema. If not, new labels count as unseen.
         missing: Further texts that stand for a missing number, such as "-999".
         skip_missing_rewards: Whether to leave out the episodes that lack a reward.

@@ -36,7 +36,7 @@ def check(
         name: Anything that `load` takes.
         backend: As for `load`.
         episodes: How many episodes to play.
-        max_steps: A longer episode is a fault, unless there is a known time limit.
+        max_steps: An episode with more steps is a fault, unless a time limit is known.
         **kwargs: For `load`.
 
     Returns:

@@ -58,7 +58,7 @@ def load(
             "pettingzoo:module", "module:attribute", a factory, a `GraphEnvironment`
             subclass, or a ready environment of Gymnasium (single or vector),
             PettingZoo, EnvPool, `dm_env`, TF-Agents, Gym, gymnax, Brax or Sestet.
-        num_envs: The batch size. By default 1, or that of a ready environment.
+        num_envs: The number of parallel environments; by default 1, or a ready batch's.
         backend: "graph", "gym" or "envpool". "auto" takes the in-graph version if
             there is one that honours the other arguments, and "gym" otherwise.
         subprocess: True spreads the environments over one process for each core, and
@@ -67,26 +67,27 @@ def load(
             little faster. By default, only the thread that calls the trainer does.
         wrappers: Wrappers, innermost first: classes, functions, or names such as
             "module:Wrapper(size=5)". A `GraphWrapper`, such as "ActionDelay(2)", keeps
-            a task in the graph. Gymnasium's wrappers move it to the host.
+            a task in the graph. Gymnasium's make it a Python environment.
         observation_keys: The entries of a dict observation to keep; by default, all
             whose space is known.
         info_keys: Entries of `info` for the agent to see. The observation becomes a
             dict of them, with the original under "observation". An empty list says
             that an "action_mask" in `info` is to be ignored.
-        log_keys: Numbers that `info` has now and then, whose means are logged.
-        signals: Numbers that `info` has in every step, such as "cost". They reach the
-            learner and the logs, and never the policy.
-        max_sequence_length: What a `Sequence` is padded to; by default 64.
-        teams: By a team's name, the players that share its policy: a list of names, or
-            a pattern such as "red_*". Other players share one if their spaces agree.
+        log_keys: Keys of numbers that `info` sometimes has, whose means are logged.
+        signals: Keys of numbers that `info` has in every step, such as "cost". They
+            reach the learner and the logs, and never the policy.
+        max_sequence_length: The length that a `Sequence` is padded to; by default 64.
+        teams: Maps a team's name to the players that share its policy: a list of names,
+            or a pattern such as "red_*". Other players share one if their spaces match.
         player_id: Whether a player's observation has its index in its team.
-        hide_state: Whether critics and mixers do without the global state.
-        max_players: For a PettingZoo environment without `possible_agents`, the most
-            players with equal spaces that play at one time.
+        hide_state: Whether to hide the global state from critics and mixers.
+        max_players: For a PettingZoo environment without `possible_agents`, the largest
+            number of players with equal spaces that play at the same time.
         pad_to: For a PettingZoo environment whose players' sizes differ or change, the
-            most numbers in an observation and the most actions. All are padded to it.
-        **kwargs: For the environment, as in `gymnasium.make`. So is any argument from
-            `wrappers` on, if the environment has a parameter of that name.
+            observation size and the number of actions that all are padded to.
+        **kwargs: For the environment, as in `gymnasium.make`. Any argument from
+            `wrappers` on goes to the environment, if that has a parameter of the same
+            name.
 
     Raises:
         SestetError: Says why the environment cannot be made, and what to do.

@@ -18,10 +18,10 @@ _NOT_FORWARDED = ("env", "compute_regret", "redraw", "symmetries")
 
 
 class GraphWrapper(GraphEnvironment):
-    """An in-graph task that changes another; by itself, it changes nothing.
+    """The base class of in-graph wrappers; by itself, it changes nothing.
 
-    A subclass overrides `initial`, `observe` or `transition`, and reaches those of the
-    wrapped task through `super()`. There, `transition` always returns four values, the
+    A subclass overrides `initial`, `observe` or `transition`, and calls the wrapped
+    task's methods through `super()`, whose `transition` always returns four values, the
     last being the signals. `get`, `set` and `call` reach the outermost layer that has
     the attribute.
 

@@ -70,7 +70,7 @@ def _checked(name: str, stddev: Any, spec: Spec) -> np.ndarray:
 
 @gin.register(module="sestet.envs")
 class ActionNoise(WithMemory):
-    """The task gets each continuous action with Gaussian noise, within its bounds.
+    """Adds Gaussian noise to each continuous action, within the action's bounds.
 
     Args:
         env: An in-graph task.
@@ -94,7 +94,7 @@ class ActionNoise(WithMemory):
 
 @gin.register(module="sestet.envs")
 class ObservationNoise(WithMemory):
-    """The agent sees the observation's floats with Gaussian noise, within their bounds.
+    """Adds Gaussian noise to the observation's floats, within their bounds.
 
     Masks, goals, `action_features` and `privileged` stay exact.
 

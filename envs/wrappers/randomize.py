@@ -24,7 +24,7 @@ Ranges = Mapping[str, Any] | None
 
 @gin.register(module="sestet.envs")
 class Randomize(WithMemory):
-    """Draws parameters of the task for each episode, which keeps them to its end.
+    """Domain randomisation: draws the task's parameters at the start of each episode.
 
     Each of `uniform`, `scale` and `shift` is a dict from a parameter's name to a range
     `(low, high)`. A bound is a number, or an array with one for each entry. Every entry
@@ -33,8 +33,8 @@ class Randomize(WithMemory):
     Args:
         env: An in-graph task.
         uniform: The draw is the parameter's value.
-        scale: The draw multiplies the value that the row has.
-        shift: The draw is added to the value that the row has.
+        scale: The draw multiplies the environment's own value.
+        shift: The draw is added to the environment's own value.
         privileged: Whether critics see the drawn values, as "privileged/parameters".
     """
 

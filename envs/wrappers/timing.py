@@ -37,12 +37,12 @@ def _shifted(history: Nest, latest: Nest) -> Nest:
 class ActionDelay(WithMemory):
     """The task gets each action some steps after the agent took it.
 
-    Until an episode's first action arrives, it gets the action nearest to zero.
+    Until an episode's first action arrives, the task gets the action nearest to zero.
 
     Args:
         env: An in-graph task without an action mask.
-        steps: The delay; or the least and the most, between which each episode's delay
-            is drawn uniformly.
+        steps: The delay in steps; or (minimum, maximum), between which each episode's
+            delay is drawn uniformly.
     """
 
     def __init__(self, env: GraphEnvironment, steps: int | Sequence[int] = 1) -> None:
@@ -84,7 +84,7 @@ class ActionDelay(WithMemory):
 
 @gin.register(module="sestet.envs")
 class ObservationHistory(WithMemory):
-    """Each leaf of the observation gets a first axis with its latest values.
+    """Frame stacking: each observation leaf gets a first axis of its latest values.
 
     The oldest comes first. An episode begins with its first observation in every place.
     Masks, goals, `action_features` and `privileged` stay as they are.
@@ -92,9 +92,10 @@ class ObservationHistory(WithMemory):
     Args:
         env: An in-graph task.
         length: How many observations the agent sees.
-        actions: Whether it also sees as many of its last actions, under "past_actions".
-            An observation that is no dict then goes under "observation". An episode
-            begins with the action nearest to zero in every place.
+        actions: Whether the agent also sees as many of its last actions, under
+            "past_actions". An observation that is not a dict then goes under
+            "observation". An episode begins with the action nearest to zero in every
+            place.
     """
 
     def __init__(

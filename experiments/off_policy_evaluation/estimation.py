@@ -68,18 +68,18 @@ def estimate(
     seed: int = 0,
     report: str | os.PathLike[str] | None = None,
 ) -> Estimates:
-    """Off-policy evaluation: what a policy would earn, judged from the logs of another.
+    """Off-policy evaluation: estimates a policy's return from another policy's logs.
 
     Each check that fails is also a warning.
 
     Args:
         policy: A run directory, a loaded export or an agent.
         data: As for `training.load_data`.
-        sample: Whether the estimates and the verdict are for the policy that `sample`
-            serves, and not for the greedy one. `Estimates.sampling` always is.
-        best: Of a run directory, whether to judge the best policy, and not the last.
-        discount: Gamma. A truncated episode ends where its log does.
-        seed: Decides the folds, the models and the bootstrap.
+        sample: Whether the estimates and the verdict are for the sampling policy, and
+            not the greedy policy. `Estimates.sampling` has the former anyway.
+        best: For a run directory, whether to evaluate the best policy, not the last.
+        discount: The discount factor. A truncated episode ends where its log does.
+        seed: The seed of the folds, the models and the bootstrap.
         report: An `.html` file, to which the results are written as a page.
     """
     found = evaluate(policy, data, sample, best, discount, seed, report).estimates

@@ -19,9 +19,9 @@ class Lift(NamedTuple):
     """How much more a policy earns in an episode than two simple alternatives.
 
     Attributes:
-        logged: Than the policy that wrote the logs.
-        best_constant: Than the best single action for everyone. None if the logs can
-            judge no such action.
+        logged: The lift over the policy that wrote the logs.
+        best_constant: The lift over the best single action for everyone. None if the
+            logs cannot evaluate any such action.
     """
 
     logged: Interval
@@ -40,20 +40,20 @@ class Estimates(NamedTuple):
     """A policy's return in an episode, and whether it can be trusted.
 
     Attributes:
-        ips: By inverse propensity scoring.
-        snips: By the same, with weights that are normalised to a mean of 1. None if
-            the logs never took the policy's actions.
-        dm: By the direct method: a model of the reward, or fitted Q evaluation. None
-            if that would need a value for too many actions.
+        ips: The estimate by inverse propensity scoring.
+        snips: Self-normalised IPS, whose weights are scaled to a mean of 1. None if the
+            logs never took the policy's actions.
+        dm: The direct method: a model of the reward, or fitted Q evaluation. None if
+            that would need a value for too many actions.
         dr: Doubly robust: the direct method, corrected by its weighted errors.
         logged: The mean return in the logs themselves.
-        effective_samples: How many episodes of the policy's own the weights are worth.
+        effective_samples: The effective sample size of the weights, in episodes.
         lift: Paired differences of doubly robust estimates.
         checks: What was checked.
         verdict: Against the logs: "better", "worse" or "unclear"; or "unsupported" if
             a failed check leaves the numbers without meaning.
-        reason: Why, in a sentence or two.
-        sampling: All the same for the policy that the export's `sample` serves.
+        reason: The reason for the verdict, in a sentence or two.
+        sampling: The same results for the policy that the export's `sample` serves.
     """
 
     ips: Interval | None

@@ -31,13 +31,13 @@ _ESTIMATE = "estimate"
 
 
 class Tuned(NamedTuple):
-    """The winner of a search.
+    """The best hyperparameters that `tune` found.
 
     Attributes:
-        path: Its gin file.
-        settings: Its values of the space, by gin name.
-        metric: What was scored.
-        trial_score: Its score in the search, which overstates it.
+        path: The gin file that binds them.
+        settings: Their values, by gin name.
+        metric: The metric that was scored.
+        trial_score: The best trial's score, which is biased upward by its selection.
         score: The interquartile mean on fresh seeds.
     """
 
@@ -65,27 +65,27 @@ def tune(
     gin_params: Sequence[str] = (),
     **flags: Any,
 ) -> Tuned:
-    """Searches for settings, writes `run_dir`/best.gin, and scores that anew.
+    """Tunes hyperparameters, writes `run_dir`/best.gin, and scores it on new seeds.
 
     With a `cost_limit`, a run's score is that of its last evaluation within the limit.
-    A trial fails if one of its runs has none.
+    A trial fails if one of its runs has no such evaluation.
 
     Args:
         agent: As for `prepare`.
-        env: Likewise.
-        run_dir: The folder for all the runs. A search there goes on.
-        trials: How many, in all processes together.
-        seeds: How many each trial trains, from the flag `seed` up.
-        space: By gin name, a list of choices or a dict of "low", "high" and "log"; or a
-            file that binds those. By default the agent's own.
+        env: As for `prepare`.
+        run_dir: The folder for all the runs. An existing search there is resumed.
+        trials: The number of trials, over all processes together.
+        seeds: The number of seeds in each trial, counting up from the flag `seed`.
+        space: The search space: by gin name, a list of choices or a dict of "low",
+            "high" and "log"; or a file that binds those. By default the agent's own.
         storage: A database's URL, or a journal file, for processes to share a search.
         metric: As for `compare`.
-        eval_data: Other logs, whose estimate of each policy is its score.
+        eval_data: Other logs, on which off-policy evaluation scores each policy.
         jobs: As for `sweep`.
-        progress: Likewise.
+        progress: As for `sweep`.
         gin_files: As for `prepare`.
-        gin_params: Likewise.
-        **flags: Likewise.
+        gin_params: As for `prepare`.
+        **flags: As for `prepare`.
     """
     require(Count, trials=trials, seeds=seeds)
     import_extra("optuna", "Tuning", "tune")

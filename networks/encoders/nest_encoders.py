@@ -101,7 +101,7 @@ class ConvEncoder(NestEncoder):
     The default is the Atari network at half its width.
 
     Args:
-        layers: The filters, the kernel's side and the stride of each convolution.
+        layers: The (filters, kernel size, stride) of each convolution.
         size: The width of the dense layer.
         standardize: Whether each image is brought to mean 0 and variance 1, which
             makes small things stand out from a plain background.
@@ -181,7 +181,7 @@ class BoardEncoder(NestEncoder):
 
     @staticmethod
     def suits(observation_spec: Nest) -> bool:
-        """Whether it has planes [height, width, channels], all of at most 19 x 19."""
+        """Whether the spec has planes [height, width, channels], at most 19 x 19."""
         leaves = [x for _, x in units(without_mask(observation_spec)) if not is_set(x)]
         sides = [
             image_side(x) or max(x.shape[:2])
@@ -217,7 +217,7 @@ class ResidualConvEncoder(NestEncoder):
 
 @gin.configurable(module="sestet.networks")
 class SetEncoder(NestEncoder):
-    """For sets of entities: blind to order and to padding (Zaheer et al., 2017)."""
+    """For sets of entities: ignores their order and padding (Zaheer et al., 2017)."""
 
     _NEEDS = "set"
 

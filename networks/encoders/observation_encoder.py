@@ -50,8 +50,8 @@ class Encoder(modules.HasReferences, snt.Module):
             default, each image and set gets a network, and all is concatenated.
         normalize: Whether to standardise vector leaves by running statistics.
         name: The module's name.
-        version: 2 embeds labels of over 512 values, pools sets and has a network of
-            its own for small images; 1 does none of that. By default 1 where it serves.
+        version: 2 embeds labels of over 512 values, pools sets and has a network of its
+            own for small images; 1 does none of that. By default 1, if it suffices.
     """
 
     _CHECKPOINT_NAMES: ClassVar = {"_convolutions": "parts"}

@@ -96,7 +96,7 @@ class CategoricalQHead(snt.Module):
 
 
 class ReplicatedCritic(snt.Module):
-    """Calls several critics on the same inputs, and stacks their outputs first."""
+    """Calls several critics on the same inputs, and stacks the outputs on axis 0."""
 
     def __init__(self, critics: Sequence[Network], name: str | None = None) -> None:
         super().__init__(name=name)
@@ -114,7 +114,7 @@ class Critics(snt.Module):
     each action in turn.
 
     Args:
-        trunk: Whose features they take.
+        trunk: The trunk whose features the critics take.
         torso: Hidden layers, for the first critic; the others get copies of it.
         count: How many critics there are. They start from different weights.
         dueling: Whether Q is a state value plus centred advantages. It has no effect
@@ -176,13 +176,13 @@ class Critics(snt.Module):
         return values[0] if len(self._heads) == 1 else tf.reduce_min(values, 0)
 
     def values(self, features: tf.Tensor, vector: tf.Tensor | None = None) -> tf.Tensor:
-        """What an actor goes by, [N, J]: `lowest`, or the mean of all quantiles."""
+        """What an actor maximises, [N, J]: `lowest`, or the mean of all quantiles."""
         if self._atoms:
             return tf.reduce_mean(self(features, vector), [0, -1])
         return self.lowest(features, vector)
 
     def chosen(self, values: tf.Tensor, code: Nest) -> tf.Tensor:
-        """Of values [..., N, J] or [count, N, J, atoms], those of `code`'s choice."""
+        """Picks `code`'s choice from values [..., N, J] or [count, N, J, atoms]."""
         has_atoms = values.shape.rank == 4
         if not self._codec.discrete:
             return values[:, :, 0] if has_atoms else values[..., 0]
@@ -206,7 +206,7 @@ class Critics(snt.Module):
     def squared_loss(
         values: tf.Tensor, targets: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, Metrics]:
-        """Each row's loss toward constant `targets`, its mean error, and metrics."""
+        """Each sample's loss toward constant `targets`, its mean error, and metrics."""
         errors = tf.stop_gradient(targets) - values
         losses = 0.5 * tf.reduce_sum(tf.square(errors), 0)
         metrics = {"critic_loss": tf.reduce_mean(losses), "q": tf.reduce_mean(values)}
@@ -217,7 +217,7 @@ class Critics(snt.Module):
     ) -> tuple[tf.Tensor, Metrics]:
         """The loss [N] that makes the atoms quantiles of `targets` [N, M], and metrics.
 
-        The levels are the midpoints of equal shares.
+        With K atoms, the quantile levels are (i + 0.5) / K.
         """
         quantiles, atoms = self._taken(features, action), self._atoms or 1
         levels = (tf.range(atoms, dtype=tf.float32) + 0.5) / atoms
@@ -237,10 +237,10 @@ class Critics(snt.Module):
         probabilities: tf.Tensor | float = 1.0,
         dqda_clipping: float | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A loss [N] that moves `vector` up the `values`, and those [N, J].
+        """An actor's loss [N] that maximises `values`, and those values [N, J].
 
-        Neither sends a gradient to the critics or the trunk. The discrete choices
-        count by their `probabilities`.
+        Neither sends a gradient to the critics or the trunk. Discrete choices are
+        weighted by their `probabilities`.
         """
         features, action = tf.stop_gradient(features), tf.stop_gradient(vector)
         with tf.GradientTape(watch_accessed_variables=False) as tape:

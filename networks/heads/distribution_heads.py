@@ -49,15 +49,15 @@ class DistributionHead(snt.Module):
 
     The distributions are over *samples*: indices from 0 for discrete leaves, and for
     continuous ones the numbers before any squashing, clipping or rescaling, whose
-    log-probabilities are always finite. `to_action` takes a sample the rest of the
-    way. Ratios and KL divergences are the same for samples as for squashed actions.
+    log-probabilities are always finite. `to_action` turns a sample into an action.
+    Ratios and KL divergences are the same for samples as for squashed actions.
 
     Args:
         action_spec: A nest of `Spec`s.
         distribution: For continuous leaves: "normal" (clipped to the
             bounds), "squashed_normal" (tanh on the bounded dimensions) or "beta"
             (normal for a leaf that is not bounded).
-        initial_scale: A normal's first standard deviation; half the range is 1.
+        initial_scale: The initial standard deviation; 1 is half the action's range.
         state_dependent_scale: Whether the standard deviation depends on the features.
         name: The module's name.
     """
@@ -99,7 +99,7 @@ class DistributionHead(snt.Module):
         self._linear = linear(sum(self._sizes), gain=0.01)
 
     def apply_settings(self, changed: Container[str]) -> None:
-        """After loading: standard deviations start again from a new `initial_scale`."""
+        """Resets the standard deviations if a resumed run changed `initial_scale`."""
         if "initial_scale" in changed:
             for log_scale in self._log_scales.values():
                 log_scale.assign(tf.zeros_like(log_scale))
@@ -149,7 +149,7 @@ class DistributionHead(snt.Module):
         )
 
     def to_code(self, sample: Nest) -> Nest:
-        """The sample within the bounds, with [-1, 1] for any two finite ones."""
+        """The sample within its bounds; two finite bounds are scaled to [-1, 1]."""
 
         def convert(leaf: Any, x: tf.Tensor) -> tf.Tensor:
             kind = self._kind(leaf)
@@ -170,7 +170,7 @@ class DistributionHead(snt.Module):
         return self.codec.decode(self.to_code(sample))
 
     def to_sample(self, action: Nest) -> Nest:
-        """A sample that stands for an action. One on a bound is moved inside."""
+        """The sample for an action. An action on a bound is moved slightly inside."""
         return self.codec.pack(
             [
                 x

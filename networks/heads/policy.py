@@ -29,15 +29,15 @@ class Policy(modules.HasReferences, snt.Module):
     """Maps features [N, F] to a nest of TFP distributions, each of batch shape [N].
 
     Args:
-        trunk: Whose features it takes.
+        trunk: The trunk whose features the policy takes.
         torso: Hidden layers. With `action_features`, they see each action in turn.
         distribution: A name, as for `DistributionHead`; or a module of your own from
-            the last hidden layer to distributions in the structure of the action. Those
-            have [-1, 1] for a continuous leaf's bounds, and count choices from 0.
+            the last hidden layer to distributions in the structure of the action. They
+            scale a continuous leaf's bounds to [-1, 1], and count choices from 0.
         initial_scale: As for `DistributionHead`.
         state_dependent_scale: As for `DistributionHead`.
-        noise_period: If given, a normal's noise is gSDE: a matrix times the last hidden
-            layer, which `agents.NetworkAgent.act` redraws at this interval of steps.
+        noise_period: If given, the noise is gSDE: a matrix times the last hidden layer.
+            `agents.NetworkAgent.act` resamples the matrix after this many steps.
 
     Attributes:
         head: A `DistributionHead`, to sample from the distributions and score samples.
@@ -164,7 +164,7 @@ class Policy(modules.HasReferences, snt.Module):
     def explore(
         self, features: tf.Tensor, observation: Nest, seed: Seed, greedy: bool
     ) -> tuple[Nest, Nest]:
-        """The distributions, and the sample to act by: with gSDE, by the held noise."""
+        """The distributions, and the sample to act on, which uses any gSDE noise."""
         if isinstance(seed, gsde.HeldSeed):
             assert isinstance(self.head, gsde.HeldNoiseHead)
             hidden = calls.call(self._torso, features)
@@ -182,7 +182,7 @@ class Policy(modules.HasReferences, snt.Module):
     def over_actions(self, features: tf.Tensor, observation: Nest) -> Nest:
         """The distributions, with continuous leaves in the units of the action.
 
-        Those are from before any clipping or rounding. A categorical counts from 0.
+        They are from before any clipping or rounding. A categorical counts from 0.
         """
         return self.head.in_action_units(self(features, observation))
 
@@ -195,18 +195,17 @@ class Policy(modules.HasReferences, snt.Module):
         return -distributions.compute_log_probability(policy, sample)
 
     def saturation(self, policy: Nest) -> tf.Tensor:
-        """[N]: a small loss on means so far out that the tanh hides dq/da from them.
+        """A small penalty [N] on means that saturate the tanh, which blocks dq/da.
 
-        A deterministic actor needs it. For a stochastic one, entropy does that job.
+        A deterministic actor needs this penalty. A stochastic actor has its entropy.
         """
         return _SATURATION_COST * self.overshoot(policy, _FREE_MEAN)
 
     def overshoot(self, policy: Nest, limit: float = np.inf) -> tf.Tensor | float:
-        """[N]: the squared distance of the means beyond where they change the action.
+        """The squared distance [N] by which the means exceed the action's limits.
 
-        That is +-`limit` for a dimension with two bounds, and its bound for one with
-        one. Out there all samples give the same action, so no critic can call a mean
-        back.
+        The limit is +-`limit` for a dimension with two bounds, and otherwise its one
+        bound. Beyond it all samples give the same action, so critics give no gradient.
         """
         total: tf.Tensor | float = 0.0
         for leaf, distribution in self._codec.pair(policy, ContinuousLeaf):

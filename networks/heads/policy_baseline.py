@@ -73,7 +73,7 @@ class PolicyBaselineHead(snt.Module):
         Args:
             inputs: `(shared_inputs, extra_policy_inputs)`, [..., F] and [..., E].
                 The second may be None.
-            seed: For the action. If None, TensorFlow's global generator gives one.
+            seed: The action's seed. If None, TensorFlow's global generator is used.
         """
         if not isinstance(inputs, tuple | list) or len(inputs) != 2:
             raise SestetError(

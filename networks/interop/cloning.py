@@ -16,7 +16,7 @@ from sestet.utils.variables import checkpoint_names, modules
 def clone(network: Any) -> Any:
     """An independent copy of a network or an optimiser, Sonnet's or Keras's.
 
-    It has the original's weights, if that has any yet.
+    The copy has the original's weights, if the original has been built.
     """
     if isinstance(network, type):
         return network

@@ -20,7 +20,7 @@ def linear(size: int, gain: float = 1.0, name: str | None = None) -> snt.Linear:
 
 
 class MLP(snt.Module):
-    """Hidden layers, each followed by the activation; the identity without any."""
+    """Hidden layers, each followed by the activation; with no layers, the identity."""
 
     def __init__(
         self,
@@ -70,8 +70,8 @@ class LayerNormMLP(snt.Module):
 class ResidualMLP(snt.Module):
     """A linear layer, residual blocks, and a layer norm (Lee et al., 2025).
 
-    Each block adds to its input a ReLU network, four times as wide, of that input's
-    layer norm.
+    Each block applies layer norm and a ReLU network four times as wide, and adds the
+    result to its input.
     """
 
     def __init__(

@@ -18,12 +18,12 @@ WIDE_DTYPES = (tf.float64, tf.int32, tf.int64, tf.uint32, tf.uint64)
 class Normalizer(snt.Module):
     """Standardises inputs by the mean and variance of all that `update` has seen.
 
-    Calling it moves no statistic. Before any update it only clips. The statistics are
+    Calling it updates no statistic. Before any update it only clips. The statistics are
     float64, so inputs may have any scale and offset.
 
     Attributes:
-        epsilon: A variable that is added to the variance. It is 0, but in a run that
-            was begun with 1e-8.
+        epsilon: A variable that is added to the variance. It is 0, except in older runs
+            that began with 1e-8.
         frozen: A bool variable. While it is true, `update` changes nothing.
     """
 
@@ -39,7 +39,7 @@ class Normalizer(snt.Module):
         self.frozen = tf.Variable(False, trainable=False, name="frozen")
 
     def __call__(self, inputs: tf.Tensor, *more: tf.Tensor) -> tf.Tensor:
-        """Float32 values. `more` are further columns, which may have other dtypes."""
+        """Standardised float32 values. `more` are extra columns, of any dtypes."""
         parts = [tf.convert_to_tensor(part) for part in (inputs, *more)]
         mean, variance = map(tf.convert_to_tensor, (self.mean, self.variance))
         varies = variance > 0
@@ -71,12 +71,12 @@ class Normalizer(snt.Module):
         reducer: Reducer | None = None,
         counted: tf.Tensor | None = None,
     ) -> None:
-        """Adds a batch, with any leading axes. One that is not finite is ignored.
+        """Adds a batch, with any leading axes. A non-finite batch is ignored.
 
         Args:
             inputs: The batch.
             reducer: Adds the other workers' batches too.
-            counted: Bools in the shape of the leading axes, to leave some rows out.
+            counted: Bools in the shape of the leading axes, to leave some samples out.
         """
         shape = self.mean.shape
         rows = tf.cast(tf.convert_to_tensor(inputs, dtype_hint=tf.float64), tf.float64)

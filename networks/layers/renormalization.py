@@ -55,8 +55,8 @@ class BatchRenormMLP(snt.Module):
 
     Args:
         hidden_sizes: The layers' widths.
-        momentum: The share of the running statistics that a batch leaves.
-        warmup: The number of first batches for which it is plain batch norm.
+        momentum: The decay of the running statistics at each batch.
+        warmup: The number of initial batches that use plain batch norm.
         activation: Comes before each layer's renormalisation.
         name: The module's name.
     """

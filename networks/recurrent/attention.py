@@ -68,13 +68,13 @@ class _Layer(snt.Module):
 class GTrXL(snt.RNNCore):
     """A gated transformer over the present and the last steps (Parisotto et al., 2020).
 
-    Its state is `layers * steps * size` floats, for each row of a replay buffer.
+    Its state is `layers * steps * size` floats, for each stored transition.
 
     Args:
         size: The width of each layer, and of the output.
         steps: How many earlier steps of the episode each layer sees.
         layers: How many layers there are.
-        heads: The attention heads of each.
+        heads: The number of attention heads in each layer.
         name: The module's name.
     """
 
@@ -94,7 +94,7 @@ class GTrXL(snt.RNNCore):
         self._layers = [_Layer(size, heads, steps) for _ in range(layers)]
 
     def initial_state(self, batch_size: Any, **_: Any) -> Nest:
-        """Which steps there have been, newest first, and each layer's memory."""
+        """Which past steps exist, newest first, and each layer's memory."""
         memories = (tf.zeros([batch_size, *self._shape]) for _ in self._layers)
         return tf.zeros([batch_size, self._shape[0]]), *memories
 

@@ -81,13 +81,13 @@ def unroll(
     Args:
         core: Any Sonnet core.
         inputs: [T, B, F].
-        state: The core's state before the first row.
-        done: [T, B] bool: the rows that end an episode.
+        state: The core's state before the first time step.
+        done: [T, B] bool: the time steps that end an episode.
         training: The mode, for a core that takes one.
 
     Returns:
-        The outputs [T, B, H], and the state after each row, [T, B, ...], from before
-        any reset: the one to evaluate that row's next observation with.
+        The outputs [T, B, H], and the state [T, B, ...] after each time step. That
+        state is from before any reset, so it goes with the step's next observation.
     """
     inputs, done = tf.convert_to_tensor(inputs), tf.convert_to_tensor(done)
     fresh = core.initial_state(nests.shape_of(inputs)[1])

@@ -14,27 +14,27 @@ from sestet.utils.transition import Transition
 
 
 class Bonus(tf.Module):
-    """A reward that an agent learns from, and that no logged return includes.
+    """An exploration bonus: an extra reward that logged returns do not include.
 
     A subclass writes `reward`, and any of the other methods. All but `build` are traced
     and compiled with the agent's update. Its variables are saved with the run.
     """
 
     def build(self, agent: Agent, num_envs: int) -> None:
-        """Makes all variables. A trainer calls it once, before anything else."""
+        """Creates all variables. A trainer calls this once, before anything else."""
 
     def observe(self, rollout: Transition) -> None:
-        """Sees each fresh rollout [T, num_envs] once, before any is learned from."""
+        """Sees each fresh rollout [T, num_envs] once, before learning from it."""
 
     def reward(self, batch: Transition) -> tf.Tensor:
-        """What to add to the rewards [T, B] of a batch, as it is learned from.
+        """The bonus [T, B] to add to a batch's rewards, when the agent learns.
 
-        With a replay, that is each time that a row is drawn, so it is never stale.
+        With a replay buffer, it is recomputed for each sample, so it is never stale.
         """
         raise SestetError(f"{type(self).__name__} must define `reward`.")
 
     def update(self, batch: Transition, seed: Seed) -> Metrics:
-        """Learns from that same batch, after `reward`; returns metrics to log."""
+        """Learns from the same batch, after `reward`; returns metrics to log."""
         return {}
 
 

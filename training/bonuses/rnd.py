@@ -95,18 +95,19 @@ class Embedder(snt.Module):
 @gin.configurable(module="sestet.training")
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class RND(modules.HasReferences, Bonus):
-    """Pays for new observations: where a predictor of a fixed random network is wrong.
+    """Random network distillation: rewards observations that a predictor gets wrong.
 
-    The prediction error is divided by the standard deviation of its own return.
+    The predictor imitates a fixed random network. Its error is divided by the standard
+    deviation of the error's discounted return.
 
     Attributes:
         weight: A factor on the bonus; may be a schedule of the agent's steps.
-        discount: The gamma of that return, which runs on across episodes.
-        hidden_sizes: The layers of both networks.
+        discount: The discount factor of that return, which runs across episodes.
+        hidden_sizes: The widths of the hidden layers of both networks.
         size: The width of their outputs.
-        learning_rate: The predictor's.
-        minibatch_size: The most rows in one of its gradient steps. It makes one pass
-            over each batch that the agent learns from.
+        learning_rate: The predictor's learning rate.
+        minibatch_size: The maximum transitions in a gradient step of the predictor,
+            which makes one pass over each batch that the agent learns from.
     """
 
     __slots__ = ("_steps",)

@@ -44,18 +44,18 @@ def export(
             `tf.io.gfile` takes. An earlier export there is replaced; anything else is
             refused.
         format: "savedmodel", "litert" or "onnx". By default, a path that ends in
-            `.tflite` or `.onnx` chooses one of the last two.
+            `.tflite` or `.onnx` chooses LiteRT or ONNX.
         best: Whether to take a run's best policy, not its last.
-        versioned: Whether `path` is a folder of numbered SavedModels, to add one to.
+        versioned: Whether to add a numbered SavedModel version to the folder `path`.
         quantize: "int8" or "float16", for LiteRT's weights.
-        env: Where to count the actions that quantising changes; it is reset. By default
-            the run's own environment, or failing that, random observations.
-        team: Whose policy to take, of several teams. By default each team's is written:
-            to `path/TEAM`, or for `policy.onnx` to `policy_TEAM.onnx`.
+        env: The environment in which to count the actions that quantising changes; it
+            is reset. By default the run's environment, or else random observations.
+        team: The team whose policy is exported. By default, every team's policy is
+            written: to `path/TEAM`, or for `policy.onnx` to `policy_TEAM.onnx`.
 
     Returns:
-        The description that the export carries, and the `path` that was written.
-        For all of several teams, `teams` has these by team.
+        The description that the export carries, and the `path` that was written. If
+        several teams were exported, `teams` has these for each team.
     """
     if not isinstance(source, Agent | str | os.PathLike):
         raise SestetError(f"Expected an agent or a run directory, got {source!r}.")

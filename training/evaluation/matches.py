@@ -40,8 +40,8 @@ class Match(scoring.Evaluation):
     is below.
 
     Attributes:
-        seats: By the name of each player, or with several teams of each team, the
-            `wins`, `draws` and `losses` in that place.
+        seats: The `wins`, `draws` and `losses` in each seat, by the name of the player
+            or, with several teams, of the team.
         opening: How many of each game's first moves were random.
     """
 
@@ -239,12 +239,12 @@ def play_match(
     Args:
         policy: An agent, a frozen copy, a loaded export or a run directory.
         env: An environment with players. It is reset.
-        opponent: Any of those too; "random"; the name of one of the game's
+        opponent: Anything that `policy` may be; "random"; the name of one of the game's
             `scripted_players`; or a function in TensorFlow ops from a batch of
             observations and a seed to actions.
-        episodes: The games in all.
-        seed: Of the games.
-        sample: Whether both policies draw their actions, or take the greedy ones.
+        episodes: The total number of games.
+        seed: The seed of the games.
+        sample: Whether both policies sample their actions, instead of acting greedily.
         search: Whether `policy` searches before each move, as AlphaZero can.
         opening: How many of each game's first moves are random. By default none; but
             2 if two policies would otherwise play the same game every time.

@@ -39,11 +39,11 @@ class _Means(NamedTuple):
 
 
 class Evaluation(_Means):
-    """The mean undiscounted return and length of so many episodes, as a tuple.
+    """A tuple of the mean undiscounted return, the mean length and the episode count.
 
     Attributes:
-        returns: Each episode's, in the order in which they ended.
-        lengths: Likewise.
+        returns: Each episode's return, in the order in which the episodes ended.
+        lengths: Each episode's length, in the same order.
         signals: By name, each episode's sum of a signal.
         team_returns: With players, each team's mean return. An episode's return is the
             mean over the players who took part in it.
@@ -56,17 +56,17 @@ class Evaluation(_Means):
 
     @property
     def mean_signals(self) -> dict[str, float]:
-        """By name, the mean of an episode's sum."""
+        """For each signal, by name, the mean of its sum over an episode."""
         return {name: float(np.mean(sums)) for name, sums in self.signals.items()}
 
     @property
     def mean_cost(self) -> float | None:
-        """That of the signal "cost"; None if the environment gave none."""
+        """The mean cost of an episode; None if the environment gave no "cost"."""
         return self.mean_signals.get(COST)
 
     @property
     def standard_error(self) -> float | None:
-        """That of `mean_return`; None for a single episode."""
+        """The standard error of `mean_return`; None for a single episode."""
         if len(self.returns) < 2:
             return None
         return float(np.std(self.returns, ddof=1) / np.sqrt(len(self.returns)))
@@ -340,10 +340,10 @@ def evaluate(
 ) -> Any:
     """The `Evaluation` of an agent, a frozen copy, a loaded export or a run directory.
 
-    It takes the greedy actions, or with `sample` draws them. It resets `env`, and
-    changes nothing in the policy. Environments by name give evaluations by name.
-    With several teams, `policy` may be a dict of policies by team. With `search`, a
-    policy such as AlphaZero's searches before each step.
+    The policy acts greedily, or samples if `sample` is true; it is not changed. `env`
+    is reset. A dict of environments gives a dict of evaluations. With several teams,
+    `policy` may be a dict of policies by team. With `search`, a policy such as
+    AlphaZero's searches before each step.
     """
     settings.require(settings.Flag, sample=sample, search=search)
     if isinstance(policy, str | os.PathLike):

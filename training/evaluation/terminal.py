@@ -139,12 +139,12 @@ def play_in_terminal(
 
     Args:
         run_dir: The run whose policy takes all other seats.
-        seat: The person's: a player's name, or its index.
+        seat: The person's seat: a player's name, or its index.
         env: The environment's name; by default the run's own.
         best: Whether the best policy plays, and not the last.
-        seed: Of the game.
+        seed: The seed of the game.
         sample: Whether the policy's moves are sampled, and not greedy.
-        search: Whether it searches before each move; by default, if it can.
+        search: Whether the policy searches before each move; by default, if it can.
 
     Returns:
         The person's return; None if the person left before the end.

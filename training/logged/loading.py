@@ -40,9 +40,9 @@ def load_data(source: Any, like: Any = None, *, rescale: bool = False) -> Logged
             that `record` wrote; a Minari dataset, its folder or its id; or a
             `tf.data.Dataset` of single transitions.
         like: An environment, an agent, a loaded export or other data, whose specs,
-            signals and schema it takes. Or a run directory to go on from, whose schema
-            gains the table's new labels and actions. By default the specs come from
-            the data.
+            signals and schema are used. Or a run directory to continue from, whose
+            schema gains the table's new labels and actions. By default the specs come
+            from the data.
         rescale: With a run directory, whether numbers are standardised by all the rows
             so far, and not by the run's scales. A bandit's prior depends on the scales.
     """

@@ -44,17 +44,17 @@ def record(
     sample: bool = False,
     seed: int = 0,
 ) -> scoring.Evaluation:
-    """Writes episodes to a new folder that `load_data` takes, and returns their score.
+    """Records episodes in a new folder for `load_data`, and returns their score.
 
     Args:
         policy: An agent, a loaded export, or a run directory. Or a function from one
             observation, in NumPy values, to an action, which is clipped to its bounds.
-        env: Where it plays. It is reset.
+        env: The environment to play in. It is reset.
         path: A folder that does not exist, or is empty.
-        episodes: How many to record; 100 if `steps` is not given either.
-        steps: How many rows to record. The last episode is truncated there.
-        sample: Whether to draw the actions, and not take the greedy ones.
-        seed: Decides the episodes.
+        episodes: How many episodes to record; 100 if `steps` is not given either.
+        steps: How many transitions to record. The last episode is truncated there.
+        sample: Whether to sample the actions, instead of taking the greedy ones.
+        seed: The seed of the episodes.
     """
     settings.require(settings.Count | None, episodes=episodes, steps=steps)
     settings.require(settings.Flag, sample=sample)

@@ -14,7 +14,7 @@ def table_bandit(table: Any, num_envs: int = 1) -> LabelledBandit:
     Args:
         table: A `Table` whose `action` is the column of labels, or a path. It needs no
             reward.
-        num_envs: The batch size.
+        num_envs: The number of parallel environments.
     """
     data = sources.read(table, None)
     store = data.contents.store

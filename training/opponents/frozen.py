@@ -148,15 +148,15 @@ class PolicyCopy(modules.HasReferences, tf.Module):
 
 
 class FrozenPolicy(PolicyCopy):
-    """An agent's policy as it is now, with its own copy of all that acting reads.
+    """A snapshot of an agent's policy, with its own copy of all that acting reads.
 
     It acts as an export does, in any graph, so an in-graph environment can call it. The
     agent's trainer checkpoints it.
 
     Attributes:
-        observation_spec: The agent's, without any `privileged` that only critics see.
-            Observations may have that key or not.
-        action_spec: The agent's.
+        observation_spec: The agent's spec, without any `privileged` that only critics
+            see. Observations may have that key or not.
+        action_spec: The agent's action spec.
     """
 
     __slots__ = ("_hosts",)
@@ -168,11 +168,11 @@ class FrozenPolicy(PolicyCopy):
         _copies.setdefault(agent, []).append(weakref.ref(self))
 
     def player(self, sample: bool = False, seed: int | None = None) -> "Player":
-        """For a host environment: a function from one observation to one action.
+        """A function from one observation to one action, for Python environments.
 
-        It runs in NumPy if its ops have counterparts there, and follows `refresh`. It
-        keeps the policy's state, which its method `reset` clears for a new episode.
-        With no `seed`, each player of a copy gets the next from 0.
+        The function runs in NumPy if its ops have counterparts there, and follows
+        `refresh`. It keeps the policy state; call its `reset` at each new episode. With
+        no `seed`, successive players get the seeds 0, 1 and so on.
         """
         settings.require(settings.Flag, sample=sample)
         settings.require(settings.Whole | None, seed=seed)

@@ -21,15 +21,15 @@ from sestet.utils.variables import checkpoint_names, storage
 @gin.configurable(module="sestet.training")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SelfPlay:
-    """Whom an agent plays while it trains on a zero-sum game.
+    """The opponents that an agent plays while it trains on a zero-sum game.
 
     Attributes:
         pool_share: The share of games in which the agent takes one side, and a frozen
             policy from the pool the others. In the rest, the agent takes every seat.
             With 0, there is no pool.
         pool_size: How many frozen policies are kept. A new one replaces the oldest.
-        freeze_every: Steps between additions of the present policy to the pool.
-        swap_every: Steps between draws of the frozen policy that plays.
+        freeze_every: Environment steps between additions of the policy to the pool.
+        swap_every: Environment steps between draws of a new opponent from the pool.
     """
 
     pool_share: settings.Fraction = 0.5

@@ -23,7 +23,7 @@ class Teams(Agent):
     Its specs, observations, states and actions are dicts by team.
 
     Args:
-        agents: By the name of its team. They may be of different algorithms.
+        agents: Each agent, by the name of its team. Their algorithms may differ.
     """
 
     def __init__(self, agents: Mapping[str, Agent]) -> None:
@@ -58,8 +58,8 @@ class Teams(Agent):
         Args:
             env: An environment with players.
             algorithm: An agent's class, or a dict of them by team.
-            seed: The first team's; each further team's is one more.
-            **settings: For every agent.
+            seed: The first team's seed; each further team's seed is one higher.
+            **settings: Hyperparameters for every agent.
         """
         if env.roster is None:
             raise SestetError(f"{env.name} has one player, and so no teams.")

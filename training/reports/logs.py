@@ -129,7 +129,7 @@ def _drop_lines_after(path: pathlib.Path, step: int) -> None:
 
 
 def read_metrics(run_dir: files.PathLike) -> list[dict[str, Any]]:
-    """The lines of a run's `metrics.jsonl`; safe while the run goes on."""
+    """The log entries in a run's `metrics.jsonl`; safe to call during the run."""
     run = RunDirectory(run_dir)
     run.read()
     if not run.metrics_path.is_file():

@@ -93,7 +93,7 @@ def plot(
 ) -> None:
     """Draws a panel for each environment, with a curve for each experiment.
 
-    If any has a `cost_limit`, a second panel has the costs, with the limits dashed.
+    If a run has a `cost_limit`, a second panel shows the costs and dashed limits.
 
     Args:
         run_dirs: Runs, or folders that hold runs.

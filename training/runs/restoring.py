@@ -88,9 +88,9 @@ def advising(folder: pathlib.Path) -> Iterator[None]:
 
 
 def restore(agent: Agent, run_dir: files.PathLike) -> int:
-    """Gives an agent the variables of a run's last checkpoint, and returns its step.
+    """Loads a run's last checkpoint into an agent, and returns the checkpoint's step.
 
-    The agent must have the networks and the optimiser of the one that was trained.
+    The agent must have the same networks and optimiser as the trained agent.
 
     `run_dir` may also be the prefix of a `tf.train.Checkpoint` that you wrote with
     release 0.1.0. Then `agent` may be any module, or that whole `Checkpoint`, and the
@@ -141,19 +141,19 @@ def warm_start(
 ) -> None:
     """Gives a new agent a run's weights. Its optimisers and schedules start afresh.
 
-    Its targets become copies of those weights. Its other settings may differ. So may
-    its algorithm, if the run has its `acting_parts` and the agent then acts as the run
-    did. Each other part, such as a critic, is taken if it fits, and else stays as it
-    is. Either side may lack `privileged`. A table's columns, labels and actions are
-    matched by name.
+    The target networks become copies of those weights. The agent's other settings may
+    differ from the run's. Its algorithm may differ too, if the run has its
+    `acting_parts` and the agent then acts as the run did. Each other part, such as a
+    critic, is loaded if it fits, and otherwise stays as it is. Either side may lack
+    `privileged`. A table's columns, labels and actions are matched by name.
 
     Args:
-        agent: One that has not been trained.
-        run_dir: The run.
+        agent: An agent that has not been trained.
+        run_dir: The run directory to take the weights from.
         best: Whether to take the weights of the best evaluation, not the last ones.
         encoder_only: Whether to take the encoder alone, with its statistics. The run
             may then be of another agent, and for other actions.
-        freeze_normalizer: Whether the observations' statistics stay as they are.
+        freeze_normalizer: Whether to stop updating the observation statistics.
     """
     settings.require(settings.Flag, best=best, encoder_only=encoder_only)
     settings.require(settings.Flag, freeze_normalizer=freeze_normalizer)
