@@ -218,7 +218,8 @@ class NetworkAgent(Agent):
         ):
             warnings.warn(
                 f"{type(self).__name__}.learning_rate is a schedule, but an optimiser "
-                "instance keeps its own rate. Give the optimiser's class instead.",
+                "instance keeps its own learning rate. Give the optimiser's class "
+                "instead.",
                 stacklevel=2,
             )
         # An instance serves one set of weights. Any further set gets a copy.

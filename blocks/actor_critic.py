@@ -390,7 +390,8 @@ def _require_steady(acting: Any) -> None:
         raise SestetError(
             f"A network of this on-policy agent {traits.unsteady}, so learning would "
             "not see the policy that acted, and its probability ratios would be wrong. "
-            "Do that only where `training` is true, or use an off-policy agent."
+            "Make the network do so only when `training` is true, or use an off-policy "
+            "agent."
         )
     if traits.noisy:
         warnings.warn(

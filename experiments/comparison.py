@@ -146,7 +146,8 @@ def _scores(
     first, last = min(ends, key=ends.__getitem__), max(ends.values())
     if ends[first] < 0.9 * last:
         _warn(
-            f"The runs differ in length: {first} has {ends[first]:,} steps of {last:,}."
+            f"The runs differ in length: {first} has {ends[first]:,} steps, and the "
+            f"longest has {last:,}."
         )
     return metric, scores
 

@@ -36,9 +36,9 @@ def describes(observation_spec: Nest, codec: ActionCodec) -> bool:
     if one_choice and isinstance(spec, Spec) and spec.shape[:1] == (codec.num_choices,):
         return True
     warnings.warn(
-        f"observation/{KEY} is read as any other key, since it has not one row for "
-        f"each value of a single Discrete action: it is {spec}, and the action is "
-        f"{codec.spec}.",
+        f"observation/{KEY} is treated as an ordinary key, since it does not have one "
+        f"feature vector for each value of a single Discrete action: it is {spec}, and "
+        f"the action is {codec.spec}.",
         stacklevel=2,
     )
     return False

@@ -161,8 +161,8 @@ class ActionCodec:
         for leaf in self.continuous if kind == "discrete" else self.discrete:
             raise SestetError(
                 f"{type(owner).__name__} needs {kind} actions, but "
-                f"{nests.path_name('action', leaf.path)} is {leaf.spec}. "
-                "SAC and PPO serve this space."
+                f"{nests.path_name('action', leaf.path)} is {leaf.spec}. SAC and PPO "
+                "support this space."
             )
 
     def pack(self, leaves: list[Any]) -> Nest:
@@ -263,6 +263,6 @@ def few_choices(codec: ActionCodec) -> int:
         raise SestetError(
             "This agent learns a value for each combination of the discrete action "
             f"entries, and {codec.num_choices} are more than its limit of "
-            f"{MOST_CHOICES}. PPO serves this space."
+            f"{MOST_CHOICES}. PPO supports this space."
         )
     return codec.num_choices

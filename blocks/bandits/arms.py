@@ -48,7 +48,7 @@ class Arms:
             raise SestetError(
                 f"{type(owner).__name__} needs discrete actions, or up to "
                 f"{max(_GRIDS)} continuous ones with finite bounds, but the action is "
-                f"{codec.spec}. SAC and PPO serve this space."
+                f"{codec.spec}. SAC and PPO support this space."
             )
         return _Grid(codec)
 

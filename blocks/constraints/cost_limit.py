@@ -168,5 +168,5 @@ class CostLimit(modules.HasReferences, tf.Module):
             raise SestetError(
                 f"{self._owner} would ignore its cost_limit, since it replaces the "
                 "method that applies the limit: PPO's advantages, or SAC's actor_loss. "
-                "Call the inherited one from yours."
+                "Call the inherited method from your override."
             )

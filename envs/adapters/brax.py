@@ -216,7 +216,7 @@ class _Single(jax_task.Single):
         ]
         if "qpos" not in fields or not models:
             raise SestetError(
-                f"{self._name} cannot be drawn. That takes MJX's data in its state, "
+                f"{self._name} cannot be drawn. Drawing takes MJX's data in its state, "
                 "and a mujoco.MjModel as one of its attributes."
             )
         self._camera = self._camera or mujoco_camera.Camera(self._name, models[0])
@@ -273,7 +273,7 @@ class _Single(jax_task.Single):
         except (TypeError, ValueError, IndexError) as error:
             raise SestetError(
                 f"{self._name} needs {' or '.join(names)} as a constant. Change it in "
-                "the environment or its model, before you load that."
+                "the environment or its model, before you load the environment."
             ) from error
         read = jax_lowering.inputs_read(program, [True] * len(program.out_avals))
         for name, is_read in zip(names, read, strict=False):

@@ -167,7 +167,7 @@ class _Single(jax_task.Single):
         task, env = self._name, self._env
         jax, spaces = self._jax, (self.observation_spec, self.action_spec)
         if _LIMIT in rows:
-            raise must_be_shared(task, _LIMIT, "it is no parameter of a row")
+            raise must_be_shared(task, _LIMIT, "it belongs to the whole batch")
         for name, values in rows.items():
 
             def first_step(value: Any, name: str = name) -> Any:

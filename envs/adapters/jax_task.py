@@ -84,7 +84,7 @@ class JaxTask(GraphEnvironment):
 
     def _vary(self, rows: Mapping[str, np.ndarray]) -> None:
         for name in filter(lambda name: hasattr(self, name), rows):
-            raise must_be_shared(self.name, name, "it is no parameter of a row")
+            raise must_be_shared(self.name, name, "it belongs to the whole batch")
         if rows:
             self._one.require_may_vary(rows)
         for name, values in rows.items():

@@ -213,7 +213,7 @@ class JointEnv(gymnasium.Env):
                 return seat
         raise SestetError(
             f"more than {len(fitting)} players with equal spaces play at one time. "
-            "Raise max_players."
+            "Increase max_players."
         )
 
     def _pay(self, rewards: Mapping[Any, Any]) -> None:

@@ -79,5 +79,5 @@ class ActionFeaturesTest(support.AgentsCase):
 
     def test_a_key_of_that_name_that_does_not_fit_is_an_ordinary_one(self):
         spec = {"action_features": utils.Spec([4, 2])}
-        with self.assertWarnsRegex(UserWarning, "read as any other key"):
+        with self.assertWarnsRegex(UserWarning, "treated as an ordinary key"):
             self.assertEqual(make(agents.DQN, CHOICE, spec).trunk.size, 8)

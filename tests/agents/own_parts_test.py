@@ -175,7 +175,7 @@ class OptimizersTest(support.TestCase):
         self.assertNear(q_value(agent), 0.125, 1e-6)
 
     def test_an_instance_beside_a_schedule_is_warned_of_and_logs_no_rate(self):
-        with self.assertWarnsRegex(UserWarning, "keeps its own rate"):
+        with self.assertWarnsRegex(UserWarning, "keeps its own learning rate"):
             agent = make(
                 agents.A2C,
                 optimizer=snt.optimizers.SGD(0.1),

@@ -242,7 +242,7 @@ class SpacesTest(support.AgentsCase):
             (agents.DQN, many, "8192"),
         ):
             with self.assertRaisesRegex(
-                utils.SestetError, f"{cause}.*PPO serves? this"
+                utils.SestetError, f"{cause}.*PPO supports? this"
             ):
                 make(agent_class, space)
             make(agents.PPO, space)

@@ -108,7 +108,7 @@ class Teams(Agent):
             settings={"teams": list(requests)}
             | ({"cost_limit": constraint.limit} if constraint else {}),
             constraint=constraint,
-            why_not_logged="it is an agent for each team of an environment",
+            why_not_logged="it holds an agent for each team of an environment",
             alarms={
                 f"{metric}/{team}": alarm
                 for team, x in requests.items()

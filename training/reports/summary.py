@@ -31,7 +31,10 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
     elif limit is not None:
         text.append(f"It has no best policy: none kept to the cost limit of {limit:g}.")
     if last is None and "data" in run.read()["experiment"]:
-        text.append(f"To judge it by other logs: sestet estimate {quoted} --data LOGS")
+        text.append(
+            f"For off-policy evaluation on other logs: sestet estimate {quoted} --data "
+            "LOGS"
+        )
     if last is not None and "eval_win_rate" in lines[-1]:
         wins, losses = (lines[-1][f"eval_{x}_rate"] for x in ("win", "loss"))
         text.append(
@@ -48,9 +51,10 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
         and trained - last > max(abs(trained), abs(last)) / 2
     ):
         text.append(
-            f"The greedy policy scores far below the sampling one, which had "
+            "The greedy policy scores far below the sampling policy, which had "
             f"{_figure(trained)} in training; it may be caught in a loop. Try: sestet "
-            f"eval {quoted} --sample. Trainer.eval_sample=True chooses the best by it."
+            f"eval {quoted} --sample. Trainer.eval_sample=True chooses the best policy "
+            "by its score when sampling."
         )
     return "\n".join(text)
 

@@ -29,8 +29,8 @@ def load_environment(
     saved = record["experiment"]
     if name is None and saved["environment"] is None:
         raise SestetError(
-            f"{run_dir} was trained on logged data. Name an environment with --env, "
-            "or judge it by other logs with `sestet estimate`."
+            f"{run_dir} was trained on logged data. Name an environment with --env, or "
+            "evaluate the policy on other logs with `sestet estimate`."
         )
     if name is None and not record["environment_is_loadable"]:
         raise SestetError(

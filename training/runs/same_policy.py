@@ -65,7 +65,7 @@ def requiring(agent: Agent, policy: Any | None) -> Iterator[None]:
         for variable, value in before:
             variable.assign(value)
         raise SestetError(
-            f"with its weights, {type(agent).__name__} acts differently on "
+            f"with the run's weights, {type(agent).__name__} acts differently on "
             f"{differing:.0%} of observations. Give it the run's `distribution` and "
             "networks, with the same activations; or take only the encoder"
         )
