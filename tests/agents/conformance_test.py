@@ -1,7 +1,7 @@
 """Every agent learns alike eagerly, under XLA and after a checkpoint, and improves.
 
 `benchmarks/learning/probes_test.py` trains each of them on the probes, which is slow.
-The suite does so for DQN alone.
+The suite does so for DQN here, and for A2C in `on_policy_test.py`.
 """
 
 import os

@@ -160,7 +160,11 @@ class DAggerTest(fakes.QuickCase):
         expected = 0.5 * seen["cue"] + 0.25 * seen["privileged"]
         self.assertAllClose(student.labels(steps), expected[0])
         before = support.arrays(student.trainable_variables)
-        student.update(batch, state, 0)
+        twin = self.student(Levels.observation_spec, Levels.action_spec)
+        for agent, action in (student, batch.action), (twin, -batch.action):
+            agent.update(batch._replace(action=action), state, 0)
+        # The student's own actions are no targets.
+        self.assertSameBits(fakes.values(student), fakes.values(twin))
         self.assertTrue(any(support.moved(before, student.trainable_variables)))
         teachers = student.teacher.policy.steps
         self.assertFalse(any(x is teachers for x in student.variables))

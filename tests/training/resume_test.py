@@ -135,14 +135,15 @@ class AgentsTest(fakes.QuickCase):
 
     saves_policies = False
 
-    def assertResumes(self, agent_class, steps, **settings):
+    def assertResumes(self, agent_class, steps, eager=True, **settings):
         """A new agent repeats the second half of a run. Returns the last log entry."""
         make = functools.partial(agent_class, hidden_sizes=(4,), **settings)
         options = {"checkpoint_every": steps // 2, "log_every": steps // 2}
+        options |= {"eager": eager, "xla": True}
 
         def run():
             env = fakes.Walk(2)
-            fakes.trainer(make, env, self.folder, eager=True, **options).run(steps)
+            fakes.trainer(make, env, self.folder, **options).run(steps)
             lines = fakes.untimed(training.read_metrics(self.folder))
             return fakes.saved_tensors(fakes.checkpoints(self.folder)[-1]), lines
 
@@ -157,7 +158,8 @@ class AgentsTest(fakes.QuickCase):
         settings = {"rollout_length": 3, "epochs": 1, "minibatch_size": 3}
         self.assertResumes(agents.PPO, 12, recurrent=True, kl_target=0.01, **settings)
 
-    def test_prioritised_dqn_with_schedules(self):
+    def test_compiled_prioritised_dqn_with_schedules(self):
+        """The second trace must take no value from the variables as they then are."""
         replay = agents.ReplaySettings(
             capacity=12,
             batch_size=4,
@@ -169,6 +171,7 @@ class AgentsTest(fakes.QuickCase):
         last = self.assertResumes(
             agents.DQN,
             20,
+            eager=False,
             replay=replay,
             rollout_length=1,
             epsilon=agents.LinearSchedule(1.0, 0.0, 40),

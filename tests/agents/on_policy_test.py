@@ -1,0 +1,10 @@
+"""An on-policy agent learns the probes through a trainer, with mixed actions."""
+
+from benchmarks.learning import probes_test
+
+
+class MixedActionsTest(probes_test.A2CTest):
+    recurrent = False
+    # `conformance_test.py`, `copied_test.py` and the tests of exports check these.
+    check_checkpoint_round_trip = check_no_retracing = check_export = None
+    check_eager_equals_compiled = check_host_equals_graph = None
