@@ -69,7 +69,7 @@ def curve(privileged: bool, seed: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(2000, 2005))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(2000, 2003))
     seeds = list(parser.parse_args().seeds)
     curves = {
         name: [curve(name == "privileged", seed) for seed in seeds]
@@ -81,7 +81,7 @@ def main() -> None:
         "steps": STEPS,
         "seeds": seeds,
         "last": {"plain": round(plain[-1]), "privileged": round(privileged[-1])},
-        "share_of_steps": (reached[0] + 1) / POINTS if len(reached) else None,
+        "share_of_steps": int(reached[0] + 1) / POINTS if len(reached) else None,
     }
     records.store("privileged", "pendulum", result | {"curves": curves})
     print(result)

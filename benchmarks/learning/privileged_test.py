@@ -41,7 +41,7 @@ class PrivilegedTest(fakes.TestCase):
         }
         self.assertEmpty([x for x in inputs if "privileged" in x])
         self.assertAllEqual(session.run(["action"], inputs)[0], [0, 0, 1, 1])
-        step = Interpreter(litert).get_signature_runner()
+        step = Interpreter(litert).get_signature_runner("serving_default")
         self.assertAllEqual(step(**inputs)["action"], [0, 0, 1, 1])
 
     def test_the_student_learns_the_teachers_mean_given_what_it_sees(self):
