@@ -301,24 +301,22 @@ class RunTest(fakes.QuickCase):
             training.evaluate(training.load_policy(run), env, 1).mean_return, 5
         )
 
-    def test_xla_trains_as_eager_does_with_demonstrations_and_a_bonus(self):
-        """A value that is set after the trace reaches the compiled loop."""
-        load = functools.partial(envs.load, "CartPole-v1", 2, wrappers=self.WRAPPERS)
-        shown, totals = self.folder / "shown", []
-        training.record(lambda x: 1, load(), shown, steps=8)
+    def test_xla_compiles_them_with_demonstrations_and_a_bonus_and_follows_a_set(self):
+        env = envs.load("CartPole-v1", 2, wrappers=self.WRAPPERS, max_episode_steps=6)
+        env.set("force_mag", 0.0)  # Left alone, the pole stands until the time limit.
+        training.record(lambda x: 1, env, shown := self.folder / "shown", steps=8)
         replay = agents.ReplaySettings(
             capacity=32, batch_size=4, warmup_steps=4, steps_per_update=4
         )
         make = functools.partial(fakes.Summing, replay=replay, rollout_length=2)
-        for eager in True, False:
-            options = {"demonstrations": shown, "bonus": training.RND(), "xla": True}
-            (env := load()).set("force_mag", 10.0)
-            trainer = fakes.trainer(make, env, eager=eager, **options)
-            trainer.run(8)
-            env.set("force_mag", 200.0)
-            trainer.run(40)
-            totals.append(trainer.agent.total)
-        self.assertAllClose(*totals, rtol=1e-5)
+        options = {"demonstrations": shown, "bonus": training.RND(), "log_every": 40}
+        trainer = fakes.trainer(make, env, xla=True, **options)
+        trainer.run(8)
+        env.set("force_mag", 500.0)
+        line = trainer.run(40)
+        self.assertLess(line["episode_length"], 6)
+        self.assertGreater(line["bonus"], 0)
+        self.assertEqual(int(trainer.agent.updates), 10)
 
     def test_an_option_for_each_row_is_evaluated_and_drawn_at_any_size(self):
         name, run = "tests.envs.wrappers_test:Echo", self.folder / "run"

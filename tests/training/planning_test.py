@@ -49,7 +49,7 @@ class SelfPlayTest(fakes.QuickCase):
         settings = {"learning_rate": 0.05, "discount": 1.0, "num_simulations": 8}
         make = functools.partial(SMALL, **settings)
         env = envs.load(Nim, 16)
-        cls.trainer = fakes.trainer(make, env, cls.shared, log_every=48 * 10)
+        cls.trainer = fakes.trainer(make, env, cls.shared, log_every=48 * 10, xla=True)
         with mock.patch.object(snapshots.SavedPolicy, "save"):  # It takes seconds.
             cls.trainer.run(48 * 90)
             cls.line = cls.trainer.run(48 * 100)

@@ -90,7 +90,7 @@ class SelfPlayTest(fakes.QuickCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.whole = cls.trainer(cls.shared)
+        cls.whole = cls.trainer(cls.shared, xla=True)
         with fakes.without_policies():
             cls.whole.run(5000)
             cls.whole.run(7500)
