@@ -34,6 +34,7 @@ from sestet.training.loop.base import EnvironmentStoppedError, Runner
 from sestet.training.loop.diagnostics import Diagnostics
 from sestet.training.loop.pacing import Pace
 from sestet.training.loop.signals import DeferredSignals
+from sestet.training.loop.traced_settings import TracedSettings
 from sestet.training.opponents.self_play import SelfPlay
 from sestet.training.players.competition import Competition
 from sestet.training.reports import final_scores
@@ -202,6 +203,7 @@ class Trainer:
             )
         # In a strategy's scope, the replay and all else would be on every device.
         self._runner = replicas.outside(lambda: self._make_runner(train_seed))
+        self._traced = None if eager else TracedSettings(self.agent)
         self._diagnostics = Diagnostics(self.agent, env)
         self._snapshots = self._run and Snapshots(
             self._run, self.agent, self._runner, env
@@ -238,6 +240,8 @@ class Trainer:
         is_number = isinstance(steps, numbers.Real) and not isinstance(steps, bool)
         if not is_number or not 1 <= steps < math.inf:
             raise SestetError(f"steps must be a positive number, got {steps!r}.")
+        if self._traced and (complaint := self._traced.complaint()):
+            raise complaint
         steps = int(min(steps, self._runner.last_step))
         line: dict[str, float] = {}
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
@@ -391,6 +395,8 @@ class Trainer:
         ends = self._chief and call_all(self.callbacks, line, self)
         if self._logs:
             self._logs.extend(line)
+        if self._traced and not self._failure:
+            self._failure = self._traced.complaint()
         return ends
 
     def _advance(self, count: int, evaluates: bool) -> None:
