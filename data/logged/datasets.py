@@ -102,7 +102,7 @@ def _arrays(space: Any, values: Any, spec: Nest) -> Nest:
 
 def _by_path(infos: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of nested dicts, under names such as "motor/heat"."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in infos.items():
         if isinstance(value, Mapping):
             found |= {f"{key}/{rest}": x for rest, x in _by_path(value).items()}
