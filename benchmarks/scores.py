@@ -94,7 +94,7 @@ _DEFAULTS = {
 }
 # No preset names a task by this longer id, so it gets that of its kind.
 _UNNAMED = "gymnasium:"
-_PRONE_TO_DIPS = ("dqn/CartPole-v1",)
+_PRONE_TO_DIPS = ("dqn/CartPole-v1", f"sac-defaults/{_UNNAMED}CartPole-v1")
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
