@@ -2,7 +2,9 @@
 
 import dataclasses
 
-from sestet import envs, utils
+from sestet import agents, envs, utils
+from sestet.training.loop.traced_settings import TracedSettings
+from sestet.training.runs import experiment_record, migrations
 from tests.training import fakes
 
 
@@ -29,3 +31,14 @@ class TracedSettingsTest(fakes.TestCase):
                 trainer.run(100)
             self.assertEqual(trainer.agent.updates, 2)
         self.assertEqual(int(fakes.checkpoints(self.folder)[-1].name), 10)
+
+    def test_loading_a_run_is_refused_only_if_it_rebuilds_the_networks(self):
+        specs = fakes.Walk.observation_spec, fakes.Walk.action_spec
+        for layer_norm in (False, True):
+            settings = {"layer_norm": layer_norm, "encoder_version": 1}
+            saved = agents.SAC(*specs, hidden_sizes=(2,), **settings)
+            record = {"experiment": experiment_record.describe_agent(saved)}
+            traced = TracedSettings(agent := agents.SAC(*specs, hidden_sizes=(2,)))
+            migrations.adapt_agent(agent, record)  # As `restore` and `warm_start` do.
+            self.assertEqual((agent.encoder_version, agent.layer_norm), (1, layer_norm))
+            self.assertEqual(traced.complaint() is not None, layer_norm)

@@ -7,6 +7,8 @@ from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
 
 _HELD_IN_VARIABLES = ("cost_limit",)
+# Loading a run's weights fills these in. That matters only if it rebuilds the networks.
+_SETTLED_BY_A_RUN = ("encoder_version", "layer_norm")
 
 
 class TracedSettings:
@@ -14,7 +16,7 @@ class TracedSettings:
 
     def __init__(self, agent: Agent) -> None:
         self._traced = [
-            (part, field.name, getattr(part, field.name))
+            (part, getattr(part, "trunk", None), field.name, getattr(part, field.name))
             for part in modules.parts(agent)
             if isinstance(part, Agent) and dataclasses.is_dataclass(part)
             for field in dataclasses.fields(part)
@@ -23,7 +25,10 @@ class TracedSettings:
 
     def complaint(self) -> SestetError | None:
         """The error to raise, if the loop would ignore a change."""
-        for agent, name, traced in self._traced:
+        for agent, trunk, name, traced in self._traced:
+            is_open = traced is None and name in _SETTLED_BY_A_RUN
+            if is_open and trunk is not None and getattr(agent, "trunk", None) is trunk:
+                continue
             now = getattr(agent, name)
             is_plain = all(isinstance(x, int | float | str) for x in (now, traced))
             if now is not traced and not (is_plain and now == traced):
