@@ -203,6 +203,7 @@ class Trainer:
             )
         # In a strategy's scope, the replay and all else would be on every device.
         self._runner = replicas.outside(lambda: self._make_runner(train_seed))
+        self._constraint = self.agent.data_request.constraint
         self._traced = None if eager else TracedSettings(self.agent)
         self._diagnostics = Diagnostics(self.agent, env)
         self._snapshots = self._run and Snapshots(
@@ -426,8 +427,8 @@ class Trainer:
         """Turns the totals since the last line into a new one."""
         self._runner.health.check_weights()
         line = {"step": self.step, **self._runner.take_line()}
-        if constraint := self.agent.data_request.constraint:
-            line[final_scores.LIMIT] = constraint.limit
+        if self._constraint:
+            line[final_scores.LIMIT] = self._constraint.limit
         if rate := self._pace.take_rate():
             line["steps_per_second"] = round(rate, 1)
         if evaluating and self._chief and not self._failure:
