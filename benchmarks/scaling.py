@@ -28,12 +28,12 @@ CASES: dict[str, dict[str, Any]] = {
     "PPO, 8 environments, 300k steps": _PPO,
     "PPO, 80 environments": _PPO | {"num_envs": 80},
     "PPO, 3M steps": _PPO | {"steps": 3_000_000},
-    "DQN, replay of 10k, 100k steps": _DQN,
+    "DQN, buffer of 10k, 100k steps": _DQN,
     "DQN, 1M steps": _DQN | {"steps": 1_000_000},
-    "DQN, replay of 100k": _DQN | {"capacity": 100_000},
-    "DQN, replay of 1M, 1M steps": _DQN | {"capacity": 1_000_000, "steps": 1_000_000},
-    "Prioritised DQN, replay of 10k": _PRIORITISED,
-    "Prioritised DQN, replay of 1M, 1M steps": _PRIORITISED
+    "DQN, buffer of 100k": _DQN | {"capacity": 100_000},
+    "DQN, buffer of 1M, 1M steps": _DQN | {"capacity": 1_000_000, "steps": 1_000_000},
+    "Prioritised DQN, buffer of 10k": _PRIORITISED,
+    "Prioritised DQN, buffer of 1M, 1M steps": _PRIORITISED
     | {"capacity": 1_000_000, "steps": 1_000_000},
 }
 
