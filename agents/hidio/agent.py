@@ -48,8 +48,6 @@ class HIDIO(NetworkAgent):
             steps left in it to the discriminator's target. It is never trained.
         scheduler_settings: Arguments of `SAC` for the scheduler alone.
         worker_settings: Arguments of `SAC` for the worker alone.
-        fixed_actions: Declares that each action index always means the same item.
-            Needed with `action_features`, which HIDIO treats as an ordinary key.
         skill_spec: The `utils.Spec` of a skill; not a setting.
     """
 
@@ -70,7 +68,6 @@ class HIDIO(NetworkAgent):
     skill_encoder: Any = False
     scheduler_settings: Mapping[str, Any] | None = None
     worker_settings: Mapping[str, Any] | None = None
-    fixed_actions: settings.Flag = False
 
     def make_trunk(self, **changes: Any) -> networks.Trunk:
         """Builds the discriminator's trunk, which is not recurrent."""

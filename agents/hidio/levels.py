@@ -30,13 +30,6 @@ def check_settings(hidio: Any) -> None:
     given = hidio.skill_encoder
     if not (isinstance(given, bool | tf.Module) or hasattr(given, "trainable_weights")):
         settings.refuse(hidio, "skill_encoder", "True, False or a network")
-    _, of_actions = hidio.trunk.split(tf.zeros([1, hidio.trunk.size]))
-    if of_actions is not None and not hidio.fixed_actions:
-        raise SestetError(
-            "HIDIO cannot choose among actions by their `action_features`: its skills "
-            "know an action only by its index. Use an agent such as SAC or DQN. If "
-            "each index always means the same item, set HIDIO.fixed_actions=True."
-        )
     known = {field.name for field in dataclasses.fields(SAC)} - _FIXED
     for name in ("scheduler_settings", "worker_settings"):
         if not isinstance(getattr(hidio, name), Mapping | None):

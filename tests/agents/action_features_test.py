@@ -6,8 +6,6 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, networks, training, utils
-from sestet.training.runs.experiment_record import describe_experiment
-from sestet.training.runs.migrations import upgrade_config
 from sestet.utils import nests
 from tests.agents import support
 from tests.agents.support import each, make
@@ -33,17 +31,6 @@ def offers(seed, size):
 
 
 class ActionFeaturesTest(support.AgentsCase):
-    def test_hidio_takes_them_only_for_fixed_actions_or_in_an_older_run(self):
-        with self.assertRaisesRegex(utils.SestetError, "HIDIO.fixed_actions=True"):
-            make(agents.HIDIO, CHOICE, SPEC)
-        agent = make(agents.HIDIO, CHOICE, SPEC, fixed_actions=True)
-        record = {"experiment": describe_experiment(agent, None, 0)}
-        del record["experiment"]["agent.hide_privileged"]
-        text = "HIDIO.normalize_observations = True\n"
-        self.assertIn("fixed_actions = True", upgrade_config(text, 2, record))
-        del record["experiment"]["observation/action_features"]
-        self.assertNotIn("fixed_actions", upgrade_config(text, 2, record))
-
     @each(x for x in support.WITH_CHOICES if x is not agents.HIDIO)
     def test_neither_order_nor_masked_items_matter(self, agent_class):
         settings = support.known(agent_class, rows_per_step=25)

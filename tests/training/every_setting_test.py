@@ -46,7 +46,7 @@ OTHER_VALUES = {
     **dict.fromkeys(("dqda_clipping", "kl_limit", "kl_target", "value_clipping"), 0.5),
     **{f"{name}_settings": {"target_rate": 0.5} for name in ("scheduler", "worker")},
     "max_ratio": 2.0,
-    **dict.fromkeys(("burn_in", "sequence_length"), 2),
+    **dict.fromkeys(("burn_in", "eval_simulations", "sequence_length"), 2),
     "hindsight": None,  # It needs goals, and has a test of its own below.
 }
 

@@ -100,7 +100,7 @@ class RecurrentTest(fakes.TestCase):
             ({"observation_x": X}, "observation_action_mask.*required"),
             (self.row | {"observation_x": X[:1]}, "observation_x"),
             (self.row | {"observation_x": X * np.nan}, "observation/x is NaN"),
-            (self.row | {"observation_action_mask": [257] * 5}, "mask.*no int8"),
+            (self.row | {"observation_action_mask": [257] * 5}, "mask.*valid int8"),
         ):
             for name in ("serve_examples", "sample_examples", "score_examples"):
                 with self.assertRaisesRegex(Invalid, message):
