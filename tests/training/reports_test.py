@@ -122,9 +122,10 @@ class MemoryTest(fakes.QuickCase):
     def test_a_dropped_trainer_leaves_nothing_behind(self):
         def graphs():
             gc.collect()
-            return sum(issubclass(type(x), tf.Graph) for x in gc.get_objects())
+            found = (x for x in gc.get_objects() if issubclass(type(x), tf.Graph))
+            return weakref.WeakSet(found)
 
-        counts = []
+        alive = []
         a2c = functools.partial(agents.A2C, hidden_sizes=())
         # The first run lets TensorFlow make the graphs that it keeps for good.
         for make, xla in (fakes.Scripted, False), (a2c, True):
@@ -133,6 +134,6 @@ class MemoryTest(fakes.QuickCase):
             self.assertEqual("eval_return" in trainer.run(32), xla)
             weight = weakref.ref(trainer.agent.variables[-1])
             del trainer, env
-            counts.append(graphs())
+            alive.append(graphs())
             self.assertIsNone(weight())
-        self.assertEqual(counts[1], counts[0])
+        self.assertEmpty(alive[1] - alive[0])
