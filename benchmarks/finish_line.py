@@ -50,7 +50,8 @@ class Judge:
     The clock stops while it plays. It ends the process at the score or at the limit.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, leave: Callable[[int], object] = os._exit) -> None:
+        self._leave = leave
         self.race, self.seed = RACES[sys.argv[2]], int(sys.argv[3])
         self._start, self._periods = float(sys.argv[4]), 0
         self._curve: list[tuple[float, int, float]] = []
@@ -70,7 +71,7 @@ class Judge:
         seconds, _, score = self._curve[-1]
         reached = score >= self.race.score and seconds <= self.race.limit
         workloads.report(seconds=seconds if reached else None, curve=self._curve)
-        os._exit(0)
+        self._leave(0)
 
     def _play(self, act: Callable[[np.ndarray], Any]) -> float:
         """The mean return, from the same first states each time."""

@@ -15,7 +15,7 @@ def race(folder: str) -> None:
 
         from benchmarks import finish_line
         from sestet import training
-    judge = finish_line.Judge()
+    judge = finish_line.Judge(sys.exit)  # The cache is completed as Python exits.
 
     @functools.cache
     def greedy(agent: Any) -> Any:
