@@ -114,10 +114,14 @@ def train(folder, reducer):
         training.Trainer(agent, logs, **settings).run(8)
         found[f"logged {name}"] = values(agent)
 
-    def scripted():
+    def scripted(name="run"):
         env = envs.load(fakes.Counter)
         settings = {"strategy": reducer, "eager": True}
-        return fakes.trainer(fakes.Scripted, env, folder / "run", **settings)
+        return fakes.trainer(fakes.Scripted, env, folder / name, **settings)
+
+    scripted(f"disk_{reducer.index}").run(10)
+    trainer = scripted(f"disk_{reducer.index}")
+    found["own disk"] = trainer.run(20)["step"], int(trainer.agent.updates)
 
     scripted().run(10)
     if reducer.index:

@@ -117,6 +117,10 @@ class PythonTest(fakes.TestCase):
         for found in self.found:
             self.assertIn("The workers differ in their steps", found["other steps"])
 
+    def test_workers_resume_from_their_own_disks(self):
+        for found in self.found:
+            self.assertEqual(found["own disk"], (20, 2))
+
     def test_a_missing_folder_does_not_start_the_run_afresh(self):
         for found in self.found:
             self.assertIn("is whole for every worker", found["lost folder"])

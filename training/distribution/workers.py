@@ -118,6 +118,14 @@ def gather(reducer: Reducer, values: Sequence[float]) -> np.ndarray:
     return reducer.mean(tf.constant(rows * reducer.workers)).numpy()
 
 
+def from_chief(reducer: Reducer, value: Any) -> Any:
+    """The chief's JSON `value`, on every worker. All workers wait for it."""
+    own = json.dumps(value).encode()
+    size = round(gather(reducer, [len(own)])[0, 0])
+    codes = gather(reducer, list(own[:size].ljust(size)))[0]
+    return json.loads(np.rint(codes).astype(np.uint8).tobytes())
+
+
 def require_agreement(reducer: Reducer, settings: dict[str, Any]) -> None:
     """Raises an error on every worker, unless all have the same JSON `settings`."""
 

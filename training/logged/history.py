@@ -129,7 +129,8 @@ class History:
         if self._is_open:
             return
         self._is_open, agent = True, self._agent
-        if is_resumed and self._run:
+        # A worker with a disk of its own has no record to read.
+        if is_resumed and self._run and self._run.exists():
             data_record.INHERITED.pop(agent, None)
             _TRAINED[agent] = data_record.entries(self._run)
             return

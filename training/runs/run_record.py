@@ -11,6 +11,7 @@ from sestet.agents.base import Agent
 from sestet.envs.base import Environment
 from sestet.training.configuration import bindings
 from sestet.training.configuration.run_bindings import RunBindings
+from sestet.training.distribution import workers
 from sestet.training.runs import experiment_record, files, run_directory, trust
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.snapshots import Snapshots
@@ -133,16 +134,15 @@ class RunRecord:
     def restore(self, snapshots: Snapshots, step: int) -> None:
         """Goes back to a checkpoint, under this trainer's settings."""
         if not step:  # Another worker may not have written run.json yet.
-            snapshots.restore(0, ())
+            snapshots.restore(0, {}, ())
             return
-        saved, present = self._saved_and_present()
-        saved = experiment_record.settings_at(self._run.read(), step, saved)
-        changed = experiment_record.differences(saved, present)
-        old, new = (x["environment_options"] or {} for x in (saved, present))
-        of_task = {name for name in old | new if old.get(name) != new.get(name)}
-        of_task |= {x.rpartition(".")[2] for x in changed if x.startswith("gin.")}
+        # A worker with a disk of its own has no run.json.
+        reducer = self._agent.reducer
+        record, changed, of_task = workers.from_chief(
+            reducer, self._changes_since(step) if reducer.index == 0 else None
+        )
         try:
-            snapshots.restore(step, of_task)
+            snapshots.restore(step, record, of_task)
         except SestetError as error:
             if not changed:
                 raise
@@ -152,6 +152,16 @@ class RunRecord:
             ) from None
         if "opponents" in changed:  # Later scores cannot be compared with its score.
             snapshots.forget_best()
+
+    def _changes_since(self, step: int) -> tuple[Settings, list[str], list[str]]:
+        """run.json, the settings that differ from a checkpoint's, and the task's."""
+        record, (saved, present) = self._run.read(), self._saved_and_present()
+        saved = experiment_record.settings_at(record, step, saved)
+        changed = list(experiment_record.differences(saved, present))
+        old, new = (x["environment_options"] or {} for x in (saved, present))
+        of_task = [name for name in old | new if old.get(name) != new.get(name)]
+        of_task += [x.rpartition(".")[2] for x in changed if x.startswith("gin.")]
+        return record, changed, of_task
 
     def write_changes(self, step: int) -> None:
         """Makes this trainer's settings the run's from `step` on, if they differ."""

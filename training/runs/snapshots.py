@@ -178,16 +178,19 @@ class Snapshots:
             )
         return step
 
-    def restore(self, step: int, new_task_settings: Collection[str]) -> None:
+    def restore(
+        self, step: int, record: dict[str, Any], new_task_settings: Collection[str]
+    ) -> None:
         """Goes back to a checkpoint, or to none for step 0, and removes any later.
 
-        The agent's settings, and those of the task that are named, win over it.
+        `record` is the run's run.json. The agent's settings, and those of the task
+        that are named, win over the checkpoint.
         """
         if step:
             folder = self._checkpoints.path(step)
             for name, part in self._parts.items():
                 restoring.load(folder / name, part)
-            apply_settings(self._agent, self._run.read(), step)
+            apply_settings(self._agent, record, step)
             with restoring.advising(folder):
                 self.task.restore(folder, new_task_settings)
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
