@@ -10,13 +10,11 @@ round counts. Leave the machine alone meanwhile.
 import argparse
 import contextlib
 import json
-import os
 import pathlib
 import statistics
 import tomllib
 from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 from benchmarks import peers, records
 from benchmarks.workloads import WORKLOADS
@@ -31,8 +29,6 @@ def _measure(
     """A row's figures: for each of our ways, in the `release` too, and other side."""
     work, sides = WORKLOADS[name], {}
     with contextlib.ExitStack() as stack:
-        if work.env.startswith("ALE/"):  # As the docs advise for convolutions.
-            stack.enter_context(mock.patch.dict(os.environ, TF_ENABLE_ONEDNN_OPTS="1"))
 
         def start(*words: str, path: pathlib.Path | None = None) -> peers.Side:
             side = peers.Side(*words, path=path)
