@@ -28,18 +28,22 @@ with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
 
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
 _HARD = ("HalfCheetah", "Walker", "MinAtar")
-_UNSEEN = range(1000, 1005)
-_TEN_UNSEEN = range(2000, 2010)
+# Presets are tuned on lower seeds.
+_FIRST_SEED = 2000
 _EPISODES = 100
 
 
 class Row(NamedTuple):
-    """An agent with its preset, what it should score, and any changes to the preset."""
+    """An agent with its preset, what it should score, and any changes to the preset.
+
+    `count` is the number of seeds: five where a run takes under two minutes, three
+    under twenty, and otherwise one. Rows that are prone to end in a dip have ten.
+    """
 
     agent: str
     env: str
     target: float | None
-    count: int = 3
+    count: int = 5
     variant: str = ""
     bindings: tuple[str, ...] = ()
     metric: str = "return"
@@ -54,10 +58,7 @@ class Row(NamedTuple):
 
     @property
     def seeds(self) -> range:
-        """For classic control, five or ten that no tuning may use."""
-        if self.name in _PRONE_TO_DIPS:
-            return _TEN_UNSEEN
-        return _UNSEEN if self.is_classic else range(self.count)
+        return range(_FIRST_SEED, _FIRST_SEED + self.count)
 
     @property
     def folder(self) -> pathlib.Path:
@@ -94,25 +95,26 @@ _DEFAULTS = {
 }
 # No preset names a task by this longer id, so it gets that of its kind.
 _UNNAMED = "gymnasium:"
-_PRONE_TO_DIPS = ("dqn/CartPole-v1", f"sac-defaults/{_UNNAMED}CartPole-v1")
+_COUNTS = {("sac", "CartPole-v1"): 10, ("sac", "Pendulum-v1"): 3}
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
     Row("ppo", "Acrobot-v1", -85),
     Row("ppo", "MountainCar-v0", -115),
     Row("ppo", "Pendulum-v1", -180),
-    Row("ppo", "LunarLander-v3", 240, count=1),
-    Row("ppo", "Hopper-v5", 2400, count=1),
+    Row("ppo", "LunarLander-v3", 240),
+    Row("ppo", "Hopper-v5", 2400, count=3),
     *(Row(agent, "CartPole-v1", 475) for agent in ("a2c", "impala", "vmpo")),
     *(Row(agent, "Acrobot-v1", -95) for agent in ("a2c", "impala", "vmpo")),
     Row("vmpo", "Pendulum-v1", -200),
-    *(Row(agent, "CartPole-v1", 475) for agent in ("dqn", "c51")),
+    Row("dqn", "CartPole-v1", 475, count=10),
+    Row("c51", "CartPole-v1", 475),
     *(Row(agent, "Acrobot-v1", -90) for agent in ("dqn", "c51")),
     Row("sac", "Pendulum-v1", -170),
     Row("td3", "Pendulum-v1", -170),
     Row("sac", "CartPole-v1", 475),
     Row("mpo", "CartPole-v1", 475),
-    Row("sac", "LunarLanderContinuous-v3", 240, count=1),
+    Row("sac", "LunarLanderContinuous-v3", 240, count=3),
     Row("mpo", "Pendulum-v1", -180),
     Row("sarsa", "Pendulum-v1", -200),
     Row("hidio", "MountainCarContinuous-v0", 85),
@@ -123,22 +125,29 @@ ROWS = [
     Row("pqn", "CartPole-v1", 475),
     Row("pqn", "Acrobot-v1", -90),
     Row("sac", "MountainCarContinuous-v0", 90),
-    Row("dqn", "BitFlip-v0", 95, count=5, metric="success"),
-    Row("dqn", "BitFlip-v0", None, 3, "no-hindsight", _PLAIN, metric="success"),
+    Row("dqn", "BitFlip-v0", 95, metric="success"),
+    Row("dqn", "BitFlip-v0", None, 5, "no-hindsight", _PLAIN, metric="success"),
     Row("tqc", "FetchReach-v4", 95, metric="success"),
-    Row("ppo", "DeepSea-v0", 0.8, count=5),
+    Row("ppo", "DeepSea-v0", 0.8),
     Row("ppo", "DeepSea-v0", None, 5, "no-bonus", ("Trainer.bonus = None",)),
     *(
-        Row(agent, _UNNAMED + env, target, 3, "defaults", (f"Run.steps = {steps}",))
+        Row(
+            agent,
+            _UNNAMED + env,
+            target,
+            _COUNTS.get((agent, env), 5),
+            "defaults",
+            (f"Run.steps = {steps}",),
+        )
         for (agent, steps), targets in _DEFAULTS.items()
         for env, target in targets.items()
     ),
-    Row("ppo", _HIDDEN, 400, 3, "recurrent", (*_MEMORY, "PPO.recurrent = True")),
-    Row("ppo", _HIDDEN, None, 3, "feedforward", _MEMORY),
-    Row("ppo", "CartPole-v1", 475, 3, "penalty", _PENALTY),
-    Row("impala", "CartPole-v1", 475, 3, "lagging", _LAG),
-    Row("ppo", "HalfCheetah-v5", 5000),
-    Row("ppo", "Walker2d-v5", 3400),
+    Row("ppo", _HIDDEN, 400, 5, "recurrent", (*_MEMORY, "PPO.recurrent = True")),
+    Row("ppo", _HIDDEN, None, 5, "feedforward", _MEMORY),
+    Row("ppo", "CartPole-v1", 475, 5, "penalty", _PENALTY),
+    Row("impala", "CartPole-v1", 475, 5, "lagging", _LAG),
+    Row("ppo", "HalfCheetah-v5", 5000, count=3),
+    Row("ppo", "Walker2d-v5", 3400, count=3),
     Row("crossq", "HalfCheetah-v5", 9500, count=1),
     Row("crossq", "BipedalWalker-v3", 300, count=1),
     Row("pqn", "gymnax:Breakout-MinAtar", 25, count=1),
