@@ -137,7 +137,7 @@ class AlphaZero(NetworkAgent):
             max_actions=self.max_actions,
             gumbel_scale=0.0 if greedy else 1.0,
             value_scale=self.value_scale,
-            stochastic=simulator.is_random,
+            stochastic=simulator.stochastic,
         )
         if greedy:
             return self._action(found.action), ()

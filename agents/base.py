@@ -330,7 +330,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
         """The policy state after the transitions [T, B], without gradients."""
         return state
 
-    def acting_parts(self) -> dict[str, Any]:
+    def warm_start_parts(self) -> dict[str, Any]:
         """The modules that decide actions, by role: "trunk", "policy" or "critic".
 
         A warm start from another algorithm matches these modules by role, and needs

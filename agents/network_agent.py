@@ -307,7 +307,7 @@ class NetworkAgent(Agent):
         """The policy that `choose` draws from, if there is one."""
         return None
 
-    def acting_parts(self) -> dict[str, Any]:
+    def warm_start_parts(self) -> dict[str, Any]:
         """The trunk and the `networks.Policy`; with no policy, the first critic."""
         own = [self.policy_head(), *vars(self).values()]
         for policy in (x for x in own if isinstance(x, networks.Policy)):

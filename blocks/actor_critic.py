@@ -187,8 +187,8 @@ class ActorCritic(modules.HasReferences, snt.Module):
     def _value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self._critic is None:
             return self.policy.baseline(features)
-        rows = self._trunk.action_rows
-        return self._critic(rows.shared(features) if rows else features, training)
+        layout = self._trunk.action_layout
+        return self._critic(layout.shared(features) if layout else features, training)
 
     def value(self, features: tf.Tensor) -> tf.Tensor:
         """The estimate [N] of the discounted return, from the critic's features."""
@@ -370,7 +370,7 @@ class ActorCritic(modules.HasReferences, snt.Module):
 
 def _require_joint(head: Any, trunk: Trunk, other: Any) -> None:
     codec = trunk.codec
-    if other is not None or trunk.action_rows:
+    if other is not None or trunk.action_layout:
         raise SestetError(
             "head must be None when actor or critic is given, or with action_features."
         )

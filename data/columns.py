@@ -32,7 +32,7 @@ class Columns(modules.HasReferences, tf.Module):
         width: int,
         window_length: int,
         once: bool,
-        column_length: int | None = None,
+        addition_length: int | None = None,
     ) -> None:
         super().__init__()
         self._rows, self._width = rows, width
@@ -58,7 +58,9 @@ class Columns(modules.HasReferences, tf.Module):
             and frame_ring.is_worth_sharing(leaves[i])
         )
         layouts = [
-            frame_ring.FrameLayout(leaves[i], rows, width, window_length, column_length)
+            frame_ring.FrameLayout(
+                leaves[i], rows, width, window_length, addition_length
+            )
             for i, _ in self._pairs
         ]
         for i, j in self._pairs:

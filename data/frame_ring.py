@@ -33,15 +33,15 @@ class FrameLayout:
         rows: int,
         width: int,
         window_length: int,
-        column_length: int | None = None,
+        addition_length: int | None = None,
     ) -> None:
         self.spec, self.width = spec, width
         self.depth = spec.shape[0] if getattr(spec, "stacked", False) else 1
         self.size = math.prod(spec.shape) // self.depth
         # Each episode takes one observation more than it has rows.
         spare = rows // 8 if self.depth == 1 else rows * self.depth // 128
-        if column_length:  # So does each addition that does not follow on.
-            spare += self.depth * (rows // column_length + 1)
+        if addition_length:  # So does each addition that does not follow on.
+            spare += self.depth * (rows // addition_length + 1)
         most = 2 * self.depth  # The frames of a row that repeats nothing.
         self.length = min(rows + spare + most * window_length, most * rows)
         self.frame_bytes = self.size * storage.dtype_for(spec.dtype).size

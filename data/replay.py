@@ -62,16 +62,16 @@ class Replay(modules.HasReferences, tf.Module):
         settings: ReplaySettings,
         state_spec: Nest = (),
         env: Any = None,
-        column_length: int | None = None,
+        addition_length: int | None = None,
     ) -> None:
         """Allocates the ring, for transitions and policy states of the given specs.
 
-        `Hindsight` needs the `env` of the transitions, to reward other goals. With a
-        `column_length`, each addition has that many time steps and does not continue
+        `Hindsight` needs the `env` of the transitions, to reward other goals. With an
+        `addition_length`, each addition has that many time steps and does not continue
         the previous addition, so no window is drawn across two additions.
         """
         super().__init__()
-        self._period = column_length if window_length > 1 else None
+        self._period = addition_length if window_length > 1 else None
         self._settings, self._width, self._length = settings, num_envs, window_length
         self._rows = settings.capacity // num_envs
         if self._rows < window_length:
@@ -85,7 +85,7 @@ class Replay(modules.HasReferences, tf.Module):
         self._row_spec = spec, state_spec
         once = settings.observations_once
         self._store = Columns(
-            spec, state_spec, self._rows, num_envs, window_length, once, column_length
+            spec, state_spec, self._rows, num_envs, window_length, once, addition_length
         )
         self._columns = self._store.columns  # Users' own checkpoints have this name.
         memory.require(
@@ -120,7 +120,7 @@ class Replay(modules.HasReferences, tf.Module):
         agent: Learner,
         num_envs: int,
         env: Any = None,
-        column_length: int | None = None,
+        addition_length: int | None = None,
     ) -> Self:
         """The replay buffer that an agent asks for.
 
@@ -149,7 +149,7 @@ class Replay(modules.HasReferences, tf.Module):
             request.replay,
             specs.specs_of(agent.initial_state(1)),
             env,
-            column_length,
+            addition_length,
         )
         if request.constraint:
             request.constraint.is_watched = True

@@ -122,7 +122,7 @@ class Environment(abc.ABC):
         """Each environment's value of a task's parameter: an array, or else a list."""
         raise SestetError(f"{self.name} has no parameters to get.")
 
-    def row_parameters(self) -> list[Any]:
+    def per_env_parameters(self) -> list[Any]:
         """The parameters that may differ between environments, as `get` gives them."""
         return [self.get(name) for name in self.changed_parameters]
 

@@ -88,11 +88,11 @@ def _play(simulator: Simulator, model: _Model, steps: int) -> tuple[_Twins, _Twi
     by_draw = [_Twins(first, model.initial())]
     by_move = [_Twins(*[_rows(first, slice(0))] * 2)]
     has_turns = simulator.rules.to_move is not None
-    for _ in range(steps if simulator.is_random or has_turns else 0):
+    for _ in range(steps if simulator.stochastic or has_turns else 0):
         seen, seed = model.observe(state), next(model.seeds)
         action = model.any_action(seen)
         after, discount = model.step(state, action, seed)
-        if simulator.is_random:
+        if simulator.stochastic:
             other, its_discount = model.step(state, action, next(model.seeds))
             go_on = (discount != 0) & (its_discount != 0)
             by_draw.append(_Twins(_rows(after, go_on), _rows(other, go_on)))

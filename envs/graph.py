@@ -173,7 +173,7 @@ class GraphEnvironment(Environment):
         value = graph_parameters.attribute(self, name)
         return parameters.stacked(graph_parameters.by_row(self, value))
 
-    def row_parameters(self) -> list[Any]:
+    def per_env_parameters(self) -> list[Any]:
         with tf.init_scope():
             values = graph_parameters.row_values(self)
             return list(map(np.asarray, values)) if tf.executing_eagerly() else []

@@ -56,7 +56,7 @@ def representatives(env: Environment, count: int) -> np.ndarray:
     size = env.num_envs
     if count >= size:
         return np.arange(count) % size
-    columns = [x for x in env.row_parameters() if isinstance(x, np.ndarray)]
+    columns = [x for x in env.per_env_parameters() if isinstance(x, np.ndarray)]
     keys = [key for x in columns for key in x.reshape(size, -1).T[:_MOST_KEYS]]
     order = np.lexsort(keys[::-1]) if keys else np.arange(size)
     offsets = (0.5 + np.arange(count) * _GOLDEN_RATIO) % 1

@@ -49,7 +49,7 @@ def without(observation: Nest) -> Nest:
     return {k: x for k, x in observation.items() if k not in (KEY, masks.MASK_KEY)}
 
 
-class ActionRows(NamedTuple):
+class ActionLayout(NamedTuple):
     """How a trunk's features end in `size` features of each of its `choices`."""
 
     choices: int

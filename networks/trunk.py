@@ -52,7 +52,7 @@ class Trunk(modules.HasReferences, snt.Module):
         version: The encoder's version.
         size: The width F of the features.
         remembers: Whether the features depend on earlier steps.
-        action_rows: Where the features describe each action, or None.
+        action_layout: Where the features describe each action, or None.
         privileged_encoder: In a trunk for critics, the second `Encoder`; else None.
     """
 
@@ -95,7 +95,7 @@ class Trunk(modules.HasReferences, snt.Module):
         spec = self._visible(whole)
         masks.check_mask_spec(spec, codec.spec)
         self._observation_spec, self.codec, self.version = spec, codec, version
-        self._actions = self.action_rows = None
+        self._actions = self.action_layout = None
         self._core = cores.KerasCore(core) if modules.keras_of(core) else core
         self.remembers = remember_action or core is not None
         example = specs.zeros(spec, 1)
@@ -107,7 +107,7 @@ class Trunk(modules.HasReferences, snt.Module):
                 described, codec, normalize, not fixed
             )
             width = self._actions(example)[1].shape[1] // codec.num_choices
-            self.action_rows = action_features.ActionRows(codec.num_choices, width)
+            self.action_layout = action_features.ActionLayout(codec.num_choices, width)
         self.encoder: Any = None
         rest = self._for_encoder(spec)
         if tf.nest.flatten(rest):
@@ -181,11 +181,11 @@ class Trunk(modules.HasReferences, snt.Module):
 
     def split(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The features [N, C] of the observation, and any [N, A, F] of each action."""
-        if self.action_rows is None:
+        if self.action_layout is None:
             return features, None
-        shared = self.action_rows.shared(features)
+        shared = self.action_layout.shared(features)
         return shared, tf.reshape(
-            features[:, shared.shape[1] :], [-1, *self.action_rows]
+            features[:, shared.shape[1] :], [-1, *self.action_layout]
         )
 
     def record(self, state: State, action: Nest) -> State:

@@ -42,7 +42,7 @@ class Simulator:
         rules: The environment's functions, for a batch of exactly `num_envs` states.
         state_spec: `tf.TensorSpec`s of a state, without the batch axis.
         action_spec: The environment's action spec.
-        is_random: Whether a step may depend on random draws.
+        stochastic: Whether a step may depend on random draws.
         symmetries: The environment's method of that name, or None.
         FIXED_SEED: For a search that is given no seed. Episodes begin from seeds such
             as 0, and a search from the same seed could repeat their draws.
@@ -71,7 +71,7 @@ class Simulator:
             )
         seed = traced.inputs[len(tf.nest.flatten((self.state_spec, self.action_spec)))]
         uses_seed = graphs.depends(traced.outputs, [seed])
-        self.is_random = uses_seed or graphs.draws_from_global_state(traced.graph)
+        self.stochastic = uses_seed or graphs.draws_from_global_state(traced.graph)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Simulator":
         return self

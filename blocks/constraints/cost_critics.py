@@ -56,7 +56,7 @@ class CostValue(modules.HasReferences, tf.Module):
         constraint: The `CostLimit`, for the agent's `DataRequest`.
     """
 
-    __slots__ = ("_heads", "_rows")
+    __slots__ = ("_heads", "_layout")
 
     def __init__(self, agent: Any) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class CostValue(modules.HasReferences, tf.Module):
         self._workers = reducer_slot.slot_of(agent)
         self.constraint = CostLimit(agent, agent.cost_limit, _STEPS_OF_A_PERIOD)
         trunk, torso = agent.value_trunk, networks.clone(agent.critic)
-        self._rows = trunk.action_rows
+        self._layout = trunk.action_layout
         self._critic = networks.ValueHead(torso or default_layers(agent))
         self._value(tf.zeros([1, trunk.size]))
         self._scale = RewardScale(discount=agent.discount)
@@ -102,7 +102,7 @@ class CostValue(modules.HasReferences, tf.Module):
         return rollout._replace(advantages=advantages, cost_returns=costs.returns)
 
     def _value(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        shared = self._rows.shared(features) if self._rows else features
+        shared = self._layout.shared(features) if self._layout else features
         return self._critic(shared, training)
 
     def loss(self, rollout: Rollout, outputs: Outputs) -> tuple[tf.Tensor, Metrics]:

@@ -135,9 +135,9 @@ class Critics(snt.Module):
         super().__init__()
         settings.require(settings.Size, count=count)
         codec = self._codec = trunk.codec
-        self._rows, self._atoms = trunk.action_rows, atoms
-        choices = 1 if self._rows else few_choices(codec)
-        dueling = dueling and bool(codec.discrete) and not self._rows
+        self._layout, self._atoms = trunk.action_layout, atoms
+        choices = 1 if self._layout else few_choices(codec)
+        dueling = dueling and bool(codec.discrete) and not self._layout
         torsos = [torso, *(cloning.clone(torso) for _ in range(count - 1))]
         self._heads = [
             CategoricalQHead(choices, atoms, x, dueling)
@@ -161,10 +161,10 @@ class Critics(snt.Module):
         training: bool = False,
     ) -> tf.Tensor:
         """The values [count, N, J], given the action's continuous part [N, C]."""
-        if self._rows:
-            rows = self._rows.expand(features)
+        if self._layout:
+            rows = self._layout.expand(features)
             return tf.stack(
-                [self._rows.collect(x(rows, training=training)) for x in self._heads]
+                [self._layout.collect(x(rows, training=training)) for x in self._heads]
             )
         if self._codec.continuous:
             features = tf.concat([features, vector], -1)

@@ -55,14 +55,14 @@ class Policy(modules.HasReferences, snt.Module):
         noise_period: int | None = None,
     ) -> None:
         super().__init__()
-        self._codec, self._rows = trunk.codec, trunk.action_rows
+        self._codec, self._layout = trunk.codec, trunk.action_layout
         self._torso = tf.identity if torso is None else torso
         self._own = distribution if modules.is_network(distribution) else None
-        if self._rows and self._own is not None:
+        if self._layout and self._own is not None:
             raise SestetError(
                 "With action_features, the distribution cannot be a module."
             )
-        self._score: Any = linear(1, gain=0.01) if self._rows else None
+        self._score: Any = linear(1, gain=0.01) if self._layout else None
         kind = distribution if self._own is None else "normal"
         self.head: distribution_heads.DistributionHead
         if noise_period is None:
@@ -102,11 +102,11 @@ class Policy(modules.HasReferences, snt.Module):
         self, features: tf.Tensor, observation: Nest = None, training: bool = False
     ) -> Nest:
         """The distributions, masked by the `action_mask` of `observation`, if any."""
-        if self._rows:
+        if self._layout:
             rows = calls.call(
-                self._torso, self._rows.expand(features), training=training
+                self._torso, self._layout.expand(features), training=training
             )
-            logits = self._rows.collect(self._score(rows))
+            logits = self._layout.collect(self._score(rows))
             return distribution_heads.categorical_policy(
                 self._codec, logits, observation
             )

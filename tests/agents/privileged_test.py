@@ -52,7 +52,7 @@ class WiringTest(support.TestCase):
         """So no weight, statistic or state is shared that could carry the key."""
         learned, encoder = [], Sensors()
         agent = make(agent_class, encoder=encoder, critic=Flat(), seed=1)
-        own = [x.variables for x in agent.acting_parts().values()]
+        own = [x.variables for x in agent.warm_start_parts().values()]
         first = {x.ref(): x.numpy() for x in agent.variables}
         before, batch = encoder.linear.w.numpy(), batch_for(agent)
         for secret in (0, 1):

@@ -42,9 +42,9 @@ class SimulatorTest(support.TestCase):
         self.assertAllEqual(discount, [1, 1, 1, 0, 1])  # No time limit, and no reset.
 
     def test_it_knows_whether_steps_are_random_and_rows_draw_apart(self):
-        self.assertFalse(Drift().simulator().is_random)
+        self.assertFalse(Drift().simulator().stochastic)
         simulator = fakes.Walk(2, 1).simulator()
-        self.assertTrue(simulator.is_random)
+        self.assertTrue(simulator.stochastic)
         self.assertLen(np.unique(simulator.initial(5, 0)), 5)
 
     def test_the_reward_is_the_movers_and_the_sign_follows_the_turn(self):

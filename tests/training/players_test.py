@@ -150,7 +150,7 @@ class ColumnsTest(fakes.QuickCase):
         def make(**options):
             settings = {"capacity": 200, "priority_exponent": exponent} | options
             settings = agents.ReplaySettings(**settings)
-            return training.Replay(spec, 1, 2, settings, column_length=5)
+            return training.Replay(spec, 1, 2, settings, addition_length=5)
 
         frame = utils.Spec([64])
         spec = transition_spec(frame, utils.Spec([]), ())

@@ -122,7 +122,7 @@ class Learning(modules.HasReferences, tf.Module):
         """Without an `env`, it gets batches of the shape `columns`, as `Replay` can."""
         super().__init__()
         self._demonstrations = demonstrations
-        column_length, num_envs = (None, env.num_envs) if env else columns
+        addition_length, num_envs = (None, env.num_envs) if env else columns
         self._bonus, self._warned = bonus, False
         self._succeeded = graph.success_test(env) if env else None
         self._regret = graph.regret_of(env) if env else None
@@ -138,7 +138,7 @@ class Learning(modules.HasReferences, tf.Module):
                     f"ReplaySettings.capacity is {request.replay.capacity}, but "
                     f"{num_envs} environments need at least {needed}."
                 )
-            self._replay = Replay.for_agent(agent, num_envs, env, column_length)
+            self._replay = Replay.for_agent(agent, num_envs, env, addition_length)
             capacity = request.replay.capacity
             for setting in ("batch_size", "warmup_steps"):
                 if capacity < (value := getattr(request.replay, setting)):

@@ -143,8 +143,8 @@ def warm_start(
 
     The target networks become copies of those weights. The agent's other settings may
     differ from the run's. Its algorithm may differ too, if the run has its
-    `acting_parts` and the agent then acts as the run did. Each other part, such as a
-    critic, is loaded if it fits, and otherwise stays as it is. Either side may lack
+    `warm_start_parts` and the agent then acts as the run did. Each other part, such as
+    a critic, is loaded if it fits, and otherwise stays as it is. Either side may lack
     `privileged`. A table's columns, labels and actions are matched by name.
 
     Args:
@@ -179,7 +179,7 @@ def warm_start(
     is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)
     # An agent that acts by Q-values takes only the first of several critics. With
     # another schema, the run's policy takes other observations.
-    takes_policy = "policy" in agent.acting_parts() and not encoder_only
+    takes_policy = "policy" in agent.warm_start_parts() and not encoder_only
     compares = is_another and takes_policy and not schemas
     policy = load_saved(run.policy_path(best)) if compares else None
     try:

@@ -30,11 +30,11 @@ class MismatchError(SestetError):
 
 
 def roles_of(root: Any) -> dict[str, str]:
-    """The path of each of an agent's `acting_parts`, by its role."""
+    """The path of each of an agent's `warm_start_parts`, by its role."""
     if not isinstance(root, Agent):
         return {}
     paths = checkpoint_names.paths(root)
-    return {role: paths[id(part)] for role, part in root.acting_parts().items()}
+    return {role: paths[id(part)] for role, part in root.warm_start_parts().items()}
 
 
 def write(prefix: pathlib.Path, values: Mapping[str, Any], root: Any = None) -> None:

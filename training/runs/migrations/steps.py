@@ -43,7 +43,7 @@ class VariableFile:
         prefix: Its path. The name is "agent", "runner", "task" or "best_weights".
         wanted: The variables that it is being read into, by their present names.
         values: What it holds, by name.
-        roles: For an agent, where its `acting_parts` are: a path for each role.
+        roles: For an agent, where its `warm_start_parts` are: a path for each role.
         objects: The prefix of the `tf.train.Checkpoint` that holds its iterators and
             hash tables, and what their paths begin with there.
     """
