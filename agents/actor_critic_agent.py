@@ -1,4 +1,4 @@
-"""What all agents share that learn a policy and a state value from fresh rollouts."""
+"""The base class of on-policy agents that learn a policy and a state value."""
 
 import abc
 import dataclasses
@@ -57,7 +57,7 @@ class ActorCriticAgent(NetworkAgent):
         self.heads = blocks.ActorCritic(self, getattr(self, "noise_period", None))
 
     def settle_activation(self, name: str) -> None:
-        """Gives an `activation` of None a value; rebuilds networks that change."""
+        """Sets `activation` if it is None, and rebuilds the networks if they change."""
         if self.activation is None and name != "tanh":
             self.activation = name
             self.build_anew()

@@ -84,9 +84,12 @@ class AlphaZero(NetworkAgent):
         number = tf.TensorSpec([])
         extras = {
             "policy": tf.TensorSpec([self.codec.num_choices]),
-            "value": number,  # What the search expects of its move, for the mover.
-            "side": number,  # 1 for the first player, whose rewards a batch has; or -1.
-            "followed": tf.TensorSpec([], tf.bool),  # Whether that move was made.
+            # The search's value of its chosen move, for the player to move.
+            "value": number,
+            # 1 for the first player, whose rewards a batch holds; -1 for the other.
+            "side": number,
+            # Whether the search's move was played.
+            "followed": tf.TensorSpec([], tf.bool),
         }
         return self.request(extras_spec=extras, needs_simulator=True)
 
@@ -206,7 +209,7 @@ class AlphaZero(NetworkAgent):
         return side * ops.discounted_returns(terms, discounts, 0.0)
 
     def _in_any_form(self, minibatch: blocks.Rollout, seed: Seed) -> blocks.Rollout:
-        """With each row's observation and policy under a random symmetry."""
+        """Applies a random symmetry to each transition's observation and policy."""
         symmetries = self.symmetries and self.simulator and self.simulator.symmetries
         if not symmetries:
             return minibatch

@@ -1,4 +1,4 @@
-"""What contextual bandits share: acting on a linear posterior, and serving from it."""
+"""The base classes of contextual bandits, which act on a linear posterior."""
 
 import abc
 import dataclasses
@@ -63,7 +63,8 @@ class BanditAgent(NetworkAgent):
             probs = self.arms.spread(self.served_probs(inputs, allowed))
             epsilon = epsilon or _SERVED_EPSILON
         else:
-            # A few rows of little noise can make the model sure, and wrong for good.
+            # Retry neglected arms: a few samples with little noise could otherwise make
+            # the model confidently wrong about an arm, which it would never try again.
             due = tf.cast(allowed & self.posterior.neglected(), tf.float32)
             count = tf.reduce_sum(due, 1, keepdims=True)
             probs = self.exploring_probs(inputs, allowed)
@@ -111,9 +112,11 @@ class BanditAgent(NetworkAgent):
         observation, action, reward, weights = nests.merge_time(
             (batch.observation, batch.action, batch.reward, weights)
         )
-        finite = tf.math.is_finite(reward)  # Another would spoil the sums for good.
+        # One NaN or infinite reward would corrupt the posterior's sums permanently.
+        finite = tf.math.is_finite(reward)
         reward, weights = (tf.where(finite, x, 0.0) for x in (reward, weights))
-        # First, so that the posterior fits the features that acting will see.
+        # Update the normalisers first, so that the posterior is fitted to the features
+        # that acting will see.
         self.advance(batch)
         code = self.arms.encode(action)
         metrics = self.learn(observation, code, reward, weights, seed)

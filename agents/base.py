@@ -193,7 +193,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
             self.__dict__["update"] = _as_one_op(self.update)
 
     def _consider_offered_state(self) -> None:
-        """Makes a global state the observation's `privileged`, if it can take that."""
+        """Adds any global state to the spec as `privileged`, if the agent hides it."""
         self.global_state_spec = state = specs.offered_state(self.observation_spec)
         if state is None:
             return
@@ -348,7 +348,7 @@ class Agent(modules.HasReferences, tf.Module, abc.ABC):
 
 
 def _as_one_op(update: Callable[..., UpdateResult]) -> Callable[..., UpdateResult]:
-    """In a session, fetching any result then runs all of the update, in order."""
+    """Wraps `update` so that, in a TF1 session, fetching any result runs all of it."""
 
     @functools.wraps(update)
     def call(*args: Any, **kwargs: Any) -> UpdateResult:

@@ -1,4 +1,4 @@
-"""How a `NetworkAgent` checks its networks, and what it is given to act or learn on."""
+"""Checks of a `NetworkAgent`'s settings, networks and input batches."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def require_valid_settings(agent: Any) -> None:
 
 
 def require_apart(agent: Agent, trunk: Trunk, value_trunk: Trunk) -> None:
-    """Raises an error unless the critics' trunk alone can see `privileged`."""
+    """Raises an error unless the critics have a separate trunk for `privileged`."""
     own, other = (set(map(id, modules.variables_in(x))) for x in (trunk, value_trunk))
     if own & other or value_trunk.privileged_encoder is None:
         agent.refuse_privileged(
@@ -42,11 +42,11 @@ def require_held(
     features: Sequence[tf.Tensor],
     in_trunk: set[int],
 ) -> None:
-    """Raises an error if its networks use a weight that it could not train.
+    """Raises an error if the networks use a weight that the agent would not train.
 
     Args:
-        agent: One that has just been built.
-        tape: What has watched the building.
+        agent: An agent that has just been built.
+        tape: The tape that was recording while the agent was built.
         features: The outputs of its trunks on that tape.
         in_trunk: The `id` of each variable that the trunks have read.
     """

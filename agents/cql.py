@@ -102,7 +102,7 @@ class CQL(ReplayAgent):
         return metrics, errors
 
     def _next_values(self, steps: blocks.Steps, seed: Seed) -> tf.Tensor:
-        """The target critics' values [N] of what the agent would do next."""
+        """The target critics' values [N] of the agent's next action."""
         features, after = steps.next_features(self.trunk), steps.next_observation
         if self.codec.continuous:
             policy = self.policy(features, after)
@@ -119,8 +119,9 @@ class CQL(ReplayAgent):
     ) -> tf.Tensor:
         """[critics, N, J]: log of the integral of exp(Q) over the continuous action.
 
-        It is estimated by importance sampling, from the policy and uniformly. `seen`
-        are the policy's features, and `features` the critics'.
+        It is estimated by importance sampling, with samples from the policy and from a
+        uniform distribution. `seen` are the policy's features, and `features` the
+        critics'.
         """
         count, size = self.num_samples, self.codec.continuous_size
         policy_seed, uniform_seed = utils.split_seed(seed)

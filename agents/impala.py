@@ -40,7 +40,8 @@ class IMPALA(ActorCriticAgent):
 
     @property
     def data_request(self) -> DataRequest:
-        in_halves = type(self).update is IMPALA.update  # A subclass's may not be.
+        # A subclass's own `update` may do more than `publish` and `learn`.
+        in_halves = type(self).update is IMPALA.update
         return self.request(
             extras_spec=self.heads.extras_spec,
             histograms=self.debug_summaries,
@@ -69,7 +70,8 @@ class IMPALA(ActorCriticAgent):
         return action, state
 
     def policy_head(self) -> networks.Policy:
-        return self.heads.policy  # Declared again, since `serve` still draws from it.
+        # Redeclared to keep `has_log_prob` true: `serve` still samples this policy.
+        return self.heads.policy
 
     def update(
         self,

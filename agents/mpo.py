@@ -12,12 +12,13 @@ from sestet.utils import Metrics, Nest, Seed, nests, settings
 
 
 class _Trial(NamedTuple):
-    """What the target networks make of N states; all constants.
+    """The target networks' outputs for N states, without gradients.
 
     Attributes:
         target: The target policy.
-        sample: Its S draws, [S, N, ...], of which the continuous leaves are used.
-        values: For each draw, the value of each discrete choice, [S, N, J].
+        sample: S samples of that policy, [S, N, ...], of which the continuous leaves
+            are used.
+        values: For each sample, the value of each discrete choice, [S, N, J].
         log_probs: The log-probability of each choice; broadcasts to [N, J].
     """
 
@@ -74,7 +75,8 @@ class MPO(ReplayAgent):
         self.policy = networks.Policy(
             self.trunk, actor, "normal", state_dependent_scale=True
         )
-        # Duelling: a choice that is no longer made still follows the state's value.
+        # With a duelling head, the Q-value of a choice that is no longer made still
+        # follows the state's value.
         self.critics = networks.Critics(
             self.value_trunk, critic, self.num_critics, dueling=True
         )
@@ -122,8 +124,8 @@ class MPO(ReplayAgent):
         if self.codec.continuous:
             continuous = self.region.continuous_log_probs(parts, trial.sample)
             log_probs += continuous[..., None]
-        # The op counts its samples equally. Inside its softmax, this term makes each
-        # discrete choice count by its prior probability instead.
+        # `mpo_loss` weights its samples equally. Inside its softmax, the term added
+        # below weights each discrete choice by its prior probability instead.
         temperature = self.region.temperature()
         scores = trial.values - trial.value()[:, None]
         scores += temperature.alpha * self._log_prior_ratio(trial, steps.observation)
@@ -137,7 +139,10 @@ class MPO(ReplayAgent):
     def _try(
         self, seen: tf.Tensor, features: tf.Tensor, observation: Nest, seed: Seed
     ) -> _Trial:
-        """`seen` are the target policy's features, and `features` its critics'."""
+        """Samples the target policy, and scores the samples with the target critics.
+
+        `seen` are the policy's features, and `features` the critics'.
+        """
         count = self.num_samples if self.codec.continuous else 1
 
         def repeated(nest: Nest) -> Nest:
@@ -164,10 +169,11 @@ class MPO(ReplayAgent):
         return self.policy.head.choice_log_probs(policy) if discrete else tf.zeros([1])
 
     def _log_prior_ratio(self, trial: _Trial, observation: Nest) -> tf.Tensor:
-        """[N, J]: the log of J times the target policy, with a share of uniform.
+        """[N, J]: the log of the prior over choices, relative to a uniform prior.
 
-        Without that share, logits grow until no value can overturn a choice within
-        the KL bound.
+        The prior is the target policy mixed with `uniform_share` of a uniform
+        distribution. Without that mixing, logits grow until no Q-value can overturn a
+        choice within the KL bound.
         """
         allowed = tf.cast(self.codec.allowed_choices(observation), tf.float32)
         uniform, share = 1 / tf.reduce_sum(allowed, 1, True), self.uniform_share

@@ -1,4 +1,4 @@
-"""The one class between `Agent` and an algorithm: common settings, and a trunk."""
+"""The base class of the built-in algorithms: common settings, and a trunk."""
 
 import abc
 import dataclasses
@@ -102,7 +102,7 @@ class NetworkAgent(Agent):
             self._build_networks()
 
     def _remember_unbuilt(self) -> None:
-        """Keeps copies of all that a run's settings could make it build anew."""
+        """Keeps unbuilt copies of the networks and optimiser that a rebuild needs."""
         unsettled = self.hide_privileged is None and self.has_privileged
         rebuilt = [self.optimizer]
         if unsettled or self._encoder_may_change:
@@ -117,7 +117,7 @@ class NetworkAgent(Agent):
         )
 
     def settle_encoder_version(self, version: int) -> None:
-        """Gives an `encoder_version` of None a value; rebuilds if features change."""
+        """Sets `encoder_version` if it is None; rebuilds if the features change."""
         if self.encoder_version is not None or version >= self.NEWEST_ENCODER:
             return
         changes, self.encoder_version = self._encoder_may_change, version
@@ -166,7 +166,7 @@ class NetworkAgent(Agent):
         self._convolves = trunks.convolves(self) or calls.traits_of(self).convolves
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Passes a setting that is changed later on to the blocks that hold it."""
+        """Forwards a changed hyperparameter to the blocks that hold a copy of it."""
         for optimizer in getattr(self, "_optimizers", ()):
             if name == "learning_rate" and optimizer.rate is self.learning_rate:
                 optimizer.rate = value
@@ -222,7 +222,8 @@ class NetworkAgent(Agent):
                 "instead.",
                 stacklevel=2,
             )
-        # An instance serves one set of weights. Any further set gets a copy.
+        # An optimiser instance can train only one set of weights, so each further set
+        # gets a copy.
         first = not any(isinstance(x, blocks.Optimizer) for x in modules.parts(self))
         optimizer = self.optimizer if first else self._another_optimizer()
         return blocks.Optimizer(
@@ -237,7 +238,7 @@ class NetworkAgent(Agent):
     def request(self, **fields: Any) -> DataRequest:
         """A `DataRequest` with these fields, and those that the networks imply."""
         fixed = constructor_settings(self)
-        fixed.pop("device")  # A run may be resumed on another.
+        fixed.pop("device")  # A run may be resumed on another device.
         fixed["encoder_version"] = self.encoder_version or self.NEWEST_ENCODER
         if self.hide_privileged is None:
             fixed["hide_privileged"] = True
@@ -364,7 +365,7 @@ class NetworkAgent(Agent):
         return self._value_of(action, features)
 
     def _greedy(self, features: tf.Tensor, observation: Nest, state: Nest) -> Nest:
-        """The greedy action, where the features at hand are `value_trunk`'s."""
+        """The greedy action, given `value_trunk`'s features."""
         if self._value_trunk:
             observation = privileged.without(observation)
             features = self.trunk(observation, state)[0]

@@ -61,7 +61,8 @@ class NeuralLinear(BanditAgent):
         )
         row = (self.observation_spec, self.arms.spec, Spec([]))
         self.memory = blocks.Memory(row, self.memory_size)
-        # At random places, since a table's rows may repeat a pattern.
+        # Held out at random, since a fixed stride could line up with a pattern in a
+        # table's rows.
         self._held_out = np.random.default_rng(0).random(self.memory_size) < _HELD_OUT
 
     def regressors(self, features: tf.Tensor, training: bool = False) -> Any:
@@ -80,7 +81,7 @@ class NeuralLinear(BanditAgent):
     def _taken(
         self, observation: Nest, code: tf.Tensor, training: bool = False
     ) -> tuple[Any, tf.Tensor]:
-        """`regressors` for the actions that were taken, and their indices in them."""
+        """`regressors` for the taken actions, and each action's index into them."""
         features = self.trunk(observation, {}, training)[0]
         context, own = self.trunk.split(features)
         if own is None:

@@ -128,7 +128,7 @@ class PPO(ActorCriticAgent):
         return loss, metrics | more
 
     def _clipping(self) -> tf.Tensor:
-        """Epsilon; where clipping is off, the usual 0.2 still serves the metrics."""
+        """The clip range. With clipping off it is 0.2, which only the metrics use."""
         clipping = 0.2 if self.ratio_clipping is None else self.ratio_clipping
         return blocks.scheduled(clipping, self.steps)
 
@@ -140,8 +140,7 @@ class PPO(ActorCriticAgent):
         )
 
     def _adapt_kl_cost(self, kls: tf.Tensor, target: float) -> Metrics:
-        """Raises the penalty after an update that moved too far, and lowers it after
-        one that moved too little."""
+        """Moves the KL penalty's coefficient so that the KL approaches `target`."""
         kl = self.reducer.mean(tf.reduce_mean(kls))
         factor = tf.where(
             kl > 1.5 * target, 1.5, tf.where(kl < target / 1.5, 1 / 1.5, 1.0)

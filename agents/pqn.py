@@ -115,7 +115,7 @@ class PQN(NetworkAgent):
         loss: Any,
         seed: Seed,
     ) -> Metrics:
-        """The returns are computed once, and stay fixed through the epochs."""
+        """Runs the epochs on lambda-returns, which are computed once beforehand."""
         returns = ops.lambda_returns(
             batch.reward,
             batch.bootstrap_discount(self.discount),

@@ -1,4 +1,4 @@
-"""What all agents share that learn values from a replay buffer."""
+"""The base class of agents that learn values from a replay buffer."""
 
 import abc
 import dataclasses
@@ -10,7 +10,8 @@ from sestet import blocks, networks
 from sestet.agents import DataRequest, NetworkAgent, ReplaySettings, UpdateResult
 from sestet.utils import Metrics, Nest, Seed, Transition, settings
 
-# These decide which trunk's features go to the critics, and which to the actor.
+# The methods that decide which trunk's features go to the critics and which to the
+# actor. A subclass that overrides one must redeclare `takes_privileged`.
 _WIRING = (
     *("build", "make_critics", "update", "learn_from"),
     *("loss", "critic_loss", "actor_loss"),
@@ -22,7 +23,8 @@ class ReplayAgent(NetworkAgent):
     """Turns replayed windows into n-step transitions, for a subclass to learn from.
 
     A subclass writes `learn_from`. Its `build` calls `super().build()` and sets
-    `critics`. If it builds or learns otherwise, it must redeclare `takes_privileged`.
+    `critics`. If it overrides how its parent builds or learns, it must redeclare
+    `takes_privileged`.
 
     Attributes:
         replay: How the replay buffer stores and samples experience.
@@ -68,7 +70,7 @@ class ReplayAgent(NetworkAgent):
         return kind(self.hidden_sizes)
 
     def settle_layer_norm(self, value: bool) -> None:
-        """Gives a `layer_norm` of None a value. True rebuilds, keeping the weights."""
+        """Sets `layer_norm` if it is None. True rebuilds, and keeps the weights."""
         if self.layer_norm is None:
             self.layer_norm = value and self.critic is None
             if self.layer_norm:

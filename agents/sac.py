@@ -119,7 +119,7 @@ class SAC(ReplayAgent):
             features, steps.action, targets
         )
 
-        # The actor climbs its own soft value.
+        # The actor maximises the soft value of its own actions.
         actor_losses, more = self.actor_loss(steps, features, after, start_seed)
         return steps.mean(critic_losses + actor_losses), metrics | more, errors
 
@@ -130,9 +130,9 @@ class SAC(ReplayAgent):
         after: blocks.SoftDraw,
         seed: Seed,
     ) -> tuple[tf.Tensor, Metrics]:
-        """The loss [N] of the actor, its temperatures and any critic of the cost.
+        """The loss [N] of the actor, its temperatures and any cost critic.
 
-        `features` are the critics'. `after` is the policy's draw at each next state.
+        `features` are the critics'. `after` is the policy's sample at each next state.
         """
         losses, metrics = self.temperature.actor_loss(
             self.policy,

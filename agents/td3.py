@@ -57,7 +57,7 @@ class TD3(ReplayAgent):
     ) -> tuple[Nest, Nest]:
         _, vector = self.policy.draw(self.policy(features), seed, greedy=True)
         if not greedy:
-            # Until the first update, actions cover the whole range.
+            # Until the first update, actions are uniformly random.
             anywhere = utils.random_uniform(seed, nests.shape_of(vector), -1.0, 1.0)
             stddev = blocks.scheduled(self.noise_stddev, self.steps)
             vector = ops.add_gaussian_noise(seed, vector, stddev)

@@ -58,6 +58,6 @@ class TQC(SAC):
             features, steps.action, targets, self.huber_param
         )
 
-        # The actor climbs the mean of all quantiles, untruncated.
+        # The actor maximises the mean of all quantiles, untruncated.
         actor_losses, more = self.actor_loss(steps, features, after, start_seed)
         return steps.mean(critic_losses + actor_losses), metrics | more, critic_losses

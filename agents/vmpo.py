@@ -42,7 +42,7 @@ class VMPO(ActorCriticAgent):
 
     def learn_from(self, rollout: blocks.Rollout, seed: Seed) -> Metrics:
         rollout = self.heads.advantages(rollout, self.heads.evaluate(rollout))
-        # With advantages of a fixed scale, the temperature need not track their scale.
+        # Standardised, so that the temperature need not track the advantages' scale.
         rollout = rollout.standardized(self.reducer)
 
         def step(minibatch: blocks.Rollout, seed: Seed) -> tuple[Metrics, bool]:
@@ -60,7 +60,8 @@ class VMPO(ActorCriticAgent):
         constraints, metrics = self.region.constraints(
             self.region.split(policy, target)
         )
-        join = self.reducer.join  # The better half is that of all workers' rows.
+        # The top half of the advantages is chosen across all workers.
+        join = self.reducer.join
         losses, _ = ops.vmpo_loss(
             join(utils.compute_log_probability(policy, sample)),
             join(nests.merge_time(minibatch.advantages)),

@@ -86,8 +86,8 @@ class _Settings(NamedTuple):
 
 
 def default_layers(agent: Any) -> networks.MLP:
-    """The hidden layers of an on-policy agent's actor or critic, if it gives none."""
-    name = getattr(agent, "activation", None)  # An agent need not offer the choice.
+    """The default hidden layers of an on-policy agent's actor or critic."""
+    name = getattr(agent, "activation", None)  # An agent need not have this setting.
     if name not in (None, "tanh", "relu"):
         settings.refuse(agent, "activation", '"tanh", "relu" or None')
     return networks.MLP(agent.hidden_sizes, tf.nn.relu if name == "relu" else tf.tanh)
@@ -202,7 +202,8 @@ class ActorCritic(modules.HasReferences, snt.Module):
             )
             batch = batch._replace(reward=batch.reward / self._return_scale())
         if isinstance(self.policy.head, gsde.HeldNoiseHead):
-            # Learning needs none of it, and may shuffle rows if no other state is left.
+            # Learning does not need the gSDE noise. With an empty state, `run_epochs`
+            # can shuffle single transitions.
             state = {key: x for key, x in state.items() if key != gsde.KEY}
         return Rollout(batch, state, tf.zeros_like(batch.reward) + weights)
 
@@ -249,8 +250,9 @@ class ActorCritic(modules.HasReferences, snt.Module):
 
         if trunk.remembers or not trunk.has_images:
             return nests.stop_gradient((values, from_row(0)))
-        # Most next observations are the next row's, whose value is known. On Atari's
-        # images, advantages take 43 against 86 ms (`benchmarks/tricks.py`).
+        # Most next observations are the next time step's observation, whose value is
+        # known. On Atari's images, reusing those values cuts the advantages' time from
+        # 86 to 43 ms (`benchmarks/tricks.py`).
         next_values = tf.cond(
             tf.reduce_all(follows_on(batch) | batch.terminated[:-1]),
             lambda: tf.concat([values[1:], from_row(-1)], 0),
@@ -300,7 +302,8 @@ class ActorCritic(modules.HasReferences, snt.Module):
         try:
             return self.policy.head.entropy(policy)
         except NotImplementedError:
-            # The value of the estimate by samples, with its score-function gradient.
+            # No closed form: use the sampled estimate, with its score-function
+            # gradient.
             log_probs = utils.compute_log_probability(
                 policy, self.behaviour(rollout)[1]
             )

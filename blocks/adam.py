@@ -1,4 +1,4 @@
-"""Gradients in the form that is quickest to apply, and Adam on that form.
+"""Packed and sparse gradients, and an Adam optimiser that works on them.
 
 The figures here are from `benchmarks/tricks.py`.
 """
@@ -14,12 +14,12 @@ from sestet.utils.variables import checkpoint_names
 
 
 class Rows(NamedTuple):
-    """A sparse gradient, of static shape. A row may come more than once.
+    """A sparse gradient of static shape, in which an index may repeat.
 
     Attributes:
-        indices: [N].
-        sums: [N, ...]: each row's whole gradient, wherever it comes.
-        first: [N] bool: where a row comes for the first time.
+        indices: [N], into the variable's first axis.
+        sums: [N, ...]: the index's total gradient, at each of its occurrences.
+        first: [N] bool: true at each index's first occurrence.
     """
 
     indices: tf.Tensor
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def mean_of(cls, slices: tf.IndexedSlices, reducer: Reducer) -> "Rows":
-        """The mean over the workers of their gradients."""
+        """The mean of the workers' sparse gradients."""
         indices, values = slices.indices, tf.cast(slices.values, tf.float32)
         if reducer.workers > 1:
             indices = tf.round(reducer.join(tf.cast(indices, tf.float64)))
@@ -42,7 +42,7 @@ class Rows(NamedTuple):
         return cls(indices, tf.gather(sums, runs), first)
 
     def once(self) -> tf.Tensor:
-        """`sums`, with zeros where a row comes again."""
+        """`sums`, with zeros at each repeated index."""
         return nests.select(self.first, self.sums, tf.zeros_like(self.sums))
 
 
@@ -62,11 +62,11 @@ def square_norm(gradient: Gradient) -> tf.Tensor:
 
 
 class Packing:
-    """Joins the small tensors of a list into one vector, and parts them again.
+    """Concatenates the small tensors of a list into one vector, and splits it again.
 
-    Under XLA each tensor costs several kernels to compile and to launch, which for
-    small ones is more than their arithmetic. On 6 layers of 64, packing takes the first
-    call from 1.6 to 1.3 s, and 4% off each step.
+    Under XLA each tensor costs several kernels to compile and to launch, which for a
+    small tensor takes longer than its arithmetic. On 6 layers of 64 units, packing cuts
+    the first call from 1.6 to 1.3 s, and each step by 4%.
 
     Attributes:
         small: The size of each small tensor, by its index.
@@ -114,9 +114,10 @@ class Packing:
 class Adam(tf.Module):
     """Adam on packed gradients, whose step can be switched off by a tensor.
 
-    Another optimiser needs a `tf.cond` for that: on 2 layers of 64, its step takes 52
-    against 41 us, and its first call 1.2 against 0.8 s. Of a large table with a sparse
-    gradient only the gradient's rows move: 0.07 against 6.3 ms for 100,000 rows.
+    Other optimisers need a `tf.cond` for that. On 2 layers of 64 units, their step
+    takes 52 us instead of 41, and their first call 1.2 s instead of 0.8. In a large
+    embedding table with a sparse gradient, only the rows in the gradient are updated:
+    0.07 ms instead of 6.3 for 100,000 rows.
     """
 
     scales_loss = False
@@ -133,7 +134,7 @@ class Adam(tf.Module):
         self._squares = [tf.Variable(zero, trainable=False) for zero in zeros]
 
     def slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
-        """The moments, each by the name of its weight."""
+        """The first and second moments, keyed by their weights' names."""
         found: dict[str, Any] = {}
         for kind, packed in (("mean", self._means), ("square", self._squares)):
             parts, start = dict(zip(self._packing.large, packed, strict=False)), 0

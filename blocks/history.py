@@ -1,4 +1,4 @@
-"""The latest rows that an agent has seen, for one that must go over them all again."""
+"""A ring buffer of recent samples, for an agent that refits to all of them."""
 
 import math
 from typing import ClassVar
@@ -60,7 +60,8 @@ class Memory(modules.HasReferences, tf.Module):
         if reducer is not None and reducer.workers > 1:
             leaves = [reducer.join(tf.cast(x, tf.float64)) for x in leaves]
         count = min(leaves[-1].shape[0], self._size)
-        # The rows to keep come first; the places after them get their own rows back.
+        # Sort the samples with a positive weight first. The remaining slots are
+        # rewritten with their current contents.
         order = tf.argsort(tf.cast(leaves[-1] <= 0, tf.int32), stable=True)[:count]
         kept = tf.gather(leaves[-1], order) > 0
         places = (self._written + tf.range(count, dtype=tf.int64)) % self._size
@@ -75,7 +76,7 @@ class Memory(modules.HasReferences, tf.Module):
     ) -> tuple[Nest, tf.Tensor]:
         """`count` samples, drawn with replacement, and their weights.
 
-        `left_out` flags the places in the ring whose samples get the weight 0.
+        `left_out` flags the slots of the ring whose samples get the weight 0.
         """
         held = tf.minimum(self._written, self._size)
         places = seeds.random_integers(seed, [count], held)
@@ -86,5 +87,5 @@ class Memory(modules.HasReferences, tf.Module):
         return rows, weights
 
     def everything(self) -> tuple[Nest, tf.Tensor]:
-        """All the samples and their weights, which are 0 for empty places."""
+        """All the samples and their weights, which are 0 for empty slots."""
         return self._pack(list(self._columns)), self._weights.read_value()

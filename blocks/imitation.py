@@ -1,4 +1,4 @@
-"""A loss on demonstrations, which joins each gradient step of an optimiser."""
+"""A loss on demonstrations, which is added to each gradient step of an optimiser."""
 
 import contextlib
 import dataclasses

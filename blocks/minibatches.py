@@ -14,7 +14,7 @@ from sestet.utils.tracing.loops import Metrics
 
 
 def _divide_up(a: Any, b: Any) -> Any:
-    """For integers, or for tensors where a shape is not static."""
+    """Ceiling division, of integers or of tensors (for dynamic shapes)."""
     return -(-a // b)
 
 

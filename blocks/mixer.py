@@ -14,7 +14,8 @@ from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 
 _MIXING_UNITS, _HIDDEN_UNITS = 32, 64
-_BITS = 14  # Of a player's index in its team.
+# A player's index in its team is given to the hypernetwork in this many bits.
+_BITS = 14
 
 
 class TeamBatch(NamedTuple):

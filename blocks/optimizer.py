@@ -33,7 +33,7 @@ class Multiplier(tf.Module):
         log_value: The variable.
     """
 
-    # Without limits, a constraint that was slack for long would be slow to bind again.
+    # Without limits, a long-slack constraint would be slow to take effect again.
     LOG_LIMITS = (math.log(1e-5), math.log(1e5))
 
     def __init__(self, initial: float, rate: float, shape: Sequence[int] = ()) -> None:
@@ -52,7 +52,7 @@ class Multiplier(tf.Module):
 
 
 class _Group(tf.Module):
-    """Weights that share a rate; None stands for the optimiser's own."""
+    """Weights that share a learning rate; None means the `Optimizer`'s own rate."""
 
     def __init__(
         self,
@@ -115,7 +115,8 @@ class Optimizer(modules.HasReferences, tf.Module):
         self._steps, self._workers = agent.steps, reducer_slot.slot_of(agent)
         self._statistics = [v for v in traits.statistics if v.dtype.is_floating]
         self._layers = modules.keras_layers([module for module, _ in pairs])
-        with tf.init_scope():  # The optimiser's reads are not a network's.
+        # Hide these reads from any tape that watches the networks being built.
+        with tf.init_scope():
             self._groups = self._make_groups(pairs, traits.frozen, optimizer)
             self.count, self.skipped, self.skipped_in_a_row = (
                 tf.Variable(0, trainable=False, dtype=tf.int64) for _ in range(3)
@@ -247,7 +248,7 @@ class Optimizer(modules.HasReferences, tf.Module):
         if not self._keeps_its_rate:
             return float(scheduled(self.rate, steps))
         rate = self._main.own_rate
-        # Keras shows only the present value of a schedule, which may yet rise.
+        # Keras exposes only a schedule's current value, which may rise later.
         is_fixed = isinstance(rate, int | float) or modules.raw(rate) is not None
         return float(tf.convert_to_tensor(rate)) if is_fixed else None
 
@@ -289,7 +290,8 @@ class Optimizer(modules.HasReferences, tf.Module):
             rate = self.rate if group.rate is None else group.rate
             rate = scheduled(rate, self._steps)
             if group.rule.scales_loss:
-                # It must see that a gradient is not finite, to lower its scale.
+                # A loss-scaling optimiser must see a non-finite gradient to lower its
+                # scale.
                 parts = [
                     adam.scaled(x, tf.where(applied, 1.0, math.nan)) for x in parts
                 ]

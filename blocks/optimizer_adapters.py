@@ -1,4 +1,4 @@
-"""Optimisers of Sonnet's and Keras's, behind the interface of our own Adam."""
+"""Sonnet and Keras optimisers, behind the interface of `adam.Adam`."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from sestet.utils.variables import checkpoint_names, modules
 
 
 def is_instance(optimizer: Any) -> bool:
-    """Whether it is an optimiser already, and not something that makes one."""
+    """Whether `optimizer` is an instance, rather than a class or a factory."""
     return not isinstance(optimizer, type) and (
         hasattr(optimizer, "apply") or hasattr(optimizer, "apply_gradients")
     )
@@ -34,10 +34,14 @@ def _make(factory: Any) -> Any:
 
 
 class Foreign(tf.Module):
-    """An optimiser with all its slots made. One that is made here follows a rate.
+    """A Sonnet or Keras optimiser, with all its slot variables created up front.
 
-    Under a strategy it would refuse, or add up the gradients again. So it runs outside,
-    on the first device's weights alone.
+    An optimiser that is created here, from a class or factory, takes its learning rate
+    from `apply`. An instance keeps its own.
+
+    Under a distribution strategy, the optimiser would raise an error or sum the
+    gradients a second time. It therefore runs outside the strategy, on the first
+    device's weights only.
     """
 
     def __init__(self, variables: Sequence[tf.Variable], optimizer: Any) -> None:
@@ -84,7 +88,7 @@ class Foreign(tf.Module):
         return self._inner is not self._optimizer
 
     def loss_scale(self) -> Any:
-        """What the optimiser wants the loss multiplied by."""
+        """The factor by which the optimiser scales the loss."""
         for method in ("scale_loss", "get_scaled_loss"):  # Keras 3's, and tf_keras's.
             if hasattr(self._optimizer, method):
                 return getattr(self._optimizer, method)(tf.constant(1.0))
@@ -97,7 +101,7 @@ class Foreign(tf.Module):
             self._optimizer.apply(gradients, self._weights)
 
     def slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
-        """Its variables; those in a list with an entry for each weight, by its name."""
+        """The optimiser's variables; per-weight ones are keyed by the weight's name."""
         weights = {id(replicas.first(x)): name_of(x) for x in self._variables}
         found = checkpoint_names.optimizer_variables(
             self._optimizer, self._weights, weights
@@ -133,7 +137,9 @@ class Foreign(tf.Module):
             parts = packed
             if self._follows_rate:
                 self._inner.learning_rate.assign(rate)
-            if hasattr(self._optimizer, "scale_loss"):  # Keras 3 divides by it again.
+            # Keras 3 will divide the gradients by the loss scale, so multiply by it
+            # first.
+            if hasattr(self._optimizer, "scale_loss"):
                 parts = [adam.scaled(part, self.loss_scale()) for part in packed]
             gradients = self._packing.unpack(parts)
             tf.cond(enabled, lambda: self._apply(gradients), lambda: None)

@@ -10,11 +10,12 @@ from sestet.utils.distribute import devices, replicas
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
 
-_HEAVY = 1024  # The width of a layer, or the numbers in an image, that suit a GPU.
+# From this layer width, or this many values in an image, a GPU is preferred.
+_HEAVY = 1024
 
 
 def choose_device(given: dict[str, Any], steps: tf.Variable) -> str:
-    """The device for an agent, which any networks of the user's must be on too.
+    """Chooses an agent's device, and checks that the user's networks are on it.
 
     Args:
         given: The agent's settings, by name.
@@ -27,7 +28,7 @@ def choose_device(given: dict[str, Any], steps: tf.Variable) -> str:
                 "The agent is built in the scope of a MirroredStrategy, but a "
                 "network of yours was built outside it. Build both there."
             )
-    if tf.distribute.has_strategy():  # It places all variables.
+    if tf.distribute.has_strategy():  # The strategy places all variables.
         return devices.short_name(steps.device)
     variables, optimizer = modules.variables_in(given), given["optimizer"]
     if optimizer_adapters.is_instance(optimizer) and hasattr(optimizer, "iterations"):

@@ -1,4 +1,4 @@
-"""Prior actors for SAC, which then stays close to the prior instead of to uniform."""
+"""Priors over actions for SAC, which then stays close to them instead of uniform."""
 
 import dataclasses
 import math

@@ -1,4 +1,4 @@
-"""Rewards in units that suit a network, whatever the task's own are."""
+"""Reward scaling, so that networks learn in the same units on any task."""
 
 from typing import ClassVar
 

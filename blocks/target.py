@@ -1,4 +1,4 @@
-"""Copies of networks that follow the originals from a distance."""
+"""Target networks, updated by Polyak averaging or by periodic copies."""
 
 from typing import Any
 

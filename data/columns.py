@@ -1,4 +1,4 @@
-"""Where a replay keeps its rows: a column for each leaf, and rings for large ones."""
+"""A replay buffer's storage: a variable for each leaf, and rings for large leaves."""
 
 import math
 from typing import Any
@@ -14,11 +14,14 @@ from sestet.utils.variables import checkpoint_names, modules, storage
 
 
 class Columns(modules.HasReferences, tf.Module):
-    """The newest `rows` rows of `width` environments.
+    """Stores the newest `rows` time steps of `width` environments.
 
-    A row is known by its count, from the first ever written; a transition by its place.
-    With `once`, a large leaf of the observations goes into a `frames.FrameRing`, and
-    its two columns hold ends in that ring. A row is lost early if a ring overruns it.
+    A time step's *count* is its number since the first step ever written. A
+    transition's *place* is its index in the variables.
+
+    With `once`, each large observation leaf is stored in a `frame_ring.FrameRing`, and
+    its two columns hold positions in that ring. A time step is lost early if a ring
+    overwrites its frames.
 
     Attributes:
         columns: One variable for each leaf of a transition and a policy state.
@@ -49,7 +52,8 @@ class Columns(modules.HasReferences, tf.Module):
         first, then = map(
             tf.nest.flatten, (numbers.observation, numbers.next_observation)
         )
-        # The columns of each shared leaf: of the observation, and of the next one.
+        # For each leaf in a frame ring: the column indices of the observation and of
+        # the next observation.
         self._pairs = tuple(
             (i, j)
             for i, j in zip(first, then, strict=False)
@@ -85,7 +89,7 @@ class Columns(modules.HasReferences, tf.Module):
         return bool(self._rings)
 
     def slots(self, filled: int) -> dict[str, Any]:
-        """Its variables by their names in a checkpoint, with so many places filled."""
+        """The variables by checkpoint name, limited to the first `filled` places."""
         found: dict[str, Any] = {
             name: checkpoint_names.filled_rows(column, filled)
             for name, column in zip(self._names, self.columns, strict=True)
@@ -96,21 +100,22 @@ class Columns(modules.HasReferences, tf.Module):
         return found if self._oldest is None else found | {"oldest": self._oldest}
 
     def oldest(self, written: tf.Tensor) -> tf.Tensor:
-        """The count of the oldest whole row, when so many have been written."""
+        """The count of the oldest intact time step, after `written` steps in all."""
         return tf.maximum(
             written - self._rows, 0 if self._oldest is None else self._oldest
         )
 
     def places(self, rows: tf.Tensor) -> tf.Tensor:
-        """The places [N, width] of all environments' transitions in the rows [N]."""
+        """The places [N, width] of the transitions at the time steps `rows` [N]."""
         first = tf.cast(rows % self._rows, tf.int32) * self._width
         return first[:, None] + tf.range(self._width)
 
     def write(self, rows: tf.Tensor, batch: Transition, states: Nest) -> Any:
-        """Writes the newest `rows` [T].
+        """Writes the newest time steps, whose counts are `rows` [T].
 
         Returns:
-            Rows among which are all that the rings have just lost; None without rings.
+            Counts that include every time step that the frame rings have just lost;
+            None if there are no rings.
         """
         leaves, places = tf.nest.flatten((batch, states)), self.places(rows)
         for (i, j), ring in zip(self._pairs, self._rings, strict=True):
@@ -121,7 +126,8 @@ class Columns(modules.HasReferences, tf.Module):
         return self._drop_overrun(rows) if self._rings else None
 
     def _drop_overrun(self, rows: tf.Tensor) -> tf.Tensor:
-        # Each row has a frame of its own, so no more are lost than frames were written.
+        # Each time step has at least one frame of its own, so no more steps are lost
+        # than frames were written.
         most = 2 * max(x.layout.depth for x in self._rings) * nests.shape_of(rows)[0]
         oldest = self.oldest(rows[-1] + 1)
         at_risk = tf.minimum(oldest + tf.cast(tf.range(most), tf.int64), rows[-1])
@@ -154,14 +160,14 @@ class Columns(modules.HasReferences, tf.Module):
         return self._read(self._names.index(f"rows/next_observation/{key}"), places)
 
     def done_at(self, rows: tf.Tensor) -> tf.Tensor:
-        """[N, width]: whether an episode ended in the rows [N]."""
+        """[N, width]: whether an episode ended at the time steps `rows` [N]."""
         stored, places = self._pack(list(self.columns))[0], self.places(rows)
         return tf.gather(stored.terminated, places) | tf.gather(
             stored.truncated, places
         )
 
     def truncate(self, rows: tf.Tensor) -> None:
-        """Marks all transitions in the rows [N] as truncated."""
+        """Marks all transitions at the time steps `rows` [N] as truncated."""
         places = nests.merge_time(self.places(rows))
         column = self._pack(list(self.columns))[0].truncated
         column.scatter_update(tf.IndexedSlices(tf.ones_like(places, tf.bool), places))

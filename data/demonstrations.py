@@ -1,4 +1,4 @@
-"""Demonstrations beside an agent's own experience (Ball et al., 2023)."""
+"""Mixes demonstrations into an agent's own experience (Ball et al., 2023)."""
 
 import contextlib
 import dataclasses
@@ -15,22 +15,23 @@ from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 
-# Demonstrations have no policy states, so a memory is warmed up on the rows before.
+# Demonstrations have no policy states, so a recurrent state is warmed up on this many
+# earlier time steps.
 _WARM_UP_ROWS = 32
 _IMITATED_ROWS, _IMITATED_SEQUENCE = 128, 8
 
 
 class Demonstrations:
-    """Gives an agent's updates their demonstrated rows, which are never overwritten.
+    """Supplies demonstrated transitions to updates. They are never overwritten.
 
     Args:
-        agent: Its `expect_demonstrations` is called.
-        data: Read for the agent's specs. Without a replay buffer, it needs no
-            `privileged`.
-        env: Where the agent trains.
+        agent: The agent, whose `expect_demonstrations` is called.
+        data: The demonstrations, read for the agent's specs. If the agent has no replay
+            buffer, they need no `privileged`.
+        env: The training environment.
 
     Attributes:
-        state: By name, what a checkpoint must hold: nothing, unless priorities change.
+        state: What a checkpoint must hold, by name; empty without prioritised replay.
     """
 
     def __init__(self, agent: Agent, data: LoggedData, env: Any) -> None:
@@ -55,7 +56,7 @@ class Demonstrations:
         self._remembers = bool(tf.nest.flatten(agent.initial_state(1)))
 
     def _state_at(self, starts: tf.Tensor) -> Nest:
-        """The policy state before the rows `starts`, by the present weights."""
+        """The policy state before the time steps `starts`, by the current weights."""
         state = self._agent.initial_state(starts.shape[0])
         if not self._remembers:
             return state
@@ -63,13 +64,13 @@ class Demonstrations:
         return self._agent.state_after(before, state)
 
     def draw(self, seed: seeds.Seed) -> tuple[Transition, Nest]:
-        """Windows to imitate, as they were demonstrated, and their first states."""
+        """Windows for the imitation loss, not relabelled, and their first states."""
         length = _IMITATED_SEQUENCE if self._remembers else 1
         starts = self._rows.starts(seed, _IMITATED_ROWS // length)
         return self._rows.windows(starts, length), self._state_at(starts)
 
     def imitated(self) -> contextlib.AbstractContextManager[None]:
-        """A context in which the agent's updates add any imitation loss of theirs."""
+        """A context in which updates add the agent's imitation loss, if it has one."""
         if self._imitation is None:
             return contextlib.nullcontext()
         return self._imitation.of(self.draw)
@@ -98,7 +99,7 @@ class Demonstrations:
         self._rows.replay.update_priorities(keys[count:], priorities[count:])
 
     def check(self) -> None:
-        """Raises any error that `Hindsight` has met in the demonstrations."""
+        """Raises any error that `Hindsight` has found in the demonstrations."""
         try:
             self._rows.replay.check()
         except SestetError as error:

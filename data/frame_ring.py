@@ -1,4 +1,4 @@
-"""A ring of frames, in which the observations of a replay share what they repeat."""
+"""A ring buffer of frames, so that a replay buffer stores repeated frames once."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import tensorflow as tf
 from sestet.utils import nests
 from sestet.utils.variables import checkpoint_names, storage
 
-# A smaller leaf costs less to keep twice than to look up.
+# For a smaller leaf, storing it twice is cheaper than looking it up.
 _FEWEST_BYTES = 256
 _BYTES_IN_A_PIECE = 2**27
 
@@ -22,9 +22,9 @@ class FrameLayout:
 
     Attributes:
         depth: The frames in an observation; 1 unless its spec is `stacked`.
-        size: The numbers in a frame.
+        size: The number of values in a frame.
         length: The frames kept for each environment.
-        bytes: Those of the whole ring.
+        bytes: The size of the whole ring, in bytes.
     """
 
     def __init__(
@@ -38,38 +38,41 @@ class FrameLayout:
         self.spec, self.width = spec, width
         self.depth = spec.shape[0] if getattr(spec, "stacked", False) else 1
         self.size = math.prod(spec.shape) // self.depth
-        # Each episode takes one observation more than it has rows.
+        # Spare frames, since an episode has one more observation than time steps.
         spare = rows // 8 if self.depth == 1 else rows * self.depth // 128
-        if addition_length:  # So does each addition that does not follow on.
+        # An addition that does not continue the previous one also needs one more.
+        if addition_length:
             spare += self.depth * (rows // addition_length + 1)
-        most = 2 * self.depth  # The frames of a row that repeats nothing.
+        most = 2 * self.depth  # The frames of a time step that shares none.
         self.length = min(rows + spare + most * window_length, most * rows)
         self.frame_bytes = self.size * storage.dtype_for(spec.dtype).size
         self.bytes = self.length * width * self.frame_bytes
 
 
 class FrameRing(tf.Module):
-    """Keeps one leaf of the observations of several environments.
+    """Stores one leaf of the observations of several environments.
 
-    An observation is known by its *end*: how many frames its environment had written
-    once it was whole. Frames are shared only where they are equal, so any rows come
-    back exactly. Those that do not follow on merely take more room.
+    An observation is identified by its *end*: the number of frames that its environment
+    had written once the observation was complete. Frames are shared only where they are
+    equal, so any transitions are read back exactly. Transitions that do not continue
+    the previous one merely take more room.
     """
 
     def __init__(self, layout: FrameLayout) -> None:
         super().__init__()
         self.layout = layout
-        # The last place takes the frames that an `add` would itself overwrite.
+        # The last slot is a dummy. It takes the frames that the same `add` would
+        # overwrite.
         shape = [layout.length * layout.width + 1, layout.size]
         dtype = storage.dtype_for(layout.spec.dtype)
         self._frames = storage.variable(tf.zeros(shape, dtype))
         self._written = storage.variable(tf.zeros([layout.width], tf.int64))
 
     def slots(self) -> dict[str, Any]:
-        """Its variables by name, in pieces, so that saving needs no second copy."""
+        """The variables by name, in pieces, so that saving needs no second copy."""
         count = max(_BYTES_IN_A_PIECE // self.layout.frame_bytes, 1)
         total = self._frames.shape[0]
-        # The last place is never read, so it is saved only once all the others are.
+        # The dummy slot is never read, so it is saved only once the ring is full.
         filled = int(self._written.numpy().max()) * self.layout.width
         return {"written": self._written} | {
             str(start): checkpoint_names.Rows(
@@ -94,7 +97,7 @@ class FrameRing(tf.Module):
         return tf.reshape(self._read(ends, envs), shape)
 
     def holds(self, ends: tf.Tensor) -> tf.Tensor:
-        """Whether the observations with ends [..., width] are still whole."""
+        """Whether the observations with ends [..., width] are not yet overwritten."""
         return ends - self.layout.depth >= self._written - self.layout.length
 
     def add(self, first: tf.Tensor, then: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -118,7 +121,7 @@ class FrameRing(tf.Module):
         ends = tf.stack([ends - for_then, ends])
         written = self._written.assign(ends[1, -1])
 
-        # A shared frame is written again, with the values that it has.
+        # A shared frame is simply written again, with the same values.
         numbers, frames = self._frame_numbers(ends), tf.stack([first, then])
         kept = numbers >= (written - layout.length)[:, None]
         places = tf.where(kept, self._places(numbers, envs), self._frames.shape[0] - 1)

@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al., 2017), as windows are drawn."""
+"""Hindsight experience replay (Andrychowicz et al., 2017), applied at sampling."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,8 @@ from sestet.utils.nests import Nest
 from sestet.utils.transition import Transition
 from sestet.utils.variables import storage
 
-# A goal that is stored with less precision can fall on the other side of a threshold.
+# A few mismatches are allowed, since a goal that is stored with less precision can fall
+# on the other side of a threshold.
 _MOST_MISMATCHES = 0.01
 _TOLERANCE = 1e-3
 
@@ -38,10 +39,11 @@ def _rules(settings: Hindsight, observation_spec: Nest, env: Any) -> goals.GoalR
 
 
 class Relabeller(tf.Module):
-    """Knows where each episode of a replay ends, and gives windows other goals.
+    """Tracks where a replay buffer's episodes end, and relabels sampled goals.
 
-    Rows are counted from the first that the replay ever had. Only later rows lend
-    goals, and those are never overwritten before the row that borrows.
+    Time steps are counted from the first that the buffer ever had. A new goal comes
+    from the same episode and never from before the window, so it cannot have been
+    overwritten.
 
     Attributes:
         compiles: Whether `relabel` compiles with XLA.
@@ -58,11 +60,12 @@ class Relabeller(tf.Module):
         super().__init__()
         self._outcome, self.compiles = _rules(settings, observation_spec, env)
         self._probability, self._rows, self._width = settings.probability, rows, width
-        # The episode number of each row, and the newest row of each episode.
+        # The episode number of each time step, and the newest time step of each
+        # episode.
         self._episodes, self._last_rows = (
             storage.variable(tf.zeros([rows * width], tf.int64)) for _ in range(2)
         )
-        # How many stored rewards have been computed again, and how many differed.
+        # How many stored rewards have been recomputed, and how many differed.
         self._compared = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
 
     def check(self) -> None:
@@ -91,7 +94,7 @@ class Relabeller(tf.Module):
         return tf.cast(counts % self._rows, tf.int32) * self._width + envs
 
     def add(self, rows: tf.Tensor, begins: tf.Tensor) -> None:
-        """Notes new rows [T], and where [T, width] an episode begins with one."""
+        """Records new time steps `rows` [T]; `begins` [T, width] flags new episodes."""
         envs = tf.range(self._width)
         before = tf.gather(self._episodes, self._places(rows[0] - 1, envs))
         episodes = before + tf.cumsum(tf.cast(begins, tf.int64))
@@ -112,19 +115,19 @@ class Relabeller(tf.Module):
         achieved_at: Callable[[tf.Tensor], tf.Tensor],
         seed: seeds.Seed,
     ) -> Transition:
-        """The batch, with other goals in a share of its windows.
+        """The batch, with the goals of a fraction of its windows relabelled.
 
         Args:
             batch: Windows [T, B].
-            rows: The count of each of their rows, [T, B].
+            rows: The count of each of their time steps, [T, B].
             envs: The environment of each window, [B].
-            achieved_at: From places in the replay to the goals that those rows reached.
-            seed: Decides the draws.
+            achieved_at: Maps places in the replay buffer to the goals achieved there.
+            seed: The seed of the random draws.
         """
         length, count = nests.shape_of(rows)
         episodes = tf.gather(self._episodes, self._places(rows, envs))
         last = tf.gather(self._last_rows, self._places(episodes, envs))
-        # A window may span episodes. The rows of each take one goal of their own.
+        # A window may span episodes. Each episode in it gets its own new goal.
         earlier = tf.cast(episodes[None] < episodes[:, None], tf.int64)
         first = rows[0] + tf.reduce_sum(earlier, 1)
         share, chance = tf.unstack(seeds.random_uniform(seed, [2, count]))
@@ -133,7 +136,7 @@ class Relabeller(tf.Module):
         own = batch.observation[DESIRED]
         goal = tf.cast(achieved_at(self._places(lender, envs)), own.dtype)
 
-        # Judging the old goals too shows which terminations had other causes.
+        # Evaluating the old goals too shows which terminations had other causes.
         achieved, old = (batch.next_observation[key] for key in (ACHIEVED, DESIRED))
         pairs = tf.concat([achieved, achieved], 0), tf.concat([goal, old], 0)
         reward, ends = nests.split_time(
@@ -142,7 +145,7 @@ class Relabeller(tf.Module):
         terminated = ends[:length] | (batch.terminated & ~ends[length:])
         judged = ~tf.reduce_all(tf.math.is_nan(reward))
         self._compare(batch.reward, reward[length:], judged)
-        # Any rare or small part of a reward that the goals do not explain is kept.
+        # Keep any rare or small part of the reward that the goals do not explain.
         reward = reward[:length] + (batch.reward - reward[length:])
         chosen = tf.broadcast_to(judged & (chance < self._probability), [length, count])
         goal, next_goal, reward, terminated, truncated = nests.select(

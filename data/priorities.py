@@ -1,4 +1,4 @@
-"""A tree of sums, to draw indices in proportion to their priorities."""
+"""A sum tree, which samples indices in proportion to their priorities."""
 
 import tensorflow as tf
 
@@ -11,8 +11,8 @@ _FAN_OUT = 16
 class PriorityTree(tf.Module):
     """Priorities for `size` indices, all 0 at first.
 
-    Each level holds the sums of the one below, in rows of 16. Sums are computed
-    afresh from their rows, so rounding errors do not pile up.
+    Each node holds the sum of its 16 children. A sum is always recomputed from the
+    children, so rounding errors do not pile up.
     """
 
     def __init__(self, size: int) -> None:
@@ -25,7 +25,7 @@ class PriorityTree(tf.Module):
             )
 
     def slots(self, filled: int) -> dict[str, checkpoint_names.Rows]:
-        """Its levels by their names in a checkpoint, if so many indices are in use."""
+        """The levels by checkpoint name, limited to the first `filled` indices."""
         found = {}
         for i, level in enumerate(self._levels):
             filled = -(-filled // _FAN_OUT)
@@ -48,7 +48,8 @@ class PriorityTree(tf.Module):
         waits = -tf.math.log(seeds.random_uniform(seed, shape))
         indices = tf.zeros([count], tf.int32)
         for level, wait in zip(self._levels[::-1], tf.unstack(waits), strict=True):
-            # Of exponential clocks with these rates, the first rings in proportion.
+            # An exponential race: child i has the largest ratio with probability
+            # proportional to its priority.
             children = tf.gather(level, indices)
             child = tf.argmax(children / wait, 1, tf.int32)
             indices = indices * _FAN_OUT + child

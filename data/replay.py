@@ -1,4 +1,4 @@
-"""A ring of transitions in the graph, from which windows are drawn."""
+"""The replay buffer: a ring of transitions in variables, sampled as windows."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from sestet.utils.variables import checkpoint_names, modules
 
 
 class Learner(Protocol):
-    """As much of an `Agent` as a replay buffer and a loop of updates need."""
+    """The part of `Agent` that a replay buffer and a loop of updates need."""
 
     @property
     def data_request(self) -> DataRequest: ...
@@ -87,7 +87,8 @@ class Replay(modules.HasReferences, tf.Module):
         self._store = Columns(
             spec, state_spec, self._rows, num_envs, window_length, once, addition_length
         )
-        self._columns = self._store.columns  # Users' own checkpoints have this name.
+        # Users' own checkpoints depend on this attribute's name.
+        self._columns = self._store.columns
         memory.require(
             3 * settings.batch_size * window_length * row_bytes,
             f"A batch of {settings.batch_size:,} windows",
@@ -102,7 +103,7 @@ class Replay(modules.HasReferences, tf.Module):
         )
 
     def checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
-        """Only the places that have been written are saved."""
+        """Saves only the part of the buffer that has been written."""
         filled = min(int(self._written.numpy()), self._rows) * self._width
         slots = self._store.slots(filled)
         slots |= {"written": self._written, "top_priority": self._top_priority}
@@ -136,7 +137,8 @@ class Replay(modules.HasReferences, tf.Module):
             )
         observation = agent.observation_spec
         names = {*request.signals, *(env.signal_names if env else ())}
-        if env is not None:  # A Gymnasium space does not tell of stacked frames.
+        # A Gymnasium space does not say whether its frames are stacked.
+        if env is not None:
             pairs = zip(
                 *map(tf.nest.flatten, (observation, env.observation_spec)), strict=True
             )
@@ -157,7 +159,7 @@ class Replay(modules.HasReferences, tf.Module):
         return replay
 
     def _held(self) -> tf.Tensor:
-        """How many rows of each environment are whole."""
+        """The number of intact time steps of each environment."""
         return self._written - self._store.oldest(self._written)
 
     def size(self) -> tf.Tensor:
@@ -177,7 +179,9 @@ class Replay(modules.HasReferences, tf.Module):
                 f"environments, got {length} of {width}. ReplaySettings.capacity "
                 "limits the time steps."
             )
-        if self._observe:  # The next addition of a column repeats its last rows.
+        # With an `addition_length`, the next addition repeats this one's last time
+        # steps. Leave them out here, so that they are observed only once.
+        if self._observe:
             fresh = slice(1 - self._length)
             self._observe(nests.index(batch, fresh) if self._period else batch)
         length = tf.cast(nests.shape_of(first)[0], tf.int64)
@@ -193,9 +197,9 @@ class Replay(modules.HasReferences, tf.Module):
     def _prioritize(
         self, tree: PriorityTree, written: tf.Tensor, added: tf.Tensor, lost: Any
     ) -> None:
-        """Opens the windows that have become whole, and closes those that are not."""
-        # A window is drawn by its first row, and only once its last is written.
-        # This is one assignment, since XLA copies the tree between two.
+        """Makes newly complete windows sampleable, and gives broken ones priority 0."""
+        # A window is sampled by its first time step, and only once its last is written.
+        # This is a single assignment, since XLA would copy the tree between two.
         renewed = added + self._length - 1
         ages = tf.range(renewed)
         if lost is not None:
@@ -266,9 +270,9 @@ class Replay(modules.HasReferences, tf.Module):
         return ReplaySample(batch, state, weights, keys)
 
     def _keys_within(self, seed: seeds.Seed, count: int, period: int) -> tf.Tensor:
-        """Uniform draws of the windows that lie in one addition of `period` rows."""
+        """Uniform keys of windows that lie within one addition of `period` steps."""
         each, oldest = period - self._length + 1, self._written - self._held()
-        # Such windows are numbered from the first row that was ever written.
+        # Such windows are numbered from the first time step that was ever written.
         first = oldest // period * each + tf.minimum(oldest % period, each)
         choices = (self._written // period * each - first) * self._width
         draws = seeds.random_integers(seed, [count], choices)
@@ -299,12 +303,12 @@ class Replay(modules.HasReferences, tf.Module):
         return not self._relabeller or self._relabeller.compiles
 
     def check(self) -> None:
-        """Raises the error, if any, that `Hindsight` has met in a graph's `sample`."""
+        """Raises any error that `Hindsight` has found in a traced `sample`."""
         if self._relabeller:
             self._relabeller.check()
 
     def share_held(self) -> float:
-        """The fraction it still holds of the transitions that its capacity allows."""
+        """The transitions held, as a fraction of what the capacity would allow."""
         if not self._store.shares_frames:
             return 1.0
         wanted = min(int(self._written.numpy()), self._rows)

@@ -28,7 +28,7 @@ def is_in(observation_spec: Nest) -> bool:
 
 
 def describes(observation_spec: Nest, codec: ActionCodec) -> bool:
-    """Whether the key is there, with a row for each value of one discrete action."""
+    """Whether the observation has a feature vector for each discrete action."""
     if not is_in(observation_spec):
         return False
     spec, leaves = observation_spec[KEY], codec.leaves
@@ -45,18 +45,18 @@ def describes(observation_spec: Nest, codec: ActionCodec) -> bool:
 
 
 def without(observation: Nest) -> Nest:
-    """An observation, or its spec, less all that depends on the actions' order."""
+    """An observation, or its spec, without the action features and the mask."""
     return {k: x for k, x in observation.items() if k not in (KEY, masks.MASK_KEY)}
 
 
 class ActionLayout(NamedTuple):
-    """How a trunk's features end in `size` features of each of its `choices`."""
+    """A feature layout that ends in `size` features for each of `choices` actions."""
 
     choices: int
     size: int
 
     def shared(self, features: tf.Tensor) -> tf.Tensor:
-        """The part of features [N, F] that is no single action's."""
+        """The part of features [N, F] that all actions share."""
         return features[:, : features.shape[1] - self.choices * self.size]
 
     def expand(self, features: tf.Tensor) -> tf.Tensor:
@@ -67,12 +67,12 @@ class ActionLayout(NamedTuple):
         return nests.merge_time(tf.concat([shared, own], 2))
 
     def collect(self, outputs: tf.Tensor) -> tf.Tensor:
-        """[N, choices, ...], from the outputs [N * choices, 1, ...] for those rows."""
+        """Reshapes outputs [N * choices, 1, ...] for `expand` to [N, choices, ...]."""
         return tf.reshape(outputs, [-1, self.choices, *outputs.shape[2:]])
 
 
 class ActionFeatures(snt.Module):
-    """Preprocesses the features of all actions alike, and sums up the allowed ones."""
+    """Preprocesses all actions' features alike, and pools the allowed actions'."""
 
     def __init__(
         self, spec: Nest, codec: ActionCodec, normalize: bool, sums_up: bool
@@ -88,7 +88,7 @@ class ActionFeatures(snt.Module):
         return {ITEMS: observation[KEY], ITEM_MASK: allowed}
 
     def __call__(self, observation: Nest) -> tuple[Any, tf.Tensor]:
-        """Any summary [N, S] of what is on offer, and features [N, choices * size]."""
+        """The pooled summary [N, S] or None, and features [N, choices * size]."""
         both = self._preprocessor(self._items(observation))
         return self._pool and self._pool(both), flatten(both[ITEMS])
 

@@ -1,4 +1,4 @@
-"""Between the environment's actions and the form in which networks see them.
+"""Converts between the environment's actions and the form that networks use.
 
 Networks see an action as a *code*: a nest like the action's, in which a discrete
 leaf holds int32 indices from 0, and a continuous leaf holds float32 numbers with
@@ -40,12 +40,12 @@ class DiscreteLeaf:
         return tf.cast(tf.cast(code, tf.int64) + self._start, self.spec.dtype)
 
     def one_hot(self, code: tf.Tensor) -> tf.Tensor:
-        """[N, size * width]."""
+        """The entries' one-hot codes, concatenated: [N, size * width]."""
         hot = tf.equal(tf.reshape(code, [-1, self.size, 1]), tf.range(self.width))
         return tf.reshape(tf.cast(hot, tf.float32), [-1, self.size * self.width])
 
     def pad(self, scores: tf.Tensor) -> tf.Tensor:
-        """From one score for each value of each entry to [N, size * width]."""
+        """Pads scores, one for each value of each entry, to [N, size * width]."""
         if self._exists.all():
             return scores
         return tf.gather(scores, np.cumsum(self._exists) - 1, axis=1)
@@ -68,12 +68,12 @@ class ContinuousLeaf:
     Attributes:
         bounded: Which dimensions have two finite bounds.
         center: The action whose code is 0.
-        radius: How far the action moves when its code does by 1.
-        low: The least action, in float32.
-        high: The greatest.
-        lowest_code: Each dimension's least code that stands for an action.
-        highest_code: Each dimension's greatest such code.
-        spans_unit_range: Whether those are -1 and 1 everywhere.
+        radius: How much the action changes when its code changes by 1.
+        low: The lower bound, in float32.
+        high: The upper bound, in float32.
+        lowest_code: The code of each dimension's lower bound.
+        highest_code: The code of each dimension's upper bound.
+        spans_unit_range: Whether those two codes are -1 and 1 everywhere.
     """
 
     def __init__(self, path: Path, spec: Spec) -> None:
@@ -84,7 +84,8 @@ class ContinuousLeaf:
         )
         self.bounded = (low > -limit) & (high < limit)
         a, b = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
-        # An integer at either end owns as wide an interval as any other.
+        # Widen integer ranges by 0.5, so that the end values get as wide an interval as
+        # the others when rounding.
         margin = 0.0 if spec.dtype.is_floating else 0.5
         center = np.where(self.bounded, (a + b) / 2, np.clip(0, low, high))
         self.center = center.astype(np.float32)
@@ -231,7 +232,7 @@ class ActionCodec:
         return np.indices(self._counts, np.int32).reshape(len(self._counts), -1).T
 
     def sum_by_choice(self, scores: tf.Tensor) -> tf.Tensor:
-        """For each choice, the sum of its entries' scores, laid out as one-hots."""
+        """Sums each choice's entries in `scores`, which has the one-hot layout."""
         if len(self._counts) == 1:
             return scores
         widths = [leaf.width for leaf in self.discrete for _ in range(leaf.size)]
@@ -258,7 +259,7 @@ class ActionCodec:
 
 
 def few_choices(codec: ActionCodec) -> int:
-    """The number of choices, once it is known that each can have its own value."""
+    """The number of choices; raises an error if a critic cannot output that many."""
     if codec.num_choices > MOST_CHOICES:
         raise SestetError(
             "This agent learns a value for each combination of the discrete action "

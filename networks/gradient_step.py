@@ -44,7 +44,8 @@ class GradientStep:
 
     def note_losses(self, layers: Sequence[Any], training: bool) -> None:
         """Keeps the losses of a layer's call in training mode, or of its first call."""
-        # No tensor can leave the body of a loop. A core is also called once before it.
+        # Skip calls inside a loop's body, since their tensors cannot leave it. A
+        # recurrent core is also called once before its loop.
         if tf.compat.v1.get_default_graph() is self._graph:
             for layer in layers:
                 if training or id(layer) not in self.losses:

@@ -1,4 +1,4 @@
-"""The part of an agent's networks that sees and remembers."""
+"""The trunk: the encoder and the optional recurrent core, below an agent's heads."""
 
 from typing import Any, ClassVar
 
@@ -99,7 +99,8 @@ class Trunk(modules.HasReferences, snt.Module):
         self._core = cores.KerasCore(core) if modules.keras_of(core) else core
         self.remembers = remember_action or core is not None
         example = specs.zeros(spec, 1)
-        # A user's encoder gets all keys; ours skip those in the actions' order.
+        # A user's encoder gets all keys. Built-in encoders skip the action features and
+        # the mask, which depend on the actions' order.
         self._whole = not (encoder is None or isinstance(encoder, NestEncoder))
         if version > 1 and action_features.describes(spec, codec):
             described = spec[action_features.KEY]
@@ -140,7 +141,7 @@ class Trunk(modules.HasReferences, snt.Module):
         return masks.without_mask(observation) if unmasked else observation
 
     def _encode(self, observation: Nest, training: bool) -> tuple[tf.Tensor, list]:
-        """The features [N, F] of the observation, and any of each action."""
+        """The observation's features [N, F], and a list of any action features."""
         features, own = self._encode_visible(self._visible(observation), training)
         if self.privileged_encoder is None:
             return features, own
@@ -248,7 +249,7 @@ class Trunk(modules.HasReferences, snt.Module):
 
 
 def with_action(codec: ActionCodec, state: State, action: Nest) -> State:
-    """A state that remembers an action, with `action` [N] as that."""
+    """`state`, with `action` [N] recorded as its "previous_action"."""
     features = codec.features(codec.encode(action))
     taken = tf.concat([features, tf.ones([nests.shape_of(features)[0], 1])], 1)
     return {**state, "previous_action": taken}

@@ -19,7 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def op(function: _Function) -> _Function:
-    """Spares `function` AutoGraph's rewriting: it never branches on a tensor."""
+    """Exempts `function` from AutoGraph, since ops never branch on a tensor."""
     return tf.autograph.experimental.do_not_convert(function)
 
 

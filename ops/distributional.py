@@ -56,7 +56,7 @@ def _projected_cross_entropy(
 
 
 def _logits_of(logits: tf.Tensor, action: tf.Tensor, name: str = "") -> tf.Tensor:
-    """The row [..., N] of `logits` [..., A, N] for each action."""
+    """Selects each action's logits [..., N] from `logits` [..., A, N]."""
     return pick(tf.linalg.matrix_transpose(logits), action[..., None], name)
 
 

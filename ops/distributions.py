@@ -14,8 +14,8 @@ from sestet.utils import seeds
 class DiscreteDistribution(abc.ABC):
     """A rule that turns logits [..., A] into a distribution over A actions.
 
-    An action is masked where its logit is -inf, or where `mask`, which has the
-    logits' shape, is zero. A row with no action left is taken as uniform.
+    An action is masked where its logit is -inf, or where `mask`, which has the logits'
+    shape, is zero. If all actions are masked, the distribution is uniform.
     """
 
     def __init__(self, name: str, setting: TensorLike) -> None:
@@ -61,7 +61,7 @@ class DiscreteDistribution(abc.ABC):
     def sample(
         self, seed: seeds.Seed, logits: TensorLike, *, mask: TensorLike = None
     ) -> tf.Tensor:
-        """An int32 action for each row, the same eagerly and compiled."""
+        """Samples int32 actions [...], the same eagerly and compiled."""
         log_probs = self._log_probs(*self._prepare("logits", logits, mask))
         return seeds.random_categorical(seed, log_probs)
 

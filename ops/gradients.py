@@ -39,7 +39,8 @@ def clip_gradient(
     @tf.custom_gradient
     def identity(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[Any], tf.Tensor]]:
         def clip(gradient: Any) -> tf.Tensor:
-            # A gather sends back slices, which may repeat rows or leave some out.
+            # A gather's gradient is `IndexedSlices`, whose indices may repeat or be
+            # missing.
             dense = tf.convert_to_tensor(gradient)
             clipped = tf.minimum(tf.maximum(dense, low), high)
             clipped.set_shape(net.shape)

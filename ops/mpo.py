@@ -258,10 +258,10 @@ def _is_top(scores: tf.Tensor, fraction: float) -> tf.Tensor:
         k = int(fraction * count)
     flat = tf.reshape(tf.stop_gradient(scores), [-1])
     top = tf.math.top_k(tf.concat([flat, [-math.inf]], 0), k + 1).values
-    # XLA may compute `scores` twice and round them differently, so the edge lies
-    # between the last score that is kept and the next, not on either.
+    # XLA may compute `scores` twice and round them differently, so put the threshold
+    # halfway between the last score that is kept and the next.
     edge = top[-2] / 2 + top[-1] / 2
-    return ~(scores < edge)  # Written so that a NaN stays in, and shows in the loss.
+    return ~(scores < edge)  # Written so that a NaN is kept, and shows in the loss.
 
 
 def _temperature(

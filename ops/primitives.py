@@ -39,10 +39,10 @@ def size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
 
 
 def pick(values: tf.Tensor, index: tf.Tensor, name: str = "index") -> tf.Tensor:
-    """`values[..., index]` for each row; `name` is the index's, for errors.
+    """`values[..., index]`, with an index for each sample; errors call it `name`.
 
-    A masked sum has a dense gradient and fuses under XLA: 1.4 us against a gather's
-    2.5 us, for 256 rows of 6 (`benchmarks/tricks.py`).
+    A masked sum has a dense gradient and fuses under XLA: it takes 1.4 us where a
+    gather takes 2.5 us, for 256 samples of 6 values (`benchmarks/tricks.py`).
     """
     check_actions(name, index, values)
     chosen = tf.equal(tf.expand_dims(index, -1), tf.range(size(values, -1)))
@@ -50,7 +50,7 @@ def pick(values: tf.Tensor, index: tf.Tensor, name: str = "index") -> tf.Tensor:
 
 
 def best(values: tf.Tensor) -> tf.Tensor:
-    """The int32 index of the first greatest value in each row."""
+    """The int32 argmax over the last axis; the first index in a tie."""
     return tf.argmax(values, -1, tf.int32)
 
 

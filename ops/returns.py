@@ -1,10 +1,10 @@
 """Multi-step returns and advantages.
 
-Tensors are [T, ...], with time first. Row t holds the reward and discount of one
-step, and `v_t` is the value of the state that this step reached. `continues_t` is
-false where the trace is cut after a row; such a row bootstraps from its own `v_t`,
-as the last row does. A lambda is a scalar or [T, ...]. Results are constants for the
-gradient unless `stop_target_gradients` is false.
+Tensors are [T, ...], with time first. Index t holds the reward and discount of one
+step, and `v_t` is the value of the state that this step reached. `continues_t` is false
+where the trace is cut after a step; such a step bootstraps from its own `v_t`, as the
+last step does. A lambda is a scalar or [T, ...]. Results are constants for the gradient
+unless `stop_target_gradients` is false.
 """
 
 import tensorflow as tf

@@ -102,7 +102,7 @@ def gumbel_search(
 
 
 def _halving(actions: int, simulations: int) -> list[int]:
-    """For each simulation, how many visits the action that it takes has had before."""
+    """Sequential halving: the visit count that each simulation's action must have."""
     phases = max(math.ceil(math.log2(actions)), 1)
     due: list[int] = []
     visits = 0
@@ -115,7 +115,7 @@ def _halving(actions: int, simulations: int) -> list[int]:
 
 
 class _Node(NamedTuple):
-    """A state and what `evaluate` made of it."""
+    """A state, with its log-prior and value from `evaluate`."""
 
     state: Nest
     log_prior: tf.Tensor
@@ -131,7 +131,7 @@ class _Outcome(NamedTuple):
 
 
 class _Tree(NamedTuple):
-    """B trees of N nodes. Leaves are [N, B, ...], and simulation n fills row n.
+    """B trees of N nodes. Each tensor is [N, B, ...]; simulation n fills index n.
 
     A node's id is n * B + b. Its `reward`, `discount`, `visits` and `q` are those of
     the action that leads to it. A root has no visits, so the id 0 stands for no child.
@@ -149,7 +149,7 @@ class _Path(NamedTuple):
     """The nodes [N, B] that a simulation has passed, and their returns so far.
 
     A node's return will be `rewards + weight * v`, for the value v at the path's end.
-    So one elementwise op backs a simulation up, and no loop climbs the tree.
+    The backup is therefore one elementwise op, with no loop up the tree.
     """
 
     passed: tf.Tensor
@@ -163,7 +163,10 @@ class _Path(NamedTuple):
 
 
 class _Choices(NamedTuple):
-    """Of one node in each tree, [B, A]. `bonus` is what the returns add to a logit."""
+    """The actions' statistics [B, A] at one node of each tree.
+
+    `bonus` is the scaled Q-value that is added to an action's logit.
+    """
 
     children: tf.Tensor
     log_prior: tf.Tensor
@@ -173,7 +176,7 @@ class _Choices(NamedTuple):
 
 
 class _Walk(NamedTuple):
-    """A descent. Once a row has stopped, `action` at `node` is the one to expand."""
+    """A descent of B trees. Where it has stopped, `action` at `node` is expanded."""
 
     depth: tf.Tensor
     goes_on: tf.Tensor
@@ -240,7 +243,7 @@ def _same(a: Nest, b: Nest) -> tf.Tensor:
 
 
 class _Search:
-    """What stays fixed during one call of `gumbel_search`, and its steps."""
+    """The steps of one `gumbel_search`, and the arguments that stay fixed in it."""
 
     def __init__(
         self,
@@ -293,16 +296,16 @@ class _Search:
         return _Choices(children, log_prior, visits, q, bonus)
 
     def _root_scores(self, choices: _Choices, due: tf.Tensor) -> tf.Tensor:
-        """Of the root's actions that have had `due` [B] visits."""
+        """The scores of root actions with exactly `due` [B] visits; else -inf."""
         is_due = tf.equal(choices.visits, due[:, None])
         return keep(is_due, self._noisy_logits + choices.bonus, -math.inf)
 
     def _at(self, tree: _Tree, node: tf.Tensor) -> tf.Tensor:
-        """[N, B] bool: the place of one node in each tree."""
+        """[N, B] bool: true at the given node of each tree."""
         return tf.equal(tf.range(tree.q.shape[0])[:, None], node // self._size)
 
     def _descend(self, tree: _Tree, due: tf.Tensor, seed: tf.Tensor) -> _Walk:
-        """Follows each tree to a new action, to an episode's end or a new outcome."""
+        """Descends each tree to an untried action, an episode end or a new outcome."""
         count = tree.children.shape[2]
 
         def deeper(walk: _Walk) -> list[_Walk]:

@@ -1,4 +1,4 @@
-"""The backward recursion that every multi-step op stands on. Time is axis 0."""
+"""The backward recursion behind the multi-step ops. Time is axis 0."""
 
 import tensorflow as tf
 
@@ -7,7 +7,7 @@ from sestet.ops.primitives import keep
 
 
 def links(r_t: tf.Tensor, continues_t: TensorLike) -> tf.Tensor:
-    """Where a row leads on to the next one: not at a cut, nor in the last row."""
+    """True where a time step continues into the next: not at a cut, nor at the end."""
     if continues_t is None:
         continues_t = tf.ones_like(r_t, tf.bool)
     _, continues_t = check(r_t=(r_t, "T ..."), continues_t=(continues_t, "flag: T ..."))
@@ -15,7 +15,7 @@ def links(r_t: tf.Tensor, continues_t: TensorLike) -> tf.Tensor:
 
 
 def following(x: tf.Tensor) -> tf.Tensor:
-    """Each row's successor, with zeros after the last row."""
+    """`x` at the next time step, with zeros after the last."""
     return tf.concat([x[1:], tf.zeros_like(x[:1])], 0)
 
 

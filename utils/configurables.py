@@ -1,4 +1,4 @@
-"""Which of gin's configurables have been called, and on behalf of which environment."""
+"""Which of gin's configurables have been called, and for which environment."""
 
 import collections
 import contextlib
@@ -8,21 +8,23 @@ from typing import Any
 
 import gin
 
-# gin shows only that a configurable has been called at some time in this process. So
-# what an environment called first is remembered here, for its later copies too.
+# gin shows only that a configurable has been called at some time in this process. This
+# records which environment called it first, so that later copies of that environment
+# get the same answer.
 _called_for: dict[str, set[Callable[..., Any]]] = collections.defaultdict(set)
 
 
 def called() -> set[str]:
-    """The gin names of those that have been called so far."""
+    """The gin names of the configurables that have been called so far."""
     headings = r"^# Parameters for (?:.*/)?(.+):$"
     return set(re.findall(headings, gin.operative_config_str(), re.M))
 
 
 def note_calls(env_name: str, before: set[str]) -> None:
-    """Counts those that were first called since `before` as an environment's."""
+    """Attributes to `env_name` the configurables first called since `before`."""
     for name in called() - before:
-        with contextlib.suppress(KeyError, ValueError):  # It is known by an import.
+        # gin knows it only by an imported name.
+        with contextlib.suppress(KeyError, ValueError):
             _called_for[env_name].add(gin.get_configurable(name))
 
 

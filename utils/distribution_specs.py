@@ -122,7 +122,7 @@ class DistributionSpec:
     """
 
     def __init__(self, distribution: Any, outer_rank: int = 1) -> None:
-        """Takes the form of an example whose first `outer_rank` axes are a batch."""
+        """Copies the structure of an example with `outer_rank` leading batch axes."""
         self._recipe = _Recipe(distribution)
         self.parameter_specs = specs.specs_of(
             distribution_parameters(distribution, outer_rank), outer_rank

@@ -153,5 +153,5 @@ def _mode(distribution: Any) -> tf.Tensor:
         return base.bijector.forward(_mode(base.distribution))
     try:
         return base.mode()
-    except NotImplementedError:  # As for a mixture.
+    except NotImplementedError:  # A mixture, for example, has no mode.
         return base.mean()

@@ -1,4 +1,4 @@
-"""The error for mistakes that a user can mend, and help for wording it."""
+"""The error for mistakes that a user can fix, and helpers for its messages."""
 
 import difflib
 import importlib
@@ -19,14 +19,14 @@ class SestetError(ValueError):
 
 
 def raise_first(faults: Mapping[str, Any], prefix: str = "") -> None:
-    """Raises the first complaint whose flag, a bool or an eager tensor, is true."""
+    """Raises the first message whose flag, a bool or an eager tensor, is true."""
     for complaint, found in faults.items():
         if found:
             raise SestetError(f"{prefix}{complaint}.")
 
 
 def assert_none(faults: Mapping[str, tf.Tensor]) -> None:
-    """The form of `raise_first` for a graph. XLA drops it."""
+    """`raise_first` as assertions in a graph. XLA drops them."""
     for complaint, found in faults.items():
         tf.debugging.Assert(~found, [complaint])
 

@@ -1,4 +1,4 @@
-"""Tasks whose observation has a goal, and what a goal pays."""
+"""Goal-conditioned tasks: their observation keys, and their reward functions."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 def has_goals(observation_spec: Nest) -> bool:
-    """Whether it has both keys, each as one array of the same shape."""
+    """Whether the spec has both goal keys, as arrays of the same shape."""
     if not isinstance(observation_spec, Mapping):
         return False
     shapes = [
@@ -24,7 +24,7 @@ def has_goals(observation_spec: Nest) -> bool:
 
 
 class GoalRules(NamedTuple):
-    """A task's verdict on any goals.
+    """A task's reward and termination, as a function of any goals.
 
     Attributes:
         outcome: From achieved and desired goals [N] to rewards [N], and to whether each
@@ -48,7 +48,7 @@ def takes(function: Any, count: int) -> bool:
 def judge(
     function: Callable[..., Any], achieved: tf.Tensor, desired: tf.Tensor, dtype: Any
 ) -> tf.Tensor:
-    """Calls a `compute_*` of TensorFlow ops, whose argument `info` is optional."""
+    """Calls a `compute_*` written in TensorFlow ops, with `info` if it takes that."""
     result = tf.convert_to_tensor(
         function(achieved, desired, *[{}] * takes(function, 3))
     )

@@ -13,7 +13,7 @@ from sestet.utils.specs import Spec
 
 MASK_KEY = "action_mask"
 
-# An integer Box action with more values an entry than this is rounded from a real one.
+# An integer Box action with more values per entry is continuous, and rounded.
 _MOST_BOX_CHOICES = 64
 
 
@@ -88,7 +88,7 @@ def allowed_values(observation: Nest, path: Path, spec: Spec) -> tf.Tensor | Non
 
 
 def empty_masks(observation: Nest, action_spec: Nest) -> dict[str, tf.Tensor]:
-    """For each mask of a batch [N], a complaint and whether some row earns it."""
+    """For each mask of a batch [N], an error message and whether any mask is empty."""
     faults = {}
     for path, spec in nests.flatten_with_paths(action_spec):
         allowed = allowed_values(observation, path, spec)

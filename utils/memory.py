@@ -11,7 +11,7 @@ from sestet.utils.errors import SestetError
 
 
 def available_bytes() -> float:
-    """Bytes that we can still take on the current device, as far as that tells."""
+    """The bytes that can still be allocated on the current device, if known."""
     device = devices.current()
     if not devices.is_cpu(device):
         return devices.free_bytes(device)

@@ -117,10 +117,10 @@ def split_time(nest: Nest, length: Any, batch: Any) -> Nest:
 
 
 def stack(parts: Sequence[Nest], axis: int) -> Nest:
-    """`tf.stack` over nests, which may be one nest several times.
+    """`tf.stack` over nests, safe even if the same nest is given several times.
 
-    TensorFlow's graph optimiser turns a stack of equal tensors into a tile, and then
-    takes the wrong one of an op's several outputs.
+    It uses `tf.concat`, since TensorFlow's graph optimiser turns a stack of equal
+    tensors into a tile, and then picks the wrong output of an op that has several.
     """
     return tf.nest.map_structure(
         lambda *leaves: tf.concat([tf.expand_dims(x, axis) for x in leaves], axis),

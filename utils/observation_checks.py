@@ -1,4 +1,4 @@
-"""What can be wrong with the values of observations that have the right shapes."""
+"""Checks of the values of observations whose shapes are already right."""
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +8,7 @@ from sestet.utils.nests import Nest
 
 
 def value_faults(observation: Nest, observation_spec: Nest) -> dict[str, tf.Tensor]:
-    """Complaints about numbers that are not finite, and labels outside their space."""
+    """Error messages and flags for non-finite numbers and out-of-range labels."""
     faults = {}
     for path, leaf in nests.flatten_with_paths(observation):
         if leaf.dtype.is_floating:
@@ -22,9 +22,9 @@ def value_faults(observation: Nest, observation_spec: Nest) -> dict[str, tf.Tens
 def observation_faults(
     observation: Nest, observation_spec: Nest, action_spec: Nest
 ) -> dict[str, tf.Tensor]:
-    """All reasons not to act on a batch [B] of tensors, each with whether it is true.
+    """All error messages for acting on a batch [B], each with whether it applies.
 
-    They are flags for `errors.raise_first` or `errors.assert_none`.
+    Pass the result to `errors.raise_first` or `errors.assert_none`.
     """
     empty = masks.empty_masks(observation, action_spec)
     return empty | value_faults(observation, observation_spec)

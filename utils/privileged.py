@@ -12,12 +12,12 @@ __all__ = ["KEY", "is_in", "without"]
 
 KEY = "privileged"
 
-# Holds an observation that was no dict before `privileged` was put beside it.
+# The key for an observation that was not a dict until `privileged` was added.
 OWN_KEY = "own_observation"
 
 
 def is_in(observation: Nest) -> bool:
-    """Whether an observation, or its spec, has the key."""
+    """Whether an observation, or its spec, has the key `privileged`."""
     return isinstance(observation, Mapping) and KEY in observation
 
 
@@ -30,13 +30,13 @@ def without(observation: Nest) -> Nest:
 
 
 def joined(observation: Nest, hidden: Nest) -> Nest:
-    """An observation, or its spec, with the key. `without` undoes it."""
+    """An observation or spec with `hidden` as `privileged`; `without` undoes it."""
     own = observation if isinstance(observation, Mapping) else {OWN_KEY: observation}
     return {**own, KEY: hidden}
 
 
 def leaves_among(names: Iterable[str]) -> list[str]:
-    """Of names such as `observation/arm/0`, those that lie under the key."""
+    """Which of the leaf names, such as `observation/arm/0`, are under `privileged`."""
     return [x for x in names if x.split("/")[:2] == ["observation", KEY]]
 
 

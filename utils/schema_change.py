@@ -10,7 +10,8 @@ class SchemaChange(NamedTuple):
     """Tells an agent where the inputs and actions that it learned from have gone.
 
     An array of places has an entry for each old index. The entry is the new index, or
-    -1 if the new schema lacks that label. New indices that no entry names are new.
+    -1 if the new schema lacks that label. A new index that no entry points to is a new
+    label.
 
     Attributes:
         labels: The places for each key of `observation["labels"]`. Index 0, the label

@@ -73,7 +73,7 @@ def random_bits(seed: Seed, shape: Any) -> tf.Tensor:
     """Uniform uint32 values."""
     static = not tf.is_tensor(shape) and all(isinstance(size, int) for size in shape)
     count = math.prod(shape) if static else tf.reduce_prod(shape)
-    # Devices that share an update draw their parts of what one device would.
+    # Each device of an update draws its own slice of what a single device would draw.
     places, number = tf.range(count), replicas.place().number
     places = places + number * count if number else places
     return _hash(seed, tf.reshape(places, shape), 0x3C6EF372)
@@ -98,7 +98,7 @@ def random_normal(seed: Seed, shape: Any) -> tf.Tensor:
 
 
 def normal_for_keys(keys: tf.Tensor, shape: list[int]) -> tf.Tensor:
-    """Standard normal values [N, *shape], each row of which follows from its key."""
+    """Standard normal values [N, *shape]; sample i depends only on `keys[i]`."""
     places = _mix(tf.cast(tf.range(1, math.prod(shape) + 1), tf.uint32))
     bits = _mix(_mix(tf.cast(keys, tf.uint32))[:, None] + places)
     draws = math.sqrt(2.0) * tf.math.erfinv(_uniform(bits, -1.0, 1.0))
@@ -112,7 +112,7 @@ def random_integers(seed: Seed, shape: Any, count: Any) -> tf.Tensor:
 
 
 def random_categorical(seed: Seed, logits: tf.Tensor) -> tf.Tensor:
-    """An int32 index for each row of `logits`, drawn from the row's softmax."""
+    """Samples an int32 index from the softmax over the last axis of `logits`."""
     shape = (
         logits.shape.as_list() if logits.shape.is_fully_defined() else tf.shape(logits)
     )

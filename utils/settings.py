@@ -46,7 +46,7 @@ class _Rule(NamedTuple):
 
 
 def _real(x: Any, least: float = -3.4e38, most: float = 3.4e38) -> bool:
-    """The default limits are those of a finite float32."""
+    """Whether `x` is a real number in range; by default, a finite float32's range."""
     is_real = isinstance(x, numbers.Real) and not isinstance(x, bool)
     return is_real and least <= x <= most
 
@@ -60,7 +60,7 @@ def _sizes(x: Any) -> bool:
 
 
 def _chance(x: Any) -> bool:
-    """A schedule is tried at step 0, and at its `end` if it has one."""
+    """Whether `x` is in [0, 1]. A schedule is checked at step 0 and at any `end`."""
     if not callable(x):
         return _real(x, 0, 1)
     with tf.init_scope():
@@ -144,7 +144,7 @@ def require(kind: Any, owner: Any = None, /, **values: Any) -> None:
 
 
 def count(value: Any, name: str) -> int:
-    """`value` as a Python integer, once it is checked to be a `Count`."""
+    """Checks that `value` is a `Count`, and returns it as a Python integer."""
     require(Count, **{name: value})
     return int(value)
 

@@ -10,7 +10,7 @@ from sestet.utils.errors import SestetError
 COST = "cost"
 """The signal that a `cost_limit` bounds."""
 
-# Their sums would be logged under the names of other metrics.
+# Signals with these names would be logged under the names of other metrics.
 _RESERVED = ("return", "length", "success_rate")
 
 
@@ -27,7 +27,7 @@ NO_SIGNALS: dict[str, Any] = _NoSignals()
 
 
 def checked_names(names: Iterable[Any]) -> tuple[str, ...]:
-    """The names, sorted and once each."""
+    """Checks signal names, and returns them sorted and without duplicates."""
     names = list(names)
     for name in names:
         if not isinstance(name, str) or not name or name in _RESERVED:
@@ -39,7 +39,7 @@ def checked_names(names: Iterable[Any]) -> tuple[str, ...]:
 
 
 def signal_specs(names: Iterable[str]) -> dict[str, tf.TensorSpec]:
-    """The specs of one row's signals."""
+    """The specs of one transition's signals."""
     return {name: tf.TensorSpec([], tf.float32) for name in names}
 
 

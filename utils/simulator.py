@@ -13,9 +13,9 @@ from sestet.utils.tracing import graphs
 
 
 class Rules(NamedTuple):
-    """An environment's functions, for exactly its `num_envs` rows.
+    """An environment's functions, for a batch of exactly `num_envs` states.
 
-    `transition` returns the next state, the rewards [B, players] and what has ended.
+    `transition` returns the next state, the rewards [B, players] and the done flags.
     """
 
     initial: Callable[[Seed], Nest]
@@ -58,7 +58,8 @@ class Simulator:
         self.state_spec = specs.specs_of(
             state.get_concrete_function().structured_outputs
         )
-        # This trace is not kept: it would freeze parameters that may still be set.
+        # This trace is only inspected. Keeping it would freeze parameters that may
+        # still change.
         traced = tf.function(rules.transition, autograph=False).get_concrete_function(
             *specs.tensor_specs((self.state_spec, self.action_spec), self._rows),
             tf.TensorSpec([2], tf.int32),
@@ -77,7 +78,7 @@ class Simulator:
         return self
 
     def _any_rows(self, function: Callable[..., Nest], rows: Nest, seed: Seed) -> Nest:
-        """`function(rows, seed)`, called on `num_envs` rows at a time."""
+        """`function(rows, seed)` for any batch size, in groups of `num_envs`."""
         size = nests.shape_of(tf.nest.flatten(rows)[0])[0]
         if isinstance(size, int) and size == self._rows:
             return function(rows, seeds.make_seed(seed))

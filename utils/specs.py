@@ -27,7 +27,7 @@ class Spec:
             agent may take as `privileged`; or None. Comparisons ignore it too.
     """
 
-    stacked = False  # For one that was pickled without it.
+    stacked = False  # The default for a spec that was pickled without this attribute.
     offered_state: Nest = None
 
     def __init__(
@@ -97,12 +97,12 @@ def offered_state(observation_spec: Nest) -> Nest:
 
 
 def brief(bound: np.ndarray) -> Any:
-    """A bound as one number if it can be, and otherwise as lists."""
+    """A bound as one number if all its entries are equal, otherwise as lists."""
     return bound.flat[0].item() if np.unique(bound).size == 1 else bound.tolist()
 
 
 def to_record(spec: Spec | tf.TensorSpec) -> dict[str, Any]:
-    """The arguments that make it again, fit for JSON."""
+    """The spec's constructor arguments, in JSON's types."""
     record: dict[str, Any] = {"shape": list(spec.shape), "dtype": spec.dtype.name}
     if isinstance(spec, Spec):
         record |= {"minimum": brief(spec.minimum), "maximum": brief(spec.maximum)}
@@ -113,7 +113,7 @@ def to_record(spec: Spec | tf.TensorSpec) -> dict[str, Any]:
 def out_of_bounds(
     specs: Nest, values: Nest, name: str, labels_only: bool = False
 ) -> dict[str, tf.Tensor]:
-    """For each leaf, or each categorical one, a complaint and whether it is true."""
+    """Error messages, each with whether a leaf (or only a label) is out of bounds."""
     faults = {}
     for (path, spec), leaf in zip(
         nests.flatten_with_paths(specs), tf.nest.flatten(values), strict=True
@@ -213,7 +213,7 @@ def conform(values: Nest, specs: Nest, outer_rank: int, name: str) -> Nest:
 
 
 def lossy_cast(name: str, wanted: tf.DType, came: str) -> str:
-    """The complaint about values that an integer dtype cannot hold."""
+    """The error message for values that an integer dtype cannot hold."""
     return (
         f"{name}: expected dtype {wanted.name}, got {came} with values that "
         f"{wanted.name} cannot hold"
@@ -221,7 +221,7 @@ def lossy_cast(name: str, wanted: tf.DType, came: str) -> str:
 
 
 def _require_lossless(leaf: Any, dtype: tf.DType, name: str) -> None:
-    """Refuses 0.7 or 300 for a uint8, wherever the values are at hand."""
+    """Refuses values such as 0.7 or 300 for a uint8, if the values are known."""
     if tf.is_tensor(leaf) and (
         leaf.dtype == dtype or leaf.dtype.is_floating or not tf.executing_eagerly()
     ):

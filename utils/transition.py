@@ -50,7 +50,7 @@ class Transition(NamedTuple):
 
 
 def follows_on(batch: Transition) -> tf.Tensor:
-    """[T - 1, B] bool: where a row's next observation is the next row's observation."""
+    """[T - 1, B] bool: where `next_observation` equals the next step's observation."""
     now, later = map(tf.nest.flatten, (batch.observation, batch.next_observation))
     same = [
         tf.reduce_all(tf.equal(a[1:], b[:-1]), list(range(2, a.shape.rank)))
@@ -60,10 +60,11 @@ def follows_on(batch: Transition) -> tf.Tensor:
 
 
 def require_time_major(batch: Transition, window_length: int, replayed: bool) -> None:
-    """Raises an error for a batch that is [B, T], as far as that can be told.
+    """Raises an error for a batch that is [B, T], as far as that can be detected.
 
-    Windows of other lengths are allowed, so the shape decides only for replayed ones.
-    In an eager call, rows that follow on along one axis alone decide.
+    Windows of other lengths are allowed, so the shape alone decides only for replayed
+    batches. In an eager call, if the observations are consecutive along just one axis,
+    that axis is taken to be time.
     """
     length, width = batch.reward.shape
     if length is None or length == window_length or not 1 < window_length == width:
@@ -89,7 +90,7 @@ def transition_spec(
     extras_spec: Nest,
     signal_names: Iterable[str] = (),
 ) -> Transition:
-    """The specs of one row of a batch."""
+    """The specs of one transition, without the time and batch axes."""
     reward, flag = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.bool)
     outcome = reward, flag, flag, observation_spec
     return Transition(

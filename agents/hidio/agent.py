@@ -95,10 +95,11 @@ class HIDIO(NetworkAgent):
             "skill": self.skill_spec,
             "step": utils.Spec([], tf.int32, 0, length - 1, categorical=True),
         }
-        # The rows before a step that hold its skill's start and the previous action.
+        # The earlier time steps that a window needs, to include the start of a step's
+        # skill and the previous action.
         self._history = max(length - 1, 1)
 
-        # Networks are copied before anything has given them weights.
+        # Clone the user's networks before they are built.
         given = {name: getattr(self, name) for name in _NETWORKS}
         copies = networks.clone(given)
         self.scheduler: SAC | None = None
@@ -158,7 +159,7 @@ class HIDIO(NetworkAgent):
     def act(
         self, observation: Nest, state: Nest, seed: Seed, greedy: bool = False
     ) -> tuple[Nest, Nest, Nest]:
-        # The two inner agents keep any `privileged` to their critics.
+        # The scheduler and the worker hide `privileged` from their own policies.
         seen, state = self.check_step(observation, state)
         observation = observation if self.has_privileged else seen
         skill_seed, action_seed = utils.split_seed(seed)
@@ -298,7 +299,7 @@ class HIDIO(NetworkAgent):
     def _discriminate(
         self, batch: Transition, rows: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, Metrics]:
-        """The discriminator's loss at some rows [L, B], and its metrics."""
+        """The discriminator's losses at the time indices `rows` [L, B], and metrics."""
         inputs = discriminator_input(
             self.skill_type,
             self.skill_length,
@@ -316,7 +317,7 @@ class HIDIO(NetworkAgent):
     def _update_discriminator(
         self, batch: Transition, weights: tf.Tensor, seed: Seed
     ) -> tuple[tf.Tensor, Metrics]:
-        """Returns the intrinsic reward [L, B] of the worker's rows, and metrics."""
+        """Returns the intrinsic reward [L, B] of the worker's steps, and metrics."""
         rows = tf.range(self._history, self.worker.data_request.window_length)
         rows = rows[:, None] + tf.zeros_like(weights, tf.int32)
 
@@ -344,7 +345,8 @@ class HIDIO(NetworkAgent):
             reward=tf.pad(reward, [[self._history, 0], [0, 0]]),
             next_observation=self._worker_view(batch.next_observation, after),
         )
-        # A discount of 0 ends the return and, unlike a termination, keeps the memory.
+        # A discount of 0 ends the return. Unlike a termination, it does not reset the
+        # recurrent state.
         goes_on = (after["step"] > 0) | self.bootstrap_across_skills
         discounts = self.worker.discount * tf.cast(goes_on, tf.float32)
         return self.worker.update(batch, state["worker"], seed, weights, discounts)
@@ -370,6 +372,7 @@ class HIDIO(NetworkAgent):
             observation=self._scheduler_view(skills.observation),
             next_observation=self._scheduler_view(skills.next_observation),
         )
-        # Up to that start, only an episode's end can have changed the memory.
+        # The scheduler does not act between the window's first step and `start`, so
+        # only an episode's end can have changed its recurrent state.
         memory = scheduler.reset_state(state["scheduler"], start.new_episode)
         return scheduler.update(skills, memory, seed, weights * start.weight, discounts)

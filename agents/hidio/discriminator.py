@@ -1,4 +1,4 @@
-"""HIDIO's discriminator: what it sees of a step, and how its guess is scored."""
+"""HIDIO's discriminator: its inputs, and the loss of its prediction of the skill."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,13 +32,13 @@ def discriminator_input(
     encoder: Network,
     codec: ActionCodec,
 ) -> tf.Tensor:
-    """What the discriminator sees of some steps, [L * B, F].
+    """The discriminator's input [L * B, F] for the chosen time steps.
 
     Args:
         skill_type: One of `SKILL_TYPES`.
-        skill_length: K.
+        skill_length: The environment steps between two choices of a skill.
         batch: Windows [T, B] that reach back to the start of each step's skill.
-        rows: [L, B], the rows of the steps.
+        rows: The time indices [L, B] of the chosen steps.
         encoder: From observations to features.
         codec: The actions' codec.
     """
@@ -82,7 +82,7 @@ def discriminator_input(
 
 
 class Discriminator(snt.Module):
-    """Scores a network's guesses of the skill.
+    """Predicts the skill with a network, and scores the prediction.
 
     Attributes:
         network: The part that learns; the skill encoder does not.
@@ -121,7 +121,7 @@ class Discriminator(snt.Module):
     def __call__(
         self, inputs: tf.Tensor, skill: tf.Tensor, step: tf.Tensor, training: bool
     ) -> tuple[tf.Tensor, Metrics]:
-        """The loss [N] of the guess from each input [N, F], and metrics."""
+        """The loss [N] of the prediction from each input [N, F], and metrics."""
         target = self._codec.features(skill)
         if self._skill_encoder is not None:
             left = tf.one_hot(self._length - 1 - step, self._length)

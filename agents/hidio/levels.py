@@ -1,4 +1,4 @@
-"""From HIDIO's settings to its scheduler and its worker, which are `SAC` agents."""
+"""Builds HIDIO's scheduler and worker, both `SAC` agents, from its settings."""
 
 import dataclasses
 import difflib

@@ -25,7 +25,7 @@ def _flags(leaf: Any) -> Any:
 def scheduler_view(observation: Nest, hides: bool = False) -> Nest:
     """An observation, or its spec, nested so that its mask does not mask skills.
 
-    If the agent `hides` it, any `privileged` stays at the top, for the critics.
+    With `hides`, the key `privileged` stays at the top level, for the critics.
     """
     top = {}
     if hides and privileged.is_in(observation):
@@ -38,7 +38,7 @@ def scheduler_view(observation: Nest, hides: bool = False) -> Nest:
 
 
 def worker_view(observation: Nest, skill_and_step: Nest, hides: bool = False) -> Nest:
-    """An observation, or its spec, with the skill beside it and its mask in force."""
+    """An observation, or its spec, with the skill added. Its mask still applies."""
     view = scheduler_view(observation, hides) | dict(skill_and_step)
     mask = _mask(observation)
     return view if mask is None else view | {MASK_KEY: mask}

@@ -1,6 +1,7 @@
 """Finding HIDIO's skills in replayed windows, which may start anywhere.
 
-The extras of each row hold its "skill", and its "step" within that skill, from 0.
+The extras of each transition hold its "skill", and its "step" within that skill, from
+0.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,10 @@ from sestet.utils import Nest, Seed, Transition, nests
 
 
 class Start(NamedTuple):
-    """A row at which a skill starts, for each window.
+    """The time step at which a skill starts, for each window.
 
     Attributes:
-        row: [B] int32.
+        row: [B] int32, the time index.
         weight: [B], the number of starts that it was drawn from.
         new_episode: [B] bool: whether an episode ended earlier in the window.
     """
@@ -26,10 +27,11 @@ class Start(NamedTuple):
 
 
 def draw_start(batch: Transition, skill_length: int, seed: Seed) -> Start:
-    """Draws a start from the first `skill_length` rows, which hold at least one.
+    """Draws a skill's start from the first `skill_length` time steps of each window.
 
-    Every start is among those rows in equally many windows. So with the weights all
-    skills count alike, also those that an episode's end cuts short.
+    Those steps always contain a start, and every start falls among them in equally many
+    windows. With `Start.weight`, all skills therefore count equally, including those
+    that an episode's end cuts short.
     """
     starts = tf.cast(tf.equal(batch.extras["step"][:skill_length], 0), tf.float32)
     noise = utils.random_uniform(seed, nests.shape_of(starts))
@@ -42,11 +44,12 @@ def draw_start(batch: Transition, skill_length: int, seed: Seed) -> Start:
 def skill_transitions(
     batch: Transition, start: tf.Tensor, count: int, skill_length: int, discount: float
 ) -> tuple[Transition, tf.Tensor]:
-    """Folds each of `count` successive skills, from the rows `start` [B], into one row.
+    """Folds each of `count` skills, from time indices `start` [B], into a transition.
 
     Returns:
         Transitions [count, B] whose action is the skill and whose reward is the
-        discounted sum over its steps; and `discount` to the power of their number.
+        discounted sum over its steps; and `discount` to the power of the number of
+        those steps.
     """
     offsets = tf.range(skill_length)[:, None]
     powers = tf.constant([discount**n for n in range(skill_length + 1)], tf.float32)
@@ -71,7 +74,7 @@ def skill_transitions(
 
 
 def following_skills(batch: Transition, skill_length: int) -> Nest:
-    """The skill and step that go with each row's `next_observation`.
+    """The skill and step that go with each transition's `next_observation`.
 
     Where an episode or the window ends, no next skill is known, and the skill stays.
     """

@@ -15,8 +15,8 @@ from sestet.utils.nests import Nest
 from sestet.utils.schema_change import SchemaChange
 from sestet.utils.specs import Spec
 
-# By the dimensions of a continuous action: the cells along each, and the degree of the
-# polynomial in the action.
+# For each number of action dimensions: the grid cells along each dimension, and the
+# degree of the polynomial in the action.
 _GRIDS = {1: (128, 5), 2: (24, 4), 3: (10, 3)}
 _SPREAD = 0.05  # The standard deviation of `spread`, as a share of the range.
 
@@ -103,7 +103,7 @@ class Arms:
 
 
 class _Grid(Arms):
-    """Cells that tile a continuous action, whose features are Legendre polynomials."""
+    """A grid of cells over a continuous action, with Legendre polynomial features."""
 
     def __init__(self, codec: ActionCodec) -> None:
         super().__init__(codec)
@@ -129,7 +129,7 @@ class _Grid(Arms):
         self._features = np.stack(self._polynomials(list(self._centers.T)), 1)
 
     def _polynomials(self, dimensions: list[Any]) -> list[Any]:
-        """Each feature [N] of codes that come as one array or tensor a dimension."""
+        """The features, each [N], of encoded actions given as one [N] per dimension."""
         tables = [[1.0, x] for x in dimensions]
         for x, table in zip(dimensions, tables, strict=True):
             for n in range(1, max(map(sum, self._powers))):
@@ -181,7 +181,8 @@ class _Grid(Arms):
     def moves(self, change: SchemaChange) -> tuple[np.ndarray, np.ndarray | None]:
         old = np.random.default_rng(0).uniform(-1, 1, [200, *self.spec.shape])
         new = self.moved(old, change)[0]
-        # A polynomial of the new code is one of the old code too, so this fit is exact.
+        # The new code is affine in the old code, so a polynomial in one is a polynomial
+        # in the other, and this fit is exact.
         before, after = (
             with_one(tf.stack(self._polynomials(list(x.T)), 1)).numpy()
             for x in (old, new)
@@ -201,7 +202,7 @@ class _Grid(Arms):
 
 
 def _edges(cells: int, radius: float, is_whole: bool) -> np.ndarray:
-    """The edges of a dimension's cells as codes, with each integer in one cell."""
+    """A dimension's cell edges, scaled to [-1, 1]; each integer lies in one cell."""
     if not radius:
         return np.zeros(2)
     if not is_whole:

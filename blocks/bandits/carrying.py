@@ -21,7 +21,7 @@ def sums(
     models: np.ndarray,
     own: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
-    """The new variables of `Sums`. The arguments are `LinearPosterior.carry_over`'s."""
+    """The new variables of `Sums`. Arguments: see `LinearPosterior.carry_over`."""
     slots = design.own_size
     own = np.eye(slots) if own is None else own
     gram, moment = stored["sums/gram"], stored["sums/moment"]
@@ -43,7 +43,7 @@ def sums(
             names = (f"sums/label_{x}/{len(old_labels)}" for x in ("grams", "moments"))
             cross, paid = (stored[name] for name in names)
             old_labels.append((number, places))
-        else:  # It was one-hot, so its sums are rows of the dense ones.
+        else:  # The label was one-hot, so its sums are slices of the dense sums.
             rows = np.s_[:, start * slots : (start + len(places)) * slots]
             cross, paid = (
                 x[rows].reshape(len(x), -1, slots, *x.shape[2:]).swapaxes(0, 1)
@@ -52,7 +52,7 @@ def sums(
         for name, total in (("grams", own.T @ cross @ basis), ("moments", paid @ own)):
             total = _moved(by_model(total, 1), places, design.label_counts[number])
             found[f"sums/label_{name}/{number}"] = total
-    # If a label has only now become an index, the recent rows start afresh.
+    # Keep the recent samples, unless a label has just changed from one-hot to an index.
     if len(old_labels) == len(labels) > 1:
         found |= {k: x for k, x in stored.items() if k.startswith("sums/recent/")}
         indices, model, features = (f"sums/recent/rows/{i}" for i in range(3))
@@ -69,11 +69,12 @@ def sums(
 def _moves(
     design: Design, change: SchemaChange, old_size: int
 ) -> tuple[np.ndarray, list[tuple[np.ndarray, int | None]]]:
-    """Where the old features go.
+    """Maps the old schema's features to the new schema's.
 
     Returns:
-        The matrix from the old dense context to the new one. And for each label that is
-        now an index, its places, and where its one-hot features began if it had any.
+        The matrix from the old dense context to the new one, and a pair for each label
+        that is now an index: the new index of each old value, and the offset of its
+        old one-hot features or None.
     """
     matrix = np.zeros([old_size + design.context_size, design.context_size])
     constant = np.eye(design.context_size)[-1]
@@ -109,7 +110,7 @@ def _moves(
 def _moved(
     values: np.ndarray, places: np.ndarray, size: int, axis: int = 0
 ) -> np.ndarray:
-    """Adds each slice along an axis to its new place, unless that is -1."""
+    """Adds each slice along `axis` at its new index in `places`; -1 drops it."""
     values, kept = values.swapaxes(0, axis), places >= 0
     moved = np.zeros([size, *values.shape[1:]])
     np.add.at(moved, places[kept], values[kept])

@@ -20,8 +20,9 @@ def highest_draw_probs(
 ) -> tf.Tensor:
     """[N, J]: the probability that each allowed arm has the highest normal draw.
 
-    The draws are independent, with standard deviations `widths`. It integrates over the
-    value of the highest draw, in steps that are finest where that is narrowly known.
+    The draws are independent, with standard deviations `widths`. The function
+    integrates numerically over the value of the highest draw. The steps start at the
+    scale of the leading arm's standard deviation, and grow geometrically.
     """
     means -= tf.reduce_max(tf.where(allowed, means, -math.inf), 1, keepdims=True)
     means, widths = tf.where(allowed, means, -1e9), tf.maximum(widths, 1e-6)
@@ -38,8 +39,8 @@ def highest_draw_probs(
         return tf.math.log1p(-above)
 
     def add(point: tf.Tensor, before: tf.Tensor, probs: tf.Tensor) -> tuple[Any, ...]:
-        # The highest draw's chance to lie in this step goes to the arms in proportion
-        # to the rises of their log-distribution functions.
+        # The probability that the highest draw lies in this interval is shared among
+        # the arms, in proportion to the increase of each arm's log-CDF.
         after = log_below(point)
         rises = tf.maximum(after - before, 0.0)
         total = tf.reduce_sum(rises, 1, keepdims=True)

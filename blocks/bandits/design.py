@@ -32,19 +32,20 @@ class Design:
 
     Without action features there is a model for each action. With them there is one
     model, on the product of each context feature with each action feature. Both kinds
-    of features end in a constant 1. A label that comes as an index is no dense feature:
-    each of its values has a weight for each action, or for each action feature.
+    of features end in a constant 1. A label that comes as an index is not a dense
+    feature: each of its values has a weight for each action, or for each action
+    feature.
 
     Attributes:
-        columns: Those of the context.
-        models: M.
+        columns: The `Column`s of the context.
+        models: M, the number of models.
         context_size: C, the dense features of the context, with the 1.
         own_size: S, the features of an action, with the 1.
         size: D, the dense weights of a model: C * S.
-        label_counts: The values of each label that comes as an index.
+        label_counts: The number of values of each label that comes as an index.
         is_one_hot: [C], true for features that need no scaling.
-        groups: Those of the dense weights.
-        label_groups: Those of the S weights of a label's value.
+        groups: The `Groups` of the dense weights.
+        label_groups: The `Groups` of the S weights of a label's value.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Design:
         self._indices = np.flatnonzero(kinds == "index")
         self.label_counts = tuple(x.size for x in columns if x.kind == "index")
         self.is_one_hot = np.append(kinds[dense] == "one_hot", False)
-        # All numbers are one group, and each label is a group.
+        # All numeric features form one group, and each label forms its own.
         owners = np.repeat(np.arange(len(columns)), widths)
         context = _members(np.where(kinds == "numbers", -1, owners)[dense])
         own = _members(own_groups)
@@ -97,6 +98,6 @@ def products(context: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
 
 
 def _members(groups: Sequence[int] | np.ndarray) -> np.ndarray:
-    """One-hot rows for features in these groups, and a last group for the constant."""
+    """Each feature's group, one-hot, with an extra last group for the constant."""
     names, places = np.unique(groups, return_inverse=True)
     return np.eye(len(names) + 1)[np.append(places, len(names))]

@@ -1,7 +1,7 @@
 """Fitting a bandit's linear model, and its prior, to standardised sums.
 
-The number of steps is fixed and the start is always the same, so the result depends on
-the sums alone, and not on how they came about.
+The number of steps and the starting point are fixed, so the result depends only on the
+sums, and not on how the samples were batched.
 """
 
 from typing import Any, NamedTuple
@@ -15,17 +15,18 @@ from sestet.blocks.bandits.sums import Rows, Totals
 
 _PRIOR_STEPS = 3
 _SWEEPS = 4
-_UNTRIED_MARGIN = 1e-4  # In standard deviations of the reward; more than rounding.
+# In standard deviations of the reward; larger than rounding error.
+_UNTRIED_MARGIN = 1e-4
 
 
 class Fit(NamedTuple):
     """A fitted model. Each list has the dense part, and then a part for each label.
 
     Attributes:
-        best: The weights of the best guess: [M, D], then [values, M, S].
-        exploring: Those under the plausible prior.
+        best: The weights for greedy actions: [M, D], then [values, M, S].
+        exploring: The weights under the prior `Variances.plausible`.
         roots: The covariance roots of `exploring`: [M, D, D], then [values, M, S, S].
-        variances: The prior's.
+        variances: The prior variances.
         noise: The variance of the residuals; for a label, without the other labels.
     """
 
@@ -47,14 +48,15 @@ def fit(
 
     Args:
         design: The model's layout.
-        totals: Of features and rewards that are standardised.
+        totals: The sums of standardised features and rewards.
         limit: The greatest prior variance of a weight.
-        recent: With several labels, some rows that show how they go together.
-        held_out: The rows to choose the prior on, if not all.
+        recent: With several labels, recent samples that show how the labels correlate.
+        held_out: The sums to choose the prior on; by default `totals`.
     """
     prior_steps = _PRIOR_STEPS + bool(design.label_counts)
 
-    # One loop also takes the last two steps, which only solve, to keep the graph small.
+    # The last two iterations only solve for the weights, first `best` and then
+    # `exploring`. They share this loop to keep the graph small.
     def step(number: tf.Tensor, state: Fit) -> tuple[tf.Tensor, Fit]:
         choosing, explores = number < prior_steps, number > prior_steps
         data = totals if held_out is None else _where(choosing, held_out, totals)
@@ -90,9 +92,9 @@ def fit(
 
 
 def _untried_below(weights: list[tf.Tensor], is_tried: tf.Tensor) -> list[tf.Tensor]:
-    """Values an action without rows just below the average of those that have some.
+    """Values each untried action just below the average of the tried actions.
 
-    So it is never the greedy choice while all of those are allowed.
+    It is then never the greedy choice, as long as all the tried actions are allowed.
     """
     tried = tf.cast(is_tried, tf.float64)[:, None]
     shares = tf.math.divide_no_nan(tried, tf.reduce_sum(tried))
@@ -119,7 +121,7 @@ def _solve(
     number: tf.Tensor,
     recent: Rows | None,
 ) -> tuple[list[tf.Tensor], list[tf.Tensor], list[Variances], list[tf.Tensor]]:
-    """The weights and their roots under a prior; then a better prior, and the noise."""
+    """Solves under `variances`: weights, covariance roots, a revised prior, noise."""
     dense = Regression(data.gram, last.noise[0], variances[0], design.groups)
     roots, effects, revised, residuals = [dense.root], [], [], []
     for gram, moment, prior, noise, effect in zip(
@@ -130,8 +132,9 @@ def _solve(
         last.exploring[1:],
         strict=True,
     ):
-        # A label's values do not share rows, so each is a small regression by itself.
-        # They take turns with the dense weights in fitting what the others leave.
+        # A sample has one value of a label, so each value is a small, separate
+        # regression. These regressions and the dense weights take turns to fit each
+        # other's residuals (backfitting).
         cells = Regression(
             gram[..., -design.own_size :], noise, prior, design.label_groups
         )
@@ -159,14 +162,14 @@ def _solve(
 
 
 def _carried(gram: tf.Tensor, effect: tf.Tensor) -> tf.Tensor:
-    """The part [M, D] of the sums of x r that a label's weights account for."""
+    """The part [M, D] of `Totals.moment` that a label's weights account for."""
     return tf.reduce_sum(gram * effect[..., None], [0, 2])
 
 
 def _noise(data: Totals, lowered: tf.Tensor, freedom: tf.Tensor) -> tf.Tensor:
     count = tf.reduce_sum(data.gram[:, -1, -1])
     squares = tf.maximum(tf.reduce_sum(data.squares) - lowered, 0.0)
-    # One imagined residual of 1 keeps the first few from deciding alone.
+    # A pseudo-observation with residual 1 steadies the first few samples' estimate.
     variance = (squares + 1) / (tf.maximum(count - freedom, 0.0) + 1)
     # With less noise than this, rounding could make a precision matrix indefinite.
     return tf.maximum(variance, tf.maximum(1e-9 * count, 1e-5))
@@ -176,8 +179,8 @@ def _without_repeats(effects: list[tf.Tensor], rows: Rows) -> list[tf.Tensor]:
     """Scales the labels' weights so that what two labels both explain counts once.
 
     Each label was fitted without the others, so a store and its city both hold the
-    city's effect. The factors are the least-squares ones for adding such fits up. They
-    are found apart for the weights that choose among actions, and for the rest.
+    city's effect. The scale factors are found by least squares, separately for the
+    weights that depend on the action and for those that do not.
     """
     if effects[0].shape[1] > 1:
         common = [tf.reduce_mean(x, 1, True) + tf.zeros_like(x) for x in effects]

@@ -18,9 +18,9 @@ from sestet.utils.tracing.loops import Metrics
 from sestet.utils.variables import checkpoint_names
 
 REFIT_ROWS = 256
-"""After a batch of at least so many rows, the posterior is that of its sums exactly."""
+"""After a batch of at least this many samples, the whole posterior is refitted."""
 
-# After smaller batches, the prior is chosen again once this share of the rows is new.
+# After smaller batches, it is refitted once this fraction of the samples is new.
 _REFIT_SHARE = 0.03
 _BEST, _EXPLORING = 0, 1
 
@@ -156,12 +156,13 @@ class LinearPosterior(tf.Module):
     def _by_context(
         self, context: tf.Tensor, vectors: tf.Tensor, count: int
     ) -> tf.Tensor:
-        """[N, count, S]: the factors on an action's features, for `count` vectors."""
+        """[N, count, S]: each of `count` vectors [C * S], contracted with a context."""
         width, slots = self._design.context_size, self._design.own_size
         matrix = tf.transpose(tf.reshape(vectors, [count, width, slots]), [1, 0, 2])
         return tf.reshape(context @ tf.reshape(matrix, [width, -1]), [-1, count, slots])
 
-    @tf.autograph.experimental.do_not_convert  # It would take long, and change nothing.
+    # AutoGraph would be slow here, and would change nothing.
+    @tf.autograph.experimental.do_not_convert
     def update(
         self,
         features: Features,
@@ -244,12 +245,12 @@ class LinearPosterior(tf.Module):
         return Rows(context, own, labels, tf.cast(choice, tf.int32), reward, weights)
 
     def _standardized(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
-        """The rows' dense features [N, D], and their action features [N, S]."""
+        """Standardised dense features [N, D] and action features [N, S] of samples."""
         own = self.units.of_own(rows.own)
         return products(self.units.of_context(rows.context), own), own
 
     def _expected(self, rows: Rows) -> tf.Tensor:
-        """Both kinds of `scores` [N, 2] of the actions that were taken."""
+        """The greedy and the exploring `scores` [N, 2] of the taken actions."""
         features, own = self._standardized(rows)
         scores = regression.times(tf.gather(self.weights, rows.model), features)
         for label, weights in zip(rows.labels, self.label_weights, strict=True):
@@ -258,7 +259,7 @@ class LinearPosterior(tf.Module):
         return scores
 
     def _follow(self, rows: Rows, expected: tf.Tensor) -> None:
-        """Corrects the dense weights of the rows' actions, under the present prior."""
+        """Updates the taken actions' dense weights, without refitting the prior."""
         count = self._design.models
         models = rows.model if rows.model.shape[0] < count else tf.range(count)
         noise = _wide(self.noise_variance)

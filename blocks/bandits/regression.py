@@ -1,4 +1,4 @@
-"""Ridge regressions with a shared part, and the evidence for their priors' variances.
+"""Ridge regressions with shared weights, whose priors are fitted to the data.
 
 Model a has the weights shared + own[a], and each part has a normal prior around 0. A
 prior is given by its variances, so that a variance of 0 removes a weight exactly.
@@ -15,8 +15,8 @@ from sestet.blocks.bandits.design import Groups
 FLAT = 100.0
 """A prior variance that shrinks nothing, for standardised rewards."""
 
-# The log-likelihood that a single optional group must add in order to be kept. By
-# chance alone, that happens about once in a hundred times.
+# The gain in log-likelihood that a single optional group needs in order to be kept. A
+# useless group reaches it by chance about once in a hundred times.
 _EVIDENCE = 2.5
 
 
@@ -24,7 +24,7 @@ class Variances(NamedTuple):
     """Prior variances [2, G], of the own weights and of the shared weights.
 
     Attributes:
-        chosen: For the best guess. Interactions without evidence have 0.
+        chosen: For greedy actions. Interactions without evidence have 0.
         plausible: For exploring: one standard error above the estimate.
     """
 
@@ -52,7 +52,7 @@ def times_covariance(root: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
 
 
 def _explained(root: tf.Tensor, gram: tf.Tensor) -> tf.Tensor:
-    """G R'R G. Going through R G keeps it precise where R'R would not be."""
+    """G R'R G, computed through R G, which loses less precision than R'R."""
     if gram.shape[-1] == 1:  # Many products of 1 by 1 matrices would be slow.
         return tf.square(root * gram)
     half = tf.matmul(root, gram)
@@ -65,8 +65,8 @@ class Regression:
     Args:
         gram: [..., M, D, D]. Leading axes are independent regressions with one prior.
         noise: The variance of the residuals.
-        variances: [2, G], of the own weights and of the shared weights. One model alone
-            has no shared weights.
+        variances: [2, G], of each model's own weights and of the shared weights. A
+            single model has no shared weights.
         groups: Which variance each weight has.
 
     Attributes:
@@ -80,7 +80,8 @@ class Regression:
         self._variances, self._groups = variances, groups
         own, shared = tf.unstack(variances @ groups.members.T)
         self.root = covariance_root(self._gram, own)
-        # What each model's rows tell, once its own weights have taken their part.
+        # The information left in each model's samples once its own weights are
+        # integrated out.
         self._rest = self._gram - _explained(self.root, self._gram)
         self._shares = gram.shape[-3] > 1
         if self._shares:
@@ -88,7 +89,7 @@ class Regression:
             self._shared_root = covariance_root(self._pooled, shared)
 
     def solve(self, moment: tf.Tensor) -> tf.Tensor:
-        """The posterior mean [..., M, D] of the weights, for the sums of x r."""
+        """The posterior mean [..., M, D] of the weights, given `Totals.moment`."""
         moment /= self._noise
         alone = times_covariance(self.root, moment)
         if not self._shares:
@@ -103,12 +104,12 @@ class Regression:
         """One step of Fisher scoring on the marginal likelihood of the variances.
 
         Args:
-            moment: What `solve` was given.
-            weights: What it returned.
+            moment: The argument of `solve`.
+            weights: The result of `solve`.
             limit: The greatest variance.
-            number: Of the step. Step 1 drops the optional groups that lack evidence.
-                Later steps test only those again, at the variance 0, where the test
-                also holds for features that are strongly correlated.
+            number: The step's number, from 0. Step 1 drops the optional groups that
+                lack evidence. Later steps retest only the dropped groups, at variance
+                0, where the test also holds for features that are strongly correlated.
 
         Returns:
             The new variances; by how much the weights lower the residuals' sum of
@@ -120,7 +121,8 @@ class Regression:
         if self._shares:
             common = _explained(self._shared_root, self._rest)
             information -= common
-            # The shared weights tie the models together. Exact if the models are alike.
+            # The shared weights couple the models. This term is exact if the models are
+            # alike.
             between = _total(tf.reduce_sum(common, -3) ** 2, 2) - _total(common**2, 2)
         levels = [(slope, information, between)]
         if self._shares:
@@ -159,7 +161,7 @@ class Regression:
 
 
 def first_variances(groups: Groups, models: int, variance: float) -> tf.Tensor:
-    """[2, G] to start from: `variance` for all but the overall mean."""
+    """The initial variances [2, G]: `variance` for all but the overall mean."""
     flat = groups.flat & np.array([[models == 1], [True]])
     return _f64(np.where(flat, FLAT, variance))
 
@@ -183,10 +185,12 @@ def _score(
     """
     own = tf.maximum(tf.linalg.diag_part(fisher), 0.0) + 1e-12
     step = (slopes - traces) / own
-    # Groups that could explain the same thing would each take a whole step for it.
+    # Damp the step, since groups that explain the same effect would each take a full
+    # step for it.
     overlap = fisher * tf.math.rsqrt(own[..., None] * own[..., None, :])
     estimate = variances + step / tf.maximum(tf.reduce_sum(overlap, -1), 1.0)
-    # The group counts as so many directions, each of which has the same noise.
+    # For the gain, treat the group as a number of independent directions with equal
+    # noise.
     directions = traces**2 / own
     noise = tf.maximum(traces / own - variances, 1e-6 * variances + 1e-30)
     ratio = tf.maximum(variances + step, 0.0) / noise

@@ -1,4 +1,4 @@
-"""The sums over past rows from which a bandit's linear model is fitted."""
+"""The sufficient statistics from which a bandit's linear model is fitted."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _RECENT_ROWS = 4096
 
 
 class Rows(NamedTuple):
-    """N decisions. The shapes are named as in `Design`.
+    """N samples. The shapes are named as in `Design`.
 
     Attributes:
         context: [N, C].
@@ -51,14 +51,14 @@ class Totals(NamedTuple):
 
 
 class Sums(tf.Module):
-    """`Totals` as float64 variables, which do not depend on how rows were batched.
+    """`Totals` as float64 variables, independent of how samples were batched.
 
     Attributes:
-        origin: The first reward. It is taken off all rewards before they are summed, so
-            that a large offset costs no precision.
+        origin: The first reward. It is subtracted from all rewards before they are
+            summed, so that a large offset costs no precision.
         recent: With several labels, the labels, model and action features of the latest
-            rows. Counts of all pairs of values would not fit in memory, so these rows
-            tell how far one label repeats another.
+            samples. Counts of all pairs of values would not fit in memory, so these
+            samples are used to estimate how much the labels overlap.
     """
 
     def __init__(self, design: designs.Design) -> None:
@@ -91,11 +91,11 @@ class Sums(tf.Module):
         tf.nest.map_structure(lambda x, value: x.assign(value), self._totals, totals)
 
     def count(self) -> tf.Tensor:
-        """The total weight of the rows."""
+        """The total weight of the samples."""
         return tf.reduce_sum(self.gram[:, -1, -1])
 
     def reward_moments(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The rewards' mean and standard deviation; that is 0 if all are equal."""
+        """The rewards' mean and standard deviation, which is 0 if all are equal."""
         mean, square = (
             tf.math.divide_no_nan(tf.reduce_sum(total), self.count())
             for total in (self.moment[:, -1], self.squares)
@@ -103,7 +103,7 @@ class Sums(tf.Module):
         return self.origin + mean, stddev(mean, square)
 
     def fade(self, kept: tf.Tensor | float) -> None:
-        """Multiplies the weight of all rows so far by `kept`."""
+        """Multiplies the weight of all samples so far by `kept`."""
         self.assign(tf.nest.map_structure(lambda total: total * kept, self.read()))
 
     def add(self, rows: Rows) -> None:
@@ -134,7 +134,7 @@ class Sums(tf.Module):
 
 
 def stddev(mean: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
-    """From the first two moments; 0 where their difference could be mere rounding."""
+    """The standard deviation from the first two moments; 0 within rounding error."""
     variance = square - mean**2
     return tf.sqrt(
         tf.where(variance <= 1e-10 * square, tf.zeros_like(square), variance)
@@ -144,10 +144,10 @@ def stddev(mean: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
 def _grams(
     rows: tf.Tensor, weights: tf.Tensor, model: tf.Tensor, models: int
 ) -> tf.IndexedSlices:
-    """Slices that add up to each model's weighted sum of its rows' outer products.
+    """Slices that add up to each model's weighted sum of outer products of `rows`.
 
-    The rows are packed into groups of one model each, so that the work is one batched
-    product, of at most twice as many rows however many models there are.
+    The samples are packed into groups of one model each. The work is then one batched
+    matrix product over at most twice as many samples, however many models there are.
     """
     count = rows.shape[0] or 1
     size = min(count // models, _LARGEST_GROUP)

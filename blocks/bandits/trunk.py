@@ -17,11 +17,11 @@ MOST_ONE_HOT = 64
 
 
 class Column(NamedTuple):
-    """A run of a linear model's features.
+    """A block of consecutive features of a linear model.
 
     Attributes:
         kind: "numbers"; "one_hot", for a label with few values; or "index", for one
-            feature that holds the index of a label with many.
+            feature that holds the index of a label with many values.
         size: How many numbers there are, or how many values the label has.
         path: The leaf of the observation that the features come from.
     """
@@ -100,7 +100,7 @@ def _index_spec(_: Spec, spec: Spec) -> Spec:
 
 
 def _as_index(labels: Any, spec: Spec) -> tf.Tensor:
-    """[N, entries] floats that count from 0."""
+    """The labels as zero-based float indices, [N, entries]."""
     labels = tf.reshape(tf.cast(labels, tf.int64), [-1, math.prod(spec.shape)])
     return tf.cast(labels - spec.minimum.ravel().astype("int64"), tf.float32)
 

@@ -1,4 +1,4 @@
-"""Standardising a bandit's features and rewards by the sums that it has kept."""
+"""Standardises a bandit's features and rewards, with statistics from its sums."""
 
 import numpy as np
 import tensorflow as tf
@@ -12,9 +12,9 @@ class Units(tf.Module):
     """The centres and scales in which a linear model's weights are expressed.
 
     Attributes:
-        context: [2, C], the centre of each dense feature and the factor after it. A
-            one-hot feature is only centred, and a number that never varied has the
-            factor 0.
+        context: [2, C], each dense feature's mean, and the factor that scales it after
+            centring. A one-hot feature is only centred, and a number that never varied
+            has the factor 0.
         own: [2, S], likewise for the features of an action.
         reward_mean: A scalar.
         reward_stddev: A scalar, which is 0 while all rewards are equal.
@@ -53,16 +53,16 @@ class Units(tf.Module):
         return tf.math.divide_no_nan(reward - self.reward_mean, self.reward_stddev)
 
     def reward(self, score: tf.Tensor) -> tf.Tensor:
-        """The inverse of `of_reward`. It keeps the order of scores in any case."""
+        """The inverse of `of_reward`; with zero variance, it only adds the mean."""
         scale = tf.where(self.reward_stddev > 0, self.reward_stddev, 1.0)
         return self.reward_mean + scale * score
 
     def of_gram(self, gram: tf.Tensor) -> tf.Tensor:
-        """Sums [..., D, D] of products of features, as if those were standardised."""
+        """Converts a Gram matrix [..., D, D] to that of the standardised features."""
         return _in_basis(gram, self._matrices()[0])
 
     def of_totals(self, totals: Totals, origin: tf.Tensor) -> Totals:
-        """Likewise for all the totals, whose rewards were measured from `origin`."""
+        """Standardises all the totals, whose rewards are relative to `origin`."""
         basis, own = self._matrices()
         shift = tf.cast(self.reward_mean, tf.float64) - origin
         factor = tf.math.reciprocal_no_nan(tf.cast(self.reward_stddev, tf.float64))
@@ -82,14 +82,14 @@ class Units(tf.Module):
         )
 
     def _matrices(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """Standardising as linear maps: [D, D] of dense features, [S, S] of own."""
+        """Standardising as matrices: [D, D] for dense, [S, S] for action features."""
         context, own = _matrix(self.context), _matrix(self.own)
         basis = context[:, None, :, None] * own[None, :, None]
         return tf.reshape(basis, [self._design.size] * 2), own
 
 
 def _from_moments(moments: tf.Tensor, is_one_hot: np.ndarray) -> tf.Tensor:
-    """Centres and factors, from the mean products of features that end in a 1."""
+    """Means and scale factors, from second moments of features that end in a 1."""
     is_last = np.arange(len(is_one_hot)) == len(is_one_hot) - 1
     stddevs = summing.stddev(moments[-1], tf.linalg.diag_part(moments))
     factors = tf.math.reciprocal_no_nan(stddevs)
@@ -104,6 +104,6 @@ def _matrix(units: tf.Variable) -> tf.Tensor:
 
 
 def _in_basis(gram: tf.Tensor, basis: tf.Tensor) -> tf.Tensor:
-    # A slightly heavier diagonal outweighs what rounding has done to the sums.
+    # Jitter on the diagonal outweighs the rounding errors in the sums.
     gram *= 1 + 1e-13 * tf.eye(basis.shape[0], dtype=tf.float64)
     return basis @ tf.matmul(gram, basis, transpose_b=True)

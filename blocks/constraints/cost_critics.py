@@ -1,4 +1,4 @@
-"""Critics of the signal "cost", which turn a multiplier into what a policy climbs."""
+"""Critics of the signal "cost", which add the weighted cost to a policy's loss."""
 
 from typing import Any
 
@@ -25,14 +25,14 @@ _PERIODS_OF_A_SCALE = 50
 
 
 class _Size(tf.Module):
-    """The root mean square of what it has lately been given; 1 while that is all 0."""
+    """A running root mean square; 1 while all values have been 0."""
 
     def __init__(self) -> None:
         super().__init__()
         self._sums = tf.Variable(tf.zeros([2], tf.float64), trainable=False)
 
     def __call__(self, values: tf.Tensor, kept: float, reducer: Reducer) -> tf.Tensor:
-        """Adds `values`, and keeps that share of the weight of the earlier ones."""
+        """Adds `values`, decays earlier weights by `kept`, and returns the result."""
         values = tf.cast(tf.stop_gradient(values), tf.float64)
         square = reducer.mean(tf.reduce_mean(tf.square(values)))
         sums = kept * self._sums + tf.stack([square, 1.0])
@@ -95,7 +95,7 @@ class CostValue(modules.HasReferences, tf.Module):
         kept = max(1 - steps / (_PERIODS_OF_A_SCALE * _STEPS_OF_A_PERIOD), 0.9)
         rate = self._reward_size(raw, kept, reducer)
         rate /= self._cost_size(own, kept, reducer)
-        # Any standardising has multiplied the reward's advantages by this factor.
+        # Apply the same factor by which standardising scaled the reward's advantages.
         after, before = (reducer.mean(tf.reduce_mean(x * x)) for x in (given, raw))
         own *= rate * tf.where(before > 0, tf.sqrt(after / before), 1.0)
         advantages = _mixed(rollout.advantages, own, self.constraint.advance())
@@ -143,7 +143,7 @@ class CostCritic(tf.Module):
         next_features: tf.Tensor,
         after: SoftDraw,
     ) -> tuple[tf.Tensor, Metrics]:
-        """The critic's loss [N], given the policy's draw `after` each step."""
+        """The cost critic's loss [N]; `after` is the policy's next-state sample."""
         cost = steps.signal(COST)
         cost /= self._scale(cost, 1.0, self._workers.reducer)
         values = self.target.critic.values(next_features, after.vector)

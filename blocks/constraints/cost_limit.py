@@ -1,4 +1,4 @@
-"""A Lagrange multiplier under PID control (Stooke et al., 2020), free of units."""
+"""A scale-free Lagrange multiplier under PID control (Stooke et al., 2020)."""
 
 import math
 from typing import Any
@@ -13,9 +13,11 @@ from sestet.utils.transition import Transition
 from sestet.utils.variables import modules
 
 _PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 1.5, 0.3, 0.5
-# A policy that hovers at the limit itself would be over it half of the time.
+# The controller aims at this fraction of the limit. A policy that hovered at the limit
+# itself would exceed it half of the time.
 _AIM = 0.98
-_MEMORY = 0.5  # The periods in which an episode fades by a factor of e.
+# The number of periods in which an episode's weight decays by a factor of e.
+_MEMORY = 0.5
 _MOST_ERROR = 4.0
 _MOST_PERIODS_AT_ONCE = 2.0
 _MOST_CONTROL = math.log1p(100.0)
@@ -46,7 +48,8 @@ class CostLimit(modules.HasReferences, tf.Module):
         is_watched: Whether anything calls `observe`.
     """
 
-    # The limit as a variable, for a traced loop to follow. No checkpoint holds it.
+    # The limit as a variable, so that a traced loop sees changes. It is in a slot to
+    # keep it out of checkpoints.
     __slots__ = ("_limit",)
 
     def __init__(
@@ -59,9 +62,9 @@ class CostLimit(modules.HasReferences, tf.Module):
         self._limit = tf.Variable(float(limit), trainable=False, dtype=tf.float64)
         self._workers, self._owner = reducer_slot.slot_of(agent), type(agent).__name__
         self.is_watched = self._is_applied = False
-        # The cost and the length so far, of the episodes that are followed.
+        # The cost and length so far of each tracked environment's current episode.
         self._running = _zeros(_MOST_FOLLOWED, 2)
-        # The cost, length and number of recent episodes, as sums that fade.
+        # The cost, length and number of recent episodes, as exponentially decayed sums.
         self._recent = _zeros(3)
         self._costliest = _zeros()
         self._error, self._slow_error, self._integral = _zeros(), _zeros(), _zeros()
@@ -98,13 +101,15 @@ class CostLimit(modules.HasReferences, tf.Module):
         shares = self._workers.reducer.workers if self._per_worker else 1
         least = max(self._period * shares, length * width / _MOST_PERIODS_AT_ONCE)
         period = tf.maximum(mean_length * width, least)
-        # The sums after each row. Episodes fade by their age in steps.
+        # The decayed sums after each time step. An episode's weight decays with its age
+        # in environment steps.
         ages = np.arange(1.0, length + 1)[:, None] * width / (_MEMORY * period)
         new = tf.cumsum(tf.reduce_sum(ended, 1) * tf.exp(ages))
         recent = (self._recent + new) * tf.exp(-ages)
         self._recent.assign(recent[-1])
 
-        # A rare, costly episode must count in full, so it sets a floor to the scale.
+        # The costliest episode sets a minimum scale, so that a rare, costly episode is
+        # not cut off by the clipping of the error.
         episodes = _MEMORY * period / mean_length * cost.shape[1] / width
         scale = tf.maximum(costliest / (_MOST_ERROR * episodes), self._limit)
         excess = recent[:, 0] - _AIM * self._limit * recent[:, 2]
@@ -116,7 +121,7 @@ class CostLimit(modules.HasReferences, tf.Module):
         )
 
     def _finish(self, cost: tf.Tensor, done: tf.Tensor) -> tf.Tensor:
-        """[T, B, 3]: the cost, the length and 1 of each episode, where it ends."""
+        """[T, B, 3]: an episode's (cost, length, 1) at its last step; else zeros."""
         length, width = done.shape
         ends, columns = tf.cast(done, tf.int32), tf.range(width)
         episodes = tf.cumsum(ends, exclusive=True) * width + columns
@@ -144,7 +149,8 @@ class CostLimit(modules.HasReferences, tf.Module):
         area, elapsed = tf.unstack(self._unused.read_value())
         self._unused.assign(tf.zeros_like(self._unused))
         error = tf.math.divide_no_nan(area, elapsed)
-        # Before updates begin, the policy cannot answer, however long that takes.
+        # Cap the elapsed time: the policy cannot respond during a warm-up, however
+        # long.
         elapsed = tf.minimum(elapsed, _MOST_PERIODS_AT_ONCE)
         integral = self._integral + _INTEGRAL * error * elapsed
         self._integral.assign(tf.clip_by_value(integral, 0.0, _MOST_CONTROL))
@@ -155,7 +161,8 @@ class CostLimit(modules.HasReferences, tf.Module):
 
     def multiplier(self) -> tf.Tensor:
         """The Lagrange multiplier: the cost's weight beside an equally large reward."""
-        # Only the integral must be linear in the cost, for the mean to come out right.
+        # The error is capped at 1 here. Only the integral term must be linear in the
+        # cost for the mean cost to settle at the limit.
         now, before = (tf.minimum(x, 1.0) for x in (self._error, self._slow_error))
         rise = tf.nn.relu(now - before)
         control = _PROPORTIONAL * now + self._integral + _DERIVATIVE * rise

@@ -1,1 +1,1 @@
-"""Logged data: its sources, and the rows that all of them are read into."""
+"""Logged data: its sources, and the common format that all are read into."""

@@ -15,7 +15,8 @@ from sestet.utils.nests import Nest
 
 UNSEEN = "(not seen in training)"
 
-_MOST_ENTRIES = 256  # Of a larger leaf, such as an image, evenly spaced ones are kept.
+# A larger leaf, such as an image, is cut down to evenly spaced entries.
+_MOST_ENTRIES = 256
 
 
 class Feature(NamedTuple):
@@ -23,7 +24,7 @@ class Feature(NamedTuple):
 
     Attributes:
         column: The table's column, or the observation's leaf.
-        entry: Its place in that, if that is a list; otherwise None.
+        entry: The index within the column, if it holds lists; otherwise None.
         labels: The text of each code, or None for a number.
     """
 
@@ -71,8 +72,8 @@ class ActionSpace:
 
     Attributes:
         spec: The nest of the actions' specs.
-        low: The least value of each continuous entry, [C].
-        high: The greatest.
+        low: The lower bound of each continuous entry, [C].
+        high: The upper bound, [C].
     """
 
     def __init__(self, spec: Nest) -> None:
@@ -119,7 +120,7 @@ class Reader:
     Attributes:
         features: One for each column of `Logs.values`.
         actions: The action space.
-        schema: The table's, or None for other sources.
+        schema: The table's schema, or None for other sources.
     """
 
     def __init__(self, specs: Specs) -> None:
@@ -200,7 +201,7 @@ def most_common(codes: np.ndarray, count: int) -> np.ndarray:
 
 
 def places_in(known: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The index in `known` of each code; `len(known)` for one that it lacks."""
+    """Each code's index in `known`, or `len(known)` if it is not there."""
     if not len(known):
         return np.zeros(np.shape(codes), np.int64)
     order = np.argsort(known)

@@ -1,10 +1,10 @@
 """A test of whether a column depends on the action more than the propensities allow.
 
 Among rows with any given features, the mean of 1[action = a] / propensity is 1, or less
-where `a` had no chance. So a set of a column's values in which that mean is clearly
-above 1 was affected by the action. The evidence is an e-value: a product of bets
-against a mean of 1. For a true feature it exceeds 1 / p with a chance of at most p,
-even with tiny propensities, eligibility rules and episodes.
+where `a` had probability 0. If that mean is clearly above 1 for some set of a column's
+values, the action has affected the column. The evidence is an e-value: a product of
+bets against a mean of 1. For a true feature it exceeds 1 / p with probability at most
+p, even with tiny propensities, eligibility rules and episodes.
 """
 
 import math
@@ -29,7 +29,7 @@ class Binned(NamedTuple):
 
 
 def binned(feature: Feature, values: np.ndarray, count: int) -> Binned:
-    """Labels are tested one at a time, and numbers by their tails."""
+    """Bins a column. Labels are tested one at a time, and numbers by their tails."""
     if feature.labels is not None:
         common = arrays.most_common(values, count)
         sets = np.eye(len(common) + 1)
@@ -55,7 +55,7 @@ class Grouping:
     """Actions in groups, with weights whose mean is at most 1 for each group.
 
     Args:
-        group: That of each row's action, [N].
+        group: The group of each row's action, [N].
         weight: The row's weight in its group; 0 if it is in none.
         counted: The rows that take part, as flags; by default all.
     """
@@ -97,8 +97,11 @@ def _log_mean_exp(logs: np.ndarray | Sequence[float]) -> float:
 
 
 def _groups_of(logs: Logs) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Ways to group actions: each row's group, the share of the space that the group
-    has (infinite for rows that are in no group), and the rows that take part."""
+    """Yields ways to group the actions.
+
+    Each is a tuple of: each row's group; that group's fraction of the action space
+    (infinite for rows that are in no group); and flags for the rows that take part.
+    """
     choice, vector = logs.action
     everyone, choices = np.ones(len(choice), bool), np.unique(choice[choice >= 0])
     if len(choices) > 1:
@@ -106,7 +109,8 @@ def _groups_of(logs: Logs) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]
         group = arrays.places_in(common, choice)
         yield group, np.where(group < len(common), 1 / len(choices), np.inf), everyone
     if len(choices) > 8:
-        # Each action has few rows, so pool those of like reward, as other rows show it.
+        # Each action has few rows, so pool actions with similar mean rewards. A third
+        # of the rows rank the actions, and the others are tested.
         ranking = (np.arange(len(choice)) % 3 == 0) & (choice >= 0)
         seen, place = np.unique(choice[ranking], return_inverse=True)
         means = np.bincount(place, logs.reward[ranking]) / np.bincount(place)
@@ -147,5 +151,5 @@ def has_small_propensities(logs: Logs) -> bool:
 
 
 def evidence(column: Binned, groupings: Sequence[Grouping]) -> float:
-    """The log of the e-value against the column's being a true feature."""
+    """The log e-value against the hypothesis that the column is a true feature."""
     return _log_mean_exp([x.evidence(column) for x in groupings] or [0.0])

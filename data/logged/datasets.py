@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def from_dataset(dataset: tf.data.Dataset, known: Specs | None) -> LoggedData:
-    """A row that the next one does not follow on from counts as truncated."""
+    """Reads a dataset. A transition is truncated unless the next one continues it."""
     element = dataset.element_spec
     is_dict = isinstance(element, Mapping) and set(_FIELDS) <= element.keys()
     if not (is_dict or isinstance(element, Transition)):
@@ -114,7 +114,7 @@ def _by_path(infos: Mapping[str, Any]) -> dict[str, Any]:
 def from_minari(
     source: Any, known: Specs | None, signal_names: Sequence[str] = ()
 ) -> LoggedData:
-    """`source` is a `MinariDataset`, its folder, or the id of one on this machine.
+    """Reads a `MinariDataset`, its folder, or the id of a dataset on this machine.
 
     Of `signal_names`, it takes those that the first episode has in its `infos`.
     """

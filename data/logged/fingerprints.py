@@ -1,9 +1,10 @@
 """Telling whether two tables share rows, from a small record of one of them.
 
-Rows with few possible values are often equal by chance. So two kinds of evidence count:
-rows that were unique in the earlier table and recur far more often than its own repeats
-predict, and long sequences of rows that come in the same order. Neither counts if the
-same features are back with other actions, as when the same customers come every day.
+Rows with few possible values are often equal by chance. Only two kinds of evidence
+therefore count: rows that were unique in the earlier table and recur far more often
+than its own repeats predict, and long sequences of rows that come in the same order.
+Neither counts if the same features recur with other actions, as when the same customers
+come every day.
 """
 
 import base64
@@ -37,14 +38,14 @@ def _hashed(columns: Iterable[np.ndarray], hashes: Any) -> np.ndarray:
 
 
 def _windows(hashes: np.ndarray) -> np.ndarray:
-    """A hash of each `_WINDOW` consecutive rows."""
+    """A hash of each run of `_WINDOW` consecutive rows."""
     for power in range(_WINDOW.bit_length() - 1):
         hashes = _mixed(_mixed(hashes[: -(2**power)]) ^ hashes[2**power :])
     return hashes
 
 
 def _packed(hashes: np.ndarray) -> str:
-    """Those that are lowest, which is a random sample that two tables agree on."""
+    """Encodes the lowest sorted hashes: a random sample that two tables agree on."""
     return base64.b64encode(hashes[:_SAMPLE].astype("<u8").tobytes()).decode()
 
 
@@ -63,7 +64,7 @@ def _singles(distinct: np.ndarray, counts: np.ndarray) -> Record:
 
 
 def _share_beyond_chance(found: np.ndarray, rate: float) -> float:
-    """Of a sample of singles, the share that is `found` again not by chance, or 0."""
+    """The fraction of sampled unique hashes `found` again beyond chance, or 0."""
     chance = 1 - math.exp(-rate)
     expected = chance * len(found)
     if found.sum() <= 2 * expected + 5 * math.sqrt(expected) + 3:
@@ -72,7 +73,7 @@ def _share_beyond_chance(found: np.ndarray, rate: float) -> float:
 
 
 class _Hashes(NamedTuple):
-    """For each row, a hash of its features, of those with its action, and of all."""
+    """Each row's hashes: of its features; with the action; and with the reward too."""
 
     contexts: np.ndarray
     decisions: np.ndarray
@@ -84,7 +85,8 @@ class _Hashes(NamedTuple):
             rows, return_inverse=True, return_counts=True
         )
         bits = -np.log2(counts[codes] / len(rows))
-        bits[1:] *= codes[1:] != codes[:-1]  # In a sorted table, a repeat says nothing.
+        # Consecutive repeats, as in a sorted table, add no information.
+        bits[1:] *= codes[1:] != codes[:-1]
         totals = np.concatenate([[0], np.cumsum(bits)])
         is_rare = totals[_WINDOW:] - totals[:-_WINDOW] >= _FEWEST_BITS
         windows, repeats = np.unique(_windows(rows)[is_rare], return_counts=True)
@@ -99,7 +101,7 @@ class _Hashes(NamedTuple):
         }
 
     def share_of(self, sketch: Record, size: int) -> float:
-        """The share of the `size` rows of a sketched table that these have too."""
+        """The fraction of a sketched table's `size` rows that this table also has."""
         growth = len(self.rows) / size
         are_back = np.isin(_unpacked(sketch["contexts"]["sample"]), self.contexts)
         are_new = ~np.isin(_unpacked(sketch["decisions"]), self.decisions)
@@ -142,7 +144,7 @@ class Fingerprint:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The same for the same rows; in any order, if they are varied enough."""
+        """A hash of all rows. It ignores their order, if they are varied enough."""
         rows = self._plain.rows
         if len(np.unique(rows[:4096])) < _FEWEST_DISTINCT:
             rows = _mixed(self._stamped().rows + np.arange(len(rows), dtype=np.uint64))

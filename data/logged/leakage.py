@@ -1,8 +1,8 @@
 """Finding columns that were measured after the decision, such as other outcomes.
 
-With propensities, `balance` tests each column. Without them, a column may go with the
-action only because the logging policy looked at it, so it is suspect only if it also
-gives the reward away.
+With propensities, `balance` tests each column. Without them, a column may correlate
+with the action merely because the logging policy used it, so it is suspect only if it
+also reveals the reward.
 """
 
 import math
@@ -17,7 +17,8 @@ from sestet.data.logged.balance import Binned, Grouping
 from sestet.data.logged.logged_data import Contents
 from sestet.utils.errors import SestetError
 
-_FALSE_ALARMS = 0.01  # The balance test's bound on the chance of any, in a whole table.
+# The balance test's bound on the probability of any false alarm in a table.
+_FALSE_ALARMS = 0.01
 _BINS, _MOST_PARTNERS = 16, 32
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 100, 200_000, 2**22
 _MOST_OF_THE_REWARD, _ALL_OF_THE_REWARD, _RARE = 0.9, 0.995, 0.3
@@ -30,7 +31,7 @@ class Leak(NamedTuple):
     Attributes:
         column: Its name.
         reason: What was seen, as a clause.
-        contradicts_propensities: Whether it cannot be a feature if those are right.
+        contradicts_propensities: Whether correct propensities rule it out as a feature.
     """
 
     column: str
@@ -42,7 +43,7 @@ def find(features: Sequence[Feature], logs: Logs, one_step: bool) -> list[Leak]:
     """The columns that seem to be outcomes.
 
     Args:
-        features: Those of `logs.values`.
+        features: The features of `logs.values`.
         logs: The rows to judge by.
         one_step: False for episodes, in which the state may well decide the reward.
     """
@@ -58,7 +59,7 @@ def find(features: Sequence[Feature], logs: Logs, one_step: bool) -> list[Leak]:
     targets = _standard_targets(logs.reward) if varies else []
 
     def giveaway(column: Binned, share: float, left: np.ndarray) -> str | None:
-        """Why the column gives the reward away, if it does."""
+        """How the column reveals the reward, or None if it does not."""
         explains = f"it explains {share:.0%} of the reward"
         if share > _ALL_OF_THE_REWARD and not _action_matters(left, column, groupings):
             return explains
@@ -98,10 +99,10 @@ def _in_pairs(
     groupings: Sequence[Grouping],
     clear: float,
 ) -> Iterator[tuple[int, Leak]]:
-    """Tests the two features that say most about the reward beside each other one.
+    """Tests the two best predictors of the reward, each paired with other features.
 
-    An action may raise an outcome for some and lower it for others, which no test of
-    the column alone can see.
+    An action may raise an outcome for some rows and lower it for others, which no test
+    of the column alone can see.
     """
     coarse = [balance.binned(features[i], logs.values[:, i], 3) for i in ranked]
     for place, i in enumerate(ranked[:2]):
@@ -128,7 +129,7 @@ def _share_explained(
 ) -> tuple[float, np.ndarray]:
     """The adjusted R² and the residuals of the target that is explained best.
 
-    One outcome rises or falls with another, so a curve that turns back counts for less.
+    Outcomes tend to rise or fall together, so a fit that is not monotonic is penalised.
     """
     is_number, present = feature.labels is None, ~np.isnan(values)
     values = np.nan_to_num(values) * is_number
@@ -145,7 +146,7 @@ def _share_explained(
 
 
 def _decides_action(column: Binned, groupings: Sequence[Grouping]) -> bool:
-    """Whether the column all but tells the action, as the input of a rule does."""
+    """Whether the column nearly determines the action, as a rule's input does."""
     for group in (x.group for x in groupings):
         table = np.zeros([column.sets.shape[1], group.max() + 1])
         np.add.at(table, (column.bins, group), 1)
@@ -186,7 +187,7 @@ def _settled_reward(column: Binned, reward: np.ndarray) -> float | None:
 
 
 def _standard_targets(reward: np.ndarray) -> list[np.ndarray]:
-    """The reward, and its ranks, on which a few large rewards do not dominate."""
+    """The reward and its ranks (robust to outliers), each scaled to variance 1."""
     _, place, counts = np.unique(reward, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2)[place]
     return [x / x.std() for x in (reward, ranks)]
@@ -202,7 +203,7 @@ def describe(leaks: Sequence[Leak]) -> str:
 
 
 def if_known_before(leaks: Sequence[Leak]) -> str:
-    """What to do about leaks that are no outcomes after all."""
+    """Advice for the case that the reported columns are not outcomes after all."""
     advice = "If a column was known before the decision, list it in Table.known_before"
     if any(x.contradicts_propensities for x in leaks):
         advice += ", and check the propensities"

@@ -71,13 +71,14 @@ class Contents(NamedTuple):
 
     Attributes:
         name: As in `LoggedData`.
-        specs: Likewise.
+        specs: The observation and action specs.
         store: The rows.
         notes: The lines of the description.
-        marks: Checksums, of all the rows and of each file, by which to know them again.
-        foreign_action: The complaint about the first action that is not in the spec.
-        no_rewards: The complaint, if it is a table with no column of rewards.
-        fingerprint: That of a table's rows.
+        marks: Checksums, of all the rows and of each file, to recognise the same data
+            later.
+        foreign_action: The error message for the first action that is not in the spec.
+        no_rewards: The error message, if it is a table with no reward column.
+        fingerprint: For a table, the `Fingerprint` of its rows.
         table: The settings that a table was read with.
         imputed: How many rows got the training mean for a missing number, by column.
     """
@@ -95,7 +96,7 @@ class Contents(NamedTuple):
 
 
 def mark_of(path: pathlib.Path) -> str:
-    """What tells a file from others, under any name."""
+    """Identifies a file under any name: its size, and a checksum of its first MiB."""
     with path.open("rb") as file:
         return f"{path.stat().st_size} bytes, from {zlib.crc32(file.read(2**20)):08x}"
 
@@ -117,7 +118,7 @@ def conformed(rows: Rows, wanted: Specs, name: str) -> Rows:
 
 
 def without_privileged(data: LoggedData) -> LoggedData:
-    """A copy whose observations lack that key."""
+    """A copy of `data` without the observation key `privileged`."""
     contents, store = data.contents, RowStore()
     wanted = Specs(privileged.without(data.observation_spec), data.action_spec)
     for start, stop in contents.store.ranges():
@@ -228,7 +229,7 @@ def _widen(extremes: Nest, rows: Rows) -> Specs:
 
 
 def _specs_from(extremes: Specs) -> Specs:
-    """Integers are labels, but for arrays of them in an observation."""
+    """Infers specs. Integers are labels, except for arrays in an observation."""
 
     def labels(both: np.ndarray) -> Spec:
         return Spec(both.shape[1:], both.dtype, np.minimum(both[0], 0), both[1], True)

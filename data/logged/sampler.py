@@ -1,4 +1,4 @@
-"""Logged transitions in the graph's memory, to draw windows from."""
+"""Logged transitions in TensorFlow variables, for sampling windows in a graph."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -22,18 +22,19 @@ NO_TRANSITIONS = (
 
 
 class Sampler:
-    """All transitions of a store as one ring: the first row follows the last.
+    """All transitions of a store as one ring, in which the first follows the last.
 
     Args:
         store: The rows.
-        specs: Those of the observation and the action.
+        specs: The observation and action specs.
         signal_names: The signals to keep.
         settings: How `replay` samples. Its capacity is ignored.
-        window_length: The rows of the windows that `replay` samples.
-        env: Serves `Hindsight` to judge goals.
+        window_length: The time steps in the windows that `replay` samples.
+        env: The environment whose `compute_reward` is used by `Hindsight`.
 
     Attributes:
-        replay: Holds the rows, without policy states. Any row may start a window.
+        replay: Holds the transitions, without policy states. Any of them may start a
+            window.
         rows: How many transitions there are.
     """
 
@@ -61,9 +62,9 @@ class Sampler:
             self.replay.add(self.windows(tf.constant([0]), window_length - 1))
 
     def starts(self, seed: seeds.Seed, count: int) -> tf.Tensor:
-        """Rows [count], drawn uniformly and with replacement."""
+        """Indices [count] of transitions, drawn uniformly and with replacement."""
         return seeds.random_integers(seed, [count], self.rows)
 
     def windows(self, starts: tf.Tensor, length: int) -> Transition:
-        """The windows [length, B] that begin at the rows `starts` [B]."""
+        """The windows [length, B] that begin at the indices `starts` [B]."""
         return self.replay.read((starts + tf.range(length)[:, None]) % self.rows)

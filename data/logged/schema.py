@@ -35,16 +35,16 @@ class Column:
     """How a column is read: as labels if it has those, and otherwise as numbers.
 
     Attributes:
-        name: As the table has it.
-        dtype: That of its raw values.
-        shape: That of one row's value.
+        name: The name, as the table spells it.
+        dtype: The dtype of its raw values.
+        shape: The shape of one row's value.
         labels: Its vocabulary.
-        centre: Taken off each number. A list column has one for each entry.
+        centre: Subtracted from each number. A list column has one for each entry.
         scale: What the numbers are then divided by.
         flagged: Whether numbers may be missing. The network is told which are.
         bounds: The least and the greatest values of a continuous action.
-        match: Which texts are one label. For `ANY_CASE` and `ID`, white space does not
-            count at the ends and counts as one space inside; `ID` keeps the case.
+        match: Which texts count as the same label. For `ANY_CASE` and `ID`, white space
+            is ignored at the ends and counts as one space inside; `ID` keeps the case.
             `EXACT` only drops ASCII white space at the ends.
         aliases: Other spellings, such as another Unicode form, with their labels.
         counts: How many rows have had each label, if that is known.
@@ -81,7 +81,8 @@ class Column:
     def keys(self, raw: tf.Tensor) -> tf.Tensor:
         """For each raw label, a number that all its spellings share.
 
-        Text is hashed, since a lookup table is something that a loader must initialise.
+        Text is hashed, since a lookup table would need initialising when an export is
+        loaded.
         """
         if raw.dtype != tf.string:
             return tf.cast(raw, tf.int64) if raw.dtype.is_bool else raw
@@ -107,13 +108,13 @@ class Column:
 
     @property
     def spellings(self) -> dict[Any, int]:
-        """The place among the labels of each label and each alias."""
+        """Maps each label and each alias to its index in `labels`."""
         places = {label: i for i, label in enumerate(self.labels or ())}
         return places | {alias: places[x] for alias, x in self.aliases.items()}
 
     @functools.cached_property
     def _sorted_keys(self) -> tuple[np.ndarray, np.ndarray]:
-        """The labels' keys in order, padded to a power of two, and their places."""
+        """The sorted keys, padded to a power of two, and their labels' indices."""
         spellings = self.spellings
         with tf.init_scope():
             keys = self.keys(tf.constant(list(spellings), self.dtype)).numpy()
@@ -123,7 +124,7 @@ class Column:
         return keys[order], np.array(list(spellings.values()), np.int32)[order]
 
     def find(self, raw: tf.Tensor) -> tf.Tensor:
-        """The int32 place of each value among the labels, or -1."""
+        """Each value's int32 index in `labels`, or -1."""
         if not self.labels:
             return tf.fill(tf.shape(raw), -1)
         keys, order = map(tf.constant, self._sorted_keys)
@@ -136,7 +137,7 @@ class Column:
         return tf.where(found, tf.gather(order, places), -1)
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
-        """Labels [N], where 0 is for any unseen; or standardised numbers [N, F]."""
+        """Label codes [N], with 0 for unseen labels; or standardised numbers [N, F]."""
         if self.labels is not None:
             return self.find(raw) + 1
         if self.name.lower() in RESERVED:
@@ -168,7 +169,7 @@ class Schema:
 
     Attributes:
         features: The columns of the observation.
-        action: That of the action.
+        action: The column of the action.
         roles: The names of the reward's column and the like, by setting of `Table`.
         known_before: The features that the user says were fixed before the decision.
     """
@@ -193,7 +194,7 @@ class Schema:
         return observation
 
     def encode(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Nest]:
-        """The observation. NaN is refused in a column that never lacked a number."""
+        """The observation. Refuses NaN in a column that had no NaN in training."""
         for x in self.features:
             if x.dtype.startswith("float") and not x.flagged:
                 is_nan = tf.reduce_any(tf.not_equal(raw[x.name], raw[x.name]))
@@ -251,12 +252,13 @@ class Schema:
 
 
 class Growth(NamedTuple):
-    """How a run's schema takes in a further table.
+    """How a further table extends a run's schema.
 
     Attributes:
-        rescale: Whether centres and scales move to those of all the rows.
-        digests: Those of the tables that the schema has taken in already.
-        marks: Those of the run's own files, in its order, if their table has no digest.
+        rescale: Whether centres and scales are recomputed from all the rows.
+        digests: The digests of the tables that the schema already includes.
+        marks: The marks of the run's own files, in the run's order, if their table has
+            no digest.
     """
 
     rescale: bool
@@ -265,7 +267,7 @@ class Growth(NamedTuple):
 
 
 class _ActionSpec(Spec):
-    """It carries the schema to any agent that is built for it, and so to the export."""
+    """An action spec that carries the schema to the agent, and on to the export."""
 
     schema: Schema
 

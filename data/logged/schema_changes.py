@@ -11,7 +11,7 @@ from sestet.utils.schema_change import SchemaChange
 
 
 def between(old: Schema, new: Schema, actions: bool = True) -> SchemaChange:
-    """Where `new` has the labels and numbers of `old`, and perhaps its `actions`.
+    """Maps `old`'s labels and numbers to `new`'s, and with `actions` its actions.
 
     Raises:
         SestetError: If they differ in their columns, or in what those hold.

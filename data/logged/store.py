@@ -24,8 +24,8 @@ class Rows(NamedTuple):
     """Consecutive rows, as NumPy arrays [N]. An episode's last row is `done`.
 
     Attributes:
-        steps: With None as the next observation if every row terminates.
-        propensity: That of the action, or NaN if it was not logged.
+        steps: The transitions. The next observation is None if every row terminates.
+        propensity: The probability of the action, or NaN if it was not logged.
         complete: False where the next observation is needed, but was not logged.
         episode: The episode's number from 0, which the store fills in.
     """
@@ -41,7 +41,7 @@ def concatenate(parts: Iterable[Nest]) -> Nest:
 
 
 def with_successors(chunks: Iterable[Nest]) -> Iterator[tuple[Nest, Nest, bool]]:
-    """Chunks of all rows, each with the rows after them and whether it is the last.
+    """Yields (rows, the row after each, whether these are the last rows).
 
     The very last row comes alone, as its own successor.
     """
@@ -59,11 +59,12 @@ class RowStore:
     """Fixed-size records, in memory while they are few and otherwise on the disk.
 
     Attributes:
-        rows: How many it has.
+        rows: The number of rows.
         episodes: How many of them end an episode.
-        checksum: Of them all.
+        checksum: The CRC-32 of all the rows.
         signal_names: The signals that every row has.
-        is_one_step: Whether its source marks no episodes, so that each row is one.
+        is_one_step: Whether its source marks no episodes, so that each row is an
+            episode.
     """
 
     def __init__(self) -> None:
@@ -125,8 +126,10 @@ class RowStore:
     def transitions(
         self, start: int, stop: int, cut: bool = False, but: Any = ()
     ) -> Rows:
-        """A range's complete rows, but for some episodes'. A row before a gap is
-        truncated, and with `cut` so is the last."""
+        """The complete rows of a range, leaving out the episodes listed in `but`.
+
+        A row before a gap is marked as truncated. With `cut`, so is the last row.
+        """
         rows = self.read(start, stop + (not cut))
         kept = rows.complete & ~np.isin(rows.episode, but)
         truncated = rows.steps.truncated | ~np.append(kept[1:], False)

@@ -61,12 +61,12 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 class Cells:
-    """A column's values, each form of which is worked out once, when it is needed.
+    """A column's values. Each form is computed once, when it is first needed.
 
     Arrays have an entry for each row that the table has selected, in its order.
 
     Attributes:
-        name: The column's.
+        name: The column's name.
         type: Its Arrow type.
         is_typed_text: Whether the source itself says that the values are strings.
         is_categorical: Whether the source says that they are labels.
@@ -134,7 +134,7 @@ class Cells:
 
     @property
     def numerals(self) -> Numerals:
-        """The values read as numbers, with any doubt about the decimal mark left."""
+        """The values read as numbers, with an ambiguous decimal mark unresolved."""
         return self._numerals.mapped(self._whole.pick)
 
     @property
@@ -144,7 +144,7 @@ class Cells:
 
     @property
     def numbers(self) -> np.ndarray:
-        """Float64, with NaN for what is missing or no number. Times are in seconds."""
+        """Float64, with NaN for missing or non-numeric values. Times are in seconds."""
         found = self.numerals
         if found.is_word.any() and (seconds := self._seconds) is not None:
             return self._whole.pick(seconds)
@@ -176,7 +176,7 @@ class Cells:
         return None
 
     def integers(self, missing: int, other: int) -> Distinct:
-        """The values as exact int64s, with stand-ins for those that are none."""
+        """The values as exact int64s; `missing` and `other` replace non-integers."""
         texts, codes = self._dictionary
         if pa.types.is_floating(self.type):  # Their text may have an exponent.
             values = pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.float64())
@@ -190,7 +190,7 @@ class Cells:
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        """That of the first value, if it is a list of numbers; otherwise ()."""
+        """The shape of the first value, if it is a list of numbers; otherwise ()."""
         if not (self.is_text or pa.types.is_nested(self.type)):
             return ()
         first = _list_from(self.sample[0].as_py()) if len(self.sample) else None

@@ -1,6 +1,6 @@
-"""What kind of values a table's column holds: labels, numbers, lists, or none of use.
+"""Infers what a table's column holds: labels, numbers, lists, or nothing useful.
 
-The columns that come from here are still empty. `statistics` adds labels and scales.
+The `Column`s returned here have no labels or scales yet; `statistics` adds them.
 """
 
 import re
@@ -86,7 +86,7 @@ def is_index(cells: Cells) -> bool:
 
 
 def why_left_out(cells: Cells, table: Table) -> str | None:
-    """The reason, if a column tells of the logs and not of the decisions."""
+    """Why a column is bookkeeping (an index, a time) and not a feature, or None."""
     if is_listed(cells.name, [*table.labels, *table.ids, *table.numbers]):
         return None
     if _UNNAMED.fullmatch(cells.name):
@@ -113,7 +113,7 @@ def _is_whole(values: np.ndarray) -> bool:
 
 
 def _are_flags(cells: Cells) -> bool:
-    """Whether every value that is there is `true` or `false`."""
+    """Whether every value that is not missing is `true` or `false`."""
     if not cells.is_text or not cells.numerals.is_word.any():
         return pa.types.is_boolean(cells.type)
     is_flag = cells.match("(?i)^(true|false)$") | cells.is_missing
@@ -121,7 +121,7 @@ def _are_flags(cells: Cells) -> bool:
 
 
 def _are_numbers(cells: Cells, advice: str) -> bool:
-    """Whether a column holds numbers. It is an error if it may, but has words too."""
+    """Whether a column holds numbers. Raises an error for numbers mixed with words."""
     found = cells.numerals
     is_numeral = ~np.isnan(found.values) & ~found.is_word
     if cells.is_categorical or not is_numeral.any():
@@ -149,7 +149,7 @@ def _has_codes(cells: Cells) -> bool:
 
 
 def _label_dtype(cells: Cells, may_miss: bool) -> str:
-    """A type that keeps the table's own labels: no two merge, and none is respelled."""
+    """A dtype that keeps the table's labels distinct, and spelled as they are."""
     found, missing = cells.numerals, cells.is_missing
     if cells.is_typed_text or (missing.any() and not may_miss):
         return "string"

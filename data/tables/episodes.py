@@ -21,7 +21,7 @@ class Episodes(NamedTuple):
 
     Attributes:
         terminated: A flag for each row.
-        truncated: Likewise. No row has both.
+        truncated: A flag for each row. No row has both flags.
         next_columns: For some features, the column of the value after the decision.
         notes: How the episodes were found, in words.
         are_marked: False if the table says nothing of episodes.
@@ -44,7 +44,8 @@ def arrange(
         table: Its settings.
         roles: Its columns' roles.
         names: The columns that may be features.
-        is_settled: Whether the user or an earlier schema has said that they are.
+        is_settled: Whether the user or an earlier schema has confirmed them as
+            features.
     """
     step = _step(frame, table, roles)
     if roles.episode:
@@ -91,12 +92,12 @@ def _flagged_ends(frame: Frame, roles: Roles) -> np.ndarray:
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
-    """Whether each row is the last with its value."""
+    """Whether each row is the last of a run of equal values."""
     return np.append(values[1:] != values[:-1], True)
 
 
 def _step(frame: Frame, table: Table, roles: Roles) -> str | None:
-    """The step's column, unless only its name suggests that it is one."""
+    """The step column, or None if its name suggests one but its values do not."""
     if roles.step is None:
         return None
     steps = frame[roles.step].numbers
@@ -130,7 +131,7 @@ def _last_without_ids(
 
 
 def _ends_with_files(frame: Frame, table: Table, last: np.ndarray) -> np.ndarray:
-    """The files' last rows, if they end episodes that no flag ends."""
+    """Flags the files' last rows, if they end episodes that no flag column ends."""
     unflagged = _changes(frame.files) & ~last
     if unflagged.any() and table.episodes_span_files is None:
         raise SestetError(
@@ -141,7 +142,7 @@ def _ends_with_files(frame: Frame, table: Table, last: np.ndarray) -> np.ndarray
 
 
 def _episode_ranks(cells: Cells) -> np.ndarray:
-    """A number for each row's id: whole numbers in their order, then other texts."""
+    """Each row's rank by episode id: integers in numeric order, then other texts."""
     texts, codes = cells.texts
     cells.refuse(np.isin(texts, ("", "nan", "NaN"))[codes], "is not an episode id")
     integers = cells.integers(_NO_INTEGER, _NO_INTEGER).values
@@ -156,7 +157,7 @@ def _has_repeats(*keys: np.ndarray) -> bool:
 def _sort_by_episode(
     frame: Frame, table: Table, roles: Roles, step: str | None
 ) -> np.ndarray:
-    """Sorts the rows, and gives the flag of each episode's last."""
+    """Sorts the rows by episode, and flags each episode's last row."""
     assert roles.episode is not None
     ids, files = _episode_ranks(frame[roles.episode]), frame.files
     steps = frame[step].numbers if step else None
@@ -171,7 +172,8 @@ def _sort_by_episode(
     order = np.lexsort([keys] if steps is None or is_reused else [steps, keys])
     frame.select(order)
     last = _changes(keys[order]) | _flagged_ends(frame, roles)
-    if step and steps is not None and is_reused:  # Each use of an id counts afresh.
+    # A reused id starts a new episode wherever its step count restarts.
+    if step and steps is not None and is_reused:
         falls = np.append(False, (np.diff(steps[order]) <= 0) & ~last[:-1])
         frame[step].refuse(
             falls
@@ -191,7 +193,7 @@ def _sort_by_episode(
 def _ids_span_files(
     frame: Frame, roles: Roles, ids: np.ndarray, files: np.ndarray
 ) -> bool:
-    """Whether an id that two files have stands for one episode, with no step to say."""
+    """Whether an id in two files is one episode, in a table with no step column."""
     order = np.argsort(ids, kind="stable")
     flagged = _flags(frame, roles.terminated) | _flags(frame, roles.truncated)
     starts = _flags(frame, roles.episode_start)
@@ -215,7 +217,7 @@ def _ids_span_files(
 
 
 def _require_times_in_order(frame: Frame, table: Table, last: np.ndarray) -> None:
-    """Raises an error if the table has times, and each falls within some episode."""
+    """Raises an error if every time column goes backwards within some episode."""
     falling = []
     for name in frame.names:
         if name not in map(frame.find, table.ignore) and column_inference.is_time(

@@ -47,7 +47,7 @@ class Part(NamedTuple):
         name: What to call it.
         table: Its rows. The header's names may be empty, or occur twice.
         untyped: The columns that are text here though the file does not say so.
-        separator: That of a CSV file.
+        separator: The separator, for a CSV file.
         is_sparse: Whether a column may be absent because it has no values, as in JSON.
     """
 
@@ -143,7 +143,7 @@ def _parquet(path: pathlib.Path) -> _Opened:
 
 
 def _text(path: pathlib.Path, encoding: str) -> io.TextIOWrapper:
-    """The file's text, with every kind of line end as a line feed."""
+    """The file's text, with all line endings converted to line feeds."""
     compression = _COMPRESSIONS.get(path.suffix.lower())
     return io.TextIOWrapper(pa.input_stream(str(path), compression), encoding)
 
@@ -187,9 +187,10 @@ def _csv(
         head = itertools.islice(text, _MOST_TITLE_LINES)
         lines = [line.removeprefix("\ufeff") for line in head]
         names, separator, skipped = _header(lines, is_action)
-        # Blank lines in place of the header keep the line numbers in DuckDB's errors.
-        # It drops all that follows a quote that is never closed, unless it meets
-        # another quote. So the copy ends with a quoted line, which is then filtered.
+        # Blank lines in place of the header keep the line numbers in DuckDB's errors
+        # right. DuckDB silently drops everything after an unclosed quote unless it
+        # meets another quote, so the copy ends with a quoted line, which is then
+        # filtered out.
         lines = ["\n" * skipped, *lines[skipped:]]
         copy = _as_utf_8(lines, text, scratch, f'\n"{END_OF_FILE}"\n')
     part = Part(str(path), _text_table(names), frozenset(names), separator)
@@ -223,7 +224,7 @@ def _csv(
 
 
 def _json(db: Any, path: pathlib.Path, encoding: str, scratch: Any) -> _Opened:
-    """Values are taken as text, since DuckDB's typing rewrites times and UUIDs."""
+    """Reads values as text, since DuckDB's type inference rewrites times and UUIDs."""
     with _text(path, encoding) as text:
         copy = _as_utf_8([text.read(1).removeprefix("\ufeff")], text, scratch)
     objects = "read_json_objects($file, format = 'auto')"

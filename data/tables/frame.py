@@ -17,7 +17,7 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def key_of(name: str) -> str:
-    """What two spellings of a column's name have in common."""
+    """A column's name, normalised so that different spellings match."""
     return name.strip(BLANKS).lower()
 
 
@@ -26,7 +26,7 @@ class Frame:
 
     Attributes:
         name: What to call the table.
-        names: Those of its columns.
+        names: The names of its columns.
         missing: The user's words for a missing number.
         size: How many rows are selected.
     """
@@ -106,7 +106,7 @@ class Frame:
         return Cells(self, name, fetch, (kind, is_typed, is_categorical))
 
     def require_everywhere(self, name: str) -> None:
-        """Raises an error if one file lacks a column that its format must declare."""
+        """Raises an error if a file lacks the column, unless its format is sparse."""
         for part, places in zip(self._parts, self._places, strict=True):
             if key_of(name) not in places and not part.is_sparse:
                 raise SestetError(
@@ -130,7 +130,7 @@ class Frame:
         return self.pick(np.repeat(np.arange(len(self._rows)), np.diff(self._starts)))
 
     def where(self, row: int, column: str) -> str:
-        """The file and the place in it of a selected row, counted after the header."""
+        """A selected row's file and row number, counted after the header."""
         row = row if self._order is None else self._order[row]
         file = int(np.searchsorted(self._starts, row, "right")) - 1
         number = self._rows[file][row - self._starts[file]] + 1
@@ -142,7 +142,7 @@ class Frame:
         return {x.mark for x in found if x.mark and not x.is_word.any()}
 
     def decimal_mark(self, has_commas: bool) -> str | None:
-        """The mark for numbers that fit both, such as 1.200; None if nothing says."""
+        """The decimal mark for ambiguous numbers such as 1.200; None if unknown."""
         separators = {x.separator for x in self._parts}
         if self._decimal:
             return self._decimal
@@ -197,7 +197,7 @@ def _converted(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _real_rows(part: Part) -> np.ndarray:
-    """The rows that are neither empty nor, as where files were joined, the header."""
+    """The rows that are neither empty nor a repeated header from joined files."""
     table = part.table
     own = [
         (name, column)

@@ -1,4 +1,4 @@
-"""The two ways from a table's columns to specs: by a schema, or to fit given ones."""
+"""Maps a table's columns to specs: through a schema, or to fit given specs."""
 
 import math
 import re
@@ -23,17 +23,17 @@ class Layout(NamedTuple):
     """The columns to read, and how they become observations and actions.
 
     Attributes:
-        specs: Those of the result.
+        specs: The observation and action specs.
         features: The columns of the observation, as the table spells them.
         prepare: From a feature's index, and its cells or those of its `next_` column,
             to an array with an entry for each row.
         observe: From some rows of each prepared feature, and the number of those rows,
             to observations.
-        actions: Those of all rows.
-        foreign_action: The complaint about the first action that the specs lack.
+        actions: The actions of all rows.
+        foreign_action: The error message for the first action that the specs lack.
         notes: What each column was taken for, the action's first.
-        imputed: For each feature that lacked no number in training, and lacks some
-            now, in how many rows. They get the training mean.
+        imputed: The number of rows with a missing value, for each feature that had none
+            in training. Those rows get the training mean.
     """
 
     specs: Specs
@@ -119,7 +119,7 @@ def by_schema(frame: Frame, schema: Schema, roles: Roles) -> Layout:
 
 
 def _outside(cells: Sequence[Cells], actions: Nest, spec: Nest) -> str | None:
-    """The complaint about the first action of one number that is out of bounds."""
+    """The error message for the first scalar action that is out of bounds."""
     if cells[1:] or cells[0].shape or tf.nest.is_nested(spec):
         return None
     low, high = spec.minimum.min(), spec.maximum.max()
@@ -134,7 +134,7 @@ def _numbers(_: int, cells: Cells) -> np.ndarray:
 def _fit(
     frame: Frame, names: Sequence[str], spec: Nest, root: str
 ) -> tuple[list[str], Callable[[Sequence[np.ndarray], int], Nest], list[str]]:
-    """A single leaf takes all the columns; one of several, those named after it."""
+    """Assigns columns to leaves by name; a spec with a single leaf takes them all."""
     leaves, groups, notes = nests.flatten_with_paths(spec), [], []
     for path, leaf in leaves:
         name = ".".join(re.escape(str(key)) for key in path)
@@ -165,7 +165,7 @@ def _fit(
 
 
 def fitted(frame: Frame, roles: Roles, names: Sequence[str], known: Specs) -> Layout:
-    """The layout of a table of the numbers that an environment gives and takes."""
+    """The layout of a table that holds an environment's observations and actions."""
     wanted = sum(math.prod(x.shape) for x in tf.nest.flatten(known.observation))
     if sum(math.prod(frame[x].shape) for x in names) > wanted:
         names = [x for x in names if x != roles.step]

@@ -75,7 +75,7 @@ def is_in(texts: pa.Array, words: Sequence[str]) -> np.ndarray:
 
 
 def plain(texts: pa.Array) -> Numerals | None:
-    """The quick way, for texts that are all unambiguous numbers as programs write."""
+    """The fast path, for texts that are all plain, unambiguous numbers."""
     try:
         pc.cast(texts[:_SAMPLE], pa.float64())
         values = as_numpy(pc.cast(texts, pa.float64()))
@@ -135,7 +135,7 @@ def _joined(*texts: pa.Array) -> pa.Array:
 
 
 def _common_unit(units: pa.Array, digits: pa.Array) -> tuple[str, np.ndarray]:
-    """The most common unit, and which texts agree with it. Only "%" must be written."""
+    """The most common unit, and which texts agree. Any unit but "%" may be omitted."""
     counts = collections.Counter(
         {x["values"]: x["counts"] for x in units.value_counts().to_pylist()}
     )

@@ -53,7 +53,7 @@ def read(
         files: Its files.
         table: Its settings.
         known: The specs to read it for. By default they come from the table.
-        growth: How the schema of `known` takes in what is new. By default it does not.
+        growth: How the table extends the schema of `known`; by default not at all.
         signal_names: Unless `known` has a schema, columns of these names are signals.
     """
     schema = known and schema_of(known.action)
@@ -124,7 +124,7 @@ def _as_read_before(
     marks: Mapping[TableFile, str],
     order: Sequence[str],
 ) -> tuple[list[TableFile], Table]:
-    """For the table of a run that knows only its files: its rows stay in that order."""
+    """Rereads a run's own files in their original order, if the run has no digest."""
     places = {mark: i for i, mark in enumerate(order)}
     spans = table.episodes_span_files is not False
     table = dataclasses.replace(
@@ -136,7 +136,7 @@ def _as_read_before(
 def _telling_marks(
     files: Sequence[TableFile], parts: Sequence[Part], marks: Mapping[TableFile, str]
 ) -> list[str]:
-    """The marks of the files too long to be equal by chance, or else of them all.
+    """Marks of the files too long to match by chance; if none is, of all files.
 
     Raises:
         SestetError: If one such file is a copy of another.
@@ -164,7 +164,8 @@ def _features(
     if table.observation is not None:
         return names, {}
     reasons = {x: column_inference.why_left_out(frame[x], table) for x in names}
-    for name in names:  # A state that counts up is no index if it has a next value.
+    # A feature that counts up is not an index if it has a `next_` column.
+    for name in names:
         later = role_finder.next_column(frame, name)
         if later in reasons and column_inference.is_index(frame[name]):
             reasons[name] = reasons[later] = None
@@ -204,7 +205,7 @@ def _numbers(cells: Cells) -> np.ndarray:
 
 
 def _propensities(frame: Frame, table: Table, roles: Roles, known: Specs) -> np.ndarray:
-    """NaN where they are unknown."""
+    """Each row's propensity, or NaN if it is unknown."""
     is_density = any(x.dtype.is_floating for x in tf.nest.flatten(known.action))
     if roles.propensity is None:
         if table.one_propensity > 1 and not is_density:
@@ -227,7 +228,7 @@ def _rows(
     signals: dict[str, np.ndarray],
     propensities: np.ndarray,
 ) -> Iterator[Rows]:
-    """A feature with no `next_` column takes its next value from the next row."""
+    """Yields the rows. A feature with no `next_` column reads the next row instead."""
     seen = [layout.prepare(i, frame[x]) for i, x in enumerate(layout.features)]
     reached = {
         i: layout.prepare(i, frame[found.next_columns[x]])
@@ -273,7 +274,7 @@ def _hashable(cells: Cells) -> np.ndarray:
 def _fingerprint(
     frame: Frame, roles: Roles, names: Sequence[str]
 ) -> fingerprints.Fingerprint:
-    """Times tell apart rows that are otherwise equal, so they count too."""
+    """The table's fingerprint. It includes times, which tell equal rows apart."""
     rewards = [roles.reward] if roles.reward else []
     seen = sorted(names, key=str.lower)
     stamps = [

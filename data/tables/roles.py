@@ -42,7 +42,7 @@ class Roles(NamedTuple):
 
     @property
     def named(self) -> dict[str, str]:
-        """The table's column for each role, but for the action and the signals."""
+        """The column of each role, other than the action and the signals."""
         return {role: x for role in _OTHER_NAMES if (x := getattr(self, role))}
 
     @property
@@ -165,12 +165,12 @@ def _with_done(
     free: set[str],
     seen: set[str],
 ) -> Roles:
-    """Gives a role to a column named `done`, which may also be a feature or outcome."""
+    """Gives a column named `done` a role, unless it is a feature or holds no flags."""
     names = [x for x in frame.names if _DONE.fullmatch(x) and x in free]
     names = [x for x in names if key_of(x) not in seen and x not in roles.hidden]
     if not names or not _holds_flags(frame, names[0]):
         return roles
-    if roles.terminated:  # It is then the sum of both flags.
+    if roles.terminated:  # `done` then means terminated or truncated.
         is_free = table.truncated is None and not roles.truncated
         return roles._replace(truncated=names[0]) if is_free else roles
     if table.terminated is False or earlier.get("terminated") is False:
@@ -181,7 +181,7 @@ def _with_done(
 def _require_sure_flags(
     frame: Frame, roles: Roles, table: Table, earlier: Mapping[str, Any]
 ) -> None:
-    """Raises an error if the only sign of episodes is a flag with an everyday name."""
+    """Raises an error if episodes rest only on a flag with an ambiguous name."""
     has_next = any(next_column(frame, x) for x in frame.names)
     if len(roles.flags) != 1 or roles.episode or roles.step or has_next:
         return

@@ -40,7 +40,7 @@ def inferred(frame: Frame, table: Table, roles: Roles, names: Sequence[str]) -> 
 def grown(
     schema: Schema, frame: Frame, table: Table, roles: Roles, rescale: bool
 ) -> Schema:
-    """`schema` with the table's new labels, and with `rescale` its pooled scales."""
+    """`schema` with the table's new labels and, with `rescale`, updated scales."""
     features = [
         statistics.with_numbers(x, frame[x.name], rescale)
         if x.labels is None
@@ -56,14 +56,14 @@ def grown(
 
 
 def with_known_before(schema: Schema, table: Table) -> Schema:
-    """`schema` with the features that the user has newly vouched for."""
+    """`schema` with the features of `Table.known_before` added to its list."""
     vouched = [*schema.known_before, *table.known_before]
     names = [x.name for x in schema.features if is_listed(x.name, vouched)]
     return dataclasses.replace(schema, known_before=names)
 
 
 def _choices(features: Sequence[Column]) -> int | None:
-    """The number of actions, if a mask or their features say."""
+    """The number of actions, if a mask or action features give it."""
     return next((x.shape[0] for x in features if x.name.lower() in RESERVED), None)
 
 

@@ -109,9 +109,10 @@ def with_labels(column: Column, cells: Sequence[Cells], most: int) -> Column:
 
 
 def _loose_keys(column: Column, values: Any) -> np.ndarray:
-    """Keys that also ignore the Unicode form and, but in ids, a closing period.
+    """Keys that also ignore the Unicode form and, except in ids, a final period.
 
-    No export can work these out, so the spellings that they join become aliases.
+    An export cannot compute these keys, so the spellings that they merge become
+    aliases.
     """
     if column.dtype == "string" and column.match == ANY_CASE:
         texts = (unicodedata.normalize("NFKC", x) for x in values)
@@ -151,7 +152,7 @@ def _pooled(before: Sequence[Any], values: np.ndarray) -> list[np.ndarray]:
     """The count, mean and variance of each entry, over earlier rows and `values`."""
     present = ~np.isnan(values)
     count = present.sum(0)
-    # Measured from one of the values, equal values have a variance of exactly 0.
+    # Relative to one of the values, equal values give a variance of exactly 0.
     origin = np.nan_to_num(values[present.argmax(0), np.arange(values.shape[1])])
     shifted = np.where(present, values - origin, 0)
     shift = shifted.sum(0) / np.maximum(count, 1)
@@ -164,7 +165,7 @@ def _pooled(before: Sequence[Any], values: np.ndarray) -> list[np.ndarray]:
 
 
 def with_bounds(column: Column, values: np.ndarray) -> Column:
-    """Widens a continuous action's bounds to take in `values`."""
+    """Widens a continuous action's bounds to include `values`."""
     both = np.concatenate(
         [np.reshape(column.bounds or (), [-1, *column.shape]), values]
     )

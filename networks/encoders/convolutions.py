@@ -18,7 +18,7 @@ Layers = Sequence[tuple[int, int, int]]
 
 
 def _field_of_view(layers: Layers) -> int:
-    """The side of the square of pixels that one output sees."""
+    """The side of one output's receptive field, in pixels."""
     side = 1
     for _, kernel, stride in reversed(layers):
         side = (side - 1) * stride + kernel
@@ -28,8 +28,9 @@ def _field_of_view(layers: Layers) -> int:
 class ConvNet(snt.Module):
     """Convolutions and a dense layer.
 
-    By default the Atari network of Mnih et al. (2015), or a smaller one under 36
-    pixels a side. A `shape` is other convolutions, and the dense layer's width.
+    By default the Atari network of Mnih et al. (2015), or a smaller network for images
+    under 36 pixels a side. `shape` overrides that: the convolutions, and the dense
+    layer's width.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class _Neighbourhoods(snt.Module):
     """A padded 3 x 3 convolution with no bias, as one matrix product.
 
     In XLA's loops on a CPU, `GridNet` trains on 128 boards of 10 x 10 in 4.7 ms with
-    it, and in 15 ms with a convolution (`benchmarks/tricks.py`).
+    this module, and in 15 ms with a convolution op (`benchmarks/tricks.py`).
     """
 
     def __init__(self, filters: int) -> None:
@@ -100,7 +101,7 @@ class _Neighbourhoods(snt.Module):
 class GridNet(snt.Module):
     """One 3 x 3 convolution and a dense layer, each with a layer norm.
 
-    The first norm makes it blind to the pixels' scale, so it suits cells that hold
+    The first norm makes it invariant to the pixels' scale, so it suits cells that hold
     small codes in a byte as well as cells that hold flags.
     """
 

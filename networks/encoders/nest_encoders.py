@@ -1,4 +1,4 @@
-"""Encoders to give an agent, each for any nest of preprocessed observations."""
+"""Encoders for an agent's `encoder` argument, for any nest of observations."""
 
 import math
 from collections.abc import Sequence
@@ -29,9 +29,9 @@ _LARGEST_BOARD = 19
 
 
 class Pool(snt.Module):
-    """The mean and the maximum of one network over a set's items, and their count.
+    """Runs one network on each item of a set; returns mean, max and log count.
 
-    With `ordered`, each item also sees its place.
+    With `ordered`, a learned position embedding is added to each item.
     """
 
     def __init__(self, size: int = 64, ordered: bool = False) -> None:
@@ -58,7 +58,7 @@ class Pool(snt.Module):
 
 
 class NestEncoder(snt.Module):
-    """Gives each image and each set a network, and concatenates all."""
+    """Runs a network on each image and each set, and concatenates all features."""
 
     _CHECKPOINT_NAMES: ClassVar = {"_networks": ""}
     _NEEDS: ClassVar[str]

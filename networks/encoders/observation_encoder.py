@@ -22,7 +22,7 @@ _LARGEST_GRID = 10
 
 
 def _oldest_version(observation_spec: Nest) -> int:
-    """1, unless the observation has a set, or labels too many for a one-hot code."""
+    """The lowest version that works: 2 for a set or very many labels, else 1."""
     return 1 + any(
         preprocessing.is_set(spec)
         or preprocessing.label_count(spec) > _MOST_ONE_HOT_IN_VERSION_1
@@ -74,7 +74,7 @@ class Encoder(modules.HasReferences, snt.Module):
             observation_spec, normalize, self._version
         )
         self._network = network
-        # The pools of sets are here too. Users' checkpoints have this name.
+        # Also holds each set's `Pool`. Users' checkpoints depend on this name.
         self._convolutions: dict[str, Any] = {}
 
     def __call__(self, observation: Nest, training: bool = False) -> tf.Tensor:

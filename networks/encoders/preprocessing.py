@@ -94,7 +94,7 @@ def units(nest: Nest, sets: bool = True, path: Path = ()) -> list[tuple[Path, An
 
 
 def label_count(spec: Spec) -> int:
-    """The most values that an entry of a leaf can have as a label."""
+    """The largest number of values of any entry of a label; 0 for other leaves."""
     if not spec.categorical or spec.dtype.is_bool:
         return 0
     return int(np.max(spec.maximum.astype(np.float64) - spec.minimum)) + 1
@@ -105,7 +105,7 @@ def flatten(leaf: tf.Tensor) -> tf.Tensor:
 
 
 def _matrix(leaves: list[tf.Tensor], shape: tuple[int, ...]) -> tf.Tensor:
-    """Leaves of one `shape`, after any leading axes, side by side."""
+    """Stacks leaves of one `shape` into a matrix, with leading axes flattened."""
     stacked = tf.stack(leaves, -1 - len(shape)) if leaves[1:] else leaves[0]
     return tf.reshape(stacked, [-1, len(leaves) * math.prod(shape)])
 
@@ -116,7 +116,8 @@ class Embedding(snt.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         counts = spec.maximum.ravel().astype(np.float64) - spec.minimum.ravel() + 1
-        # Beside the table, there are Adam's two moments and a copy for saving.
+        # Memory for four float32 copies: the table, Adam's two moments, and one for
+        # saving.
         memory.require(
             16 * _EMBEDDING_SIZE * counts.sum(),
             f"An embedding of {counts.sum():,.0f} labels",
@@ -133,7 +134,7 @@ class Embedding(snt.Module):
 
 
 class ItemPreprocessor(snt.Module):
-    """Treats all the places of a set alike, and makes its padding 0."""
+    """Preprocesses all the items of a set alike, and zeroes its padding."""
 
     _CHECKPOINT_NAMES: ClassVar = {"_each": "items"}
 
@@ -177,9 +178,9 @@ class ItemPreprocessor(snt.Module):
 class Preprocessor(snt.Module):
     """Turns a batch of raw observations into a float32 nest of the same structure.
 
-    Vectors are standardised, labels become one-hot, flags and masks become 0 or 1,
-    and images are scaled to [0, 1] with all other axes folded into last channels.
-    Version 2 embeds labels that have many values, and knows sets.
+    Vectors are standardised, labels become one-hot, flags and masks become 0 or 1, and
+    images are scaled to [0, 1] with all other axes folded into last channels. Version 2
+    embeds labels that have many values, and supports sets.
 
     Attributes:
         kinds: For each leaf or set: "vector", "labels", "flags", "image" or "set".
@@ -210,8 +211,9 @@ class Preprocessor(snt.Module):
                 self._parts[name] = Embedding(spec)
         self.kinds = tuple(kinds)
         self.embeds = any(isinstance(x, Embedding) for x in self._parts.values())
-        # All vectors are joined. For 16 leaves of 4 numbers, the first call takes 0.6
-        # against 2.3 s, and a step 21 against 28 us (`benchmarks/tricks.py`).
+        # All vector leaves share one normaliser. For 16 leaves of 4 numbers, that cuts
+        # the first call from 2.3 to 0.6 s, and a step from 28 to 21 us
+        # (`benchmarks/tricks.py`).
         self._vectors = tuple(i for i, kind in enumerate(kinds) if kind == "vector")
         self._size: int = sum(math.prod(self._specs[i].shape) for i in self._vectors)
         self._normalizer = None
@@ -224,7 +226,8 @@ class Preprocessor(snt.Module):
     def _columns(self, leaves: list[Any]) -> list[tf.Tensor]:
         """The vector leaves, with any leading axes, as matrices.
 
-        All are joined in float32, but for those that it would blur.
+        They are concatenated in float32. If there is a normaliser, leaves that would
+        lose precision in float32 stay separate, in their own dtypes.
         """
         columns = []
         for wide, group in itertools.groupby(
@@ -245,7 +248,7 @@ class Preprocessor(snt.Module):
     def runs(self, observation: Nest, join: bool = True) -> list[tuple[int, Any]]:
         """Each leaf or set, preprocessed, with its index.
 
-        With `join`, vector leaves that follow one another come as one matrix.
+        With `join`, consecutive vector leaves are returned as one matrix.
         """
         leaves, runs, start = self._leaves(observation), [], 0
         vectors = tf.zeros([nests.shape_of(tf.nest.flatten(leaves)[0])[0], 0])

@@ -65,7 +65,7 @@ class QHead(snt.Module):
 
 
 def _duel(outputs: tf.Tensor) -> tf.Tensor:
-    """Adds the first entry of axis 1 to the others, centred."""
+    """Adds the state value (index 0 of axis 1) to the centred advantages."""
     value, advantages = tf.split(outputs, [1, outputs.shape[1] - 1], 1)
     return value + advantages - tf.reduce_mean(advantages, 1, keepdims=True)
 

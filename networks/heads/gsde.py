@@ -2,7 +2,7 @@
 
 The noise on an action is a random matrix times the policy's features. Each environment
 holds its matrix for some steps, so it explores along smooth paths. The policy state
-holds only the random key of the matrix, which keeps a replay buffer's rows small.
+holds only the random key of the matrix, which keeps stored transitions small.
 """
 
 from collections.abc import Container
@@ -28,10 +28,11 @@ class HeldSeed(tuple):
 
 
 class HeldNoiseHead(DistributionHead):
-    """A head whose normals are those of a fresh matrix times the features.
+    """A head whose normal distributions are those of gSDE noise, over all matrices.
 
-    The features get a constant entry, and are scaled to length 1. So the standard
-    deviation starts at `initial_scale` in every state, however wide the layer is.
+    A constant is appended to the features, which are then scaled to length 1. The
+    standard deviation therefore starts at `initial_scale` in every state, however wide
+    the layer is.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class HeldNoiseHead(DistributionHead):
         return {KEY: {"age": zeros, "key": zeros}}
 
     def hold(self, seed: seeds.Seed, state: Nest) -> tuple[HeldSeed, Nest]:
-        """A seed for `held_sample`, and the next state. Old matrices are redrawn."""
+        """A seed for `held_sample`, and the next state. Redraws expired matrices."""
         age, key = state[KEY]["age"], state[KEY]["key"]
         key_seed, seed = seeds.split_seed(seed)
         fresh = tf.cast(seeds.random_bits(key_seed, nests.shape_of(age)), tf.int32)
@@ -60,7 +61,7 @@ class HeldNoiseHead(DistributionHead):
         return held, {**state, KEY: {"age": (age + 1) % self._period, "key": held.keys}}
 
     def _weights(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The features [N, H] as noise sees them, and the matrix's scales [H, C]."""
+        """The unit-length features [N, H], and the noise matrix's scales [H, C]."""
         features = tf.pad(tf.stop_gradient(features), [[0, 0], [0, 1]], "CONSTANT", 1)
         if self._log_factors is None:
             shape = [features.shape[1], self.codec.continuous_size]
@@ -69,7 +70,7 @@ class HeldNoiseHead(DistributionHead):
         return tf.math.l2_normalize(features, 1), factors
 
     def _each_normal(self, policy: Nest, columns: tf.Tensor) -> list[Any]:
-        """Each leaf, its distribution, and for a normal its part of columns [N, C]."""
+        """(leaf, distribution, its part of `columns` [N, C], or None if discrete)."""
         sizes = [leaf.size for leaf in self.codec.continuous]
         parts = iter(tf.split(columns, sizes, 1))
         return [
@@ -95,7 +96,7 @@ class HeldNoiseHead(DistributionHead):
         return self.codec.pack(found)
 
     def held_sample(self, policy: Nest, features: tf.Tensor, seed: HeldSeed) -> Nest:
-        """A sample of `policy`, which `features` gave, by the matrices of `seed`."""
+        """A sample of `policy`, with noise from `features` and `seed`'s matrices."""
         unit, factors = self._weights(features)
         scales = unit[:, :, None] * factors
         draws = seeds.normal_for_keys(seed.keys, factors.shape.as_list())
@@ -109,5 +110,5 @@ class HeldNoiseHead(DistributionHead):
 
 
 def head_in(root: Any) -> HeldNoiseHead | None:
-    """The head that holds its noise, if `root` has one."""
+    """The gSDE head in `root`, if there is one."""
     return next((x for x in modules.parts(root) if isinstance(x, HeldNoiseHead)), None)

@@ -25,7 +25,7 @@ def log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
 def to_sample(
     leaf: ContinuousLeaf, kind: str, code: tf.Tensor, margin: float = _MARGIN
 ) -> tf.Tensor:
-    """The sample that gives a code, or one `margin` inside an unreachable bound."""
+    """The sample for a code. A code on an unreachable bound moves `margin` inside."""
     if kind == "normal":
         return code
     inside = tf.clip_by_value(code, margin - 1, 1 - margin)
@@ -48,14 +48,15 @@ def log_prob(
 ) -> tf.Tensor:
     """The log-density [N] of one leaf, in the units of the action.
 
-    An integer, and a bound that samples are clipped to, have a probability instead.
+    For an integer action, or an action on a bound that samples are clipped to, it is a
+    log-probability instead.
     """
     base, code = distributions.base_distribution(distribution), leaf.encode(action)
     radius = np.where(leaf.radius > 0, leaf.radius, np.float32(1))
     sample, values = to_sample(leaf, kind, code), tf.cast(action, tf.float32)
     lowest, highest = values <= leaf.low, values >= leaf.high
     if not isinstance(base, tfd.Normal | tfd.Beta | tfd.Uniform):
-        # A user's own, of which only the joint density is known.
+        # A user's own distribution, of which only the joint density is known.
         return distribution.log_prob(sample) - np.log(radius).sum()
     if leaf.spec.dtype.is_integer:
         edges = (to_sample(leaf, kind, code + x / radius) for x in (-0.5, 0.5))
@@ -80,7 +81,7 @@ def log_prob(
 
 
 def in_action_units(leaf: ContinuousLeaf, kind: str, distribution: Any) -> Any:
-    """A distribution over samples as one over actions, before clipping or rounding."""
+    """Maps a distribution from samples to actions, before clipping or rounding."""
     radius = np.where(leaf.radius > 0, leaf.radius, np.float32(1e-30))
     base, rank = distributions.base_distribution(distribution), len(leaf.spec.shape)
     if kind == "normal" and isinstance(base, tfd.Normal):
@@ -106,7 +107,7 @@ def in_action_units(leaf: ContinuousLeaf, kind: str, distribution: Any) -> Any:
 def over_choices(
     codec: ActionCodec, likelihood: Callable[[Nest], tf.Tensor], like: tf.Tensor
 ) -> Any:
-    """The categorical [N] of a function that scores actions, for the rows of `like`."""
+    """A categorical [N] over choices, from `likelihood`; `like` gives the size N."""
 
     def score(choice: tf.Tensor) -> tf.Tensor:
         choices = tf.fill(tf.shape(like)[:1], choice)

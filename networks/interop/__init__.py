@@ -1,1 +1,1 @@
-"""Calling and cloning any Sonnet or Keras network, also in a session."""
+"""Calling and cloning any Sonnet or Keras network, also in a TF1 session."""

@@ -24,7 +24,7 @@ from sestet.utils.variables import modules
 
 @dataclasses.dataclass
 class Traits:
-    """What one or more networks showed when they were first called.
+    """Properties of one or more networks, found at their first call.
 
     Attributes:
         convolves: Whether they have convolutions.
@@ -73,7 +73,7 @@ def forget(network: Any) -> None:
 
 
 def leave_unexamined(root: Any) -> None:
-    """Marks copies that serve for inference alone, so `call` does not trace them."""
+    """Marks inference-only copies, so that `call` does not trace them for traits."""
     for network in filter(modules.is_network, modules.parts(root)):
         _TRAITS.setdefault(network, Traits())
 
@@ -152,7 +152,8 @@ def _trace_modes(network: Any, signature: Nest, traits: Traits) -> None:
     try:
         (inference, always_draws), (training, draws) = trace(False), trace(True)
     except (AttributeError, NotImplementedError, TypeError):
-        return  # It works only eagerly, as a network that calls `.numpy()` does.
+        # The network works only eagerly, for example because it calls `.numpy()`.
+        return
     if draws and trace(True)[1] < draws:
         raise SestetError(
             f"{name} calls a networks.Dropout inside a tf.function, which would freeze "
@@ -194,12 +195,13 @@ def _generators(network: Any, concrete: Any) -> list[tf.Variable]:
     found += [
         x.state for x in modules.parts(network) if isinstance(x, tf.random.Generator)
     ]
-    found += graphs.generator_states(concrete)  # tf_keras does not show its own.
+    # tf_keras does not expose its generators.
+    found += graphs.generator_states(concrete)
     return list({id(v): v for v in found}.values())
 
 
 def _mixes_rows(network: Any, signature: Nest) -> bool:
-    """Whether a row's output changes with the row beside it."""
+    """Whether a sample's output depends on the other samples of its batch."""
 
     def first_row(other: int) -> Iterator[tf.Tensor]:
         def draw(spec: tf.TensorSpec) -> tf.Tensor:
@@ -219,7 +221,10 @@ def _mixes_rows(network: Any, signature: Nest) -> bool:
 
 
 def _start_variances_at_one(network: Any) -> None:
-    """Sonnet's start at 0, which would magnify all inputs until the first update."""
+    """Sets batch norm's moving variances to 1.
+
+    Sonnet starts them at 0, which would magnify all inputs until the first update.
+    """
     for part in modules.parts(network):
         if isinstance(part, snt.BatchNorm) and part.moving_variance.average is not None:
             variance = part.moving_variance.average
@@ -230,9 +235,10 @@ def _start_variances_at_one(network: Any) -> None:
 
 @contextlib.contextmanager
 def moving_statistics(root: Any, seed: seeds.Seed, reducer: Reducer) -> Iterator[bool]:
-    """Around calls in training mode outside a gradient step; gives whether any is due.
+    """A context for updating batch-norm statistics outside a gradient step.
 
-    Afterwards the statistics agree across workers. If one is not finite, none moves.
+    It yields whether `root` has any such statistics. On exit they are averaged over the
+    workers, or all restored if one is not finite.
     """
     statistics = [v for v in traits_of(root).statistics if v.dtype.is_floating]
     before = [variable.read_value() for variable in statistics]

@@ -1,4 +1,4 @@
-"""Copies of networks: independent ones, and ones on weights that are given."""
+"""Copies of networks: independent copies, and copies that use given weights."""
 
 import copy
 import functools
@@ -56,7 +56,8 @@ def _rebuilt(layer: Any) -> Any:
 def set_apart(replica: Any, original: Any) -> None:
     """Shuffles each trainable matrix of `replica` that equals that of `original`.
 
-    So it starts as a draw from the same distribution would, whatever made the weights.
+    The replica then looks like an independent draw from the same initialiser, whatever
+    that initialiser was.
     """
     if not tf.executing_eagerly():
         return
@@ -67,11 +68,11 @@ def set_apart(replica: Any, original: Any) -> None:
 
 
 def on_weights(root: Any, substitutes: dict[int, Any]) -> Any:
-    """A copy of `root` for inference, with others in place of some of its parts.
+    """A copy of `root` for inference, with some variables or modules substituted.
 
     Args:
         root: Built networks.
-        substitutes: By the id of a variable or a module, what stands for it.
+        substitutes: Maps the `id` of a variable or a module to its replacement.
     """
     memo = dict(substitutes)
     for layer in modules.keras_layers(root):
@@ -84,7 +85,7 @@ def on_weights(root: Any, substitutes: dict[int, Any]) -> Any:
 
 
 class _OnWeights:
-    """A Keras layer's inference, as a function of other values for its `weights`."""
+    """Runs a Keras layer in inference mode, with other values for its `weights`."""
 
     def __init__(self, layer: Any, weights: list[Any]) -> None:
         self.layer, self._weights = layer, weights
@@ -96,7 +97,7 @@ class _OnWeights:
         if hasattr(keras, "StatelessScope"):
             with keras.StatelessScope(pairs):
                 return self.layer(*inputs, training=False, **options)
-        # tf_keras has no such scope. Its traced graph gets the other variables instead.
+        # tf_keras has no such scope, so swap the variables that its graph captures.
         inputs = tf.nest.map_structure(tf.convert_to_tensor, inputs)
         traced = self._traced.get_concrete_function(*inputs, training=False, **options)
         handles = {
@@ -116,9 +117,9 @@ def _on_each_device(variable: Any) -> tuple[tf.Variable, ...]:
 
 
 class _Borrowed(tf.Module):
-    """Stands for a Keras layer in a target, since not every layer can be copied.
+    """Replaces a Keras layer in a target network, as some layers cannot be copied.
 
-    It owns the other weights, and nothing of the layer's.
+    It owns the target's weights, and none of the layer's.
     """
 
     def __init__(self, function: _OnWeights, weights: list[tf.Variable]) -> None:

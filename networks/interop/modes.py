@@ -20,8 +20,8 @@ def call_in_mode(network: Any, training: bool, *inputs: Any) -> Any:
     if modules.keras_of(network):
         return network(*inputs, training=training and network.trainable)
     if type(network) is snt.Sequential:
-        # It passes keywords to its first layer only, so call a copy whose layers have
-        # the mode bound to them.
+        # `Sequential` passes keywords to its first layer only, so call a copy whose
+        # layers have the mode bound to them.
         layers = filter(callable, tf.nest.flatten(modules.attributes(network)))
         bound = {id(x): functools.partial(call_in_mode, x, training) for x in layers}
         return copy.deepcopy(network, bound)(*inputs)
@@ -42,7 +42,7 @@ def _in_signature(function: Any) -> list[str]:
 
 
 def _first_call(module: snt.Module, training: bool, inputs: Any) -> Any:
-    """Sonnet hides a module's signature, so offer both keywords and note refusals."""
+    """Finds the keywords that a module takes by trial, as Sonnet hides signatures."""
     keywords = list(_KEYWORDS)
     while True:
         try:

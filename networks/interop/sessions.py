@@ -1,4 +1,4 @@
-"""Lets session-style programs build Sonnet modules inside a `tf.Graph`."""
+"""Lets TF1-style programs build Sonnet modules inside a `tf.Graph`."""
 
 import sonnet as snt
 import tensorflow as tf

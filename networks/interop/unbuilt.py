@@ -1,4 +1,4 @@
-"""Putting a user's networks back to before their first call."""
+"""Resets a user's networks to their unbuilt state, from before the first call."""
 
 import contextlib
 from collections.abc import Iterable
@@ -20,9 +20,10 @@ def _holders(value: Any) -> list[Any]:
 
 
 class Unbuilt:
-    """Remembers networks and optimisers, so that they can be built for other inputs.
+    """Keeps unbuilt copies of networks and optimisers, so they can be rebuilt.
 
-    A Keras layer that cannot be copied is left out: it will say if it does not fit.
+    A Keras layer that cannot be copied is left out. It raises its own error if the new
+    inputs do not fit.
     """
 
     def __init__(self, values: Iterable[Any]) -> None:
@@ -36,7 +37,7 @@ class Unbuilt:
                 self._pairs.append(list(zip(originals, copies, strict=False)))
 
     def put_back(self) -> None:
-        """Drops all weights made since. The user's references to the objects hold."""
+        """Resets the originals in place, so the user's references stay valid."""
         for pairs in self._pairs:
             now, then = (len(modules.variables_in(x)) for x in pairs[0])
             if now != then or checkpoint_names.is_optimizer(pairs[0][0]):

@@ -53,6 +53,6 @@ def normal(shape: Any, stddev: float) -> np.ndarray:
 
 
 def shuffled(weights: np.ndarray) -> np.ndarray:
-    """`weights` in another order along each of their last two axes."""
+    """`weights`, randomly permuted along each of their last two axes."""
     generator = _seeded_generator()
     return generator.permutation(generator.permutation(weights, -1), -2)

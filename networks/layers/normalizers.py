@@ -12,7 +12,7 @@ from sestet.utils.distribute.reduction import Reducer
 from sestet.utils.transition import Transition
 
 WIDE_DTYPES = (tf.float64, tf.int32, tf.int64, tf.uint32, tf.uint64)
-"""The dtypes with values that float32 cannot tell apart."""
+"""The dtypes that can lose precision when cast to float32."""
 
 
 class Normalizer(snt.Module):
@@ -45,8 +45,9 @@ class Normalizer(snt.Module):
         varies = variance > 0
         wide = [part.dtype in WIDE_DTYPES for part in parts]
         if any(wide):
-            # Only a mean that float32 would blur is taken off in float64. LiteRT has no
-            # such arithmetic, and its converter drops the subtraction of +0.
+            # Subtract the mean in float64 only where float32 would lose precision.
+            # Elsewhere the offset is +0, which LiteRT's converter drops; LiteRT has no
+            # float64 arithmetic.
             sizes = [part.shape[-1] for part in parts] if more else []
             far = varies & (mean * mean > 1e8 * variance) & tf.equal(self.epsilon, 0)
             far &= np.repeat(wide, sizes) if more else True
@@ -58,7 +59,7 @@ class Normalizer(snt.Module):
             ]
             mean -= offset
         inputs = tf.concat([tf.cast(part, tf.float32) for part in parts], -1)
-        # What has never varied is 0, until it does.
+        # A feature that has never varied gets a small variance, so it maps to 0.
         epsilon = tf.maximum(self.epsilon, 1e-8 * tf.cast(~varies, tf.float64))
         scale = tf.math.rsqrt(variance + epsilon)
         scale = tf.cast(tf.minimum(scale, 1e37), tf.float32)
@@ -102,10 +103,10 @@ class Normalizer(snt.Module):
 
 
 def _pool(sizes: tf.Tensor, means: tf.Tensor, variances: Any) -> list[tf.Tensor]:
-    """The size [1], mean [F] and variance [F] of groups [N, 1], [N, F] and [N, F]."""
+    """Pools N groups' sizes [N, 1], means [N, F] and variances [N, F] into one."""
     size = tf.reduce_sum(sizes, 0)
     shares = sizes / tf.maximum(size, 1.0)
-    # Measured from one of the groups, equal values have a variance of exactly 0.
+    # Relative to one group's mean, equal values give a variance of exactly 0.
     origin = tf.gather(means, tf.argmax(sizes[:, 0]))
     shift = tf.reduce_sum(shares * (means - origin), 0)
     spreads = variances + tf.square(means - origin - shift)
@@ -128,7 +129,7 @@ class ReturnScale(snt.Module):
         return tf.where(square > 1e-70, tf.cast(tf.sqrt(square), tf.float32), 1.0)
 
     def update(self, batch: Transition, discount: float, reducer: Reducer) -> None:
-        """Adds a rollout; the mean return so far stands in for what follows it."""
+        """Adds a rollout's returns, bootstrapped from the running mean return."""
         returns = batch.reward
         if discount:
             returns = ops.discounted_returns(

@@ -27,7 +27,8 @@ class BatchRenorm(snt.Module):
         self.offset = tf.Variable(tf.zeros([size]), name="offset")
         self.mean = tf.Variable(tf.zeros([size]), trainable=False, name="mean")
         self.variance = tf.Variable(tf.ones([size]), trainable=False, name="variance")
-        # A float, so that a skipped gradient step takes it back with the others.
+        # A float, so that a skipped gradient step restores it like the other
+        # statistics.
         self.count = tf.Variable(0.0, trainable=False, name="count")
 
     def __call__(self, inputs: tf.Tensor, training: bool) -> tf.Tensor:

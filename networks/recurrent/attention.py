@@ -15,7 +15,7 @@ from sestet.utils.nests import Nest
 
 
 class _Gate(snt.Module):
-    """A GRU's gating in place of a residual sum. At first it nearly keeps `stream`."""
+    """GRU gating in place of a residual sum. It starts close to the identity."""
 
     def __init__(self, size: int) -> None:
         super().__init__(name="gate")
@@ -37,8 +37,8 @@ class _Layer(snt.Module):
             [layer_norm(), layer_norm()],
             [_Gate(size), _Gate(size)],
         )
-        # With one query a step, a head's key and value matrices fold into these two.
-        # So no remembered step is projected again.
+        # With one query for each step, a head's key and value matrices fold into these
+        # two layers, so the remembered steps need no projection.
         self.query, self.output = linear(heads * size), linear(size)
         self.dense = [linear(2 * size, math.sqrt(2.0)), linear(size)]
 

@@ -58,7 +58,8 @@ class KerasCore(snt.RNNCore):
             lambda x: tf.cast(x, self.cell.compute_dtype), state
         )
         output, state = self.cell(inputs, state, training=training)
-        # A cell keeps its dropout masks, for its RNN layer to drop after a sequence.
+        # A cell caches its dropout masks, which its RNN layer would normally reset
+        # after each sequence.
         for cell in getattr(self.cell, "cells", [self.cell]):
             for name in ("reset_dropout_mask", "reset_recurrent_dropout_mask"):
                 getattr(cell, name, tuple)()

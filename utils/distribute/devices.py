@@ -20,7 +20,7 @@ def is_cpu(device: str) -> bool:
 
 
 def short_name(device: str) -> str:
-    """Such as "GPU:0"."""
+    """A device's type and index, such as "GPU:0"."""
     spec = tf.DeviceSpec.from_string(device)
     return f"{spec.device_type or 'CPU'}:{spec.device_index or 0}"
 
@@ -31,7 +31,7 @@ def available() -> list[str]:
 
 
 def find(name: Any) -> str:
-    """The short name of the device that a user means, as by "gpu" or "/CPU:1"."""
+    """The short name of the device that a user gave, such as "gpu" or "/CPU:1"."""
     match = isinstance(name, str) and re.search(r"([a-zA-Z]+)(?::(\d+))?$", name)
     found = match and f"{match[1].upper()}:{int(match[2] or 0)}"
     if not found or found not in available():
@@ -42,7 +42,7 @@ def find(name: Any) -> str:
 
 
 def requested() -> str | None:
-    """The device of the caller's `tf.device`, if there is one to choose."""
+    """The device of the caller's `tf.device` scope, if there are several devices."""
     context = tf.distribute.get_replica_context()
     if context is None or len(available()) == 1:
         return None
@@ -62,18 +62,18 @@ def default(heavy: bool) -> str:
 
 
 def scope(device: str | None) -> contextlib.AbstractContextManager[Any]:
-    """`tf.device`, if there is a device to name and another beside it."""
+    """`tf.device(device)`; a no-op with no `device`, or if there is only one."""
     if not device or len(available()) == 1:
         return contextlib.nullcontext()
     return tf.device(device)
 
 
 def share_gpus(worker: int | None, device: str | None = None) -> None:
-    """Has this process take GPU memory as needed; a worker, of its own GPU alone.
+    """Turns on GPU memory growth, and limits a worker to its own GPU.
 
     Args:
-        worker: Its place among this machine's workers, if it is one.
-        device: What it was told to train on.
+        worker: This process's index among the machine's workers, or None.
+        device: The device to train on. A CPU hides all GPUs.
     """
     gpus = tf.config.get_visible_devices("GPU")
     if not gpus:
@@ -82,16 +82,16 @@ def share_gpus(worker: int | None, device: str | None = None) -> None:
         gpus = []
     elif worker is not None:
         gpus = [gpus[worker % len(gpus)]]
-    with contextlib.suppress(RuntimeError):  # A program has begun to use them.
+    with contextlib.suppress(RuntimeError):  # Too late: the GPUs are already in use.
         tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
 def free_bytes(device: str) -> int:
-    """What TensorFlow may still take of a GPU's memory."""
+    """How many more bytes TensorFlow can allocate on a GPU."""
     name = short_name(device)
-    # Only a session tells how much the allocator is allowed.
+    # Only a session reports the allocator's limit.
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         found = [x for x in session.list_devices() if short_name(x.name) == name]
     used = tf.config.experimental.get_memory_info(name)["current"]

@@ -17,15 +17,16 @@ from sestet.utils.distribute.reduction import Reducer, mean_by_one_message
 from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 
-_GROUP_KEYS = itertools.count(0x5E57_0000)  # Far from TensorFlow's own.
+_GROUP_KEYS = itertools.count(0x5E57_0000)  # Far from TensorFlow's own keys.
 
 
 class ReplicaReducer(Reducer):
-    """Averages over the devices during an update. At other times it is one worker."""
+    """Averages over the devices during an update; otherwise acts as one worker."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._devices, self._key = strategy.extended.worker_devices, next(_GROUP_KEYS)
-        # Each device's all-reduces take place in the order in which they take this.
+        # An ordering token: each device's all-reduces run in the order that they use
+        # it.
         self._turn = tf.Variable(0.0, trainable=False)
 
     @property
@@ -43,8 +44,8 @@ class ReplicaReducer(Reducer):
         if tf.executing_eagerly():
             return tf.distribute.get_replica_context().all_reduce("SUM", message)
 
-        # The strategy's own all-reduce cannot be in a loop. Nor does a collective op
-        # find its peers in other loops, unless it is in a function of its own.
+        # The strategy's own all-reduce cannot run inside a loop. A collective op can,
+        # but it finds its peers in other loops only if it is in a function of its own.
         @tf.function(autograph=False, experimental_attributes={"_noinline": True})
         def all_reduce(message: tf.Tensor) -> tf.Tensor:
             with tf.device(self._devices[self.index]):
@@ -65,7 +66,7 @@ class ReplicaReducer(Reducer):
 def mirrored(
     update: Callable[..., Any], strategy: tf.distribute.Strategy
 ) -> Callable[..., Any]:
-    """An agent's `update` for `strategy.run`. Outside that, it splits the batch."""
+    """Wraps `update` for `strategy.run`. Called directly, it splits the batch."""
 
     @functools.wraps(update)
     @tf.autograph.experimental.do_not_convert
@@ -75,7 +76,7 @@ def mirrored(
             return _spread(on_replicas, strategy, *args, **kwargs)
         try:
             context.merge_call(lambda _: None)
-        except RuntimeError as error:  # The other replicas could not be waited for.
+        except RuntimeError as error:  # The replicas cannot synchronise here.
             raise SestetError(
                 "Under a MirroredStrategy, put strategy.run(agent.update) inside your "
                 "tf.function or loop, and not the other way round."
@@ -96,7 +97,7 @@ def _spread(
     *more: Any,
     **named: Any,
 ) -> Any:
-    """Gives each device some columns. Any further arguments are [T, B], too."""
+    """Splits the batch axis among the devices. Further arguments are [T, B] too."""
     count = strategy.num_replicas_in_sync
     columns = nests.shape_of(tf.convert_to_tensor(batch.reward))[1]
     if isinstance(columns, int) and columns % count:

@@ -50,7 +50,7 @@ class Reducer:
 
 
 def require_one_replica(reducer: Reducer) -> None:
-    """Raises an error where several replicas would update with nothing to join them."""
+    """Raises an error if several replicas would update without combining results."""
     context = tf.distribute.get_replica_context()
     if type(reducer) is Reducer and context and context.num_replicas_in_sync > 1:
         raise SestetError(
@@ -81,7 +81,7 @@ def mean_by_one_message(
 
 
 def copy_from_chief(reducer: Reducer, variables: Sequence[tf.Variable]) -> None:
-    """Gives every worker, or every device of an update, the first one's weights."""
+    """Copies the first worker's or device's float variables to all the others."""
     if reducer.workers == 1:
         return
     variables = [variable for variable in variables if variable.dtype.is_floating]

@@ -31,7 +31,7 @@ def place() -> Place:
 
 
 def of_this_replica() -> Place:
-    """Inside `strategy.run`, whether or not an update has begun."""
+    """The current replica's `Place` inside `strategy.run`, even outside an update."""
     context = tf.distribute.get_replica_context()
     number = int(tf.get_static_value(context.replica_id_in_sync_group))
     return Place(number, context.num_replicas_in_sync)
@@ -39,7 +39,7 @@ def of_this_replica() -> Place:
 
 @contextlib.contextmanager
 def updating() -> Iterator[None]:
-    """Around one replica's update."""
+    """A context for one replica's update, in which `place` gives that replica."""
     token = _PLACE.set(of_this_replica())
     try:
         yield
@@ -48,7 +48,7 @@ def updating() -> Iterator[None]:
 
 
 def is_mirrored(strategy: Any) -> bool:
-    # Sonnet's subclass makes variables that cannot be updated row by row.
+    # Sonnet's `Replicator` makes variables that do not support scatter updates.
     return isinstance(strategy, tf.distribute.MirroredStrategy) and not isinstance(
         strategy, snt.distribute.Replicator
     )
@@ -92,7 +92,7 @@ def copies_of(variable: Any) -> int:
 
 
 def whole(variable: Any) -> Any:
-    """In a strategy's scope, the mirrored variable that this may be one copy of."""
+    """In a strategy's scope, the mirrored variable that owns this copy, if any."""
     return tf.distribute.get_strategy().extended.value_container(variable)
 
 
@@ -104,9 +104,9 @@ def scope_of(variable: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def outside(function: Callable[[], _Result]) -> _Result:
-    """Calls a function in the present graph, but under no strategy.
+    """Calls a function in the current graph, but outside any strategy's scope.
 
-    TensorFlow has no way to leave a scope but another thread.
+    It runs in another thread, which is the only way to leave a scope in TensorFlow.
     """
     if not tf.distribute.has_strategy():
         return function()

@@ -17,7 +17,7 @@ _may_fork = False
 
 @contextlib.contextmanager
 def forking(allowed: bool) -> Iterator[None]:
-    """Declares that no TensorFlow op has run, so that a fork inherits no held lock."""
+    """Lets `Child` fork. Use it only before any TensorFlow op, which may hold locks."""
     global _may_fork
     before, _may_fork = _may_fork, allowed and sys.platform == "linux"
     try:
@@ -39,11 +39,11 @@ class Child:
     does not run the user's script again.
 
     Args:
-        function: It is sent with cloudpickle.
-        *arguments: Likewise.
+        function: The function to run, which is sent with cloudpickle.
+        *arguments: Its arguments, which are sent in the same way.
         fork: Whether to fork under `forking`, which saves the time of the imports.
-        shares_signals: Whether the terminal's Ctrl-C and Ctrl-Z reach the child, and it
-            gets SIGTERM when this process is gone. Otherwise it is killed then.
+        shares_signals: If true, the terminal's Ctrl-C and Ctrl-Z reach the child, and
+            it gets SIGTERM instead of SIGKILL when this process is gone.
 
     Attributes:
         connection: This side of a private two-way pipe to the child.
@@ -71,7 +71,7 @@ class Child:
                 payload = cloudpickle.dumps((function, arguments))
                 numbers = map(str, (theirs.fileno(), *ties))
                 self._process = subprocess.Popen(
-                    # -P keeps the program's neighbours from shadowing other modules.
+                    # -P keeps files beside child_main.py from shadowing other modules.
                     [sys.executable, "-P", child_main.__file__, *numbers],
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],

@@ -17,7 +17,7 @@ from typing import Any
 
 
 def follow(parent: int, shares_signals: bool) -> None:
-    """Has this process end when its parent does, even in the middle of a call."""
+    """Makes this process end when its parent does, even in the middle of a call."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -42,8 +42,9 @@ def _run_new(descriptor: int, parent: int, shares_signals: int) -> None:
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     sys.path[:], payload = connection.recv()
-    # This imports the function's modules, which stay for good. The collector would go
-    # through all of TensorFlow again and again, during the import and after it.
+    # Unpickling imports the function's modules, which are never freed. Without this,
+    # the garbage collector would scan all of TensorFlow repeatedly, during the import
+    # and after it.
     gc.disable()
     function, arguments = pickle.loads(payload)
     gc.freeze()

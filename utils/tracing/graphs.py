@@ -76,7 +76,7 @@ def variables(concrete: Any) -> list[tf.Variable]:
 def call_on(
     stand_ins: Mapping[int, tf.Variable], concrete: Any, inputs: Sequence[Any]
 ) -> list[tf.Tensor]:
-    """Calls a concrete function with other variables for some, by their `handle_id`."""
+    """Calls a concrete function with `stand_ins` for some variables, by `handle_id`."""
     if not concrete.outputs:
         return []
     captured = [
@@ -102,7 +102,7 @@ def written(graph: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
 
 
 def digest(graph: tf.Graph) -> bytes:
-    """The same for graphs that differ only in names, which have serial numbers."""
+    """A hash of a graph that ignores names, since those contain serial numbers."""
     definition = graph.as_graph_def()
     functions = {x.signature.name: x for x in definition.library.function}
 

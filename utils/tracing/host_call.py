@@ -16,11 +16,12 @@ from sestet.utils.distribute import devices, replicas
 from sestet.utils.tracing import xla_ffi
 from sestet.utils.tracing.xla_ffi import Later
 
-# It reads the first arrays and fills the second. It must keep neither, unless it
-# returns a `Later`. Any other result is ignored.
+# A function of (inputs, outputs), which reads the inputs and fills the outputs. It must
+# not keep either list's arrays unless it returns a `Later`. Any other result is
+# ignored.
 HostFunction = Callable[[list[np.ndarray], list[np.ndarray]], Any]
 
-_SITES = 2**32  # A call's tag is its channel's number times this, plus its site's.
+_SITES = 2**32  # A call's tag is its channel's number * _SITES + its site's number.
 _FAILURE = "Host call on channel {} failed"
 _MOST_VIEWS = 1024
 
@@ -41,7 +42,7 @@ class _Site:
         _wait(self.function(arrays[: self._inputs], arrays[self._inputs :]))
 
     def on_addresses(self, addresses: tuple[int, ...]) -> Later | None:
-        # A loop reuses its buffers, so the arrays on them are kept.
+        # A loop reuses its buffers, so cache the NumPy views of them.
         views = self._views.get(addresses)
         if views is None:
             if len(self._views) == _MOST_VIEWS:
@@ -81,7 +82,8 @@ class Channel:
         self._number = next(_numbers)
         _channels[self._number] = self
         # Each call reads and writes this variable, which orders the calls. It also
-        # keeps the number out of the program, so that a cached one serves any run.
+        # keeps the channel's number out of the compiled program, so that a cached
+        # program works in any run.
         first_tag = self._number * _SITES
         with tf.init_scope():
             self._turn = replicas.outside(
@@ -94,7 +96,7 @@ class Channel:
         inputs: Sequence[tf.Tensor],
         output_specs: Sequence[tf.TensorSpec],
     ) -> list[tf.Tensor]:
-        """What `function(inputs, outputs)` writes. All shapes must be static."""
+        """The outputs that `function(inputs, outputs)` fills. Shapes must be static."""
         if tf.executing_eagerly():
             outputs = _empty(output_specs)
             _wait(function([np.asarray(x) for x in inputs], outputs))
@@ -149,7 +151,7 @@ def _plain_op(inputs: list[tf.Tensor], specs: list[tf.TensorSpec]) -> Sequence[A
 
 @functools.cache
 def is_available() -> bool:
-    """Whether XLA can call Python on this machine's CPU, as a first call has shown."""
+    """Whether XLA can call Python on this machine's CPU; tested by a real call."""
     if not xla_ffi.register(_handle):
         return False
 
@@ -159,7 +161,7 @@ def is_available() -> bool:
 
     values = np.arange(6, dtype=np.float32).reshape(2, 3)
     with tf.init_scope(), tf.device("CPU"):
-        if not tf.executing_eagerly():  # A session would have to run the test.
+        if not tf.executing_eagerly():  # In a TF1 graph, the test would need a session.
             return False
         channel, spec = Channel(compiles=True), tf.TensorSpec(values.shape)
         test = tf.function(lambda x: channel.call(double, [x], [spec]), autograph=False)
@@ -174,8 +176,8 @@ def is_available() -> bool:
 def original_errors() -> Iterator[None]:
     """Raises a host function's own error in place of TensorFlow's report of it.
 
-    Such an error stops a graph midway, which leaves its variables undefined. A function
-    whose failure must leave them sound returns a flag instead.
+    Such an error stops a graph midway, which leaves its variables undefined. If they
+    must stay valid after a failure, the function should return a flag instead.
     """
     try:
         yield

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-# A graph takes a tensor of up to 128 elements in as a constant, and a larger as input.
+# A traced function embeds a captured tensor of up to 128 elements as a constant, and
+# takes a larger tensor as an input.
 _COPIES = 129
 
 _thread = threading.local()
@@ -16,7 +17,7 @@ _thread = threading.local()
 
 @contextlib.contextmanager
 def numbers_as_inputs() -> Iterator[None]:
-    """Around the tracing of a function."""
+    """A context for tracing, in which `lifted` values become inputs of the graph."""
     before, _thread.lifts = getattr(_thread, "lifts", False), True
     try:
         yield
@@ -25,7 +26,7 @@ def numbers_as_inputs() -> Iterator[None]:
 
 
 def lifted(value: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
-    """`value` as a tensor, which under `numbers_as_inputs` is no part of the graph."""
+    """`value` as a tensor; under `numbers_as_inputs`, an input, not a constant."""
     is_known = not tf.is_symbolic_tensor(value) and not isinstance(value, tf.Variable)
     if not (is_known and getattr(_thread, "lifts", False)):
         return tf.cast(value, dtype)

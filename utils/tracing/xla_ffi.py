@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-_VERSION = 0, 4  # The layouts below differ in other versions.
+_VERSION = 0, 4  # The struct layouts below hold only for this version.
 _NAME = b"sestet_host_call"
 _METADATA_REQUEST, _ABORTED = 1, 10
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
@@ -74,8 +74,8 @@ _Frame = _struct(
     future=_POINTER,
 )
 
-# Reading a field through a structure costs ten times as much as indexing memory. These
-# are the places, in 8-byte words, of the fields that every call reads.
+# Reading a field through a ctypes structure costs ten times as much as indexing memory.
+# These are the offsets, in 8-byte words, of the fields that every call reads.
 _EXTENSION, _DATA = _Frame.extension.offset // 8, _Buffer.data.offset // 8
 _COUNT, _ITEMS = _Buffers.count.offset // 8, _Buffers.items.offset // 8
 _INPUTS, _OUTPUTS = _Frame.inputs.offset // 8, _Frame.outputs.offset // 8
@@ -84,25 +84,27 @@ _FUTURE = _Frame.future.offset // 8
 TAG = tf.TensorSpec([], tf.int64)
 """The first input of each `call`, which comes back as its first output."""
 
-_registered: list[Any] = []  # XLA keeps only the address of a handler.
+# Keeps the handlers alive, since XLA stores only their addresses.
+_registered: list[Any] = []
 
 
 class Later(NamedTuple):
     """The result of a call whose outputs another thread will fill.
 
-    Waiting for that thread would block one of XLA's, which the other may itself need.
+    Waiting for that thread would block an XLA thread, which it may itself need.
 
     Attributes:
-        start: Is given a function, which must be called once the outputs are filled.
-            The program may go on inside that call, and make further calls there. On
-            the main thread, no signal handler may raise an error meanwhile.
+        start: Takes a callback, which must be called once the outputs are filled. The
+            compiled program may continue inside the callback, and make further host
+            calls there. On the main thread, no signal handler may raise an error
+            meanwhile.
     """
 
     start: Callable[[Callable[[], Any]], Any]
 
 
 class _ThreadState(threading.local):
-    """Keeps the Python state of a thread of XLA's from one call to the next.
+    """Keeps an XLA thread's Python thread state alive from one call to the next.
 
     Otherwise ctypes makes and frees that state in each call, with all thread-locals.
     """
@@ -115,7 +117,7 @@ class _ThreadState(threading.local):
 
 
 def _promises(api: Any) -> Callable[[], tuple[int, Callable[[], None]]]:
-    """A function that makes a future of XLA's, and the function that completes it."""
+    """Returns a function that makes an XLA future and a callback to complete it."""
     create, complete = api.create_future, api.complete_future
     libm = ctypes.PyDLL("libm.so.6")
     get_mode, set_mode, mode_type = libm.fegetenv, libm.fesetenv, ctypes.c_char * 128
@@ -126,7 +128,8 @@ def _promises(api: Any) -> Callable[[], tuple[int, Callable[[], None]]]:
         get_mode(theirs)
 
         def finish() -> None:
-            # XLA's threads flush denormal numbers to zero, and so must this one.
+            # The program may continue on this thread, so use XLA's floating-point mode,
+            # which flushes denormal numbers to zero.
             get_mode(own)
             set_mode(theirs)
             complete(ctypes.byref(future))
@@ -138,7 +141,7 @@ def _promises(api: Any) -> Callable[[], tuple[int, Callable[[], None]]]:
 
 
 def register(handler: Callable[[int, tuple[int, ...]], Later | str | None]) -> bool:
-    """Has every `call` run `handler`. Returns False if this TensorFlow cannot.
+    """Makes every `call` run `handler`. Returns False if this TensorFlow cannot.
 
     The handler gets the tag, and the addresses of the other inputs and outputs. To stop
     the program, it returns an error message. Only one can be registered in a process.

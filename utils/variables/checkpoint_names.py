@@ -2,12 +2,13 @@
 
 A name is a path of declared names, such as `policy/torso/layers/0/w`. A public
 attribute declares its own name. A class gives a private attribute its name in a dict
-`_CHECKPOINT_NAMES`, where "" adds nothing to the path and None marks a mere reference
-to what is named elsewhere. Other private attributes, as Sonnet's and Keras's are, count
-without their underscores.
+`_CHECKPOINT_NAMES`, where "" adds nothing to the path and None marks a reference to
+something that is named elsewhere. Other private attributes, such as Sonnet's and
+Keras's, are named without their leading underscores.
 
-An object that holds something for each weight of others has a method
-`checkpoint_slots(name_of)`, which gives names that end in `OF` and the weight's name.
+An object that holds state for other objects' weights, such as an optimiser, has a
+method `checkpoint_slots(name_of)`, which gives names that end in `OF` and the weight's
+name.
 """
 
 import dataclasses
@@ -25,7 +26,7 @@ OF = "/of/"
 
 NameOf = Callable[[tf.Variable], str]
 
-# These have a state that TensorFlow saves, and no variable.
+# These have state that TensorFlow saves, but no variables.
 _OPAQUE = (
     tf.data.Iterator,
     tf.lookup.experimental.DenseHashTable,
@@ -36,7 +37,7 @@ _OPAQUE = (
 
 @dataclasses.dataclass(frozen=True)
 class Slice:
-    """A stretch of a vector variable, which is read and assigned as a variable is."""
+    """A slice of a vector variable, which is read and assigned like a variable."""
 
     vector: tf.Variable
     start: int
@@ -57,14 +58,14 @@ class Slice:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Some rows of a large variable, which are read and assigned without the others.
+    """A range of a large variable's first axis, read and assigned on its own.
 
     Attributes:
         whole: The variable.
-        start: The first of the rows.
-        stop: The end of the rows.
-        filled: How many rows at the start of `whole` have ever been written. Only those
-            are saved, since all others are still 0.
+        start: The first index of the range.
+        stop: The index after its last.
+        filled: How many entries at the start of `whole` have ever been written. Only
+            those are saved, since all others are still 0.
     """
 
     whole: tf.Variable
@@ -82,15 +83,15 @@ class Rows:
 
     @property
     def used(self) -> int:
-        """How many of its rows are filled."""
+        """How many entries of the range are filled."""
         return max(min(self.stop, self.filled) - self.start, 0)
 
     def numpy(self) -> Any:
-        """The rows in use."""
+        """The filled entries."""
         return tf.gather(self.whole, self.start + tf.range(self.used)).numpy()
 
     def assign(self, value: Any) -> None:
-        """Sets its first rows, and clears any others in use."""
+        """Sets the range's first entries, and zeroes any other filled entries."""
         stale = self.used - len(value)
         if stale > 0:
             zeros = tf.zeros([stale, *self.shape[1:]], self.dtype)
@@ -100,7 +101,7 @@ class Rows:
 
 
 def filled_rows(variable: tf.Variable, filled: int) -> Rows:
-    """A variable that is filled from its first row on, as a checkpoint keeps it."""
+    """A whole variable as `Rows`, of which the first `filled` entries are saved."""
     return Rows(variable, 0, variable.shape[0], filled)
 
 
@@ -141,7 +142,7 @@ def _walk(root: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
         detours, depth, path, _, holder = heapq.heappop(heap)
         if id(holder) in seen:
             continue
-        seen[id(holder)] = holder  # Kept, so that its id is not used again.
+        seen[id(holder)] = holder  # Keep a reference, so that its id is not reused.
         yield "/".join(filter(None, path)), holder
         if modules.raw(holder) is None and enter(holder):
             for name, child, detour in _edges(holder):
@@ -178,7 +179,7 @@ def may_hold_variables(value: Any) -> bool:
 
 
 def weights(root: Any) -> dict[str, tf.Variable]:
-    """The variables in `root`, but for those of its optimisers and targets."""
+    """The variables in `root` by name, except those of optimisers and targets."""
     found = _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x)))
     return dict(_variables(list(found)).values())
 
@@ -190,7 +191,7 @@ def paths(root: Any) -> dict[int, str]:
 
 
 def everything(root: Any) -> dict[str, tf.Variable | Slice | Rows]:
-    """All that a checkpoint of `root` holds in variables."""
+    """Everything that a checkpoint of `root` saves from variables, by name."""
     named = weights(root)
     names = {id(variable): name for name, variable in named.items()}
     for path, holder in _walk(root, lambda x: not (_has_slots(x) or is_optimizer(x))):
@@ -214,14 +215,15 @@ def optimizer_variables(
     Its hyperparameters are left out, so that loading does not overwrite a setting.
     """
     known = {*names, *map(id, optimizers.hyperparameter_variables(optimizer))}
-    found = sorted(  # Keras has them all a second time, in one list by position.
+    found = sorted(  # Keras also lists them all by position; those names come last.
         _walk(optimizer, lambda _: True), key=lambda pair: "variables/" in pair[0]
     )
     for path, holder in list(found):
         if isinstance(holder, list) and "variables" not in path:
             found[:0] = [(f"{path}/{i}", entry) for i, entry in enumerate(holder)]
     named = dict(v for key, v in _variables(found).items() if key not in known)
-    for slot in getattr(optimizer, "get_slot_names", tuple)():  # As before Keras 2.11.
+    # The optimiser API from before Keras 2.11.
+    for slot in getattr(optimizer, "get_slot_names", tuple)():
         for weight in filter(lambda x: id(x) in names, trained):
             try:
                 variable = optimizer.get_slot(weight, slot)

@@ -40,8 +40,9 @@ def is_network(value: Any) -> bool:
 def raw(variable: Any) -> tf.Variable | None:
     """The `tf.Variable` that a value is, or that a variable of Keras wraps."""
     if isinstance(variable, tf.Variable):
-        # In mixed precision, tf_keras wraps each weight in a variable that casts it.
-        # The methods that the wrapper lacks are those of the weight itself.
+        # In mixed precision, tf_keras wraps each weight in a variable that casts it. A
+        # method that the wrapper lacks is bound to the weight itself, so `__self__`
+        # finds the weight.
         casts = type(variable).__name__ == "AutoCastVariable"
         return variable.is_initialized.__self__ if casts else variable
     keras = sys.modules.get("keras")
@@ -80,7 +81,7 @@ def keras_weights(layer: Any, trainable: bool = False) -> list[Any]:
     """The weights that a Keras layer has so far."""
     try:
         return layer.trainable_weights if trainable else layer.weights
-    except ValueError:  # A model of tf_keras that is not built.
+    except ValueError:  # An unbuilt tf_keras model.
         return []
 
 

@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from sestet.utils.variables import modules
 
-# These are in a Keras optimiser's config, and do not decide its updates.
+# These are in a Keras optimiser's config, but do not affect its updates.
 _INCIDENTAL = ("name", "jit_compile", "is_legacy_optimizer")
 
 
 def _arguments(optimizer: Any) -> dict[str, Any]:
-    """The arguments of its constructor, as it now holds them."""
+    """The optimiser's constructor arguments, with their current values."""
     held = vars(optimizer)
     found = {name: value for name, value in held.items() if isinstance(value, float)}
     if not hasattr(optimizer, "get_config"):
@@ -23,14 +23,14 @@ def _arguments(optimizer: Any) -> dict[str, Any]:
     except NotImplementedError:  # Its learning rate is a schedule with no config.
         return found
     for name, value in config.items():
-        # The attribute for a schedule is only its present value, so its config is kept.
+        # For a schedule, the attribute is only the current value, so keep its config.
         is_schedule = name == "learning_rate" and isinstance(value, dict)
         found[name] = value if is_schedule else getattr(optimizer, name, value)
     return found
 
 
 def hyperparameters(optimizer: Any) -> dict[str, Any]:
-    """By name, with the present value of each that is a variable."""
+    """An optimiser's hyperparameters by name, with variables read as floats."""
     return {
         # Through text, so that a float32 rate of 0.001 is not 0.0010000000475.
         name: value if modules.raw(value) is None else float(str(value.numpy()))
@@ -40,7 +40,10 @@ def hyperparameters(optimizer: Any) -> dict[str, Any]:
 
 
 def hyperparameter_variables(optimizer: Any) -> list[tf.Variable]:
-    """Such as a Keras learning rate. They are settings, so no checkpoint holds them."""
+    """Hyperparameters that are variables, such as a Keras learning rate.
+
+    They are settings, so checkpoints leave them out.
+    """
     found = [modules.raw(value) for value in _arguments(optimizer).values()]
     inner = getattr(optimizer, "inner_optimizer", None)
     found += hyperparameter_variables(inner) if inner is not None else []

@@ -13,18 +13,18 @@ def dtype_for(dtype: tf.DType) -> tf.DType:
 
 
 def variable(value: Any) -> tf.Variable:
-    """A variable that is not trained, in a dtype that holds all of this one's."""
+    """A non-trainable variable with this value; int32 is stored as int64."""
     value = tf.convert_to_tensor(value)
     return tf.Variable(tf.cast(value, dtype_for(value.dtype)), trainable=False)
 
 
 def first_value(source: tf.Variable) -> Any:
-    """What a new copy of a variable starts from."""
+    """The initial value for a new copy of a variable."""
     # In a tf.Graph, a variable cannot be read before the initialisers have run.
     return source.read_value() if tf.executing_eagerly() else source.initial_value
 
 
 def copy_of(source: tf.Variable) -> tf.Variable:
-    """A variable that is not trained, and starts as `source` is."""
+    """A non-trainable copy of a variable."""
     with tf.init_scope():
         return tf.Variable(first_value(source), trainable=False)
