@@ -48,7 +48,8 @@ def train(
     flags: FlagValues,
     reducer: Reducer | None = None,
 ) -> None:
-    # First of all: a module that a gin file imports may run TensorFlow ops.
+    # This must come first, since a module that a gin file imports may run TensorFlow
+    # ops.
     place = reducer.index if reducer else cluster.place_on_machine()
     devices.share_gpus(place, flags.device)
     strategy = reducer or _join_cluster(flags.workers)
@@ -78,7 +79,8 @@ def train(
                 print(f"Stopped. The same command resumes {run_dir}.", file=sys.stderr)
             raise
     if chief:
-        # An agent that plans does better in training by its search, not by sampling.
+        # A planning agent scores higher in training because it searches, so the advice
+        # to sample does not apply.
         plans = trainer.agent.data_request.needs_simulator
         print(summary.summarize(run_dir, trainer.eval_sample or plans))
 
@@ -117,7 +119,8 @@ def export(run_dir: str, out: str, flags: FlagValues) -> None:
         options = flag_values.values(flags, "format", "best", "versioned", "quantize")
         written = training.export(run_dir, out, team=flags.team, **options)
     if not flags.best and (notice := summary.over_limit(run_dir)):
-        warnings.warn(notice, stacklevel=2)  # That of `export` was held back.
+        # `held_back` dropped `export`'s own warning.
+        warnings.warn(notice, stacklevel=2)
     for each in written.get("teams", {"": written}).values():
         print(
             f"Wrote {out if each is written and not flags.versioned else each['path']}."

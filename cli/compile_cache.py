@@ -1,8 +1,9 @@
-"""Keeps what XLA compiles on disk, for later commands. It imports no TensorFlow.
+"""A disk cache of XLA's compilations, shared by commands. It imports no TensorFlow.
 
-TensorFlow takes an entry only for the very program that it was compiled from. All else
-that decides the machine code goes into the name of the entry. TensorFlow runs an
-entry's code unchecked, so the folder must be private, and each entry has a checksum.
+TensorFlow uses an entry only for the exact program that it was compiled from.
+Everything else that affects the machine code goes into the entry's name. TensorFlow
+runs an entry's code unchecked, so the folder must be private, and each entry has a
+checksum.
 """
 
 import atexit
@@ -46,7 +47,7 @@ def _is_private(folder: pathlib.Path) -> bool:
 
 
 def _checksum(entry: pathlib.Path) -> bytes:
-    # The time of access says when TensorFlow last used the entry.
+    # Keep the access time, which says when TensorFlow last used the entry.
     with open(os.open(entry, os.O_RDONLY | os.O_NOATIME), "rb") as file:
         return zlib.crc32(file.read()).to_bytes(4)
 
@@ -74,14 +75,14 @@ def _seal(folder: pathlib.Path, prefix: str) -> None:
 
 
 def turn_on() -> None:
-    """On Linux, if the folder is usable, and the user has made no other choice."""
+    """Enables the cache on Linux, if its folder is usable and the user set no other."""
     flags = os.environ.get("TF_XLA_FLAGS", "")
     root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if _FLAG in flags or not os.path.isabs(root):
         return
     with contextlib.suppress(OSError, importlib.metadata.PackageNotFoundError):
-        # Older releases print errors at each hit. TensorFlow's package has several
-        # names, and tf-keras has its version.
+        # TensorFlow before 2.22 prints errors at each cache hit. Its package has
+        # several names, so read the matching version of tf-keras.
         release = importlib.metadata.version("tf-keras").split(".")[:2]
         if tuple(map(int, release)) < (2, 22):
             return

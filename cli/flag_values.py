@@ -1,4 +1,4 @@
-"""The values of flags, as functions and gin take them."""
+"""Flag values, in the forms that functions and gin take."""
 
 import dataclasses
 from typing import Any
@@ -13,13 +13,13 @@ def values(flags: FlagValues, *names: str) -> dict[str, Any]:
 
 
 def for_the_run(flags: FlagValues) -> dict[str, Any]:
-    """Those settings of `Run` that have a flag."""
+    """The settings of `Run` that have a flag."""
     names = (x.name for x in dataclasses.fields(experiment.Run))
     return values(flags, *(name for name in names if name in flags))
 
 
 def for_the_trainer(flags: FlagValues) -> dict[str, Any]:
-    """Those that were given, by gin name."""
+    """The `Trainer` flags that were given, by gin name."""
     names = "checkpoint_every", "eager", "allow_changes", "publish_to"
     found = values(flags, *(name for name in names if name in flags))
     return {f"Trainer.{name}": x for name, x in found.items() if x}

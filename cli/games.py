@@ -13,7 +13,7 @@ from sestet.utils.errors import SestetError
 
 
 def is_competitive(run_dir: str) -> bool:
-    """Whether the folder is a run, on a game that it took to be zero-sum."""
+    """Whether the folder is a run that treated its game as zero-sum."""
     run = RunDirectory(run_dir)
     return run.exists() and bool(run.read()["experiment"].get("self_play"))
 

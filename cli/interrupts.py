@@ -16,7 +16,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def second_one_exits() -> Iterator[None]:
-    """Counts interrupts in a thread: Python's handlers wait for C++ to return."""
+    """Exits on a second Ctrl-C, from a thread, as Python's handlers wait for C++."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

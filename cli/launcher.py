@@ -25,7 +25,8 @@ def launch(work: Callable[[Reducer], int], count: int) -> int:
     received: list[int] = []
 
     def forward(number: int, _: object) -> None:
-        # As SIGTERM, since a terminal's Ctrl-C has reached the workers already.
+        # Forward SIGTERM, since a terminal's Ctrl-C has reached the workers already.
+        # After a Ctrl-C, a further signal kills them.
         for worker in workers:
             worker.kill() if signal.SIGINT in received else worker.terminate()
         received.append(number)
@@ -63,7 +64,7 @@ def _work(
 
 
 def _wait(workers: Sequence[Child]) -> list[int | None]:
-    """Their exit statuses, once all have ended or soon after one has failed."""
+    """The workers' exit statuses, once all have ended or soon after one fails."""
     deadline = float("inf")
     while True:
         statuses = [worker.wait(0) for worker in workers]

@@ -1,4 +1,4 @@
-"""Keeping the libraries' chatter off the terminal."""
+"""Keeping the libraries' log messages off the terminal."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 
 def quieten() -> None:
-    """To be called before TensorFlow is imported."""
+    """Silences the libraries. Call it before TensorFlow is imported."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -18,10 +18,10 @@ def quieten() -> None:
 
 
 def quieten_loggers() -> None:
-    """To be called after it, since it sets its logger's level on import."""
+    """Call it after importing TensorFlow, which sets its logger's level."""
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    # gin logs an error for each place where it seeks a file in vain.
+    # gin logs an error for each search path that lacks a file.
     logging.getLogger().addFilter(_is_not_from_gins_search)
 
 
@@ -31,9 +31,9 @@ def _is_not_from_gins_search(record: logging.LogRecord) -> bool:
 
 @contextlib.contextmanager
 def held_back(*explained: type[Exception]) -> Iterator[None]:
-    """Drops what is written to standard error, by C++ too.
+    """Suppresses standard error, including what C++ writes.
 
-    It is shown after all if the block raises an error that is not `explained`.
+    The output is shown after all if the block raises an error that is not `explained`.
     """
     sys.stderr.flush()
     original = os.dup(2)

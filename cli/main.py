@@ -1,4 +1,4 @@
-"""The entry point: help without TensorFlow, a quiet start, and errors in short."""
+"""The entry point: help without TensorFlow, a quiet start, and short errors."""
 
 import functools
 import os

@@ -18,7 +18,7 @@ def plain(result: Any) -> Any:
 
 
 def evaluation(result: Evaluation) -> dict[str, Any]:
-    """As `sestet eval --json` gives it."""
+    """An evaluation as the dict that `sestet eval --json` prints."""
     more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
     more |= {f"mean_{name}": x for name, x in result.mean_signals.items()}
     more |= {"team_returns": result.team_returns} if result.team_returns else {}

@@ -10,26 +10,27 @@ from collections.abc import Iterator
 
 from sestet.cli import compile_cache
 
-# TensorFlow and TFP import these if they are installed, which takes longer than all the
-# rest, for features that training does not use. They can still be imported afterwards.
+# TensorFlow and TFP import these if they are installed, for features that training does
+# not use, which takes longer than the rest of the import. They can still be imported
+# afterwards.
 _UNUSED = ("jax", "keras", "pandas", "scipy")
 
 
 @contextlib.contextmanager
 def importing_tensorflow() -> Iterator[bool]:
-    """Makes the first import quicker, and the work after it; says if it is that.
+    """Imports TensorFlow with faster settings. Yields whether it is the first time.
 
-    With all extras installed, it takes 4.1 against 7.3 s of CPU time.
+    With all extras installed, the import takes 4.1 s of CPU time in place of 7.3 s.
     """
     if "tensorflow" in sys.modules:
         yield False
         return
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
-        # TensorFlow's own default is on for recent Intel processors only.
+        # By default, TensorFlow enables oneDNN only on recent Intel processors.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     compile_cache.turn_on()
-    # Nothing that the import makes is garbage, and the collector would go through all
-    # of it again and again.
+    # The import creates no garbage, and the collector would rescan its objects
+    # repeatedly.
     gc.disable()
     try:
         with _hidden([name for name in _UNUSED if name not in sys.modules]):

@@ -46,11 +46,12 @@ class _Forgiving:
 
 @contextlib.contextmanager
 def outliving_readers() -> Iterator[None]:
-    """Lets a command go on after `| head -1`, or with `>&-`."""
+    """Lets a command continue after `| head -1`, or with `>&-`."""
     for descriptor in range(3):
         try:
             os.fstat(descriptor)
-        except OSError:  # The next file to be opened would get all that is printed.
+        except OSError:
+            # If it stays closed, the next file opened would get all that is printed.
             _discard(descriptor)
     with contextlib.ExitStack() as stack:
         for name, descriptor in (("stdout", 1), ("stderr", 2)):

@@ -292,7 +292,7 @@ def describe(name: str) -> str:
 def parse(name: str, words: Sequence[str]) -> tuple[list[str], flags.FlagValues]:
     """A command's arguments and flags."""
     values, wanted = _flags_of(name), COMMANDS[name].arguments
-    # --run-dir is as good as --run_dir.
+    # Accept --run-dir for --run_dir.
     words = [
         re.sub(r"(?<=^--)[\w-]+", lambda m: m[0].replace("-", "_"), w) for w in words
     ]

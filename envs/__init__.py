@@ -1,4 +1,4 @@
-"""Batched environments: in the graph, or on the host behind the same interface."""
+"""Batched environments, in-graph or in Python, behind one interface."""
 
 from sestet.envs.base import Environment, TimeStep
 from sestet.envs.checks.report import check

@@ -1,4 +1,4 @@
-"""What every batched environment offers, in the graph or on the host."""
+"""The interface of every batched environment, in-graph or in Python."""
 
 import abc
 import contextlib
@@ -143,7 +143,7 @@ class Environment(abc.ABC):
         raise SestetError(f"{self.name} has no methods to call.")
 
     def made_of(self) -> list[Any]:
-        """Its objects and what `load` called to make them, for their gin bindings."""
+        """The objects and factories behind it, whose gin bindings a run records."""
         return [self, *self._makers]
 
     def shares_episodes_with(self, other: "Environment") -> bool:
@@ -163,7 +163,7 @@ class Environment(abc.ABC):
         return None
 
     def take_info_totals(self) -> dict[str, tuple[float, float]]:
-        """For each metric that the task reports, a sum and a count since last asked."""
+        """The sum and count of each metric that the task reported since last asked."""
         return {}
 
     def plain_errors(self) -> contextlib.AbstractContextManager[None]:

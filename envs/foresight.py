@@ -1,4 +1,4 @@
-"""Checks, in random episodes, that a search reads nothing that its player cannot."""
+"""Checks, on random episodes, that a search cannot read hidden information."""
 
 import copy
 import itertools
@@ -24,7 +24,7 @@ Leaves = list[np.ndarray]
 
 
 class _Twins(NamedTuple):
-    """Pairs of states that had the same past, and differ by one draw or one move."""
+    """Pairs of states with the same history, except for one random draw or move."""
 
     one: Leaves
     other: Leaves
@@ -48,7 +48,7 @@ def _equal(one: Leaves, other: Leaves) -> np.ndarray:
 
 
 class _Model:
-    """A simulator's functions on `Leaves`. Run eagerly, they cost less than a trace."""
+    """A simulator's functions on `Leaves`, run eagerly, as tracing would cost more."""
 
     def __init__(self, simulator: Simulator, episodes: int) -> None:
         self._simulator, self._episodes = simulator, episodes
@@ -83,7 +83,7 @@ class _Model:
 
 
 def _play(simulator: Simulator, model: _Model, steps: int) -> tuple[_Twins, _Twins]:
-    """States that differ by a draw; and by a move, after which the turn has passed."""
+    """Twins that differ by a random draw, and by the other player's last move."""
     state = first = model.initial()
     by_draw = [_Twins(first, model.initial())]
     by_move = [_Twins(*[_rows(first, slice(0))] * 2)]
@@ -106,9 +106,10 @@ def _play(simulator: Simulator, model: _Model, steps: int) -> tuple[_Twins, _Twi
 
 
 def _unseen_draw(model: _Model, twins: _Twins, leaf: int, drawn: np.ndarray) -> bool:
-    """Whether one of a leaf's `drawn` [N, entries] can change with no effect in sight.
+    """Whether changing a `drawn` [N, entries] value can leave the observation as is.
 
-    Each trial gives a state one entry of its twin. Entries take turns.
+    Each trial copies one entry of the leaf from a state's twin. The trials are spread
+    evenly over the entries.
     """
     rows, entries = np.nonzero(drawn)
     random = np.random.default_rng(0)

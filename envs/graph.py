@@ -55,7 +55,7 @@ class GraphEnvironment(Environment):
     backend = "graph"
     shared_variables: tuple[str, ...] = ()
     hides_information: bool | None = None
-    # Of a built-in task: the numbers that become variables when they are first set.
+    # For a built-in task: the numbers that become variables when they are first set.
     built_in_parameters: tuple[str, ...] = ()
     _kept_keys: tuple[str, ...] | None = None
 
@@ -132,7 +132,7 @@ class GraphEnvironment(Environment):
         foresight.require_none(self, simulator, self._observe)
 
     def _simulator(self, base: Any, to_move: Any = None) -> Simulator:
-        """`base` is the class whose `step` adds no rule to `transition`."""
+        """The simulator. `step` must still be `base.step`, which adds no rules."""
         if self.hides_information:
             refuse(
                 self.name,
@@ -214,7 +214,7 @@ class GraphEnvironment(Environment):
         wanted = signals.signal_specs(signals.checked_names(found))
         dtype = tf.convert_to_tensor(result[2]).dtype
         if dtype.is_floating:
-            # A cast would hide a reward that has changed places with it.
+            # A cast would hide that the reward and `terminated` were swapped.
             raise SestetError(
                 f"{self.name}: terminated: expected dtype bool, got {dtype.name}."
             )
@@ -235,7 +235,7 @@ class GraphEnvironment(Environment):
 
 
 def _allowed_action(env: Environment, observation: Nest) -> Nest:
-    """For each row, an action that is within its spec and that no mask forbids."""
+    """For each environment, an action that is within its spec and not masked."""
     leaves = []
     for path, spec in nests.flatten_with_paths(env.action_spec):
         shape = [env.num_envs, *spec.shape]
@@ -250,9 +250,10 @@ def _allowed_action(env: Environment, observation: Nest) -> Nest:
 
 
 def success_test(env: Environment) -> Callable[[Nest], tf.Tensor] | None:
-    """For an in-graph task with goals: whether last observations [T, B] are successes.
+    """For an in-graph goal task, a test of last observations [T, B] for success.
 
-    Unless it has a `compute_success`, they are if they pay what the goal itself does.
+    Without a `compute_success`, an observation is a success if its reward is at least
+    the reward for reaching the goal exactly.
     """
     rules = env.goal_rules() if env.backend == "graph" else None
     if rules is None:

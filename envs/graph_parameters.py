@@ -31,7 +31,7 @@ def layers(env: Any) -> list[Any]:
 
 
 def _attributes(env: Any) -> dict[str, Any]:
-    """Its own and those of its classes, with no property called."""
+    """The attributes of `env` and its classes, without calling any property."""
     found: dict[str, Any] = {}
     for holder in (*reversed(type(env).__mro__), env):
         found |= vars(holder)
@@ -43,7 +43,7 @@ def _variables(env: Any) -> dict[str, tf.Variable]:
 
 
 def _has_rows(env: Any, value: Any) -> bool:
-    """Whether a value is a tensor or an array with an entry for each row."""
+    """Whether a value is a tensor or an array with an entry per environment."""
     shared = [getattr(x, k, None) for x in layers(env) for k in x.shared_variables]
     if any(value is x for x in shared):
         return False
@@ -56,24 +56,28 @@ def _sized(layer: Any) -> dict[str, tf.Variable]:
 
 
 def row_variables(env: Any) -> dict[str, tf.Variable]:
-    """Its variable attributes that have a value for each row, by name."""
+    """Its variable attributes that have a value per environment, by name."""
     return {k: x for layer in layers(env)[::-1] for k, x in _sized(layer).items()}
 
 
 def row_values(env: Any) -> list[Any]:
-    """All variables, tensors and arrays that it holds with an entry for each row."""
+    """All its variables, tensors and arrays that have an entry per environment."""
     *wrappers, task = layers(env)
     found = []
     for value in vars(task).values():
         if isinstance(value, list | tuple) and len(value) == env.num_envs:
-            value = parameters.stacked(value)  # As an option for each row is given.
+            # A per-environment option comes as a list.
+            value = parameters.stacked(value)
         leaves = value.values() if isinstance(value, dict) else [value]
         found += [x for x in leaves if _has_rows(task, x)]
     return found + [x for layer in wrappers for x in _sized(layer).values()]
 
 
 def can_resize_safely(env: Any) -> bool:
-    """Whether only built-in parameters have the batch's size, so none has by chance."""
+    """Whether only built-in parameters have a first axis of size `num_envs`.
+
+    Any other value might have that size by chance.
+    """
     task = layers(env)[-1]
     known = [id(getattr(task, name)) for name in task.built_in_parameters]
     return all(id(value) in known for value in row_values(env))
@@ -85,7 +89,7 @@ def _variable(value: Any) -> tf.Variable:
 
 
 def open_up(env: Any) -> None:
-    """Makes variables of a built-in task's parameters, before it is traced.
+    """Turns a built-in task's parameters into variables, before it is traced.
 
     Until then they are numbers, so that the task needs no initialiser in a session.
     """
@@ -98,7 +102,7 @@ def open_up(env: Any) -> None:
 
 @tf.autograph.experimental.do_not_convert
 def note_trace(env: Any) -> None:
-    """To be called where the task's own code runs."""
+    """Records the function being traced, if any. Call it where the task's code runs."""
     if tf.inside_function() and env.__hash__:
         graph = tf.compat.v1.get_default_graph()
         while graph.outer_graph.building_function:
@@ -109,7 +113,7 @@ def note_trace(env: Any) -> None:
 def is_traced(env: Any) -> bool:
     """Whether a traced function that is still in use has run the task's code."""
     if env.__hash__ and _TRACES.get(env):
-        gc.collect()  # A graph that is no longer used goes only then.
+        gc.collect()  # An unused graph is freed only by a collection.
         return bool(_TRACES[env])
     return False
 
@@ -130,7 +134,7 @@ def values(env: Any) -> dict[str, Any]:
 
 
 def by_row(env: Any, value: Any) -> list[Any]:
-    """Each row's part of a tensor that has rows; or else all of it, for each."""
+    """Splits a per-environment tensor into a list; repeats any other value."""
     if not tf.is_tensor(value):
         return [value] * env.num_envs
     if _has_rows(env, value):
@@ -139,7 +143,7 @@ def by_row(env: Any, value: Any) -> list[Any]:
 
 
 def assign(env: Any, name: str, value: Any) -> None:
-    """`Environment.set`."""
+    """Implements `Environment.set` for an in-graph task."""
     present = attribute(env, name)
     is_plain = not isinstance(present, tf.Variable)
     has_setter = isinstance(inspect.getattr_static(env, name, None), property)
@@ -205,7 +209,7 @@ def _rows(variable: tf.Variable, rows: ArrayLike) -> tf.Tensor:
 
 
 def independent(env: Any, num_envs: int) -> Any:
-    """A shallow copy of any size, with no variable attribute in common."""
+    """A shallow copy with `num_envs` environments, and its own variables."""
     other, sized = copy.copy(env), _sized(env)
     other.num_envs = num_envs
     if len(layers(env)) > 1:
@@ -224,7 +228,8 @@ def independent(env: Any, num_envs: int) -> Any:
 
 def _require_runs(other: Any, resized: Sequence[str]) -> None:
     try:
-        with contextlib.suppress(AttributeError, TypeError):  # It runs only eagerly.
+        # The task may run only eagerly.
+        with contextlib.suppress(AttributeError, TypeError):
             _trace(other)
     except (ValueError, SestetError) as error:
         raise SestetError(
@@ -246,7 +251,7 @@ def sharing(env: Any, num_envs: int) -> Any:
 
 
 def follow(other: Any, env: Any, rows: ArrayLike | None = None) -> None:
-    """Brings a copy's variables up to date, from some `rows` or representative ones."""
+    """Updates a copy's variables from the environments `rows`, or from a sample."""
     if rows is None:
         rows = parameters.representatives(env, other.num_envs)
     for copied, layer in zip(layers(other), layers(env), strict=True):
@@ -257,7 +262,7 @@ def follow(other: Any, env: Any, rows: ArrayLike | None = None) -> None:
 
 
 def all_variables(env: Any) -> dict[str, Any]:
-    """By name, those that it holds at any depth, and any others that it reads.
+    """By name, the variables that a task holds at any depth, or otherwise reads.
 
     A wrapped task's variables have the names that they would have without wrappers.
     """
@@ -283,7 +288,7 @@ def all_variables(env: Any) -> dict[str, Any]:
 
 
 def is_untouched(env: Any, name: str) -> bool:
-    """Whether `name` is a built-in parameter that has its default."""
+    """Whether `name` is a built-in parameter that still has its default."""
     env = layers(env)[-1]
     return (
         name in env.built_in_parameters
@@ -294,7 +299,7 @@ def is_untouched(env: Any, name: str) -> bool:
 
 
 class Frozen:
-    """An in-graph task as it was traced, to notice a change that would be ignored."""
+    """A snapshot of a task when it was traced, to detect changes the trace misses."""
 
     def __init__(self, env: Any) -> None:
         self._env = env

@@ -158,7 +158,7 @@ class MultiPlayerEnvironment(GraphEnvironment):
         task, reward, terminated, found = self._transition(
             state.task, action, step_seed
         )
-        # A player who has ended returns only once `acting` has left it out.
+        # A player who has ended rejoins only after `acting` has been false for it.
         is_out = terminated | (self._acting(state.task) & ~state.alive)
         steps, acting = state.steps + 1, self._acting(task) & ~is_out
         over = ~tf.reduce_any(acting, 1)
@@ -212,7 +212,7 @@ class MultiPlayerEnvironment(GraphEnvironment):
         return self._conform(self.acting(state), flags, "acting")
 
     def _given(self, state: Nest, action: Nest) -> Nest:
-        """What `transition` gets of a joint action."""
+        """The part of a joint action that `transition` receives."""
         return action
 
     def _transition(self, state: Nest, action: Nest, seed: Seed) -> Any:

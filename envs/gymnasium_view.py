@@ -49,7 +49,8 @@ class _Compiled:
     """A function that runs on the calling thread, even inside a `tf.numpy_function`.
 
     A plain graph would wait for a thread of TensorFlow's pool, and with one core, the
-    graph that has called Python holds the only one. XLA and eager ops need none.
+    graph that has called Python holds the only thread. XLA and eager ops need no pool
+    thread.
     """
 
     def __init__(self, function: Callable[..., Nest], *input_specs: Nest) -> None:
@@ -167,7 +168,7 @@ class _View(gymnasium.Env):
 
 
 class _GoalView(_View):
-    """With the methods of Gymnasium-Robotics' `GoalEnv`, and `is_success`."""
+    """A view with the methods of Gymnasium-Robotics' `GoalEnv`, and `is_success`."""
 
     def step(self, action: Nest) -> tuple[Any, float, bool, bool, dict]:
         observation, reward, terminated, truncated, info = super().step(action)
@@ -188,7 +189,7 @@ class _GoalView(_View):
             for x, spec in zip(both, specs, strict=True)
         ]
         rules = env.goal_rules()
-        assert rules  # Or it would not have this kind of view.
+        assert rules  # Only a task with goal rules gets this view.
         return rules.outcome(*rows)[index].numpy().reshape(outer)[()]
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:

@@ -14,7 +14,7 @@ _MOST_ENVIRONMENTS = {
 
 
 def batch_size(num_envs: Any, place: str) -> int:
-    """`num_envs`, once it is checked to suit "graph", "host" or "subprocess"."""
+    """`num_envs`, checked against the limit for "graph", "host" or "subprocess"."""
     most, where = _MOST_ENVIRONMENTS[place]
     count = settings.count(num_envs, "num_envs")
     if count > most:
@@ -23,7 +23,7 @@ def batch_size(num_envs: Any, place: str) -> int:
 
 
 def steps(max_episode_steps: Any) -> int | None:
-    """A checked time limit, or None for none; to Gymnasium, -1 means none."""
+    """A checked time limit; None if there is none, which Gymnasium writes as -1."""
     if max_episode_steps is None or (
         isinstance(max_episode_steps, numbers.Integral) and max_episode_steps == -1
     ):

@@ -1,4 +1,4 @@
-"""Values of a task's parameters, for all rows or for each, on any backend."""
+"""Values of a task's parameters, shared or per environment, on any backend."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from sestet.envs.base import Environment
 from sestet.utils.errors import SestetError, suggest
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-_MOST_KEYS = 8  # The entries of a vector parameter that rows are sorted by.
+_MOST_KEYS = 8  # How many entries of a vector parameter environments are sorted by.
 
 
 def unknown(env: Environment, name: Any, known: Iterable[str]) -> SestetError:
@@ -25,7 +25,7 @@ def _rank(value: Any) -> int:
 
 
 def rows_of(env: Environment, name: str, value: Any, present: Any) -> list[Any]:
-    """Each row's part of a value, given one row's `present` one."""
+    """Each environment's part of `value`, given one's `present` value."""
     value = value.numpy() if tf.is_tensor(value) else value
     if _rank(value) == _rank(present) + 1:
         if len(value) == env.num_envs:
@@ -39,7 +39,7 @@ def rows_of(env: Environment, name: str, value: Any, present: Any) -> list[Any]:
 
 
 def stacked(rows: Sequence[Any]) -> Any:
-    """An array if the rows are numbers of one shape; otherwise a list."""
+    """An array if the values are numbers of one shape; otherwise a list."""
     try:
         array = np.array(rows)
     except (TypeError, ValueError):
@@ -48,10 +48,11 @@ def stacked(rows: Sequence[Any]) -> Any:
 
 
 def representatives(env: Environment, count: int) -> np.ndarray:
-    """`count` rows that stand for the whole batch; with enough room, each in turn.
+    """The indices of `count` environments that represent the whole batch.
 
-    The rows are sorted by their parameters and cut into `count` equal parts, each of
-    which gives one. Its place there varies, or a regular pattern could be missed.
+    The environments are sorted by their parameters and cut into `count` equal parts,
+    and one is taken from each part. Its position in the part varies, so that a regular
+    pattern is not missed. If `count` is at least `num_envs`, all are taken in turn.
     """
     size = env.num_envs
     if count >= size:
@@ -65,7 +66,7 @@ def representatives(env: Environment, count: int) -> np.ndarray:
 
 
 def shares(env: Environment, episodes: int) -> np.ndarray:
-    """The episodes that each row plays. The remainder goes to representative rows."""
+    """The episodes for each environment. The remainder goes to `representatives`."""
     each, remainder = divmod(episodes, env.num_envs)
     counts = np.full(env.num_envs, each)
     if remainder:

@@ -53,7 +53,7 @@ class Seating:
 
 
 def blank(spec: Nest) -> Nest:
-    """Arrays that stand in for the observation of a player who is not there."""
+    """Placeholder arrays for the observation of an absent player."""
     value = tf.nest.map_structure(
         lambda x: np.clip(np.zeros_like(x.minimum), x.minimum, x.maximum)[...], spec
     )
@@ -84,9 +84,9 @@ def ledger_spec(count: int, signals: Sequence[str]) -> dict[str, Nest]:
 
 
 def change_of_mean(added: Any, earlier: Any, players: Any, players_before: Any) -> Any:
-    """What a step adds to the mean over all who have played so far in the episode.
+    """The change in a step of the mean return over all players so far.
 
-    These changes sum to the episode's mean, also where players join on the way.
+    These changes sum to the episode's mean, even if players join during the episode.
     """
     return added / players + earlier * (1 / players - 1 / players_before)
 
@@ -109,8 +109,8 @@ class Roster:
         players: Their names, in the order of those values.
         teams: The players of each team, by the team's name.
         takes_turns: Whether exactly one player acts in each step.
-        state_spec: That of the global state, or None.
-        joint_specs: Those of the joint observation and the joint action.
+        state_spec: The spec of the global state, or None.
+        joint_specs: The specs of the joint observation and the joint action.
     """
 
     def __init__(
@@ -181,7 +181,7 @@ class Roster:
         return [self.players.index(x) for x in self.teams[team]]
 
     def observation_spec(self, team: str) -> Nest:
-        """That of one of its players. It offers any global state to a critic."""
+        """One team member's observation spec, offering any global state to critics."""
         members = self.teams[team]
         spec = self._specs[members[0]][0]
         if self._has_ids:
@@ -189,7 +189,7 @@ class Roster:
         return specs.offering(spec, self.state_spec)
 
     def action_spec(self, team: str) -> Nest:
-        """That of one of its players."""
+        """The action spec of one of the team's players."""
         return self._specs[self.teams[team][0]][1]
 
     def own_specs(self) -> tuple[Nest, Nest]:
@@ -233,7 +233,7 @@ def _with_id(observation: Nest, number: Any) -> dict[str, Nest]:
 
 
 def require_one_player(env: Any, what: str) -> None:
-    """Raises an error if `env` has players, which `what` cannot serve."""
+    """Raises an error if `env` has several players, which `what` does not support."""
     if env.roster is not None:
         raise SestetError(
             f"{env.name} has several players, and {what} supports only one player."

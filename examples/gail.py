@@ -18,7 +18,7 @@ BATCH_SIZE = 256
 
 
 class GAIL(training.Bonus):
-    """Pays for observations that a discriminator takes for demonstrated ones.
+    """Rewards observations that a discriminator mistakes for demonstrated ones.
 
     It does not see actions, whose exploration noise would give the agent away.
     """
@@ -36,12 +36,12 @@ class GAIL(training.Bonus):
         self.learner = blocks.Optimizer(agent, [self.encoder, self.discriminator], 1e-3)
 
     def logits(self, batch: utils.Transition) -> tf.Tensor:
-        """The log-odds [T * B] that each row was demonstrated."""
+        """The log-odds [T * B] that each transition was demonstrated."""
         observation = nests.merge_time(batch.next_observation)
         return self.discriminator(self.encoder(observation))
 
     def reward(self, batch: utils.Transition) -> tf.Tensor:
-        # This is -log(1 - D). It is positive, so it also pays for staying alive.
+        # This is -log(1 - D). It is positive, so it also rewards staying alive.
         learned = tf.reshape(tf.nn.softplus(self.logits(batch)), tf.shape(batch.reward))
         return learned - batch.reward  # A bonus is added, so this replaces the reward.
 

@@ -65,7 +65,7 @@ def main(steps: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pretrain(path := pathlib.Path(folder, "encoder.keras"))
         encoder = keras.models.load_model(path)
-    encoder.get_layer("edges").trainable = False  # Only the dense layer goes on.
+    encoder.get_layer("edges").trainable = False  # Fine-tune only the dense layer.
 
     env = envs.load(Catch, num_envs=64)
     agent = agents.PPO(

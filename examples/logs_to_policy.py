@@ -1,6 +1,6 @@
 """From a CSV of past offers to a better policy, evidence for it, and a SavedModel.
 
-The shop is made up, so that the estimate can be held against the truth.
+The shop is simulated, so that the estimate can be compared with the truth.
 """
 
 import csv
@@ -31,7 +31,7 @@ def sales(seen: dict[str, np.ndarray], offer: np.ndarray) -> np.ndarray:
 
 
 def write_logs(path: str, count: int) -> None:
-    """Today's rule mostly offers nothing, and notes the chance of what it chose."""
+    """The logging policy mostly offers nothing, and records each propensity."""
     seen, chances = customers(count), np.array([0.2, 0.6, 0.2])
     picks = RNG.choice(3, count, p=chances)
     columns = seen | {"action": OFFERS[picks], "propensity": chances[picks]}

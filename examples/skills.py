@@ -39,7 +39,7 @@ def discover(steps: int, seed: int = 0) -> agents.HIDIO:
 def fresh_accuracy(agent: agents.HIDIO, episodes: int = 500) -> float:
     """How often the discriminator names the skill, over new stochastic episodes.
 
-    `update` reports that from before it learns, so this also makes one update.
+    `update` reports that accuracy before it learns, so this also makes one update.
     """
     env, rows = open_square(episodes), []
     act, step = (tf.function(x, autograph=False) for x in (agent.act, env.step))

@@ -1,4 +1,4 @@
-"""Many runs: sweeps, tuning and comparison. And off-policy evaluation from logs."""
+"""Sweeps, hyperparameter tuning, comparison of runs, and off-policy evaluation."""
 
 from sestet.experiments.comparison import Standing, compare
 from sestet.experiments.intervals import Interval

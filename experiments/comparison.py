@@ -1,4 +1,4 @@
-"""The final scores of groups of runs, and how sure the differences are."""
+"""The final scores of groups of runs, with confidence intervals."""
 
 import pathlib
 import statistics
@@ -50,7 +50,7 @@ class Standing(NamedTuple):
 
 
 def usual_metric(runs: Sequence[list[dict[str, Any]]]) -> str:
-    """The most telling that all these runs have logged, or else any."""
+    """The first of `_METRICS` that the most runs have logged."""
     counts = [sum(any(x in line for line in run) for run in runs) for x in _METRICS]
     return _METRICS[counts.index(max(counts))]
 
@@ -105,7 +105,7 @@ def compare(
 
 
 def _signed(final: Final, sign: int) -> float:
-    """More is better."""
+    """The score, signed so that higher is better; the worst if over the cost limit."""
     return -_WORST if final.is_over else sign * final.score
 
 

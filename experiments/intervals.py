@@ -1,4 +1,4 @@
-"""Bootstrap intervals, and the statistics of Agarwal et al. (2021) on some seeds."""
+"""Bootstrap intervals, and the statistics over seeds of Agarwal et al. (2021)."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ def from_resamples(value: Any, resampled: np.ndarray) -> Interval:
 
 
 def bootstrap(statistic: Callable[..., Any], *strata: Sequence[float]) -> Interval:
-    """`statistic` reduces the last axis of each. Each is resampled on its own."""
+    """A stratified bootstrap. `statistic` reduces the last axis of each stratum."""
     rng, arrays = np.random.default_rng(0), list(map(np.sort, strata))
     draws = [rng.choice(x, [_RESAMPLES, len(x)]) for x in arrays]
     return from_resamples(statistic(*arrays), statistic(*draws))
@@ -35,6 +35,6 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
 
 
 def improvement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The chance that a run of the first beats one of the second; a tie counts half."""
+    """The probability that a run of `first` beats one of `second`; ties count half."""
     signs = (np.sign(x[..., None] - second).mean(-1) for x in np.moveaxis(first, -1, 0))
     return (1 + sum(signs) / first.shape[-1]) / 2

@@ -22,7 +22,7 @@ _MOST_GROWTH, _JOBS_TO_SETTLE = 1.25, 3
 
 
 class NeedsNewProcessError(Exception):
-    """Raised by a job that an earlier one has spoilt the process for."""
+    """Raised by a job that cannot run in a process that an earlier job has used."""
 
 
 def _serve(connection: Any, index: int) -> None:
@@ -98,7 +98,7 @@ class Pool:
     def map(
         self, function: Callable[[Any], Any], items: Iterable[Any]
     ) -> Iterator[Any]:
-        """The results of a function that uses `call`, on a thread a process."""
+        """Maps a function that uses `call` over `items`, with a thread per process."""
         return self._threads.map(function, items)
 
     def call(
@@ -107,9 +107,10 @@ class Pool:
         *arguments: Any,
         answer: Callable[[Any], Any] | None = None,
     ) -> Any:
-        """Its result in an idle process, where any failure becomes a `SestetError`.
+        """Calls `function` in an idle process. Any failure becomes a `SestetError`.
 
-        With `answer`, the function's last argument is a stand-in for that.
+        With `answer`, the function gets one more argument: a proxy that calls `answer`
+        here.
         """
         index = self._idle.get()
         try:

@@ -22,7 +22,7 @@ from sestet.utils.errors import SestetError, suggest
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The arguments of `experiment.configure`, but for the run directory."""
+    """The arguments of `experiment.configure`, except the run directory."""
 
     agent: str
     env: str | None
@@ -139,10 +139,11 @@ def train(
     run_dir: pathlib.Path,
     report: Callable[[dict[str, float]], bool] | None = None,
 ) -> list[dict[str, Any]]:
-    """One of the runs of a pool's process, and its metrics. `report` is a callback."""
+    """Trains a run in a pool's process, and returns its log. `report` is a callback."""
 
     def choose_threads(*run: Any) -> None:
-        # Sums may depend on the threads, and only a trial need not equal a single run.
+        # Floating-point sums may depend on the thread count. A sweep's run must equal a
+        # single run, but a tuning trial (which has `report`) need not.
         if not threads.choose(*run) and report is None:
             raise NeedsNewProcessError
 

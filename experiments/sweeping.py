@@ -1,4 +1,4 @@
-"""Seeds times a grid of settings, each an ordinary run."""
+"""Sweeps: an ordinary run for each seed and each point of a hyperparameter grid."""
 
 import itertools
 import math
@@ -120,14 +120,14 @@ def _values(name: str, values: Any, recipe: Recipe) -> list[Any]:
 
 
 def _folder_name(settings: Mapping[str, Any], existing: Container[str]) -> str:
-    """The settings by alphabet, or in any other order that a folder has already."""
+    """The settings in alphabetical order, or in an existing folder's order."""
     orders = itertools.islice(itertools.permutations(settings.items()), _MOST_ORDERS)
     found = (name for name in map(_name, orders) if name in existing)
     return next(found, _name(sorted(settings.items())))
 
 
 def _name(settings: Iterable[tuple[str, Any]]) -> str:
-    """Where a name cannot show the values as they are, a checksum follows."""
+    """A folder name for settings, with a checksum if they had to be altered to fit."""
     text = ",".join(f"{name}={value!r}" for name, value in settings)
     plain = re.sub(r"[^\w.,=+-]+", "_", text, flags=re.A)[:120]
     return plain if plain == text else f"{plain}-{zlib.crc32(text.encode()):08x}"
@@ -136,7 +136,7 @@ def _name(settings: Iterable[tuple[str, Any]]) -> str:
 def train_all(
     pool: Pool, recipe: Recipe, members: Sequence[Member], progress: bool
 ) -> list[Member]:
-    """The members, with the errors of any that fail."""
+    """Trains the members, and returns them with the errors of any that failed."""
     screen, numbers = Progress(len(members), progress), itertools.count(1)
 
     def train(member: Member) -> Member:

@@ -77,7 +77,8 @@ class AgentTestCase(Suite):
     tolerance: ClassVar[float] = 0.05
 
     _run: ClassVar[_Run | None] = None
-    # A hierarchy has values only at every so many steps, where its top level chooses.
+    # A hierarchical agent has values only every this many steps, when its top level
+    # acts.
     _value_period: ClassVar[int] = 1
 
     @abc.abstractmethod
@@ -93,7 +94,8 @@ class AgentTestCase(Suite):
         if check in _VALUE_PROBES:
             return cls.has_values
         if check == "delayed_reward":
-            return cls.discount >= 0.5  # Below 0.25, waiting does not pay at all.
+            # Below 0.25, the delayed reward is worth less than the immediate one.
+            return cls.discount >= 0.5
         return (
             cls.recurrent if check == "recall" else probes.applies(check, cls.actions)
         )
@@ -221,7 +223,7 @@ class AgentTestCase(Suite):
         seen, secret = env.reset(0)[1], tf.constant([[3.0], [-2.0], [1.0], [5.0]])
 
         def play(method: Any, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
-            """Two steps, of which the second would show a leak through the memory."""
+            """Two steps, so that a leak through the policy state would show."""
             for seed in (1, 2):
                 *acted, state = method(observation, state, seed, False)
             return (acted, privileged.without_memory(state)), state

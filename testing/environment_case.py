@@ -11,7 +11,7 @@ from sestet.testing.suite import Suite
 from sestet.utils import nests
 from sestet.utils.nests import Nest
 
-_NUM_ENVS = 7  # Unlike the size of most leaves, so that a mixed-up axis shows.
+_NUM_ENVS = 7  # A size that few leaves have, so that a mixed-up axis shows.
 _STEPS = 20
 
 

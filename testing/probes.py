@@ -29,8 +29,8 @@ _LENGTHS = {
 }
 NAMES = tuple(_LENGTHS)
 # Saved runs depend on the specs, on the default probes and on their state. So the last
-# probe is played only by name, and has no label of its own: it shows as the first,
-# at steps which that one never takes.
+# probe is played only if it is named, and has no label of its own: it uses the first
+# probe's label, with step numbers that the first probe never reaches.
 _LABELLED = NAMES[:-1]
 
 _CHOICE = utils.Spec((), tf.int32, 0, CHOICES - 1, categorical=True)
@@ -131,8 +131,8 @@ class Probes(GraphEnvironment):
     def step(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[GraphState, TimeStep]:
-        # Time runs out at random. A recurrent critic can count, and at a fixed limit
-        # it would bootstrap from a count that it never learns the value of.
+        # Truncate at random. A recurrent critic can count steps, so with a fixed limit
+        # it would bootstrap from a step count whose value it never learns.
         task, steps = state
         cut = utils.random_uniform(seed, [self.num_envs]) < _CHANCE_OF_A_CUT
         cut &= tf.equal(task["probe"], NAMES.index("time_limit"))

@@ -18,14 +18,14 @@ def collect(
     seed: int = 0,
     act: Callable[..., Any] | None = None,
 ) -> tuple[utils.Transition, Nest]:
-    """Transitions from fresh episodes, and the policy state at their first row.
+    """Transitions from fresh episodes, and the policy state at their first step.
 
     Args:
-        agent: Whose actions to sample.
-        env: Where; it is reset.
-        length: The number of rows; by default what the agent's `update` wants.
-        seed: Decides all draws.
-        act: Stands in for `agent.act`, or for the `plan` of an agent that plans.
+        agent: The agent that samples the actions.
+        env: The environment. It is reset.
+        length: The number of steps; by default what the agent's `update` takes.
+        seed: The seed of all randomness.
+        act: Replaces `agent.act`, or the `plan` of an agent that plans.
     """
     length = length or agent.data_request.window_length
     plans = agent.data_request.needs_simulator and act is None

@@ -11,10 +11,10 @@ from sestet.utils.nests import Nest
 
 
 class Suite(tf.test.TestCase):
-    """Each of the bases' methods `check_x` runs as `test_x` where `_applies` says so.
+    """Runs each base method `check_x` as `test_x`, where `_applies` says so.
 
-    So no runner collects a base class, and what does not apply is absent instead of
-    skipped. A subclass drops a check with `check_x = None`.
+    That way no runner collects a base class, and a check that does not apply is absent
+    instead of skipped. A subclass drops a check with `check_x = None`.
     """
 
     # TensorFlow's deprecated helper, which runners take for a test.
@@ -34,7 +34,7 @@ class Suite(tf.test.TestCase):
 
     def setUp(self) -> None:
         super().setUp()
-        # What the checks compile must be where the agent is.
+        # Compile the checks on the same device as the agent.
         self.enterContext(devices.scope(devices.requested() or devices.default(False)))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Training, replay, logged data, evaluation and export."""
+"""Training, replay buffers, logged data, evaluation and export."""
 
 from sestet.data.logged.logged_data import LoggedData
 from sestet.data.logged.table import Table

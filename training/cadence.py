@@ -6,7 +6,10 @@ _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
 
 class Cadence:
-    """The periods of a run from step `start` to `steps`; each is as for `Trainer`."""
+    """The logging, evaluation and checkpoint schedule from step `start` to `steps`.
+
+    The periods mean the same as `Trainer`'s arguments of those names.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class Cadence:
         return is_due or self.evaluates(before, step)
 
     def saves(self, before: int, step: int, seconds: float, is_over: bool) -> bool:
-        """Likewise for a checkpoint, so many `seconds` after the last."""
+        """Whether to save after such a call, `seconds` after the last checkpoint."""
         late = not self._checkpoint_every and seconds > _SECONDS_BETWEEN_CHECKPOINTS
         is_due = is_over or late or _ends(self._checkpoint_every, before, step)
         return is_due and step > self._saved_step

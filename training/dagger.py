@@ -99,7 +99,8 @@ class DAgger(agents.BC):
         return action, state
 
     def policy_head(self) -> Any:
-        return self.policy  # Declared again, since `serve` still draws from it.
+        # Declared again, since `serve` still samples from this head.
+        return self.policy
 
     def labels(self, steps: blocks.Steps) -> Nest:
         return steps.extras

@@ -86,7 +86,7 @@ class Run:
 
 
 class Configuration(NamedTuple):
-    """The name of the preset that applies, if any, and the bindings that change it."""
+    """The name of the preset that applies, if any, and the user's own bindings."""
 
     preset: str | None
     given: list[Binding]
@@ -145,7 +145,7 @@ def _named_preset(agent: str, env_name: str | None) -> pathlib.Path | None:
 
 
 def _require_same_start(run_dir: Any, began: Run, now: Run) -> None:
-    """A run that exists cannot start again from other weights."""
+    """Rejects warm-start settings that differ from those an existing run began with."""
     for name in ("start_from", *_WARM_START):
         old, new = getattr(began, name), getattr(now, name)
         are_paths = isinstance(old, str) and isinstance(new, str)
@@ -157,7 +157,7 @@ def _require_same_start(run_dir: Any, began: Run, now: Run) -> None:
 
 
 def _take_hidden_sizes(agent_class: type) -> None:
-    """A new run has the layers of the run that it starts from, unless given others."""
+    """Defaults `hidden_sizes` to those of the run that this run starts from."""
     settings, name = _settings(), f"{agent_class.__name__}.hidden_sizes"
     if (
         settings.start_from is not None
@@ -172,9 +172,9 @@ def _take_hidden_sizes(agent_class: type) -> None:
 
 
 def _reach_teams(saved: Sequence[Binding], teams: Sequence[str]) -> bool:
-    """Gives each team the new settings that name no team. Returns whether any exist.
+    """Copies new unscoped settings into each team's scope. Returns whether it did.
 
-    A run saves every setting in its team's scope, where it would hide those.
+    A run saves every setting in its team's scope, which would shadow the unscoped ones.
     """
     scoped = {(x.scope, x.owner, x.setting) for x in saved}
     new = [x for x in Held().bindings if not x.scope and x not in saved]
@@ -196,7 +196,7 @@ def configure(
     gin_params: Sequence[str] = (),
     overrides: dict[str, Any] | None = None,
 ) -> Configuration:
-    """Sets gin up: a run's saved settings or else a preset, under all the others.
+    """Configures gin: the user's settings over a run's saved ones, or over a preset.
 
     Args:
         agent_name: As for `find_agent`.
@@ -217,12 +217,12 @@ def configure(
         require_same(run, saved, saved | named | {"environment": env_name})
         gin_files.parse(trust.Inspection(run).checked_config(), str(run.config_path))
         began = _settings()
-        # These are for one start, or one machine.
+        # These apply to one launch or one machine, so a resumed run drops them.
         config.bind("Trainer.eager", False)
         config.bind("Trainer.allow_changes", False)
         config.bind("Trainer.publish_to", None)
         config.bind("Run.device", None)
-        # The run has a copy of these.
+        # The run directory has its own copy of the demonstrations.
         config.bind("Run.demonstrations", None)
         config.bind("Trainer.demonstrations", None)
         for name in ("seed", "num_envs", "backend"):
@@ -231,7 +231,7 @@ def configure(
     seed_before, before = config.bound(f"{agent}.seed"), Held().bindings
     gin_files.parse_all(paths, gin_params)
     if began is not None and _reach_teams(before, saved.get("agent.teams", ())):
-        gin_files.parse_all(paths, gin_params)  # A team's own settings win again.
+        gin_files.parse_all(paths, gin_params)  # Let team-scoped settings win again.
     for name, value in (overrides or {}).items():
         if value is not None:
             config.bind(name, value)
@@ -270,7 +270,7 @@ def _has_begun(run_dir: pathlib.Path | None) -> bool:
 def _load(
     agent_class: type, env_name: str, run_dir: pathlib.Path | None, note: Any
 ) -> Environment:
-    """The environment to train on, and any preset for its kind of task."""
+    """Loads the training environment, and applies any preset for its kind of task."""
     settings, name = _settings(), agent_class.__name__
     usual = 1 if "replay" in inspect.signature(agent_class).parameters else 8
     env = envs.load(env_name, settings.num_envs or usual, settings.backend)
@@ -290,9 +290,9 @@ def _load(
 def _read(
     settings: Run, agent_class: type, env: Environment | None, run_dir: Any
 ) -> LoggedData:
-    """A run's data. The schema of a run that it starts from grows to take them in.
+    """Loads a run's data. With `start_from`, that run's schema is extended to fit.
 
-    Its scales move too, for an agent that can restate what it has learned exactly.
+    The scales are updated too, if the agent can convert its weights exactly.
     """
     like = env
     if env is None and _has_begun(run_dir):
@@ -327,15 +327,15 @@ def make_trainer(
     before_building: Callable[[type, Environment], Any] | None = None,
     given: Sequence[Binding] = (),
 ) -> tuple[Trainer, int]:
-    """The trainer that gin describes, and its steps. See `closing`.
+    """The trainer that gin describes, and the steps to train for. See `closing`.
 
-    Only now is the kind of task known, so this applies any preset for that, and calls
-    `note_preset` with its name. `before_building` gets the agent's class and the
-    environment to train on, before Sestet has run any op. The run records the bindings
-    that were `given` for it, whatever calls their configurables.
+    The kind of task is known only once the environment is loaded, so this applies any
+    preset for that kind, and calls `note_preset` with its name. `before_building` gets
+    the agent's class and the training environment, before Sestet has run any op. The
+    run records the `given` bindings, whichever code calls their configurables.
     """
     agent_class, settings = find_agent(agent_name), _settings()
-    # For the user's own networks; Keras's initialisers take seeds from Python's.
+    # Seed the user's own networks. Keras's initialisers use Python's `random`.
     tf.random.set_seed(settings.seed)
     _seed_python(settings.seed)
     device = devices.find(settings.device) if settings.device is not None else None
@@ -367,7 +367,7 @@ def make_trainer(
             )
         stack.pop_all()
     if index := agent.reducer.index:
-        # Environments that draw from these must differ from one worker to the next.
+        # Environments that use the global generators must differ between workers.
         _seed_python(int(np.random.default_rng([settings.seed, index]).integers(2**63)))
     return trainer, settings.steps
 

@@ -25,9 +25,9 @@ def train_from_dataset(
         The mean metrics of the last updates, up to 500.
     """
     updates = settings.count(updates, "updates")
-    # Going on from the agent's step count, a second call draws other samples.
+    # Fold in the agent's step count, so that a second call draws different samples.
     high, low = seeds.fold_seed(seed, int(agent.steps.numpy()) % 2**31).numpy().tolist()
-    # All settings are given, since those that gin has are meant for other trainers.
+    # Pass the settings explicitly, since gin's bindings are meant for other trainers.
     trainer = Trainer(
         agent,
         dataset,

@@ -1,4 +1,4 @@
-"""What a trainer learns from: checking it, and choosing the runner that serves it."""
+"""Checking what a trainer learns from, and choosing the runner for it."""
 
 import warnings
 from collections.abc import Collection
@@ -26,7 +26,7 @@ from sestet.utils.errors import SestetError
 def checked(
     agent: Agent, env: Any, eval_envs: Collection[Environment], bonus: Bonus | None
 ) -> Environment | LoggedData:
-    """`Trainer.env`, with any logs read, if it suits the trainer's other arguments."""
+    """Checks `Trainer.env` against the other arguments, and loads any logged data."""
     for other in eval_envs:
         require_fit(agent, other)
     if isinstance(env, LoggedData | Table | tf.data.Dataset):

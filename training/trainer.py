@@ -184,7 +184,7 @@ class Trainer:
                 self._run, self._experiment, self.agent, self._task, more
             )
             self._record.require_free(self.allow_changes)
-        # Only a bandit would count demonstrations twice.
+        # Only a one-pass agent (a bandit) is harmed by seeing demonstrations twice.
         repeats = self._shown is not None and not self.agent.data_request.one_pass
         self._history = History(
             self.agent,
@@ -201,7 +201,8 @@ class Trainer:
                 f"{devices.requested()}, build the agent under the same tf.device.",
                 stacklevel=2,
             )
-        # In a strategy's scope, the replay and all else would be on every device.
+        # Inside a strategy's scope, the replay buffer and all other state would be
+        # mirrored on every device.
         self._runner = replicas.outside(lambda: self._make_runner(train_seed))
         self._constraint = self.agent.data_request.constraint
         self._traced = None if eager else TracedSettings(self.agent)
@@ -270,14 +271,14 @@ class Trainer:
         return line
 
     def _require_agreement(self, steps: int) -> None:
-        """Workers that differed in any of these would wait for each other for ever."""
+        """Checks the settings in which differing workers would deadlock."""
         schedule = ("log_every", "eval_every", "checkpoint_every", "eager")
         agreed = {name: str(getattr(self, name)) for name in schedule}
         agreed |= {"steps": str(steps), "run_dir": str(self._run is None)}
         workers.require_agreement(self._reducer, self._experiment | agreed)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
-        """Takes the run directory, and brings the run to where it left off."""
+        """Locks the run directory, and resumes from its last checkpoint, if any."""
         self._logs, latest = None, 0
         if self._run and self._record and self._snapshots:
             stack.enter_context(files.locked(self._run.own))
@@ -314,7 +315,8 @@ class Trainer:
         try:
             self._diagnostics.require_a_choice()
         except SestetError:
-            if self._record and self._chief:  # Either choice may then use the folder.
+            # Free the folder, so that the user can rerun with either `info_keys`.
+            if self._record and self._chief:
                 self._record.withdraw()
             raise
 
@@ -364,11 +366,12 @@ class Trainer:
                 try:
                     over |= self._call_back(line)
                 except (BrokenPipeError, Interrupted) as error:
-                    self._failure = self._failure or error  # The state is still sound.
+                    # The state is still safe to save.
+                    self._failure = self._failure or error
             over |= self._failure is not None
             self._bar.update(self.step, score)
 
-            # All workers take the same decisions, from the clock and signals of any.
+            # All workers must decide alike, so they share their timings and signals.
             local = [over, signals.received, seconds, cadence.seconds_unsaved()]
             everywhere = workers.gather(self._reducer, local)
             ended, received, seconds, unsaved = everywhere.max(0)
@@ -379,7 +382,7 @@ class Trainer:
                 cadence.note_saved(self.step)
             pace.adapt(count, seconds)
             if before < warmup <= self.step:
-                pace.count = 1  # With updates, an iteration takes far longer.
+                pace.count = 1  # Updates start now, so iterations take far longer.
         caveat = self._runner.caveat(self.step)
         if line and self._chief and not (signals.received or self._failure):
             if caveat:
@@ -401,9 +404,12 @@ class Trainer:
         return ends
 
     def _advance(self, count: int, evaluates: bool) -> None:
-        """Runs iterations. XLA compiles the first on one core, without holding the
-        GIL, so another thread prepares evaluation and export meanwhile. For PPO on
-        CartPole, that hides 1.5 of the first 9 seconds of work."""
+        """Runs iterations, and prepares evaluation and export during the first.
+
+        XLA compiles the first iteration on one core without holding the GIL, so another
+        thread can work meanwhile. For PPO on CartPole, that hides 1.5 of the first 9
+        seconds of work.
+        """
         idle = self._runner.is_one_call and not self._pace.compiled
         # Two threads in one Sonnet module would mix up its name scopes.
         idle &= not tf.config.functions_run_eagerly()
@@ -424,7 +430,7 @@ class Trainer:
             prepared.result()
 
     def _log(self, evaluating: bool) -> dict[str, float]:
-        """Turns the totals since the last line into a new one."""
+        """Makes and writes a log entry, from the totals since the last one."""
         self._runner.health.check_weights()
         line = {"step": self.step, **self._runner.take_line()}
         if self._constraint:
@@ -434,7 +440,8 @@ class Trainer:
         if evaluating and self._chief and not self._failure:
             try:
                 line |= self._evaluate(line)
-            except (SestetError, Interrupted) as error:  # Training's state is sound.
+            except (SestetError, Interrupted) as error:
+                # The training state is still safe to save.
                 self._failure = error
         if self._chief:
             self._diagnostics.read(line)

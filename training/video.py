@@ -22,10 +22,12 @@ from sestet.training.runs.run_environment import load_environment
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError, import_extra
 
-# Viewers slow a faster GIF down, and all its frames are held in memory.
+# Viewers slow down GIFs with a higher frame rate. All of a GIF's frames are held in
+# memory.
 _MOST_GIF_RATE = 30
 _MOST_GIF_FRAMES = 1_500
-_ATARI_STEPS_A_SECOND = 15  # Four frames to a step, which its metadata leaves out.
+# A step is four frames, which the environment's metadata ignores.
+_ATARI_STEPS_A_SECOND = 15
 
 
 def _draw_off_screen() -> None:
@@ -118,6 +120,6 @@ def play(
 
 
 def _even_sides(frame: np.ndarray) -> np.ndarray:
-    """H.264 takes only even heights and widths."""
+    """Pads a frame to an even height and width, as H.264 requires."""
     height, width = frame.shape[:2]
     return np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")

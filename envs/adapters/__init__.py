@@ -1,1 +1,1 @@
-"""The environments of other libraries, with a file for each library."""
+"""Adapters for other libraries' environments, one file per library."""

@@ -23,7 +23,7 @@ cloudpickle.register_pickle_by_value(atari_game)
 
 _FRAME_LIMIT = 108_000  # The default, for ids that set no limit.
 
-# The settings that the emulator's own vector environment shares with its single one.
+# The settings that ale_py's vector and single environments both take.
 _SHARED = (
     "full_action_space",
     "max_num_frames_per_episode",
@@ -50,7 +50,7 @@ def is_atari(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
 
 
 def can_vectorise(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
-    """Whether `make_vector` can honour all the settings."""
+    """Whether `make_vector` supports all the settings."""
     return set(kwargs) <= set(_SHARED) and (
         set(spec.kwargs) <= {*_SHARED, "game", "frameskip"}
     )
@@ -61,7 +61,7 @@ def _shared_settings(spec: EnvSpec, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _take_frame_limit(settings: dict[str, Any]) -> int | None:
-    """Removes the limit on frames from `settings`. To the emulator, 0 means none."""
+    """Pops the frame limit from `settings`; None for the emulator's 0 (no limit)."""
     frames = settings.pop("max_num_frames_per_episode", _FRAME_LIMIT)
     require(Whole | None, max_num_frames_per_episode=frames)
     return frames or None
@@ -96,7 +96,7 @@ def make_vector(
 def make_atari_pool(
     name: str, spec: EnvSpec, num_envs: int, reading: Reading, kwargs: dict[str, Any]
 ) -> HostEnvironment:
-    """The same game in EnvPool."""
+    """An Atari game in EnvPool, with the same preprocessing as `make_vector`."""
     settings = _PREPROCESSING | {"frame_skip": FRAME_SKIP, "reward_clip": False}
     settings |= _shared_settings(spec, kwargs)
     frames = _take_frame_limit(settings)
@@ -115,10 +115,11 @@ def single_game_factory(
     max_episode_steps: int | None = None,
     **kwargs: Any,
 ) -> Callable[[], gymnasium.Env]:
-    """A single game is slower than a batch, but it renders and takes any option."""
+    """A factory of single games: slower, but they render and take any option."""
     import_extra("cv2", spec.id, "atari")
     frames = _take_frame_limit(_shared_settings(spec, kwargs))
-    # The emulator keeps to its limit on frames itself; this makes that limit known.
+    # The emulator enforces its frame limit itself. A TimeLimit makes it visible to
+    # Sestet.
     steps = limits.steps(max_episode_steps), frames and math.ceil(frames / frameskip)
     time_limits = [x for x in steps if x]
     return functools.partial(atari_game.make, spec, frameskip, time_limits, kwargs)

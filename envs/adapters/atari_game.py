@@ -16,7 +16,7 @@ def make(
     spec: EnvSpec, frameskip: int, time_limits: Sequence[int], kwargs: dict[str, Any]
 ) -> gymnasium.Env:
     env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
-    # A few board games have no action that does nothing.
+    # A few board games have no no-op action.
     can_wait = cast(Any, env.unwrapped).get_action_meanings()[0] == "NOOP"
     noops = NOOP_MAX if can_wait else 0
     env = gymnasium.wrappers.AtariPreprocessing(env, noops, frameskip, SIZE)

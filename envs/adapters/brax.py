@@ -20,11 +20,11 @@ from sestet.utils.nests import Nest
 from sestet.utils.specs import Spec
 
 _EPISODE_LENGTH = 1000  # Brax's default.
-_PRIVILEGED = "privileged_state"  # What Brax and MuJoCo Playground call that key.
+_PRIVILEGED = "privileged_state"  # The key's name in Brax and MuJoCo Playground.
 
 
 def is_brax(source: Any) -> bool:
-    """Whether `source` is such an environment; imports and computes nothing."""
+    """Whether `source` has Brax's interface. It imports and computes nothing."""
     names = set(dir(source))
     return (
         not isinstance(source, type)
@@ -41,10 +41,10 @@ def _import(module: str, feature: str) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Named(gymnax.Named):
-    """Makes the task of Brax that has a name.
+    """A factory for a Brax task, by name.
 
-    Options that are fields of its model set those, and the others go to its class.
-    `pipeline` is Brax's `backend`, and by default "mjx".
+    Options that name fields of the model set those fields, and the others go to the
+    task's class. `pipeline` is Brax's `backend`, by default "mjx".
     """
 
     def __call__(  # type: ignore[override]
@@ -68,7 +68,7 @@ class Named(gymnax.Named):
 
 
 def factory(key: str) -> Named:
-    """What makes "brax:key"."""
+    """The factory for "brax:key"."""
     _import("brax.envs", f"brax:{key}")
     return Named(key)
 
@@ -83,8 +83,9 @@ class BraxTask(jax_task.JaxTask):
     Args:
         env: The environment. Brax's wrappers for batches and resets are taken off.
         num_envs: The batch size.
-        max_episode_steps: In place of its `EpisodeWrapper`'s, or 1,000; -1 for none.
-        **settings: Values for parameters: one, or with an axis more, one for each row.
+        max_episode_steps: By default its `EpisodeWrapper`'s, or 1,000; -1 for none.
+        **settings: Values for parameters. With an extra first axis, each environment
+            has its own.
     """
 
     def __init__(
@@ -118,7 +119,7 @@ def _layers(env: Any) -> list[Any]:
 
 
 def _without_training_wrappers(name: str, env: Any) -> tuple[Any, int]:
-    """One environment that neither resets nor keeps time, and its time limit."""
+    """The environment without auto-reset and time limit, and that time limit."""
     limit, wrappers = _EPISODE_LENGTH, sys.modules.get("brax.envs.wrappers.training")
     if wrappers is None:
         return env, limit
@@ -145,10 +146,10 @@ def _without_training_wrappers(name: str, env: Any) -> tuple[Any, int]:
 
 
 class _Single(jax_task.Single):
-    """Only those leaves of the state that a later step reads are carried along.
+    """One Brax environment, whose state keeps only the leaves that a step reads.
 
-    Most of a simulator's state is derived anew in each step. Without it, XLA also drops
-    most of the reset, which runs in every step.
+    Most of a simulator's state is recomputed in each step. With that part dropped, XLA
+    also drops most of the reset, which runs in every step.
     """
 
     def __init__(self, name: str, env: Any) -> None:
@@ -181,7 +182,7 @@ class _Single(jax_task.Single):
         return state
 
     def _find_carried(self) -> tuple[dict[str, Any], list[bool]]:
-        """The types of a step's info, and which leaves it and the results depend on."""
+        """The types of a step's info, and which state leaves later steps read."""
         jax = self._jax
 
         def step(leaves: Any) -> Any:
@@ -237,11 +238,11 @@ class _Single(jax_task.Single):
 
     @functools.cached_property
     def _parameters(self) -> dict[str, tuple[str, ...]]:
-        """By name, the attributes that lead to each parameter from the outside."""
+        """Maps each parameter's name to its attribute path from the outer wrapper."""
         found: dict[str, tuple[str, ...]] = {}
         for depth, layer in enumerate(_layers(self._env)):
             for first, *rest in _paths_to_numbers(layer):
-                # A model's fields go by their own names, and also as "sys.gravity".
+                # A model's field has two names, such as "gravity" and "sys.gravity".
                 for parts in ([first, *rest], rest):
                     found.setdefault(".".join(parts), (*["env"] * depth, first, *rest))
         return {name: path for name, path in found.items() if name}
@@ -307,7 +308,7 @@ def _numbers(info: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _paths_to_numbers(holder: Any) -> Iterator[tuple[str, ...]]:
-    """The attributes that lead to floats or arrays of them, through dataclasses."""
+    """The attribute paths to floats and float arrays, through nested dataclasses."""
     for name, value in vars(holder).items():
         if dataclasses.is_dataclass(value) and not inspect.isclass(value):
             yield from ((name, *path) for path in _paths_to_numbers(value))

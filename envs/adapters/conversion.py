@@ -20,12 +20,12 @@ def _is_old_gym(env: Any) -> bool:
 
 
 def is_foreign(env: Any) -> bool:
-    """Whether `env` is of `dm_env`, TF-Agents or Gym; imports none of them."""
+    """Whether `env` is from `dm_env`, TF-Agents or Gym; imports none of them."""
     return dm_env.is_dm_env(env) or dm_env.is_py_environment(env) or _is_old_gym(env)
 
 
 def as_gymnasium(env: Any, name: str) -> Any:
-    """What the factory `name` returned, as one Gymnasium environment."""
+    """Converts what the factory `name` returned to one Gymnasium environment."""
     if pettingzoo.is_pettingzoo(env):
         raise SestetError(f"{name} {pettingzoo.HAS_PLAYERS}.")
     if dm_env.is_dm_env(env):
@@ -68,7 +68,7 @@ def _takes_a_seed(env: Any) -> bool:
 
 
 def old_gym_factory(key: str) -> Callable[..., Any] | None:
-    """What makes the id `key` of the old Gym, if a module has registered it there."""
+    """The factory for the old Gym's id `key`; None if it is not registered there."""
     gym = sys.modules.get("gym")
     if gym is None:
         return None
@@ -77,7 +77,7 @@ def old_gym_factory(key: str) -> Callable[..., Any] | None:
 
 
 def _make_old_gym(spec: Any, max_episode_steps: Any = None, **kwargs: Any) -> Any:
-    # Not gym.make, whose own wrappers fit only one of the two interfaces.
+    # Avoid gym.make, whose wrappers suit only one of Gym's two interfaces.
     creator = spec.entry_point
     if isinstance(creator, str):
         creator = gymnasium.envs.registration.load_env_creator(creator)

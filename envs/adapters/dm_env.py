@@ -48,9 +48,10 @@ def py_members(env: Any, name: str) -> Sequence[Any]:
 
 
 class DmEnv(gymnasium.Env):
-    """A last step with discount 0 terminates an episode; any other truncates it.
+    """A `dm_env` environment with Gymnasium's interface.
 
-    The discount of a step is passed on in its `info`.
+    A last step with discount 0 terminates the episode, and any other last step
+    truncates it. Each step's discount is passed on in its `info`.
     """
 
     gives_discounts = True

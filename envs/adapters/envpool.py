@@ -45,7 +45,8 @@ def make_pool(
 class PoolEnvironment(VectorEnvironment):
     """Adapts a synchronous EnvPool that has the Gymnasium interface.
 
-    A pool is seeded only when it is made. So `reset` makes a new one, given `make`.
+    A pool can be seeded only when it is made, so `reset` makes a new pool if it has
+    `make`.
     """
 
     backend = "envpool"
@@ -97,7 +98,7 @@ class PoolEnvironment(VectorEnvironment):
             and isinstance(actions, spaces.Box)
             and actions.dtype == np.float64
         ):
-            # Gymnasium's version takes float32, and one policy should serve both.
+            # Gymnasium's version takes float32, and one policy should work on both.
             actions = spaces.Box(
                 actions.low.astype(np.float32), actions.high.astype(np.float32)
             )
@@ -112,7 +113,7 @@ class PoolEnvironment(VectorEnvironment):
         return self._see(value, info, self._observation)
 
     def _restart(self, done: np.ndarray, reached: Leaves) -> Leaves:
-        # A pool answers with the rows that it reset, and no others.
+        # A pool returns only the environments that it reset.
         value, info = partial_resets.reset_some(self._env, done)
         rows = (
             [row["env_id"] for row in info]

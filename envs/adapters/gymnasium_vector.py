@@ -21,7 +21,7 @@ from sestet.utils.masks import MASK_KEY
 
 
 def autoreset_mode(env: Any) -> vector.AutoresetMode:
-    """When a vector environment resets; at the next step, unless it says otherwise."""
+    """A vector environment's autoreset mode; by default, next-step."""
     # The attribute comes first: instances may share one metadata dict.
     mode = getattr(env.unwrapped, "autoreset_mode", None)
     mode = mode or env.metadata.get("autoreset_mode", vector.AutoresetMode.NEXT_STEP)
@@ -31,8 +31,8 @@ def autoreset_mode(env: Any) -> vector.AutoresetMode:
 class VectorEnvironment(HostEnvironment):
     """Adapts a `gymnasium.vector.VectorEnv`.
 
-    Unless it resets in the same step itself, the environments whose episode ended are
-    reset at once through `reset_mask`, so that a next-step reset never takes place.
+    Unless it uses same-step autoreset, environments whose episode ended are reset at
+    once through `reset_mask`, so that a next-step reset never takes place.
     """
 
     def __init__(self, name: str, env: Any, reading: Reading) -> None:
@@ -59,7 +59,8 @@ class VectorEnvironment(HostEnvironment):
         if isinstance(base, vector.SyncVectorEnv):
             member = base.envs[0]
         elif isinstance(base, vector.AsyncVectorEnv):
-            member = base.env_fns[0]()  # A local copy: an error would end a process.
+            # Use a local copy, since an error in a member would end its process.
+            member = base.env_fns[0]()
         return GoalJudge(member) if layers.judges_goals(member) else None
 
     def _time_limit(self, base: Any) -> int | None:
@@ -104,7 +105,7 @@ class VectorEnvironment(HostEnvironment):
     def _see(
         self, value: Any, info: Any, layout: Layout, terminated: Any = None
     ) -> Leaves:
-        """New arrays of what the agent sees of a batch of observations."""
+        """The agent's view of a batch of observations, as new arrays."""
         if not self.observer.changes:
             return layout.copy(value)
         batch = layout.empty()
@@ -115,7 +116,8 @@ class VectorEnvironment(HostEnvironment):
         return batch
 
     def _reset(self, env_seeds: list[int]) -> Leaves:
-        # Other vector environments count up from one seed, within the int32 range.
+        # Other vector environments take one seed and count up from it, within the int32
+        # range.
         seed = env_seeds if self._standard else env_seeds[0] // 2
         value, info = self._env.reset(seed=seed)
         self._info_has_a_mask = MASK_KEY in info_row(info, 0)
@@ -181,7 +183,7 @@ class VectorEnvironment(HostEnvironment):
             ) from error
 
     def _own_info(self, info: Any, index: int, ended: bool) -> Mapping[str, Any]:
-        """What one environment's step reported, and not the reset that followed."""
+        """One environment's `info` from its step, not from the reset after it."""
         row = info_row(info, index)
         return row.get("final_info", row) if ended and self._same_step else row
 
@@ -197,7 +199,8 @@ class VectorEnvironment(HostEnvironment):
             raise SestetError(
                 f"a reset with a reset_mask raised {describe(error)} {advice}"
             ) from error
-        # Rows that were not reset have no info. Their old observations are put back.
+        # Environments that were not reset have no info, so their old observations are
+        # put back.
         observation = self._see(value, info, self._observation, ~done)
         for leaf, new, old in zip(
             self._observation.leaves, observation, reached, strict=True

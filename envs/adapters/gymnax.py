@@ -26,7 +26,7 @@ _NO_LIMIT = 2**30
 
 
 def is_gymnax(source: Any) -> bool:
-    """Whether `source` is such an environment, or it and its parameters as a pair."""
+    """Whether `source` is a gymnax environment, or an (environment, params) pair."""
     env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
     if isinstance(env, type) or not all(
         callable(getattr(env, name, None))
@@ -37,14 +37,14 @@ def is_gymnax(source: Any) -> bool:
 
 
 def name_of(source: Any) -> str:
-    """What to call it in messages."""
+    """The environment's name, for messages."""
     env = source[0] if isinstance(source, tuple) else source
     return str(getattr(env, "name", type(env).__name__))
 
 
 @dataclasses.dataclass(frozen=True)
 class Named:
-    """Makes the task of gymnax that has an id. Options set its parameters, if named."""
+    """A factory for a gymnax task, by id. Options that name parameters set them."""
 
     key: str
 
@@ -59,7 +59,7 @@ class Named:
 
 
 def factory(key: str) -> Named:
-    """What makes "gymnax:key"."""
+    """The factory for "gymnax:key"."""
     known = import_jax("gymnax").registered_envs
     if key not in known:
         raise SestetError(f"gymnax has no environment {key!r}.{suggest(key, known)}")
@@ -72,9 +72,9 @@ class GymnaxTask(jax_task.JaxTask):
     Args:
         source: The environment, or it and its parameters as a pair.
         num_envs: The batch size.
-        max_episode_steps: In place of the parameters' own limit; -1 for none.
-        **settings: New values for fields of the parameters. With an axis more, each
-            row has its own.
+        max_episode_steps: Replaces the parameters' own limit; -1 for none.
+        **settings: New values for fields of the parameters. With an extra first axis,
+            each environment has its own.
     """
 
     def __init__(
@@ -94,7 +94,8 @@ class GymnaxTask(jax_task.JaxTask):
         one = _Single(self.name, env, params, max_episode_steps)
         self.max_episode_steps = one.limit
         self._adopt(one, rows)
-        if self.name.endswith("-MinAtar"):  # They show directions by trails.
+        # Their trails show the direction of movement.
+        if self.name.endswith("-MinAtar"):
             self.hides_information = False
         self._step_on, self._observe_anew = lowered(one.step_on), lowered(one.observe)
 
@@ -108,7 +109,7 @@ class GymnaxTask(jax_task.JaxTask):
 
     def _require_no_foresight(self, simulator: Simulator) -> None:
         def observe(state: Nest) -> Nest:
-            """The stored observation, and one that follows the task's own leaves."""
+            """The stored observation, and one recomputed from the task's state."""
             anew = self._observe_anew(state, self._own()), ()
             stored, anew = (privileged.without(self._observe(x)) for x in (state, anew))
             return stored | {"": anew} if isinstance(stored, dict) else (stored, anew)
@@ -116,7 +117,7 @@ class GymnaxTask(jax_task.JaxTask):
         foresight.require_none(self, simulator, observe)
 
     def _by_row(self, params: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Those settings that have an axis more than their defaults."""
+        """The per-environment settings: with one more axis than their defaults."""
         found = {}
         for name, value in settings.items():
             default = getattr(params, name, value)
@@ -136,8 +137,9 @@ class GymnaxTask(jax_task.JaxTask):
 class _Single(jax_task.Single):
     """One environment of gymnax.
 
-    gymnax has one `done` for a termination and for its time limit. They are told apart
-    by also taking the step with a later limit; XLA merges what the two have in common.
+    gymnax has a single `done` for termination and truncation. They are told apart by
+    also taking the step with a later time limit; XLA merges what the two steps have in
+    common.
     """
 
     def __init__(
@@ -145,7 +147,8 @@ class _Single(jax_task.Single):
     ) -> None:
         self._jax = jax = import_jax()
         self._name, self._env = name, env
-        # A wrapper would hand `step_env` on to what it wraps, and so be skipped.
+        # A wrapper forwards `step_env` to the environment inside, which would bypass
+        # the wrapper.
         self._resets_itself = not hasattr(type(env), "step_env")
         self._env_reset = env.reset if self._resets_itself else env.reset_env
         self._env_step = env.step if self._resets_itself else env.step_env
@@ -208,13 +211,16 @@ class _Single(jax_task.Single):
         if own is None:
             return
 
-        # Parameters inherit a limit that the task may ignore, or overrun by a step.
+        # Every task's parameters have a limit, but a task may ignore it, or overrun it
+        # by a step. Try it out.
         def first_step_ends() -> Any:
             trials = [replace(params, **{_LIMIT: n}) for n in (1, 0, _NO_LIMIT)]
             return [self._try(self._start(params)[1], trial)[3] for trial in trials]
 
         at_one, at_zero, anyway = map(bool, self._jax.jit(first_step_ends)())
-        if anyway:  # By chance, or it is a task of one step with the default limit.
+        # The first step ends regardless: by chance, or in a one-step task with the
+        # default limit.
+        if anyway:
             at_one = at_zero = int(own) > 1
         if not (at_one or at_zero):
             return
@@ -252,7 +258,8 @@ class _Single(jax_task.Single):
         limited = self.step(seed, leaves, action, own)[:3]
         if self._later_params is None:
             return limited
-        # Only past the limit, since an observation or a reward may depend on it.
+        # Use the unlimited step only past the limit, since an observation or a reward
+        # may depend on the limit.
         endless = copy.copy(self)
         endless._params = replace(self._params, **{_LIMIT: _NO_LIMIT})
         endless._later_params = None
@@ -262,7 +269,7 @@ class _Single(jax_task.Single):
         return (observation, free[0][1] if self._resets_itself else state), reward, done
 
     def observe(self, flat: Nest, own: dict[str, Any]) -> Nest:
-        """A state's observation: computed anew if the task can, or else as stored."""
+        """A state's observation: recomputed if the task can, or else as stored."""
         if self._resets_itself or not hasattr(self._env, "get_obs"):
             return flat[0]
         given = {"params": replace(self._params, **own), "key": key_of(np.zeros(2))}
@@ -270,12 +277,13 @@ class _Single(jax_task.Single):
         state, options = self._layout.unflatten(flat[1]), {x: given[x] for x in taken}
         try:
             return jax_task.plain(self._env.get_obs(state, **options))
-        except (NotImplementedError, TypeError):  # The method is optional, in any form.
+        except (NotImplementedError, TypeError):
+            # `get_obs` is optional, and its signature varies.
             return flat[0]
 
 
 def _spec(space: Any, value: Any = None) -> Nest:
-    """The specs of a space. A `value` has the last word on shapes and dtypes."""
+    """The specs of a space. If given, `value` overrides shapes and dtypes."""
     children = getattr(space, "spaces", None)
     if isinstance(children, Mapping):
         return {key: _spec(x, value and value[key]) for key, x in children.items()}
@@ -288,7 +296,7 @@ def _spec(space: Any, value: Any = None) -> Nest:
         return Spec(shape, dtype, 0, int(space.n) - 1, dtype.kind in "iu")
     try:
         bounds = [np.broadcast_to(x, shape) for x in (space.low, space.high)]
-    except ValueError:  # The space is not that of the observation.
+    except ValueError:  # The space's bounds do not match the observation.
         return Spec(shape, dtype)
     if dtype.kind in "iu":
         bounds = [

@@ -19,7 +19,7 @@ _ONLY_IN_LIBRARIES = {"eig", "geqp3", "hessenberg", "schur", "tridiagonal"}
 
 
 def spare_gpu_memory() -> None:
-    """JAX only traces here. Left alone, it would take most of a GPU's memory."""
+    """Stops JAX from preallocating most of a GPU's memory, since it only traces."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
@@ -71,9 +71,9 @@ def lowered(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_plain_lu(part: Any, used: set[str]) -> Any:
-    """A program, or a parameter of one of its equations, with `_lu` for JAX's own.
+    """Replaces JAX's LU by `_lu`, in a jaxpr or in a parameter of an equation.
 
-    Only a TPU can run the LU decomposition that JAX writes for one. The names of all
+    The LU decomposition that JAX lowers for a TPU runs only on a TPU. The names of all
     primitives are added to `used`.
     """
     jax, core = import_jax(), import_jax("jax.extend.core")

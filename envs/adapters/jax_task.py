@@ -36,15 +36,15 @@ class Single(abc.ABC):
 
     @abc.abstractmethod
     def step(self, seed: Any, leaves: Any, action: Nest, own: dict[str, Any]) -> Nest:
-        """The next such state, the reward, whether it terminated, and the signals."""
+        """The next state, the reward, whether it terminated, and the signals."""
 
     @abc.abstractmethod
     def info(self) -> Mapping[str, Any]:
-        """The types of all that a step reports."""
+        """The shapes and dtypes of a step's info."""
 
     @abc.abstractmethod
     def default(self, name: str) -> np.ndarray:
-        """The value of a parameter; or an error, if there is none of that name."""
+        """A parameter's default value. Raises an error for an unknown name."""
 
     @abc.abstractmethod
     def require_may_vary(self, rows: Mapping[str, np.ndarray]) -> None:
@@ -71,8 +71,8 @@ class Single(abc.ABC):
 class JaxTask(GraphEnvironment):
     """A batch of one JAX environment, which `jax2tf` lowers into the graph.
 
-    Its parameters are constants of the program. One that is set or randomised becomes
-    a variable with a value for each row.
+    Its parameters are constants of the program. One that is set or randomised becomes a
+    variable with a value for each environment.
     """
 
     def _adopt(self, one: Single, rows: Mapping[str, np.ndarray]) -> None:
@@ -95,7 +95,7 @@ class JaxTask(GraphEnvironment):
         return np.repeat(self._one.default(name)[None], self.num_envs, 0)
 
     def open_parameters(self, names: Sequence[str]) -> None:
-        """Makes variables of these parameters, with a value for each row."""
+        """Turns these parameters into variables, with a value per environment."""
         rows = {x: self._default_rows(x) for x in names if x not in self._varying}
         if rows and graph_parameters.is_traced(self):
             raise SestetError(
@@ -148,11 +148,11 @@ class JaxTask(GraphEnvironment):
 
 
 class Layout:
-    """A state as a tuple of plain arrays, whose types no step changes.
+    """Flattens a state to plain arrays, whose shapes and dtypes stay fixed.
 
     Args:
         first: The types of an episode's first state.
-        advance: From a state to the next.
+        advance: A function from a state to the next.
     """
 
     def __init__(self, first: Any, advance: Callable[[Any], Any]) -> None:
@@ -180,7 +180,7 @@ class Layout:
 
     @property
     def types(self) -> tuple[Any, ...]:
-        """Those of the arrays that `flatten` returns."""
+        """The shapes and dtypes of the arrays that `flatten` returns."""
         return self._jax.eval_shape(self.flatten, self._types)
 
     def flatten(self, state: Any) -> tuple[Any, ...]:
@@ -200,7 +200,7 @@ class Layout:
 
 
 def key_of(seed: Any) -> Any:
-    """A pair of integers as a key of JAX."""
+    """A pair of integers as a JAX key."""
     return import_jax().numpy.asarray(seed).astype(np.uint32)
 
 

@@ -24,13 +24,14 @@ _FLAGS = ("acting", "terminated", "truncated")
 
 
 class JointEnv(gymnasium.Env):
-    """Steps all players of a PettingZoo environment, in the form that `Roster` has.
+    """Steps all players of a PettingZoo environment jointly, as `Roster` describes.
 
-    A turn-based step is one move, and the last turns of all who ended by it.
+    A turn-based step is one move, plus the final turns of the players whom that move
+    ended.
 
     Attributes:
-        seat_names: The name of each place: of its player, or where the environment
-            has no `possible_agents`, of a place that players take in turn.
+        seat_names: Each seat's name: its player's, or a generated name if the
+            environment has no `possible_agents`, where players reuse seats.
     """
 
     def __init__(
@@ -46,7 +47,8 @@ class JointEnv(gymnasium.Env):
         self.render_mode = getattr(env, "render_mode", None)
         self.metadata = getattr(env, "metadata", {})
         self._log_keys = (*reading.log_keys, "is_success")
-        # An agent with a limit asks for the cost only after the specs are fixed.
+        # Always include the cost: an agent with a limit asks for it only after the
+        # specs are fixed.
         self.signals = checked_names([*reading.signals, COST])
         first = self._begin(0)[1]
         found = {x: first.get(x) or {} for x in env.agents}
@@ -103,7 +105,8 @@ class JointEnv(gymnasium.Env):
             state = self.env.state()
         except NotImplementedError:
             return None
-        except AttributeError as error:  # PettingZoo reads this to word that error.
+        except AttributeError as error:
+            # PettingZoo reads `metadata` to word its NotImplementedError.
             if error.name == "metadata":
                 return None
             raise
@@ -130,7 +133,8 @@ class JointEnv(gymnasium.Env):
         self._ended: set[Any] = set()
         self._steps, self._played = 0, np.zeros(len(self._seats), np.float32)
         self._sums = np.zeros([1 + len(self.signals), len(self._seats)])
-        self._owed = np.zeros(len(self._seats))  # The rewards since each one's turn.
+        # Each player's rewards since its last turn.
+        self._owed = np.zeros(len(self._seats))
         self._open_step()
         self._read_state()
         self._admit(self.env.agents)
@@ -183,7 +187,7 @@ class JointEnv(gymnasium.Env):
             self._state = self.env.state()
 
     def _admit(self, agents: Sequence[Any]) -> None:
-        """Seats those who have joined. Some environments go on listing the ended."""
+        """Seats new players. Some environments still list players that have ended."""
         self._ended.intersection_update(agents)
         for agent in agents:
             if agent not in self._seated and agent not in self._ended:
@@ -206,7 +210,7 @@ class JointEnv(gymnasium.Env):
                 f"{agent!r} has the spaces {own}, which no player had at the first "
                 f"reset, and a policy needs fixed shapes. {PAD_ADVICE}"
             )
-        # A place that is left in this step still shows its last observation.
+        # A seat that was vacated in this step still shows its last observation.
         taken = {*self._seated.values(), *np.flatnonzero(self._flags.any(0))}
         for seat in fitting:
             if seat not in taken:
@@ -223,7 +227,7 @@ class JointEnv(gymnasium.Env):
             self._owed[seat] += reward
 
     def _note_signals(self, found: Mapping[Any, Any]) -> None:
-        """One that is no number is passed on, to be an error only if it is read."""
+        """Notes signals. A non-finite one is passed on, and fails only if read."""
         for agent, info in found.items():
             for row, name in enumerate(self.signals, 1) if info else ():
                 if (value := infos.find(info, name)) is None:
@@ -292,7 +296,8 @@ class JointEnv(gymnasium.Env):
         ((mover, action),) = chosen.items()
         env.step(action)
         self._admit(env.agents)
-        # An info stays until it is replaced, so only the mover's tells of this step.
+        # A player's info stays until it is replaced, so only the mover's is about this
+        # step.
         found = {mover: env.infos.get(mover)}
         self._pay(env.rewards)
         self._note_signals(found)
@@ -302,7 +307,7 @@ class JointEnv(gymnasium.Env):
         return found
 
     def _pass_the_turn(self) -> None:
-        """Gives those who have ended their last turns, until a player has to move."""
+        """Takes the final turns of ended players, until a player has to move."""
         env = self.env
         while env.agents:
             agent = env.agent_selection
@@ -333,7 +338,7 @@ class JointEnv(gymnasium.Env):
         self._end(agent, bool(env.terminations[agent]), seen, env.infos.get(agent))
 
     def _require_paid(self, agent: Any) -> None:
-        """PettingZoo gives each reward in two ways, and they must agree."""
+        """Checks that `last()` agrees with the sum of the player's `rewards`."""
         seat, told = self._seated[agent], _number(self.env.last(False)[1], agent)
         owed, self._owed[seat] = self._owed[seat], 0
         if abs(told - owed) > 1e-4 * max(abs(told), abs(owed), 1):

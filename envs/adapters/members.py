@@ -12,7 +12,7 @@ from sestet.envs.host.layers import Wrapper
 
 
 class TimeLimit(gymnasium.wrappers.TimeLimit):
-    """Gymnasium's, but it also passes on a step of six values."""
+    """Gymnasium's `TimeLimit`, which also allows six-value steps (with a cost)."""
 
     def __init__(self, env: Any, max_episode_steps: int) -> None:
         super().__init__(env, max_episode_steps)
@@ -42,7 +42,8 @@ def make(factory: Callable[[], Any], wrappers: Sequence[Wrapper], name: str) -> 
 def prepare(env: Any, wrappers: Sequence[Wrapper], name: str) -> Any:
     """`env` with Gymnasium's interface, and in its wrappers."""
     if not isinstance(env, gymnasium.Env):
-        from sestet.envs.adapters import conversion  # It imports TensorFlow.
+        # Imported late, since it imports TensorFlow.
+        from sestet.envs.adapters import conversion
 
         env = conversion.as_gymnasium(env, name)
     for wrapper in wrappers:

@@ -24,7 +24,7 @@ def models_in(holder: Any) -> Iterator[Any]:
 
 
 class Camera:
-    """Shows a model from its first camera; or if it has none, from the free one."""
+    """Renders a model from its first camera, or else from the free camera."""
 
     def __init__(self, task: str, model: Any) -> None:
         self._mujoco = mujoco = sys.modules["mujoco"]

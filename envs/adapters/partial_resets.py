@@ -25,7 +25,7 @@ def reset_some(env: Any, mask: np.ndarray) -> tuple[Any, Any]:
 
 @contextlib.contextmanager
 def _keeping_rows(wrapper: Any, kept: np.ndarray) -> Iterator[None]:
-    """Puts back the `kept` rows of each attribute that has one for every member."""
+    """On exit, restores the `kept` members' entries in per-member attributes."""
     saved = {
         name: value.copy()
         for name, value in vars(wrapper).items()
@@ -53,7 +53,7 @@ def _counting_only(wrapper: Any, mask: np.ndarray) -> Iterator[None]:
         updating, wrapper.update_running_mean = wrapper.update_running_mean, False
         observations = wrapper.observations(raw)
         wrapper.update_running_mean = updating
-        if updating:  # EnvPool answers with the rows that it reset, and no others.
+        if updating:  # EnvPool returns only the environments that it reset.
             wrapper.obs_rms.update(raw[mask] if len(raw) == len(mask) else raw)
         return observations, info
 

@@ -14,24 +14,24 @@ from sestet.envs.host.layers import Wrapper
 from sestet.utils.errors import SestetError, import_extra
 
 HAS_PLAYERS = "has several players"
-"""Part of the error that an environment gets where a single player's is expected."""
+"""Part of the error for a multi-player environment where one player is expected."""
 
 _FAMILIES = r"(atari|butterfly|classic|sisl|test\.example_envs)\."
 
 
 def is_published(key: str) -> bool:
-    """Whether `key` has the form of an environment of PettingZoo's own, or of mpe2."""
+    """Whether `key` looks like the name of a PettingZoo or mpe2 environment."""
     return bool(re.fullmatch(rf"(mpe2\.|(pettingzoo\.)?{_FAMILIES})\w+_v\d+", key))
 
 
 def is_pettingzoo(env: Any) -> bool:
-    """Whether `env` has either interface; imports nothing."""
+    """Whether `env` is a PettingZoo parallel or AEC environment; imports nothing."""
     module = sys.modules.get("pettingzoo")
     return module is not None and isinstance(env, module.ParallelEnv | module.AECEnv)
 
 
 def factory(key: str) -> Callable[..., Any]:
-    """What makes "mpe2.simple_spread_v4", or PettingZoo's own "classic.rps_v2"."""
+    """The factory for a name such as "mpe2.simple_spread_v4" or "classic.rps_v2"."""
     name = f"pettingzoo:{key}"
     import_extra("pettingzoo", name, "pettingzoo")
     if key.startswith("mpe2."):
@@ -39,7 +39,8 @@ def factory(key: str) -> Callable[..., Any]:
     elif re.match(_FAMILIES, key):
         key = f"pettingzoo.{key}"
     try:
-        with warnings.catch_warnings():  # PettingZoo prefers its registry to imports.
+        # PettingZoo deprecates imports in favour of its registry.
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             module = importlib.import_module(key)
     except (ImportError, ValueError) as error:

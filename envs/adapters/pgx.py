@@ -18,7 +18,8 @@ from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.specs import Spec
 
-# pgx declares none of this. Any other game is taken to have chance and secrets.
+# pgx does not declare these properties. Any other game is assumed to have chance and
+# hidden information.
 _STONES = ("connect_four", "go_9x9", "go_19x19", "hex", "othello", "tic_tac_toe")
 _OPEN_AND_CERTAIN = (*_STONES, "animal_shogi", "chess", "gardner_chess", "shogi")
 _OPEN = (*_OPEN_AND_CERTAIN, "2048", "backgammon")
@@ -31,14 +32,14 @@ def is_pgx(source: Any) -> bool:
 
 
 def adapt(env: Any, num_envs: int, max_episode_steps: int | None = None) -> Any:
-    """A `Game` of a `pgx.Env`; or of one with a single player, a plain environment."""
+    """Adapts a `pgx.Env`: as a `Game`, or with one player as a plain environment."""
     made = PgxGame if env.num_players > 1 else PgxTask
     return made(env, num_envs, max_episode_steps)
 
 
 @dataclasses.dataclass(frozen=True)
 class Named(gymnax.Named):
-    """Makes the game of pgx that has an id."""
+    """A factory for a pgx game, by id."""
 
     def __call__(  # type: ignore[override]
         self, num_envs: int, max_episode_steps: int | None = None
@@ -47,7 +48,7 @@ class Named(gymnax.Named):
 
 
 def factory(key: str) -> Named:
-    """What makes "pgx:key"."""
+    """The factory for "pgx:key"."""
     spare_gpu_memory()
     known = import_extra("pgx", f"pgx:{key}", "pgx").available_envs()
     if key not in known:
@@ -60,8 +61,8 @@ def factory(key: str) -> Named:
 class _Rules:
     """A `pgx.Env` as TensorFlow functions of a batch.
 
-    pgx draws which of its players begins. Seats are counted from that player, so that
-    the first seat always moves first. A state has the leaves of pgx's own under "pgx".
+    pgx picks the starting player at random. Seats are counted from that player, so that
+    the first seat always moves first. A state keeps pgx's own leaves under "pgx".
     """
 
     def __init__(self, env: Any) -> None:

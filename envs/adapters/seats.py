@@ -1,4 +1,4 @@
-"""The places of fixed shapes that PettingZoo's players take."""
+"""Seats: the fixed-shape slots that PettingZoo's players occupy."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -25,10 +25,10 @@ class Seat:
     """A place for one player at a time, and how that player's observations are read.
 
     Args:
-        name: For messages.
-        own: The spaces of those who will take it.
+        name: Its name, for messages.
+        own: The spaces of the players who will take it.
         reading: As for any environment.
-        info: An example of the player's.
+        info: An example of the player's `info`.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Seat:
         self._has_a_mask = isinstance(self.spec, dict) and MASK_KEY in self.spec
 
     def suits(self, own: Spaces) -> bool:
-        """Whether it is one of the places for a player with these spaces."""
+        """Whether a player with these spaces can take this seat."""
         return same_space(self.spaces[0], own[0]) and self.spaces[1] == own[1]
 
     def take(self, agent: Any, own: Spaces) -> None:
@@ -63,7 +63,7 @@ class Seat:
             )
 
     def _masked(self, info: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`info` with a flat mask. A player who is given none may do anything."""
+        """`info` with a flat action mask, which allows everything if none is given."""
         if self._all_allowed is None:
             return info
         mask = info.get(MASK_KEY)
@@ -90,9 +90,9 @@ class Seat:
 
 
 class PaddedSeat(Seat):
-    """A place for any player whose `Box` and `Discrete` are within `sizes`.
+    """A seat for any player whose `Box` and `Discrete` are within `sizes`.
 
-    The observation is flattened and ends in zeros. A mask forbids the surplus actions.
+    The observation is flattened and zero-padded. A mask forbids the extra actions.
     """
 
     def __init__(

@@ -43,7 +43,7 @@ def is_batched(env: Any) -> bool:
 
 
 def jax_adapter(env: Any) -> Callable[..., Any] | None:
-    """For an environment in JAX: from `num_envs` and options to an in-graph batch."""
+    """For a JAX environment, a factory of in-graph batches; otherwise None."""
     for is_one, adapter in (
         (gymnax.is_gymnax, gymnax.GymnaxTask),
         (brax.is_brax, brax.BraxTask),
@@ -68,7 +68,7 @@ def is_ready(env: Any) -> bool:
 
 
 def name_of(source: Any) -> str:
-    """What to call a factory or a ready environment in messages."""
+    """The name of a factory or a ready environment, for messages."""
     while isinstance(source, functools.partial):
         source = source.func
     if gymnax.is_gymnax(source):
@@ -85,7 +85,7 @@ def name_of(source: Any) -> str:
 def adapt(
     env: Any, name: str, reading: Reading, wrappers: Sequence[layers.Wrapper]
 ) -> Environment:
-    """A ready host environment of any kind, as an `Environment`."""
+    """A ready Python environment of any kind, as an `Environment`."""
 
     def serial(envs: Sequence[Any], owner: Any = None) -> Environment:
         prepared = [members.prepare(member, wrappers, name) for member in envs]
@@ -129,7 +129,7 @@ def in_subprocesses(
 
 
 def _member_by_member(env: Any) -> vector.SyncVectorEnv:
-    """Closes one of Gymnasium's own vectorised tasks, and makes it again."""
+    """Closes a natively vectorised Gymnasium task, and remakes it member by member."""
     kwargs = dict(env.spec.kwargs)
     for key in ("num_envs", "vectorization_mode"):
         kwargs.pop(key, None)

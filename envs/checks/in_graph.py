@@ -12,9 +12,9 @@ from sestet.envs.host.environment import in_brief
 from sestet.utils.errors import SestetError
 from sestet.utils.specs import Spec
 
-_NUM_ENVS = 13  # Unlike the size of any likely leaf.
+_NUM_ENVS = 13  # A size that no leaf is likely to have.
 _TRACES = 6  # Two draws of a count, or of a coin, are often equal by chance.
-# Random ops that XLA lacks, and the distribution of TFP that compiles.
+# Random ops that XLA lacks, and the TFP distribution to use instead.
 _SAMPLERS = {"Poisson": "Poisson(rate)", "Binomial": "Binomial(count, probs=p)"}
 
 _FROZEN = (
@@ -28,7 +28,7 @@ _FROZEN = (
 def find_faults(
     env: GraphEnvironment, sample: Callable[[Spec, np.random.Generator], np.ndarray]
 ) -> tuple[dict[str, str], bool]:
-    """The faults of a compiled reset and step by kind, and whether they trace at all.
+    """The faults of a compiled reset and step, by kind, and whether they trace.
 
     Args:
         env: The environment.
@@ -47,7 +47,7 @@ def find_faults(
         return env.step(env.reset(seed)[0], action, seed)
 
     def trace() -> Any:
-        # A new function each time, since TensorFlow keeps the trace of a known one.
+        # Use a new function each time, since TensorFlow caches traces.
         function = tf.function(lambda *x: run(*x), jit_compile=True, autograph=False)
         return function.get_concrete_function(*inputs)
 

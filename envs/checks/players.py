@@ -27,8 +27,8 @@ def find_faults(
 
     Args:
         env: A batch, of which the first environment is judged.
-        choose: From an action's spec and an observation [1] or None, a random action
-            that any mask allows.
+        choose: Given an action spec and an observation [1] or None, returns a random
+            action that any mask allows.
         episodes: How many to play.
         max_steps: A longer episode is a fault, unless there is a known time limit.
     """
@@ -69,7 +69,7 @@ class _Game:
     def play(
         self, seed: int, steps: int, script: list[Nest] | None = None
     ) -> tuple[list[Any], list[Nest], bool]:
-        """Returns what an episode's opening gave and took, and whether it ended."""
+        """Plays an episode. Returns its first outputs and actions, and if it ended."""
         state, joint = self._env.reset(seed)
         record = self._inspect(joint)
         actions: list[Nest] = []

@@ -54,7 +54,7 @@ def check(
     inspection = (_Inspection if env.roster is None else _PlayersInspection)(env)
     try:
         inspection.run(episodes, max_steps)
-    except Exception as error:  # Nothing after a fault of this kind can be trusted.
+    except Exception as error:  # Later results would be meaningless.
         inspection.faults["fatal"] = in_brief(error)
     finally:
         if isinstance(name, str) or callable(name):
@@ -116,7 +116,7 @@ class _Inspection:
     def _play(
         self, seed: int | None, steps: int, script: list[Nest] | None = None
     ) -> tuple[Leaves, list[Nest], bool]:
-        """Returns what an episode's opening gave and took, and whether it ended."""
+        """Plays an episode. Returns its first outputs and actions, and if it ended."""
         first = checked_reset(self._call("reset", seed=seed))
         observation = self._inspect(self._see(*first))
         record, actions = list(observation), []
@@ -150,7 +150,8 @@ class _Inspection:
         return record, actions, False
 
     def _see(self, value: Nest, info: Any, terminated: bool = False) -> Nest:
-        if type(self._env) is SerialEnvironment:  # Whose member is played directly.
+        # Its member is stepped directly, bypassing the observer.
+        if type(self._env) is SerialEnvironment:
             return self._env.observer(value, info or {}, terminated)
         return value
 
@@ -252,7 +253,7 @@ def _allowed(action_spec: Nest, observation: Nest, random: Any) -> Leaves:
 
 
 def _sample(spec: specs.Spec, random: np.random.Generator) -> np.ndarray:
-    """Uniform between the bounds; near 0 where they are infinite or vast."""
+    """Uniform between the bounds; near 0 where they are infinite or huge."""
     if not spec.dtype.is_floating:
         dtype = spec.dtype.as_numpy_dtype
         return random.integers(spec.minimum, spec.maximum, None, dtype, endpoint=True)
@@ -263,7 +264,7 @@ def _sample(spec: specs.Spec, random: np.random.Generator) -> np.ndarray:
 
 
 class _FirstRow:
-    """The first environment of a host batch; the others get its actions too."""
+    """The first of a batch of Python environments. The others copy its actions."""
 
     def __init__(self, env: HostEnvironment) -> None:
         self._env = env

@@ -1,4 +1,4 @@
-"""Checked conversion between host environments' values and batches of flat leaves."""
+"""Checked conversion between Python environments' values and flat batches."""
 
 import math
 import reprlib
@@ -61,7 +61,7 @@ class Leaf:
         return result
 
     def scalar(self, value: Any) -> Any:
-        """One reward or flag, which may come in a list or an array of its own."""
+        """One reward or flag, which may be wrapped in a list or an array."""
         if type(value) in self._plain_types:
             return value
         if isinstance(value, list | np.ndarray) and np.size(value) == 1:
@@ -70,7 +70,7 @@ class Leaf:
 
     def require_finite(self, batch: np.ndarray) -> None:
         """Raises if a batch of floats holds a NaN or an infinity."""
-        # The sum of squares is quick, but may overflow, so `_refuse` looks again.
+        # The sum of squares is quick, but may overflow, so `_refuse` checks exactly.
         if not math.isfinite(np.vdot(batch, batch)):
             self._refuse(batch, ~np.isfinite(batch), "finite numbers")
 
@@ -129,7 +129,7 @@ class Layout:
         return [np.empty(leaf.batch_shape, leaf.dtype) for leaf in self.leaves]
 
     def write(self, batch: Leaves, index: int, value: Nest) -> None:
-        """Copies one environment's value into its row of `batch`."""
+        """Copies one environment's value into `batch`, at `index`."""
         leaf = self._single
         if (
             leaf
@@ -152,7 +152,7 @@ class Layout:
         ]
 
     def rows(self, batch: Leaves) -> Sequence[Nest] | np.ndarray:
-        """Each environment's value, typed as its space's own samples are."""
+        """Each environment's value, with the types that its space's samples have."""
         if self._is_its_rows:
             return batch[0]
         columns: list[Any] = [
@@ -195,7 +195,7 @@ def _with_keys_of(space: Any, nest: Nest) -> Nest:
 
 
 def _packer(indices: Nest) -> Callable[[Sequence[Any]], Nest]:
-    """`tf.nest.pack_sequence_as` for a nest of flat indices: 1 against 8 us."""
+    """A faster `tf.nest.pack_sequence_as` for a nest of indices: 1 us, not 8 us."""
     if isinstance(indices, dict):
         items = [(key, _packer(child)) for key, child in indices.items()]
         return lambda flat: {key: pack(flat) for key, pack in items}

@@ -16,7 +16,7 @@ _LARGEST_WATCHED = 1_000
 
 
 def reach(env: Any, verb: str, name: str, *arguments: Any) -> Any:
-    """Does something to an attribute, in the outermost layer that has it.
+    """Gets, sets or calls an attribute, in the outermost wrapper that has it.
 
     Args:
         env: A single environment.
@@ -31,7 +31,7 @@ def reach(env: Any, verb: str, name: str, *arguments: Any) -> Any:
         x for x in every if name in getattr(x, "__dict__", {}) or hasattr(type(x), name)
     )
     owner = next(owners, None)
-    if owner is None and own(every[-1], "reach_task"):  # A view of a graph task.
+    if owner is None and own(every[-1], "reach_task"):  # A view of an in-graph task.
         return every[-1].reach_task(verb, name, *arguments)
     if verb == "lacks":
         return [key for x in every for key in dir(x)] if owner is None else None

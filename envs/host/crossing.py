@@ -10,7 +10,7 @@ from sestet.envs.host.arrays import Leaf, Leaves
 
 
 class Crossing:
-    """Makes such calls, and brings their errors back out of the graph."""
+    """Calls NumPy functions on tensors, and passes their errors out of the graph."""
 
     def __init__(self) -> None:
         self._faults: list[BaseException] | None = None
@@ -31,7 +31,8 @@ class Crossing:
                 if self._faults is None:
                     raise
                 self._faults.append(error)
-                # TensorFlow logs every other exception that stops a graph.
+                # TensorFlow logs any exception that stops a graph, except
+                # StopIteration.
                 raise StopIteration(str(error)) from None
 
         results = tf.numpy_function(call, inputs, [leaf.spec.dtype for leaf in outputs])
@@ -42,7 +43,7 @@ class Crossing:
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """Raises what a function has raised, in place of TensorFlow's error."""
+        """Re-raises the function's own error, in place of TensorFlow's."""
         faults: list[BaseException] = []
         outer, self._faults = self._faults, faults
         try:

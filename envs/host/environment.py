@@ -125,7 +125,7 @@ class HostEnvironment(Environment):
         return None
 
     def _driven(self) -> list[Any]:
-        """The objects that hold its episodes, and that another batch may hold too."""
+        """The objects that hold its episodes, which another batch may share."""
         return [self]
 
     def made_of(self) -> list[Any]:
@@ -133,11 +133,11 @@ class HostEnvironment(Environment):
         return [*super().made_of(), *inside]
 
     def _members(self) -> Sequence[Any]:
-        """The single environments, if there are such."""
+        """The single environments, if they are separate objects."""
         return ()
 
     def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
-        """`attributes.reach` for every row, each with its own arguments."""
+        """`attributes.reach` for every environment, each with its own arguments."""
         if not self._members():
             raise SestetError(
                 "its environments are not separate objects, so their parameters cannot "
@@ -147,7 +147,7 @@ class HostEnvironment(Environment):
         return [attributes.reach(member, verb, name, *own) for member, own in pairs]
 
     def reach(self, verb: str, name: str, arguments: Sequence[Any] = ()) -> list[Any]:
-        """Like `_ask`, but first checks that every row has the attribute."""
+        """Like `_ask`, but first checks that every environment has the attribute."""
         none = [()] * self.num_envs
         with self._naming(f"{verb} of {name}"):
             lacking = next(filter(None, self._ask("lacks", str(name), none)), None)
@@ -163,13 +163,13 @@ class HostEnvironment(Environment):
         self.set_rows(name, parameters.rows_of(self, name, value, present))
 
     def set_rows(self, name: str, rows: Sequence[Any]) -> None:
-        """Gives each row its value of an attribute, which need not exist yet."""
+        """Sets each environment's value of an attribute, which need not exist yet."""
         with self._naming(f"set of {name}"):
             self._ask("set", name, [(row,) for row in rows])
         self.note_changed(name)
 
     def follow(self, original: "HostEnvironment") -> None:
-        """Takes every parameter that has been set on the batch that it is a copy of."""
+        """Copies every parameter that has been set on `original`."""
         chosen = parameters.representatives(original, self.num_envs)
         for name in original.changed_parameters:
             rows = original.reach("get", name)
@@ -241,8 +241,8 @@ class HostEnvironment(Environment):
         ).isdisjoint(map(id, other._driven()))
 
     def reset_host(self, seed: int) -> Leaves:
-        """Starts an episode everywhere; returns the observation's leaves."""
-        # Not seed + index: runs with adjacent seeds would share their environments.
+        """Resets every environment; returns the observation's leaves."""
+        # With seed + index, runs with adjacent seeds would share environments.
         generator = np.random.default_rng(int(seed) % 2**64)
         env_seeds = generator.choice(2**31 - 1, self.num_envs, replace=False)
         if self.outcome_rules:
@@ -272,11 +272,12 @@ class HostEnvironment(Environment):
     def step_in_place(self, action_leaves: Leaves, checked: bool = False) -> None:
         """Takes one step, whose result is in `step_buffer` until the next.
 
-        Actions are `checked` if a graph has found that `holds_actions` is true.
+        `checked` means that a graph has already verified the actions with
+        `holds_actions`.
         """
         out, started = self.step_buffer, self._started
-        # A step that fails leaves some environments stepped and others not. This
-        # bypasses the check in __setattr__, which costs a microsecond.
+        # A step that fails leaves some environments stepped and others not. Writing to
+        # `vars` bypasses the check in __setattr__, which costs a microsecond.
         vars(self)["_started"] = False
         try:
             if not started:
@@ -302,7 +303,7 @@ class HostEnvironment(Environment):
 
     @property
     def _sums_signals(self) -> bool:
-        """Whether a trainer could not: it may lack one, or see altered flags."""
+        """Whether to sum signals here: a trainer may lack one, or see altered ends."""
         has_more = len(self.signals.leaves) > len(self.signal_names)
         return bool(has_more or self.outcome_rules)
 
@@ -385,7 +386,7 @@ def _verdict_leaves(count: int) -> list[Leaf]:
 
 
 def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[None]:
-    """Wraps training steps, for a task whose steps have discounts of their own.
+    """A context for training steps, for a task that gives a discount per step.
 
     Within it, a step whose discount is d is `terminated` with probability 1 - d,
     although the episode goes on. `take_info_totals` then has the true episodes.
@@ -394,7 +395,7 @@ def sampled_discounts(env: Environment) -> contextlib.AbstractContextManager[Non
 
 
 def whole_games(env: Environment) -> contextlib.AbstractContextManager[None]:
-    """Wraps evaluation steps, in which Atari games have raw rewards and all lives."""
+    """A context for evaluation, where Atari games have raw rewards and all lives."""
     return _switched(env, False)
 
 

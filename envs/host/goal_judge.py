@@ -14,8 +14,8 @@ from sestet.envs.host.layers import layers_of, own
 class GoalJudge:
     """Calls an environment's `compute_reward` and `compute_terminated` on many goals.
 
-    Many such methods take a single goal, and give a wrong answer for a batch with no
-    error. So the first batch of each size is computed both row by row and at once, and
+    Many such methods take a single goal, and silently give a wrong answer for a batch.
+    So the first batch of each size is computed both one goal at a time and at once, and
     later batches are computed at once only if the two results agreed.
     """
 

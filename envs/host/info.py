@@ -70,7 +70,7 @@ class InfoTotals:
         self._totals[metric] = total + amount, counted + count
 
     def add_step(self, info: Mapping[str, Any]) -> None:
-        """Counts the named entries that one environment's step has."""
+        """Adds up the `log_keys` in one environment's `info`."""
         for key in self._log_keys:
             if (value := find(info, key)) is None:
                 continue

@@ -1,4 +1,4 @@
-"""Giving up the wait for an environment that is slow or hung."""
+"""Interrupting the wait for an environment that is slow or hung."""
 
 import threading
 import warnings
@@ -11,13 +11,14 @@ _thread = threading.local()
 
 
 class Interrupted(BaseException):
-    """A wait for an environment was given up. Any message says what was awaited.
+    """A wait for an environment was abandoned. Any message says what was awaited.
 
-    It is no `Exception`, so that an environment's own error handling lets it through.
+    It is not an `Exception`, so that an environment's own error handling lets it
+    through.
     """
 
 
-class allowed:  # A class, as a generator would cost each step two microseconds.
+class allowed:  # A class, since a generator would add two microseconds to each step.
     """Wraps a wait that `interrupt` may end, since no learned state changes in it."""
 
     def __enter__(self) -> None:
@@ -28,9 +29,10 @@ class allowed:  # A class, as a generator would cost each step two microseconds.
 
 
 def interrupt() -> None:
-    """For a signal handler: raises `Interrupted` if its thread is in such a wait."""
+    """For a signal handler: raises `Interrupted` if its thread is in `allowed`."""
     if getattr(_thread, "allowed", False):
-        _thread.allowed = False  # The error may come before `__exit__` has done this.
+        # The error may be raised before `__exit__` can reset this.
+        _thread.allowed = False
         raise Interrupted
 
 
@@ -50,7 +52,7 @@ def shielded(function: Callable[[], Any]) -> None:
 
 
 def guarded(handler: Callable[..., Any]) -> Callable[..., None]:
-    """A signal handler whose errors wait for a `shielded` call, unless `allowed`."""
+    """Wraps a signal handler, to defer its errors in `shielded`, unless `allowed`."""
 
     def handle(*arguments: Any) -> None:
         held = getattr(_thread, "held", None)

@@ -22,12 +22,13 @@ def layers_of(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         attributes = getattr(env, "__dict__", {})
-        inner = attributes.get("env", attributes.get("gym_env"))  # Shimmy's name.
+        # Shimmy calls it `gym_env`.
+        inner = attributes.get("env", attributes.get("gym_env"))
         env = inner if hasattr(inner, "step") and inner is not env else None
 
 
 def own(layer: Any, name: str) -> Any:
-    """A layer's own attribute, or None. A wrapper does not forward the lookup."""
+    """A layer's own attribute, or None, without forwarding to what it wraps."""
     return getattr(layer, "__dict__", {}).get(name, getattr(type(layer), name, None))
 
 
@@ -54,7 +55,7 @@ def stack_size(env: Any) -> int | None:
 
 
 def judges_goals(env: Any) -> bool:
-    """Whether `env` has a `compute_reward`, or stands for an environment that has."""
+    """Whether `env` has a `compute_reward`, or is a proxy for one that has."""
     return any(
         own(layer, "compute_reward") or own(layer, "judges_goals")
         for layer in layers_of(env)
@@ -73,7 +74,7 @@ def time_limit(env: Any) -> int | None:
 
 
 def runs_on_any_thread(env: Any) -> bool:
-    """Whether `env` is known to hold no state of a thread, such as a GL context."""
+    """Whether `env` is known to have no thread-local state, such as a GL context."""
     return getattr(env, "render_mode", None) is None and all(
         type(layer).__module__.startswith(_THREAD_AGNOSTIC)
         # These wrappers call a function of the user's.

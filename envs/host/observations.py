@@ -1,4 +1,4 @@
-"""What an agent sees of a host environment: entries chosen, padded, or from `info`."""
+"""An agent's view of a Python environment: entries chosen, padded, or from `info`."""
 
 import contextlib
 import dataclasses
@@ -37,12 +37,12 @@ Convert = Callable[[Any], Nest]
 
 
 class SpaceError(SestetError):
-    """An environment's spaces are missing or of a kind that no agent can serve."""
+    """An environment's spaces are missing, or of a kind that no agent supports."""
 
 
 @contextlib.contextmanager
 def refusing_space(where: str) -> Iterator[None]:
-    """Makes a `SpaceError` of a failure to convert a space."""
+    """Turns a failure to convert a space into a `SpaceError`."""
     try:
         yield
     except SestetError as error:
@@ -66,7 +66,7 @@ class Reading:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
-        """From a user's arguments, which it checks. None leaves the default."""
+        """Checks a user's arguments and builds from them. None means the default."""
         checked: dict[str, Any] = {}
         for name, value in settings.items():
             if value is None:
@@ -94,7 +94,7 @@ class Reading:
 
 
 def same_space(first: Any, other: Any) -> bool:
-    """Whether two spaces are equal, but for entries that would be left out."""
+    """Whether two spaces are equal, ignoring entries that would be left out."""
     if isinstance(first, spaces.Dict) and isinstance(other, spaces.Dict):
         return first.keys() == other.keys() and all(
             not isinstance(child, _KNOWN_SPACES) or same_space(child, other[key])
@@ -214,7 +214,7 @@ class Observer:
             leaves = [np.zeros(x.batch_shape, x.dtype) for x in layout.leaves]
             if key in info:
                 layout.write(leaves, 0, info[key])
-            elif not terminated:  # Nothing reads what follows a termination.
+            elif not terminated:  # The observation after a termination is never used.
                 raise SestetError(
                     f"info_keys names {key!r}, which this info does not have. Give it "
                     "at every reset and step."
@@ -243,7 +243,7 @@ def _spec_of(value: Any, name: str) -> Nest:
 
 
 def _converter(space: Any, spec: Nest, name: str) -> Convert | None:
-    """From a member of `space` to the form of `spec`; None if they are the same."""
+    """A function from `space`'s values to `spec`'s form; None if they are the same."""
     if isinstance(space, spaces.Sequence | spaces.Text):
         return _Padder(space, spec, name)
     if isinstance(space, spaces.Dict):
@@ -277,7 +277,7 @@ def _part(value: Any, key: Any, convert: Convert | None, name: str) -> Nest:
 
 
 class _Padder:
-    """Gives a member of a `Sequence` or a `Text` its items and their mask."""
+    """Pads a `Sequence` or `Text` value to fixed-length items and a mask."""
 
     def __init__(self, space: Any, spec: Nest, name: str) -> None:
         self._space, self._name = space, name

@@ -1,4 +1,4 @@
-"""Showing a learner other rewards and terminations than the environment gave."""
+"""Altering the rewards and terminations that a learner sees during training."""
 
 import abc
 import contextlib
@@ -33,11 +33,11 @@ class OutcomeRules(abc.ABC):
 
     @abc.abstractmethod
     def note(self, index: int | slice, info: Any) -> None:
-        """Reads the `info` of some rows' step."""
+        """Reads the `info` of a step, for the environments at `index`."""
 
     @abc.abstractmethod
     def _change(self, out: StepBuffer, ended: np.ndarray) -> None:
-        """Changes a step in place, by what `note` has read."""
+        """Changes a step in place, according to what `note` has read."""
 
     def apply(self, totals: InfoTotals, out: StepBuffer) -> None:
         """Adds the episodes that a step ends to `totals`, and then changes the step."""
@@ -73,7 +73,7 @@ class Discounts(OutcomeRules):
 
 
 class ArcadeRules(OutcomeRules):
-    """Turns an Atari game's rewards into their signs, and a lost life into an end."""
+    """Clips an Atari game's rewards to their sign; a lost life is a termination."""
 
     def __init__(self, num_envs: int, clip_reward: bool, lives_count: bool) -> None:
         super().__init__(num_envs, active=True)

@@ -34,7 +34,8 @@ class EnvironmentProcess:
 
     def __init__(self, name: str, rows: Sequence[int]) -> None:
         self._name, self.rows, self.abandoned = name, rows, False
-        # The method and the rows of the request whose answer has not been read.
+        # The method and the environment indices of the request whose answer is still
+        # unread.
         self._pending: tuple[str, list[int]] | None = None
         self.child = Child(process_server.serve)
         self._connection = self.child.connection
@@ -42,7 +43,7 @@ class EnvironmentProcess:
         self._poller.register(self._connection, select.POLLIN)
 
     def send(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> None:
-        """Asks for a method of some environments, with arguments for each."""
+        """Requests a method call on some environments, with arguments by index."""
         if self._pending:  # An error elsewhere left the last answer unread.
             self._read()
         try:
@@ -66,7 +67,7 @@ class EnvironmentProcess:
         return results
 
     def awaited(self) -> str | None:
-        """What it has been asked and has not answered yet, in words."""
+        """The request that it has not answered yet, in words; None if there is none."""
         if not (pending := self._pending):
             return None
         return f"the {pending[0]} of {_in_words(pending[1])} (process {self.child.pid})"
@@ -78,7 +79,7 @@ class EnvironmentProcess:
 
     def _read(self) -> list[bytes]:
         assert self._pending
-        # Making environments includes imports, which may well be slow.
+        # Do not warn during "make", whose imports may be slow.
         quiet, began = self._pending[0] == "make", time.monotonic()
         while not self._poller.poll(_MILLISECONDS_A_POLL):
             # A dead process's own children may hold its end of the pipe open.

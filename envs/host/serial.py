@@ -71,7 +71,7 @@ class SerialEnvironment(HostEnvironment):
         return observation
 
     def _reset_all(self, env_seeds: list[int]) -> Iterable[Any]:
-        """What each `reset` returns. It is lazy, as they may all reuse one array."""
+        """Each `reset`'s result, lazily, since they may all reuse one array."""
         pairs = zip(self.envs, env_seeds, strict=True)
         return (env.reset(seed=seed) for env, seed in pairs)
 
@@ -121,7 +121,7 @@ class SerialEnvironment(HostEnvironment):
             write(out.observation, index, self._see(self.envs[index].reset()))
 
     def _with_cost(self, result: Any) -> tuple[Any, ...]:
-        """A step of six values as one of five, whose cost is read from now on."""
+        """Moves a six-value step's cost into `info`, and reads it from now on."""
         if not (isinstance(result, tuple | list) and len(result) == 6):
             raise SestetError(
                 "step must return (observation, reward, terminated, truncated, info), "

@@ -1,4 +1,4 @@
-"""Signals of host environments: numbers that every step has in its `info`."""
+"""Signals of Python environments: numbers that every step has in its `info`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ class SignalReader:
 
     Attributes:
         leaves: By name, in the order in which they were added.
-        optional: Those that are NaN in a step that lacks them, and not an error.
+        optional: The signals that are NaN, and no error, in a step that lacks them.
     """
 
     def __init__(self, buffer: StepBuffer) -> None:
@@ -27,7 +27,7 @@ class SignalReader:
         self._sums: dict[str, np.ndarray] = {}
 
     def add(self, names: Iterable[str]) -> None:
-        """Reads these too, from the next step on."""
+        """Reads these signals too, from the next step on."""
         count = len(self._buffer.reward)
         for name in names:
             self.optional.discard(name)
@@ -50,7 +50,7 @@ class SignalReader:
             self._buffer.signals[name][index] = leaf.scalar(value)
 
     def read_columns(self, info: Any) -> bool:
-        """Takes them from a vector environment's `info`, if each is a whole column."""
+        """Reads signals from a vector `info`. False if any environment lacks one."""
         if not isinstance(info, Mapping):
             return False
         for name, leaf in self.leaves.items():
@@ -71,7 +71,7 @@ class SignalReader:
             sums[:] = 0
 
     def count(self, totals: InfoTotals) -> None:
-        """Adds the buffer's step to its episodes, and those that end to `totals`."""
+        """Adds this step's signals to episode sums, and ended episodes to `totals`."""
         ended = self._buffer.terminated | self._buffer.truncated
         count = float(np.count_nonzero(ended))
         for name, sums in self._sums.items():

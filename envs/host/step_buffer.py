@@ -1,4 +1,4 @@
-"""The memory that a batch of host environments writes each step into."""
+"""The memory that a batch of Python environments writes each step into."""
 
 import math
 from collections.abc import Sequence
@@ -13,15 +13,16 @@ from sestet.envs.host.arrays import Leaf, Leaves
 class StepBuffer:
     """One vector for each dtype, of which the leaves of a `TimeStep` are views.
 
-    Handing an array to a compiled loop has a fixed cost, so few large ones are quicker.
+    Passing an array to a compiled loop has a fixed cost, so a few large arrays are
+    quicker.
 
     Attributes:
-        vectors: What crosses into a graph.
+        vectors: The arrays that are passed to a graph.
         specs: The `tf.TensorSpec` of each vector.
         leaves: The leaves of a `TimeStep`. `reward`, `terminated`, `truncated`,
             `next_observation` and `observation` are the same arrays, by name.
         signals: By name. Each is a further vector, and a further leaf, at the end.
-        success: The `is_success` of each row's last finished episode, or NaN.
+        success: The `is_success` of each environment's last finished episode, or NaN.
     """
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
@@ -59,7 +60,7 @@ class StepBuffer:
         return [reshape(found[i], shape) for i, shape in enumerate(self._shapes)]
 
     def looks_finite(self) -> bool:
-        """A quick screen, which is also false if the sum of squares overflows."""
+        """A quick finiteness test; also false if the sum of squares overflows."""
         for vector in self._floats:  # noqa: SIM110
             if not math.isfinite(np.vdot(vector, vector)):
                 return False

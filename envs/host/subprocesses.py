@@ -26,7 +26,7 @@ for _module in (attributes, goal_judge, layers):
 
 
 class _Remote:
-    """Stands in for one environment, with the attributes of `layers.describe`."""
+    """A proxy for one environment, with the attributes of `layers.describe`."""
 
     render_mode: str | None
     judges_goals: bool
@@ -150,7 +150,8 @@ class SubprocessEnvironment(SerialEnvironment):
                 each.abandoned = False
 
     def _ask(self, verb: str, name: str, arguments: Sequence[Any]) -> list[Any]:
-        # A run that saves after a process has hung or died keeps its parameters.
+        # If a process has hung or died, answer from the last known values, so that the
+        # run can still save its parameters.
         if name in self._last_seen and any(x.is_silent() for x in self.processes):
             if verb == "lacks":
                 return [None] * self.num_envs
@@ -164,7 +165,8 @@ class SubprocessEnvironment(SerialEnvironment):
             self._last_seen[name] = [value for (value,) in arguments]
         elif verb == "call":
             for changed in {key for _, keys in answers for key in keys}:
-                with contextlib.suppress(SestetError):  # Only some rows may have it.
+                # Only some environments may have it.
+                with contextlib.suppress(SestetError):
                     self.reach("get", changed)
         return answers
 

@@ -36,7 +36,7 @@ class Request:
     Attributes:
         source: An `EnvSpec`, a factory or an environment; None for an unknown name.
         kwargs: The arguments for the environment.
-        options: Those, and ours that decide what the task is.
+        options: `kwargs`, and those of Sestet's arguments that define the task.
         wrappers: Gymnasium's, which go around any `graph_wrappers`.
     """
 
@@ -70,7 +70,7 @@ class Request:
 
     def make(self) -> Environment:
         is_made = isinstance(self.source, Environment)
-        # gin gives a loaded environment its options a second time.
+        # gin passes its bindings again for an environment that is already loaded.
         is_wrapped = is_made and self.options == self.source.options
         wraps = bool(self.graph_wrappers) and not is_wrapped
         with lookup.making(self.name):
@@ -138,7 +138,7 @@ class Request:
         return env
 
     def _with_arcade_rules(self, found: EnvSpec | None) -> Environment:
-        """`_from_id`; for an Atari game, with the options that are for training."""
+        """`_from_id`, plus an Atari game's reward clipping and life-loss options."""
         if not atari.is_game(found or gymnasium.registry.get(f"ALE/{self.name}")):
             return self._from_id(found)
         kwargs = dict(self.kwargs)
@@ -167,7 +167,7 @@ class Request:
             return self._from_factory(
                 functools.partial(gymnasium.make, spec, disable_env_checker=True)
             )
-        # The emulator's own batch has no info for the last step of an episode.
+        # ale_py's vector environment has no info for the last step of an episode.
         single = self.needs_host or self.reading.info_keys or self.reading.signals
         if single or not atari.can_vectorise(found, self.kwargs):
             factory = atari.single_game_factory(found, **self.kwargs)
@@ -192,7 +192,8 @@ class Request:
     def _prefers_graph(self, cls: type[GraphEnvironment]) -> bool:
         if self.backend != "auto":
             return self.backend == "graph"
-        # Runs that began on Gymnasium's version with no limit must resume on it.
+        # Stored runs with no time limit used Gymnasium's version, and must resume on
+        # it.
         unlimited = self.kwargs.get("max_episode_steps") == -1
         elsewhere = self.needs_host or self.reading.info_keys or unlimited
         return _takes(cls, self.kwargs) and not elsewhere
@@ -208,7 +209,8 @@ class Request:
                 )
             ours = isinstance(source, Environment)
             wanted = self.options if ours else self.kwargs
-            if ours and wanted == source.options:  # As gin gives them a second time.
+            # gin has passed the same bindings again.
+            if ours and wanted == source.options:
                 done = dataclasses.replace(self, reading=Reading(), wrappers=())
                 return done._from_ready(source)
             if self.kwargs or (wanted and not isinstance(source, GraphEnvironment)):
@@ -250,14 +252,14 @@ class Request:
         return self._placed(cls(num_envs=self.count, **kwargs), render_mode)
 
     def _placed(self, env: GraphEnvironment, render_mode: str | None) -> Environment:
-        """An in-graph environment as it is, or on the host if that is asked for."""
+        """An in-graph environment as it is, or as a Python one if that is needed."""
         if isinstance(env, MultiPlayerEnvironment) and hasattr(env, "num_envs"):
             if self.needs_host or self.backend == "gym":
                 raise SestetError(
                     f"{self.name} has players and runs in the graph, so it takes no "
                     'subprocess, wrappers or "gym" backend.'
                 )
-            render_mode = None  # It draws from its state.
+            render_mode = None  # It renders from its state.
             if self.seating != Seating() or not env.is_seated:
                 env = env.seated(self.seating)
         for attribute in ("num_envs", "observation_spec", "action_spec"):
@@ -305,7 +307,8 @@ class Request:
             try:
                 if not self.name.startswith("pettingzoo:"):
                     return self._clonable(request._members(make, []))
-            except SestetError as error:  # Only a child process has seen what it makes.
+            except SestetError as error:
+                # Only the child process can tell that it has players.
                 if pettingzoo.HAS_PLAYERS not in str(error):
                     raise
             return self._clonable(self._with_players(make, None, limit))
@@ -333,7 +336,7 @@ class Request:
     def _with_players(
         self, make: Callable[[], Any], first: Any, limit: int | None
     ) -> HostEnvironment:
-        """A batch of PettingZoo's environments, of which the `first` may be made."""
+        """A batch of PettingZoo environments. `first` is one already made, or None."""
         self._require_backend("gym")
         rest = self.wrappers, self.name, self.reading, self.seating, limit
         made = [] if first is None else [pettingzoo.make_joint(lambda: first, *rest)]

@@ -148,7 +148,8 @@ def _processes(value: Any) -> bool | int:
     )
 
 
-# Apart from `load`, since gin adds its own lines to any error that passes through it.
+# Separate from `load`, since gin adds its own lines to any error that passes through a
+# configurable.
 @gin.configurable("load", module="envs", denylist=["name", "num_envs", "backend"])
 def _with_bindings(**kwargs: Any) -> dict[str, Any]:
     return kwargs
@@ -162,7 +163,7 @@ def _request(
     any_thread: bool,
     arguments: dict[str, Any],
 ) -> Request:
-    """Finds what `source` names, and tells our arguments from the environment's."""
+    """Resolves `source`, and splits Sestet's arguments from the environment's."""
     name = source if isinstance(source, str) else selection.name_of(source)
     with lookup.making(name):
         found = lookup.resolve(name) if isinstance(source, str) else source
@@ -172,7 +173,7 @@ def _request(
     in_graph, wrappers, texts = named_wrappers.resolve(settings.pop("wrappers", None))
     seating = {key: settings.pop(key) for key in _SEATING if key in settings}
     reading = Reading.of(settings)
-    for key in ours:  # As they decide the task, in a form that JSON gives back.
+    for key in ours:  # Record the options that define the task, in JSON's types.
         value = texts if key == "wrappers" else getattr(reading, key, seating.get(key))
         options[key] = list(value) if isinstance(value, tuple) else value
         if key == "log_keys" or not value:
@@ -195,7 +196,7 @@ def _request(
 
 
 def _has(source: Any, parameter: str) -> bool:
-    """Whether what makes the environment names `parameter` as its own."""
+    """Whether the environment's constructor or factory itself takes `parameter`."""
     if isinstance(source, EnvSpec):
         if parameter in source.kwargs:
             return True

@@ -1,4 +1,4 @@
-"""From the name of an environment to what makes it."""
+"""Resolving the name of an environment to its spec or factory."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,8 @@ from sestet.envs.host.environment import describe
 from sestet.envs.tasks.registry import GRAPH_TASKS
 from sestet.utils.errors import SestetError, import_extra, missing_extra, suggest
 
-# Parts of an entry point, and the module and extra that such an environment needs.
+# By entry point prefix: the module that an environment needs, and the extra that
+# installs it.
 _EXTRAS = {
     "gymnasium.envs.box2d": ("Box2D", "box2d"),
     "gymnasium.envs.mujoco": ("mujoco", "mujoco"),
@@ -44,7 +45,7 @@ def resolve(name: str) -> Any:
     spec = _registered(key)
     if spec is None and name not in GRAPH_TASKS:
         with contextlib.suppress(ImportError):
-            # Each registers its tasks.
+            # Importing either package registers its tasks.
             robotic = looks_like_robotics(key)
             importlib.import_module("gymnasium_robotics" if robotic else "ale_py")
         spec = _registered(key)
@@ -52,7 +53,7 @@ def resolve(name: str) -> Any:
 
 
 def with_entry_point(spec: registration.EnvSpec) -> registration.EnvSpec:
-    """`spec`, with what it names imported, so that gin knows any settings there."""
+    """`spec` with its entry point imported, so that gin knows its configurables."""
     if not isinstance(spec.entry_point, str):
         return spec
     creator: Any = registration.load_env_creator(spec.entry_point)
@@ -67,7 +68,7 @@ def import_all_of(name: str) -> None:
 
 
 def _registered(key: str) -> registration.EnvSpec | None:
-    """The spec of an id; of its newest version, where the id names none."""
+    """The spec of an id; for an id with no version, that of the newest version."""
     if key in gymnasium.registry:
         return gymnasium.registry[key]
     versions = [
@@ -143,7 +144,7 @@ def require_extra(spec: registration.EnvSpec) -> None:
 
 @contextlib.contextmanager
 def making(name: str) -> Iterator[None]:
-    """Names the environment in any error that comes of making it."""
+    """Adds the environment's name to any error raised while making it."""
     try:
         yield
     except SestetError:

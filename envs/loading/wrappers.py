@@ -1,4 +1,4 @@
-"""Wrappers to and from text, so that a run can record them."""
+"""Converting wrappers to and from text, so that a run can record them."""
 
 import ast
 import contextlib
@@ -22,7 +22,7 @@ _FORM = (
 
 
 def resolve(given: Any) -> tuple[list[Wrapper], list[Wrapper], list[Any]]:
-    """The in-graph `wrappers` of `load`, Gymnasium's, and all as text if possible."""
+    """Splits `wrappers` into in-graph and Gymnasium ones; also returns their texts."""
     if given is None:
         given = []
     if isinstance(given, str) or callable(given):
@@ -35,8 +35,9 @@ def resolve(given: Any) -> tuple[list[Wrapper], list[Wrapper], list[Any]]:
             f"{given!r}."
         )
     texts = [x if isinstance(x, str) else _to_text(x) or x for x in given]
-    # From the text, so that evaluation is sure to get the wrapper that trained. One of
-    # ours is called as it is given, so that gin records the bindings that it takes.
+    # Build from the text, so that evaluation is sure to get the same wrapper as
+    # training. An in-graph wrapper is called as given, so that gin records the bindings
+    # that it uses.
     found = [
         _from_text(text) if isinstance(text, str) and not _is_in_graph(x) else (x, x)
         for x, text in zip(given, texts, strict=True)
@@ -65,7 +66,7 @@ def split(text: str) -> tuple[str, str]:
 
 
 def _from_text(text: str) -> tuple[Any, Wrapper]:
-    """The class or function that `text` names, and it with the arguments there."""
+    """The class or function that `text` names, and a wrapper with its arguments."""
     path, bracket, rest = text.partition("(")
     module_name, attribute = split(text)
     module = lookup.import_module(module_name, text)
@@ -90,7 +91,7 @@ def _from_text(text: str) -> tuple[Any, Wrapper]:
 
 
 def _to_text(wrapper: Any) -> str | None:
-    """How another process can name `wrapper` and its settings, if it can."""
+    """The text by which another process can rebuild `wrapper`; None if it cannot."""
     kwargs: dict[str, Any] = {}
     if isinstance(wrapper, functools.partial) and not wrapper.args:
         wrapper, kwargs = wrapper.func, wrapper.keywords
@@ -111,7 +112,8 @@ def _to_text(wrapper: Any) -> str | None:
     ):
         return None
     settings = ", ".join(f"{key}={value!r}" for key, value in sorted(kwargs.items()))
-    # A run outlives the module in which one of ours is defined.
+    # Sestet's wrappers go by their bare names, so that stored runs survive a module's
+    # move.
     path = name if getattr(ours, name, None) is found else f"{module}:{name}"
     return f"{path}({settings})" if kwargs else path
 

@@ -14,7 +14,7 @@ from sestet.utils.specs import Spec
 
 
 class _NoisyBandit(GraphEnvironment):
-    """Pays an action's expected reward, plus normal noise."""
+    """The reward is the action's expected reward, plus Gaussian noise."""
 
     max_episode_steps = 1
     _noise: float
@@ -38,7 +38,7 @@ class _NoisyBandit(GraphEnvironment):
 
 
 class LinearBandit(_NoisyBandit):
-    """Each action pays the product of its own unit vector and a normal context.
+    """Each action pays the dot product of its unit vector and a Gaussian context.
 
     With `action_features`, each round offers new actions in place of a context, and one
     unit vector scores them all. `task` is the seed of those vectors.

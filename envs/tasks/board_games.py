@@ -38,7 +38,7 @@ def _lines(rows: int, columns: int, length: int) -> np.ndarray:
 
 
 class _InARow(Game):
-    """Players place stones in turn. A line wins 1 from the other, and so does a foul.
+    """Players place stones in turn. A line wins 1, and an illegal move loses 1.
 
     The state is `{"board": [B, rows, columns], "player": [B]}`, both int32. A cell is
     1 for the first player's stone, -1 for the second's, and 0 if it is empty. Row 0 is

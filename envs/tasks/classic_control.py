@@ -29,7 +29,7 @@ def _wrap(angle: tf.Tensor) -> tf.Tensor:
 
 
 class _Classic(GraphEnvironment):
-    """A task whose state is that of Gymnasium's version, which therefore draws it."""
+    """A task with the same state as Gymnasium's version, which is used to render it."""
 
     def render(self, state: tf.Tensor) -> np.ndarray:
         import_extra("pygame", f"Drawing {self.name}", "play")

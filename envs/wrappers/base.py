@@ -13,7 +13,7 @@ from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 from sestet.utils.simulator import Simulator
 
-# They take the task's own state or observation, which a wrapper may have changed.
+# These take the task's own state or observation, which a wrapper may have changed.
 _NOT_FORWARDED = ("env", "compute_regret", "redraw", "symmetries")
 
 
@@ -96,7 +96,7 @@ class GraphWrapper(GraphEnvironment):
 
 
 class WithMemory(GraphWrapper):
-    """A wrapper that adds no signal, and whose state is the task's and then its own."""
+    """A wrapper that adds no signal, and whose state is (task's state, *its own)."""
 
     def __init__(self, env: GraphEnvironment) -> None:
         super().__init__(env)
@@ -109,4 +109,6 @@ class WithMemory(GraphWrapper):
         return super().render(state[0])
 
     def _require_no_foresight(self, simulator: Simulator) -> None:
-        self.env.simulator()  # The memory may show copies in place of the task's state.
+        # Check the wrapped task, since the wrapper may show stored copies in place of
+        # its state.
+        self.env.simulator()

@@ -19,7 +19,7 @@ from sestet.utils.specs import Spec
 
 
 class _Noise:
-    """Independent normal draws for the floats of a nest, clipped to its bounds."""
+    """Adds independent Gaussian noise to a nest's floats, clipped to their bounds."""
 
     def __init__(self, owner: str, specs: Nest, stddev: Any) -> None:
         self._owner, self._specs = owner, specs
@@ -113,7 +113,8 @@ class ObservationNoise(WithMemory):
         self.hides_information, self._shows_clean = True, privileged
         clean = parts.sensed(env.observation_spec)
         self._noise = _Noise("ObservationNoise", clean, stddev)
-        # With noise of its own, a stack of frames no longer repeats the one before.
+        # With fresh noise in each step, a frame stack no longer overlaps the previous
+        # one.
         noisy = tf.nest.map_structure(
             lambda x: (
                 Spec(x.shape, x.dtype, x.minimum, x.maximum)

@@ -39,7 +39,7 @@ def with_privileged(observation: Nest, name: str, value: Nest) -> Nest:
 
 
 def idle_action(action_spec: Nest, num_envs: int) -> Nest:
-    """For each row, the action within the bounds that is nearest to zero."""
+    """For each environment, the action within the bounds that is nearest to zero."""
     return tf.nest.map_structure(
         lambda x: tf.constant(
             np.zeros([num_envs, *x.shape]).clip(x.minimum, x.maximum), x.dtype

@@ -1,4 +1,4 @@
-"""Wrappers that hold back actions, and that remember observations."""
+"""Wrappers that delay actions, and that stack observations."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def _repeated(latest: Nest, count: int) -> Nest:
 
 
 def _shifted(history: Nest, latest: Nest) -> Nest:
-    """Leaves [B, count, ...] without their oldest entry, and with one more."""
+    """Drops the oldest entry of each leaf [B, count, ...], and appends `latest`."""
     return tf.nest.map_structure(
         lambda old, new: tf.concat([old[:, 1:], new[:, None]], 1), history, latest
     )

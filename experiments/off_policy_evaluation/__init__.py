@@ -1,1 +1,1 @@
-"""What a policy would earn, as judged from the logs of another."""
+"""Off-policy evaluation: estimating a policy's return from another policy's logs."""

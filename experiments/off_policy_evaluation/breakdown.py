@@ -1,4 +1,4 @@
-"""What a policy picks for whom, beside what the logs did, and each action's overlap."""
+"""The policy's and the logs' actions by segment, and each action's overlap."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ _MOST_COLUMNS, _MOST_SEGMENTS, _MOST_ROWS = 3, 5, 50_000
 
 
 class Segment(NamedTuple):
-    """Some rows, their share of all, and each action's share of them."""
+    """A subset of the rows, its share of all rows, and each action's share in it."""
 
     title: str
     share: float
@@ -74,7 +74,7 @@ def of(
     played: Played,
     weight: np.ndarray,
 ) -> Breakdown:
-    """`weight` is the policy's chance of each logged action, over its propensity."""
+    """`weight` is the importance weight of each logged action."""
     names, picked, logged = _groups(space, logs.action, played, _MOST_COLOURS)
     shares = _shares(picked, played.chances, len(names))
 
@@ -82,7 +82,7 @@ def of(
         own = np.bincount(logged[rows], minlength=len(names)) / rows.sum()
         return Segment(title, float(rows.mean()), shares[rows].mean(0), own)
 
-    # Whole columns are only cut for the few features that a subsample ranks first.
+    # Rank the features on a subsample, and segment all rows only for the top few.
     some = np.s_[:: math.ceil(len(weight) / _MOST_ROWS)]
     gains = [
         _explained(_cut(feature, values[some])[1], shares[some])
@@ -103,7 +103,7 @@ def of(
 def _groups(
     space: ActionSpace, logged: Actions, played: Played, most: int
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Names of groups of actions; the group of each option, and of each logged one."""
+    """Names of action groups, and the group of each option and logged action."""
     options = played.options
     if logged.vector.shape[1]:
         own, first = options.vector[..., 0], logged.vector[:, 0]
@@ -134,7 +134,7 @@ def _shares(groups: np.ndarray, chances: np.ndarray, count: int) -> np.ndarray:
 
 
 def _cut(feature: Feature, values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The titles of a few segments of a feature, and each row's segment."""
+    """Splits a feature into a few segments: their titles, and each row's segment."""
     if feature.labels is not None:
         common = np.sort(arrays.most_common(values, _MOST_SEGMENTS + 2))
         titles = [feature.labels[int(x)] or "(empty)" for x in common]

@@ -1,4 +1,4 @@
-"""The checks of the logs and of a policy's weights, each with its finding in words."""
+"""Checks of the logs and of the importance weights, each with a message."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from sestet.experiments.off_policy_evaluation.wording import number
 
 FEWEST_SAMPLES = 100
 
-_STANDARD_ERRORS = 4  # A deviation this large is no accident.
+_STANDARD_ERRORS = 4  # A difference of this many standard errors is not chance.
 _TOLERATED_SHARE = 0.05
 
 
@@ -68,7 +68,7 @@ def unseen_rows(reused: str | None, has_history: bool) -> Check:
 
 
 def propensities(scored: Scored, scorer: Scorer, too_small: bool) -> Check:
-    """Right propensities give weights whose mean is at most 1."""
+    """With correct propensities, the importance weights have a mean of at most 1."""
     if scorer.estimates_propensities:
         return Check(
             "propensities",
@@ -94,13 +94,17 @@ def propensities(scored: Scored, scorer: Scorer, too_small: bool) -> Check:
 
 
 def overlap(scored: Scored, scorer: Scorer) -> Check:
-    """Fails if many of the policy's actions had almost no chance in the logs, or most
-    of those in which it differs from the logs, since the lift comes from them."""
+    """Fails if too many of the policy's actions had almost no chance in the logs.
+
+    The threshold is lower for a policy that seldom differs from the logs, since its
+    lift comes only from the rows where it differs.
+    """
     weight, noise = scored.decisions.weight, 0.0
     if scorer.estimates_propensities:
         uncovered, cause = scored.uncovered.mean(), ""
     else:
-        # Each row's weight has a mean of 1, less the share that had no chance.
+        # The expected weight is 1, minus the policy's probability of actions that had
+        # no chance.
         uncovered, noise = 1 - weight.mean(), _STANDARD_ERRORS * _standard_error(weight)
         cause = (
             f" (or the propensities are too high: the weights have a mean of "
@@ -143,7 +147,7 @@ def effective_sample(terms: Terms, unit: str) -> Check:
 
 
 def agreement(terms: Terms, scorer: Scorer, one_step: bool) -> Check:
-    """With right propensities, IPS and doubly robust estimate the same number."""
+    """With correct propensities, IPS and doubly robust estimate the same number."""
     if np.isnan(terms.dm).any():
         return Check(
             "agreement", True, "Not checked: there is no model of the rewards."
@@ -155,7 +159,8 @@ def agreement(terms: Terms, scorer: Scorer, one_step: bool) -> Check:
     ips = terms.ips - one_step * centre * (terms.weight - 1)
     gaps, taken = ips - terms.dr, terms.logged - terms.error
     spread = math.sqrt(np.mean((terms.dm - centre) ** 2 + (taken - centre) ** 2) / 2)
-    # A window around a continuous action, and estimated propensities, bias IPS a bit.
+    # The kernel window for continuous actions and estimated propensities each bias IPS
+    # a little.
     share = 0.05 + 0.25 * scorer.is_continuous + 0.1 * scorer.estimates_propensities
     limit = max(share * spread, _STANDARD_ERRORS * _standard_error(gaps))
     gap = (

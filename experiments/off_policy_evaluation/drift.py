@@ -12,15 +12,16 @@ from sestet.experiments.off_policy_evaluation.wording import short
 
 _MOST_NAMED = 8
 _STANDARD_ERRORS = 4
-_LARGE_SHIFT = 0.5  # Of a mean, in standard deviations.
+_LARGE_SHIFT = 0.5  # A shift of the mean, in standard deviations.
 _MANY_UNKNOWN, _LARGE_SHARE = 0.1, 0.25
 
 
 def check(reader: Reader, values: np.ndarray, imputed: Mapping[str, int]) -> Check:
     """Compares features [N, D] with what the schema recorded of the training rows.
 
-    A change counts if it is both large and beyond chance. So does any number that was
-    `imputed`, which `values` no longer show, since an export refuses such a row.
+    A change counts if it is both large and statistically significant. Any `imputed`
+    number counts too, since an export refuses such a row; `values` no longer show those
+    gaps.
     """
     if reader.schema is None:
         return Check("drift", True, "Not checked: only tables record their columns.")
@@ -66,7 +67,7 @@ def _rise(share: float, before: float, noise: float) -> float:
 
 
 def _noise(rows: int, trained: float) -> float:
-    """The most that chance moves a mean, in standard deviations."""
+    """The largest shift of a mean that chance explains, in standard deviations."""
     return _STANDARD_ERRORS * math.sqrt(1 / rows + 1 / trained)
 
 
@@ -101,7 +102,7 @@ def _of_labels(column: Column, codes: np.ndarray, trained: float) -> str | None:
     before, expected = np.array(shares), 0.0
     if column.counts:
         before = np.divide(column.counts, trained * math.prod(column.shape))
-        # New labels are as common as those that were seen once (Good and Turing).
+        # Good-Turing: new labels are as common as those that were seen once.
         expected = np.clip(1 - before[np.greater(column.counts, 1)].sum(), 0, 1)
     if _rise(unseen, expected, noise) > _MANY_UNKNOWN:
         return f"has labels that are new to the policy in {unseen:.0%} of rows"

@@ -46,7 +46,7 @@ _LARGEST_PLAIN_LEAF = 1024  # A larger one, such as an image, needs a network.
 
 
 class Evaluation(NamedTuple):
-    """The estimates for each policy, and what a reader needs beside them."""
+    """The estimates for each policy, which one is judged, and the unit of reward."""
 
     by_policy: dict[str, Estimates]
     judged: str
@@ -115,7 +115,8 @@ def evaluate(
             "run of release 0.1.0 gains a log_prob if you train it for one more step."
         )
 
-    # Models and checks take a random sample of the episodes. The rest stream past.
+    # Models and checks use a random sample of the episodes, kept in memory. The rest
+    # are streamed.
     order = np.random.default_rng(seed).permutation(store.episodes)
     most = min(_MOST_ROWS_HELD, _MOST_BYTES_HELD // store.row_bytes)
     is_held = order < max(math.ceil(store.episodes * most / store.rows), FOLDS)
@@ -157,7 +158,7 @@ def evaluate(
 
 
 def _require_a_page(report: Any) -> None:
-    """The suffix is required, so that a slip cannot overwrite the logs."""
+    """Requires the .html suffix, so that a typo cannot overwrite the logs."""
     is_path = isinstance(report, str | os.PathLike)
     if not is_path or pathlib.Path(report).suffix.lower() not in (".html", ".htm"):
         raise SestetError(f"report must be a file that ends in .html, got {report!r}.")
@@ -199,7 +200,7 @@ def _whole_episodes(store: RowStore) -> Iterator[Rows]:
 def _network_models(
     specs: Specs, rows: Replayed, one_step: bool, discount: float, seed: int
 ) -> dict[str, Model] | None:
-    """Each policy's action values; None where a regression on the features will do."""
+    """Each policy's Q-function; None if a regression on the features suffices."""
     sizes = [math.prod(x.shape) for x in tf.nest.flatten(specs.observation)]
     is_wide = ActionCodec(specs.action).num_choices > MOST_CHOICES
     is_table = schema.schema_of(specs.action) is not None

@@ -20,11 +20,12 @@ class Decisions(NamedTuple):
     The rows are those of whole episodes, in order.
 
     Attributes:
-        age: The steps of the episode that came before.
+        age: The step number within the episode, from 0.
         reward: As logged.
-        weight: The policy's chance of the logged action, over its propensity.
+        weight: The importance weight: the policy's probability of the logged action,
+            divided by its propensity.
         taken: The model's value of the logged action; NaN if there is no model.
-        expected: Its value of the policy's actions; likewise.
+        expected: The model's expected value of the policy's actions, or NaN.
     """
 
     age: np.ndarray
@@ -68,7 +69,7 @@ def products(weight: np.ndarray, age: np.ndarray) -> np.ndarray:
 
 
 def effective_size(weight: np.ndarray) -> float:
-    """How many rows of equal weight these are worth."""
+    """The effective sample size of these importance weights."""
     return float(weight.sum() ** 2 / np.square(weight).sum()) if weight.any() else 0.0
 
 
@@ -92,12 +93,12 @@ def terms_of(rows: Decisions, discount: float) -> Terms:
 
 
 class Bootstrap:
-    """Resamples whole episodes; if they are many, in random groups.
+    """Resamples whole episodes; or random groups of episodes, if there are many.
 
     Args:
-        age: That of each row of the episodes.
-        discount: Gamma.
-        seed: Decides the resamples.
+        age: Each row's step number within its episode.
+        discount: The discount factor.
+        seed: The seed of the resamples.
     """
 
     def __init__(self, age: np.ndarray, discount: float, seed: int) -> None:
@@ -144,7 +145,7 @@ class Bootstrap:
         return from_resamples(means[0], means[1:])
 
     def _snips(self, rows: Decisions) -> Interval:
-        """The sum of each step's weighted mean. Ended episodes count with 0."""
+        """Per-step self-normalised IPS. Ended episodes count with a reward of 0."""
         age, groups = self._age, self._counts.shape[1]
         cells = self._group[np.cumsum(age == 0) - 1] * self._horizon + age
 
@@ -163,11 +164,11 @@ class Bootstrap:
 
 
 def _widened(interval: Interval, weight: np.ndarray, error: np.ndarray) -> Interval:
-    """Makes room for rare rewards, such as clicks, that the weighted rows missed.
+    """Widens an interval for rare rewards, like clicks, that weighted rows missed.
 
-    A bootstrap of rows with no click has no width. So each end also allows for a few
-    more errors of the size that skews the errors, on rows of typical weight. For
-    symmetric errors or large samples, the interval barely changes.
+    A bootstrap of rows with no click has zero width. So each end also allows for a few
+    unseen errors, whose size follows from the errors' skew, on rows of typical weight.
+    For symmetric errors or large samples, the interval barely changes.
     """
     error = error - error.mean()
     size = np.sum(error**3) / (np.sum(error**2) or 1.0) * _UNSEEN_EVENTS / len(error)

@@ -8,7 +8,7 @@ from sestet.experiments.off_policy_evaluation.regression import FOLDS, Basis, Re
 from sestet.experiments.off_policy_evaluation.replaying import Replayed
 
 _MOST_CLASSES, _MOST_BINS, _ROWS_A_BIN = 128, 50, 25
-_ALMOST_NO_CHANCE = 0.02  # As a share of the action's chance if features are ignored.
+_ALMOST_NO_CHANCE = 0.02  # As a fraction of the action's overall frequency.
 
 
 class PropensityModel:
@@ -57,7 +57,7 @@ class PropensityModel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The propensities [N, K] of actions [N, K], and which had almost no chance.
 
-        Those get a floor, so that no weight is infinite.
+        The latter are raised to a floor, so that no weight is infinite.
         """
         scores, means = self._predict(rows)
         pairs = zip(scores.T, self._curves, strict=True)
@@ -79,7 +79,7 @@ def _padded_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def _isotonic(scores: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points of a rising curve from scores to the share of true flags.
+    """Isotonic regression: points of a rising curve from scores to probabilities.
 
     Rows are binned by score, and neighbouring bins are pooled while the share falls.
     """

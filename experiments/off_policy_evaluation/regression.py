@@ -8,7 +8,7 @@ from sestet.data.logged import arrays
 from sestet.data.logged.arrays import Feature
 
 FOLDS = 3
-"""Models are cross-fitted: each fold's rows are judged by a fit to the other folds."""
+"""Models are cross-fitted: each fold is predicted by a fit to the other folds."""
 
 _MOST_NUMBERS, _MOST_LABELS, _MOST_HINGES, _RANDOM_UNITS = 512, 256, 96, 32
 _PENALTIES = np.logspace(-2, 8, 31)[:, None]
@@ -70,7 +70,8 @@ def ridge(problems: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]
         inverse = 1 / (strengths + _PENALTIES)
         fitted = (inverse + _PENALTIES * inverse**2) @ np.square(aligned).sum(1)
         errors += np.square(y).sum() - fitted
-        # Counting each fitted weight as 1.4 keeps the choice from overfitting.
+        # Counting each effective degree of freedom as 1.4 keeps the chosen penalty from
+        # overfitting.
         freedom += len(x) - 1 - 1.4 * inverse @ strengths
         solved.append((axes, inverse, aligned))
     best = np.argmin(np.maximum(errors, 0) / np.maximum(freedom, 1e-9) ** 2)

@@ -23,7 +23,7 @@ _DRAWS, _MOST_LISTED = 16, 8
 
 
 class Played(NamedTuple):
-    """K actions that stand for a policy at each of N rows.
+    """K weighted actions that represent a policy at each of N rows.
 
     Attributes:
         options: The actions [N, K].
@@ -48,7 +48,7 @@ class Replayed(NamedTuple):
     Attributes:
         observation: As the policy sees it.
         logs: The same rows as plain arrays.
-        age: The steps of the episode that came before.
+        age: The step number within the episode, from 0.
         fold: The episode's fold, for cross-fitting.
         policies: The `GREEDY` policy's actions, and those of the `SERVED` one.
     """
@@ -61,7 +61,7 @@ class Replayed(NamedTuple):
 
 
 class Replayer:
-    """Plays an agent or a loaded export over logs, greedily and with `sample`.
+    """Runs an agent or a loaded export on logged data, greedily and with `sample`.
 
     Attributes:
         samples: False if the policy has no `log_prob`, without which its `sample`
@@ -77,7 +77,7 @@ class Replayer:
         self.samples = hasattr(self._policy, "log_prob")
 
     def __call__(self, rows: Rows, fold: np.ndarray) -> Replayed:
-        """`rows` are of whole episodes."""
+        """Runs the policy on `rows`, which must be whole episodes."""
         steps, specs = rows.steps, self._codec.spec
         age = np.arange(len(rows.episode)) - np.searchsorted(rows.episode, rows.episode)
         action = tf.nest.map_structure(
@@ -99,7 +99,7 @@ class Replayer:
         return Replayed(steps.observation, logs, age, fold, policies)
 
     def _spread(self, seen: Any, number: int, size: int) -> tuple[list[Nest], Any]:
-        """All actions with their chances if they are few, and otherwise some draws."""
+        """All actions and their probabilities if they are few; else some samples."""
         codec, policy = self._codec, self._policy
         if codec.continuous or codec.num_choices > _MOST_LISTED:
             draws = seeds.split_seed(seeds.fold_seed(self._seed, number), _DRAWS)

@@ -32,7 +32,7 @@ class RewardModel:
             self._fits.append(_Fit(x[kept], choice[kept], reward[kept]))
 
     def _regressors(self, x: np.ndarray, vector: np.ndarray) -> np.ndarray:
-        """Adds curves in a continuous action, whose slope and bend depend on `x`."""
+        """Adds spline terms of a continuous action, and their products with `x`."""
         if not vector.shape[1]:
             return x
         t = ((vector - self._centre) / self._scale).clip(-4, 4)
@@ -58,7 +58,7 @@ class RewardModel:
 
 
 class _Fit:
-    """Slopes that all actions share, then each action's intercept, then its own slopes.
+    """A hierarchical ridge fit: shared slopes, then per-action intercepts and slopes.
 
     Each level is shrunk towards the one above, by a strength that the data choose.
     """
@@ -70,7 +70,8 @@ class _Fit:
         starts = np.cumsum(counts) - counts
         both = np.column_stack([x, reward])[order]
         means = np.add.reduceat(both, starts) / counts[:, None]
-        # Within each action, so that the shared slopes take up no effect of actions.
+        # Centre within each action, so that the shared slopes absorb none of the
+        # actions' effects.
         both -= np.repeat(means, counts, 0)
         x, y = both[:, :-1], both[:, -1:]
         (shared,) = regression.ridge([(x, y)])
@@ -96,7 +97,7 @@ class _Fit:
 
 
 def _shrunk(means: np.ndarray, counts: np.ndarray, noise: float) -> np.ndarray:
-    """Empirical Bayes estimates of group means, and last that of an unseen group."""
+    """Empirical Bayes estimates of group means, plus a last one for an unseen group."""
     overall = np.average(means, weights=counts)
     excess = counts @ (means - overall) ** 2 - (len(means) - 1) * noise
     spread = max(excess, 0) / max(counts.sum() - counts @ counts / counts.sum(), 1)

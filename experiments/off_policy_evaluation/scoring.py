@@ -1,4 +1,4 @@
-"""Weights and model values for each row: of each policy, and of the best constant."""
+"""Per-row weights and model values, for each policy and the best constant action."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from sestet.experiments.off_policy_evaluation.value_model import Model
 from sestet.utils import nests
 
 CONSTANT, NAMED_CONSTANT = "constant", "named constant"
-"""Each fold's best constant action, and `Scorer.constant` if the folds disagree."""
+"""Keys of each fold's best constant action, and of `Scorer.constant` if they differ."""
 
 _MOST_ROWS_TO_FIT = 60_000
 _MOST_CONSTANTS, _FEWEST_FOR_A_CONSTANT = 16, 30
@@ -29,7 +29,7 @@ class Scored(NamedTuple):
 
     Attributes:
         decisions: What the estimators take.
-        propensity: That of the logged action, as logged or as estimated.
+        propensity: The propensity of the logged action, as logged or as estimated.
         uncovered: The policy's probability of actions whose estimated propensity is
             almost 0. With logged propensities, it is 0.
     """
@@ -44,16 +44,16 @@ class Scorer:
 
     Args:
         chunks: The sample, in pieces of whole episodes.
-        features: Those of its `logs.values`.
+        features: The features in the sample's `logs.values`.
         space: The actions.
-        discount: Gamma.
-        seed: Of the models.
+        discount: The discount factor.
+        seed: The seed of the models.
         models: For each policy, its action values. By default, a `RewardModel`.
         estimate_propensities: Whether to use estimates in place of the logged ones.
 
     Attributes:
         is_continuous: Whether the actions have a continuous part.
-        estimates_propensities: As given.
+        estimates_propensities: Whether the propensities are estimated.
         constant: The best constant action, as the logs spell it, or None. Each fold is
             scored on the action that the other folds choose, and this is the one that
             most of them choose.
@@ -125,8 +125,8 @@ class Scorer:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The values of the logged actions [N], and of `options` [N, K].
 
-        A constant borrows the greedy policy's model. The doubly robust estimate is
-        unbiased with any.
+        A constant action uses the greedy policy's model, since the doubly robust
+        estimate is unbiased with any model.
         """
         pairs = zip(rows.logs.action, options, strict=True)
         both = Actions(*(np.concatenate([a[:, None], b], 1) for a, b in pairs))
@@ -149,7 +149,7 @@ class Scorer:
         return density * (logged.choice == own.choice) * (logged.choice >= 0)
 
     def _candidates(self, sample: Replayed) -> Actions:
-        """Some logged actions [K]: evenly spread, or those of the best mean reward."""
+        """Candidate constant actions [K]: evenly spread, or with the best rewards."""
         known = sample.logs.action.choice >= 0
         choice, vector = logged = nests.index(sample.logs.action, known)
         if self.is_continuous and known.any():
@@ -208,6 +208,6 @@ def _is_covered(weight: np.ndarray) -> bool:
 
 
 def _lower_bound(returns: np.ndarray, logged: np.ndarray) -> float:
-    """The lift, less half its standard error, which keeps rare actions from flukes."""
+    """The lift minus half its standard error, so rare actions do not win by luck."""
     lifts = returns - logged
     return float(lifts.mean() - 0.5 * lifts.std() / math.sqrt(len(lifts)))

@@ -1,4 +1,4 @@
-"""A policy's action values in episodes, by fitted Q evaluation with a small network."""
+"""A policy's Q-values in episodes, by fitted Q evaluation with a small network."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -39,13 +39,13 @@ class _Steps(NamedTuple):
 
 
 def _with_age(observation: Nest, age: Any) -> Nest:
-    """Near a time limit, what is left to earn depends on the age."""
+    """Adds the step count, on which the return depends near a time limit."""
     own = observation if isinstance(observation, Mapping) else {"seen": observation}
     return {**own, _AGE: age}
 
 
 class Values(snt.Module):
-    """A Q-function, in units of `scale` from `centre`."""
+    """A Q-function, whose network predicts (value - `centre`) / `scale`."""
 
     def __init__(self, specs: Specs, centre: float, scale: float) -> None:
         super().__init__()
@@ -81,16 +81,17 @@ class Values(snt.Module):
 
 
 class FittedQ:
-    """Fits cross-fitted action values for each of the policies that `rows` show.
+    """Cross-fits a Q-function for each policy in `rows.policies`.
 
     Args:
-        specs: The policy's.
+        specs: The policy's specs.
         rows: The episodes to learn from.
-        discount: Gamma.
-        seed: Of the initial weights and the batches.
+        discount: The discount factor.
+        seed: The seed of the initial weights and the batches.
 
     Attributes:
-        models: For each policy. An episode is valued by a fit to the other folds.
+        models: Each policy's Q-function, which values an episode by a fit to the other
+            folds.
     """
 
     def __init__(
@@ -127,7 +128,7 @@ class FittedQ:
             self.models[name] = functools.partial(self._predict, fitted)
 
     def _steps(self, played: Played) -> _Steps:
-        """Pads all policies to as many options, so that they share one trace."""
+        """Pads all policies to the same number of options, to share one trace."""
         rows, own = self._rows, played.chances.shape[1]
         count = max(x.chances.shape[1] for x in rows.policies.values())
         columns = np.arange(count)
@@ -140,7 +141,7 @@ class FittedQ:
         )
 
     def _fit(self, steps: _Steps, usable: np.ndarray) -> list[tf.Tensor]:
-        """With one step, it keeps the weights that are best on a fifth of the rows."""
+        """Fits one fold. One-step data stops early, on a fifth of the rows."""
         places = np.flatnonzero(usable)
         best, least, waited = _read(self._model.variables), np.inf, 0
         if not len(places):
@@ -150,7 +151,7 @@ class FittedQ:
             places = rng.permutation(places)
             count = min(len(places) // 5, _ROWS_AT_ONCE)
             held, places = nests.index(steps, places[:count]), places[count:]
-        # Each round carries the values one step further back. Few rows need few rounds.
+        # Each round propagates the values one step back. Few rows need few rounds.
         fewest = np.clip(len(places) // 200, _FEWEST_ROUNDS, 3 * _FEWEST_ROUNDS)
         rounds = int(np.clip(3 * self._reach, fewest, _MOST_ROUNDS))
         goes_on = np.append(self._rows.age[1:] > 0, False)
@@ -175,7 +176,7 @@ class FittedQ:
             after = nests.merge_time(after)
             values = self._target(after.seen, after.options)
             values = tf.reduce_sum(values * after.chances, 1)
-            # No policy can earn more or less in the steps that are left.
+            # Clip to the range of returns that the remaining steps allow.
             left = tf.minimum(self._horizon - after.seen[_AGE], self._reach)
             rewards = self._rows.logs.reward
             low, high = float(rewards.min(initial=0)), float(rewards.max(initial=0))

@@ -1,4 +1,4 @@
-"""From scored rows to estimates, checks, and one of four words."""
+"""From scored rows to estimates, checks and a verdict."""
 
 from collections.abc import Mapping, Sequence
 
@@ -44,11 +44,11 @@ def judge(
 
     Args:
         scores: What `scorer` gave for all the rows.
-        scorer: What gave them.
+        scorer: The `Scorer` that computed them.
         of_the_logs: The checks that do not depend on the policy.
         small_propensities: Whether the logs contradict their own propensities.
-        discount: Gamma.
-        seed: Of the bootstrap.
+        discount: The discount factor.
+        seed: The seed of the bootstrap.
     """
     first = next(iter(scores.values()))
     bootstrap = estimators.Bootstrap(first.decisions.age, discount, seed)
@@ -81,8 +81,8 @@ def judge(
 def _over_constant(cross_fitted: Interval, named: Interval) -> Interval:
     """The cross-fitted lift, with an interval that also holds for the named action.
 
-    Folds that disagree are each scored on an action that did badly in them. Alone, that
-    could show a policy to beat the very action that it always takes.
+    When folds disagree, each is scored on an action that did badly in that fold. Alone,
+    that could make a policy seem to beat the very action that it always takes.
     """
     if named.low == named.high:
         return named
@@ -92,7 +92,7 @@ def _over_constant(cross_fitted: Interval, named: Interval) -> Interval:
 
 def _verdict(found: Estimates, unit: str, is_estimated: bool) -> tuple[str, str]:
     failed = [x for x in found.checks if not x.passed]
-    # Drift makes the policy worse, but the estimates hold for these logs all the same.
+    # Drift may make the policy worse, but the estimates are still valid for these logs.
     if failed and failed[0].name != "drift":
         return "unsupported", failed[0].message
     lift, constant = found.lift

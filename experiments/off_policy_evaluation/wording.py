@@ -6,7 +6,7 @@ from typing import Any
 
 
 def number(value: float, digits: int = 4, sign: str = "") -> str:
-    """To so many significant digits, with an exponent only for extreme values."""
+    """To `digits` significant digits, with an exponent only for extreme values."""
     if value == 0 or not 1e-6 <= abs(value) < 1e12:
         return f"{value:{sign}.{digits}g}" if value else "0"
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)

@@ -1,1 +1,1 @@
-"""Searching for settings, on Optuna."""
+"""Hyperparameter search, with Optuna."""

@@ -1,4 +1,4 @@
-"""Trials of settings, and the winner's score on seeds that the search never saw."""
+"""Running trials, and scoring the best one on seeds that the search never saw."""
 
 import dataclasses
 import json
@@ -120,7 +120,7 @@ def tune(
 
 
 def _loss_as_metric(agent: str) -> str:
-    """In a pool's process: the held-out loss, for an agent whose policy it measures."""
+    """In a pool's process: "held_out_loss", if it measures this agent's policy."""
     supervised = agents.BC, agents.LinUCB, agents.LinearThompson, agents.NeuralLinear
     if not issubclass(experiment.find_agent(agent), supervised):
         raise SestetError(
@@ -132,7 +132,7 @@ def _loss_as_metric(agent: str) -> str:
 
 
 def _estimated(run_dir: pathlib.Path, data: str) -> float:
-    """Doubly robust, where the weights are good for anything."""
+    """The doubly robust estimate, or the direct one if the effective sample is low."""
     found = estimate(run_dir, data)
     chosen = found.dr if (found.effective_samples or 0) >= 100 else found.dm
     if (chosen := chosen or found.snips) is None:
@@ -156,7 +156,7 @@ class _Search:
         self._sign = final_scores.sign_of(self.metric)
 
     def claim(self, folder: pathlib.Path) -> str:
-        """The study's name, which follows from all that decides a trial's score."""
+        """Claims `folder`, and returns a study name that hashes the search's setup."""
         recipe = self.recipe
         texts = [gin_texts.values_in_file(pathlib.Path(x)) for x in recipe.gin_files]
         flags = {k: x for k, x in sorted(recipe.overrides.items()) if k != "Run.device"}
@@ -177,7 +177,7 @@ class _Search:
         return name
 
     def run(self, study: Study) -> list[str]:
-        """Trials in turn, for as long as any are wanted. Returns the failures."""
+        """Runs trials until there are enough. Returns the failures' messages."""
         failures = []
         for trial, folder in study.trials():
             values = search_spaces.draw(self.space, trial)
@@ -201,7 +201,7 @@ class _Search:
     def _try(
         self, trial: Any, values: dict[str, Any], folder: pathlib.Path
     ) -> float | str:
-        """Its mean score, with a sign that makes more better; or "pruned"."""
+        """A trial's mean score, signed so that higher is better; or "pruned"."""
         scores: list[float] = []
         verdicts: list[bool] = []
 

@@ -1,4 +1,4 @@
-"""What to search: for each gin name, a list of choices or a range."""
+"""Search spaces: for each gin name, a list of choices or a range."""
 
 import inspect
 import numbers
@@ -61,7 +61,7 @@ _BY_AGENT: dict[str, Space] = {
     **dict.fromkeys(("LinUCB", "LinearThompson"), _RIDGE | {"alpha": _log(0.03, 3.0)}),
     "NeuralLinear": _RIDGE | {"hidden_sizes": [(32, 16), (64, 32), (128, 64)]},
 }
-# Nothing explores in logs.
+# On logged data, exploration hyperparameters have no effect.
 _FOR_LOGS: dict[str, Space] = {
     "TD3": {"cloning_weight": _log(0.02, 1.0), "target_rate": _log(0.002, 0.05)},
     **dict.fromkeys(("LinUCB", "LinearThompson"), _RIDGE),
@@ -69,7 +69,7 @@ _FOR_LOGS: dict[str, Space] = {
 
 
 def built_in(agent_class: type, on_logs: bool = False) -> Space:
-    """That of the nearest of our agents, with a falling rate if it learns by one."""
+    """The nearest built-in agent's search space, with a decaying learning rate."""
     spaces = _BY_AGENT | (_FOR_LOGS if on_logs else {})
     agent, takes = agent_class.__name__, inspect.signature(agent_class).parameters
     base = next((x.__name__ for x in agent_class.__mro__ if x.__name__ in spaces), "")
@@ -119,7 +119,7 @@ def checked(space: Any) -> Space:
 
 
 def draw(space: Space, trial: Any) -> dict[str, Any]:
-    """An Optuna trial's values. It knows a choice by its text, which it can store."""
+    """An Optuna trial's values. Choices are stored by their `repr`."""
     values = {}
     for name, x in space.items():
         if isinstance(x, list):

@@ -27,10 +27,10 @@ class Study:
 
     Args:
         storage: A database's URL or a journal file; by default a file in `folder`.
-        name: Of the study.
-        folder: For the trials' runs, and for locks that show which are alive.
+        name: The study's name.
+        folder: Holds the trials' runs, and locks that show which trials are running.
         total: How many trials are wanted.
-        seed: For the sampler, unless processes may share the study.
+        seed: The sampler's seed; unused with a `storage`, which processes may share.
     """
 
     def __init__(
@@ -54,13 +54,13 @@ class Study:
                     load_if_exists=True,
                 )
                 break
-            except Exception as error:  # Each database's driver has its own kinds.
+            except Exception as error:  # Each database driver has its own error types.
                 if attempt == _ATTEMPTS:
                     cause = str(error.__cause__ or error).partition("\n")[0]
                     raise SestetError(
                         f"The storage cannot be used: {cause:.300}"
                     ) from error
-                time.sleep(attempt)  # Another process may be making the tables.
+                time.sleep(attempt)  # Another process may be creating the tables.
         seed += len(self._study.trials)
         self._study.sampler = optuna.samplers.TPESampler(seed=None if storage else seed)
         self._void_abandoned()
@@ -96,7 +96,7 @@ class Study:
                 yield trial, folder
 
     def end(self, trial: Any, outcome: float | str) -> None:
-        """With its score; or as "pruned", "failed", or "void", which does not count."""
+        """Ends a trial with a score, or "pruned", "failed" or "void" (not counted)."""
         if outcome == _VOID:
             self._study.set_user_attr(f"{_VOID} {trial.number}", True)
         if isinstance(outcome, str):

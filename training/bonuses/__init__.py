@@ -1,1 +1,1 @@
-"""Rewards that are added for learning: the hook, and random network distillation."""
+"""Exploration bonuses: the base class, and random network distillation."""

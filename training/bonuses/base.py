@@ -1,4 +1,4 @@
-"""The hook by which a trainer adds rewards of your own to a task's."""
+"""The interface for exploration bonuses, which a trainer adds to a task's rewards."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,7 +48,7 @@ class FunctionBonus(Bonus):
 
 
 def as_bonus(given: Any) -> Bonus | None:
-    """A `Bonus` for what a trainer was given."""
+    """`Trainer.bonus` as a `Bonus`, wrapping a plain function; None stays None."""
     if given is None or isinstance(given, Bonus):
         return given
     if isinstance(given, type) or not callable(given):
@@ -60,7 +60,7 @@ def as_bonus(given: Any) -> Bonus | None:
 
 
 def add_to(batch: Transition, bonus: Bonus, seed: Seed) -> tuple[Transition, Metrics]:
-    """The batch with the bonus in its rewards, and metrics. The bonus then learns."""
+    """Adds the bonus to a batch's rewards, and updates it. Also returns metrics."""
     extra = tf.stop_gradient(tf.cast(bonus.reward(batch), tf.float32))
     if not extra.shape.is_compatible_with(batch.reward.shape):
         raise SestetError(

@@ -27,7 +27,7 @@ _LARGEST_FLAT_IMAGE = 4096
 
 
 def _state_part(observation: Nest) -> Nest:
-    """An observation, or its spec, less what the agent does not reach by acting."""
+    """An observation or its spec, without the action mask and the desired goal."""
     if not isinstance(observation, Mapping):
         return observation
     left_out = (masks.MASK_KEY, goals.DESIRED)
@@ -35,12 +35,12 @@ def _state_part(observation: Nest) -> Nest:
 
 
 class Standardizer(snt.Module):
-    """Raw observations to a list of leaves, each number standardised and clipped."""
+    """Turns raw observations into a list of standardised, clipped leaves."""
 
     def __init__(self, spec: Nest) -> None:
         super().__init__()
         self.preprocessor = preprocessing.Preprocessor(spec, version=2)
-        # It has standardised the vectors, but not pixels, labels or flags.
+        # The preprocessor standardises vectors, but not pixels, labels or flags.
         self.normalizers = {
             name: networks.Normalizer(leaf.shape[1:], _CLIP)
             for name, (kind, leaf) in self._leaves(specs.zeros(spec, 1)).items()
@@ -70,7 +70,7 @@ class Standardizer(snt.Module):
 
 
 class Embedder(snt.Module):
-    """Those leaves to a vector, with convolutions for large images."""
+    """Maps a `Standardizer`'s leaves to a vector; large images get convolutions."""
 
     def __init__(
         self, example: list[tf.Tensor], sizes: Sequence[int], size: int
@@ -127,7 +127,8 @@ class RND(modules.HasReferences, Bonus):
         self._steps, self._workers = agent.steps, agent.reducer_slot
         self._hides = agent.has_privileged
         spec = self._seen(agent.observation_spec)
-        with initializers.seeded(agent.seed + 2**32):  # Not the agent's own weights.
+        # The offset keeps these weights different from the agent's.
+        with initializers.seeded(agent.seed + 2**32):
             self.standardizer = Standardizer(spec)
             example = self.standardizer(specs.zeros(spec, 1))
             self.target, self.predictor = (
@@ -152,7 +153,8 @@ class RND(modules.HasReferences, Bonus):
         reducer = self._workers.reducer
         seen = nests.merge_time(self._seen(rollout.next_observation))
         self.standardizer.update(seen, reducer)
-        # The future is not known yet, so each return sums the errors up to its row.
+        # Future errors are not known yet, so each return is a discounted sum of past
+        # errors.
         errors = self._errors(rollout)[::-1]
         discounts = tf.zeros_like(errors) + self.discount
         returns = ops.discounted_returns(errors, discounts, self.last_returns)

@@ -1,1 +1,1 @@
-"""Stepping a policy through environments, in the graph and on the host."""
+"""Collecting rollouts from in-graph and Python environments."""

@@ -22,8 +22,8 @@ from sestet.utils.variables import checkpoint_names, storage
 class Behaviour(NamedTuple):
     """How a policy acts: three of an agent's methods, and the spec of its extras.
 
-    `signals` are those to collect beside the environment's own. `plan` stands in for
-    `act`, and takes the environment's state before the arguments of that.
+    `signals` are collected in addition to the environment's own. If `plan` is set, it
+    replaces `act`, and takes the environment's state as an extra first argument.
     """
 
     initial_state: Callable[[int], Nest]
@@ -37,7 +37,7 @@ class Behaviour(NamedTuple):
 def find_faults(
     batch: Transition, observation_spec: Nest, action_spec: Nest
 ) -> dict[str, tf.Tensor]:
-    """The error messages that a rollout could deserve, each with whether it does.
+    """Maps each possible error message to whether it applies to the rollout.
 
     They are flags, not assertions, because XLA drops assertions.
     """
@@ -66,7 +66,7 @@ class _Variables(dict[str, tf.Variable]):
 
 
 class Collected(NamedTuple):
-    """Transitions [T, B], the policy state before each, and whether all were made."""
+    """Transitions [T, B], the policy state before each, and whether all steps ran."""
 
     batch: Transition
     states: Nest
@@ -74,14 +74,14 @@ class Collected(NamedTuple):
 
 
 class Collector:
-    """Makes rollouts of `length` steps, each going on where the last one stopped.
+    """Collects rollouts of `length` steps, each continuing from the previous one.
 
     Attributes:
         env: The environment as the loop sees it; `host`, if it runs in Python.
         host: The op that calls a Python environment; None for an in-graph one.
         mode: How the loop must run. It is a plain graph if XLA cannot call Python.
         signal_names: The signals that its rollouts have.
-        variables: All that a checkpoint can keep of the episodes in flight.
+        variables: The state of the unfinished episodes, as far as it can be saved.
         leaf_specs: The specs of the leaves of (batch, states).
     """
 
@@ -106,7 +106,7 @@ class Collector:
         state_spec = specs.specs_of(behaviour.initial_state(1))
         self._spec = specs.tensor_specs((row, state_spec), length, env.num_envs)
         self.leaf_specs = tf.nest.flatten(self._spec)
-        # Learning holds a rollout about three times over.
+        # Learning needs memory for about three copies of a rollout.
         memory.require(
             3 * sum(math.prod(x.shape) * x.dtype.size for x in self.leaf_specs),
             f"A rollout of {length:,} steps in {env.num_envs:,} environments",
@@ -119,7 +119,7 @@ class Collector:
         self._make_carry()
 
     def _make_carry(self) -> None:
-        """Makes the variables that carry the episodes from rollout to rollout."""
+        """Creates the variables that hold episode state between rollouts."""
         env = self.env
         if self.host:
             start = tf.constant(True), specs.zeros(env.step_specs[0], env.num_envs)
@@ -130,7 +130,7 @@ class Collector:
         self._dtypes = tf.nest.map_structure(
             lambda leaf: tf.convert_to_tensor(leaf).dtype, first
         )
-        if self.host:  # Its own state cannot be saved, so it resumes with a reset.
+        if self.host:  # A Python environment cannot be saved, so it is reset on resume.
             return
         for part, nest in zip(
             ("environment", "observation", "state"), self._carry, strict=True
@@ -151,7 +151,7 @@ class Collector:
         self._keep((*start, self._behaviour.initial_state(self.env.num_envs)))
 
     def require_unchanged(self) -> None:
-        """Raises an error if the task has a change that the traced loop would miss."""
+        """Raises an error if the environment changed in a way that tracing misses."""
         if self._frozen:
             self._frozen.check()
 
@@ -161,16 +161,16 @@ class Collector:
             variable.assign(tf.cast(leaf, variable.dtype), read_value=False)
 
     def _seeds(self, count: int) -> tf.Tensor:
-        """[count, 2, 2]: for each of the next steps, seeds to act and to step with."""
+        """[count, 2, 2]: an action seed and an environment seed for each step."""
         steps = self._steps.assign_add(count) - count + tf.range(count, dtype=tf.int64)
         return seeds.fold_seed(self._seed, 2 * steps[:, None] + [0, 1])
 
     def collect(self) -> Collected:
-        """The next rollout, as ops for a function that is given to `traced`."""
+        """Builds the ops of the next rollout, inside a function given to `traced`."""
         behaviour, step_seeds = self._behaviour, self._seeds(self._length)
 
         def goes_on(t: tf.Tensor, carry: Nest, _: Nest) -> tf.Tensor:
-            # XLA removes a loop of one step, if its condition is only the count.
+            # XLA removes a one-step loop if its condition tests only the counter.
             stops_early = self.host and self._length > 1
             return (t < self._length) & carry[0] if stops_early else t < self._length
 

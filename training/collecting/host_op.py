@@ -23,25 +23,25 @@ from sestet.utils.seeds import Seed
 from sestet.utils.tracing import host_call
 
 _FLAG = tf.TensorSpec([], tf.bool)
-# Beside a longer step, handing it to the caller's thread costs nothing, and there a
-# signal can interrupt it.
+# A step that takes longer than this runs on the caller's thread, where a signal can
+# interrupt it. The hand-over is then a negligible part of its time.
 _SECONDS_OF_A_QUICK_STEP = 0.01
 
 _Work = Callable[[Leaves, Leaves], None]
 
 
 class HostOp(Environment):
-    """Wraps a host environment, for graphs that are called through `run`.
+    """Wraps a Python environment, for graphs that are called through `run`.
 
-    An exception would stop a compiled loop with its variables half updated. So a step
-    that fails only keeps its error, and the state that it returns, a flag, turns false.
-    The loop must then end without learning from that rollout.
+    An exception would stop a compiled loop with its variables half updated. A step that
+    fails therefore stores its error, and returns False as the environment's state. The
+    loop must then end without learning from that rollout.
 
     Attributes:
         compiles: Whether XLA can compile its calls. If not, they need a plain graph.
         judges_goals: Whether a replay buffer calls it too, for `Hindsight`.
         error: What stopped the last `run`, if anything did.
-        successes: If this is a list, each step appends its rows' `is_success`.
+        successes: If this is a list, each step appends the environments' `is_success`.
     """
 
     def __init__(self, env: HostEnvironment, mode: Mode) -> None:
@@ -53,11 +53,11 @@ class HostOp(Environment):
         self.error: BaseException | None = None
         self.successes: list[np.ndarray] | None = None
         self._helpers = concurrent.futures.ThreadPoolExecutor(2, "sestet-loop")
-        # The work that the caller's thread is asked for, and what to call after it.
+        # Work handed to the caller's thread, and the callback to run after it.
         self._request: tuple[Callable[[], None], Callable[[], Any]] | None = None
         self._wakeups: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._has_helper = False  # Whether the present `run` is on a helper thread.
-        self._began: float | None = None  # When the work that is under way began.
+        self._has_helper = False  # Whether the current `run` uses a helper thread.
+        self._began: float | None = None  # When the work in progress started.
         self._last_seconds = math.inf
 
     def reset(self, seed: Seed) -> tuple[tf.Tensor, Nest]:
@@ -100,7 +100,8 @@ class HostOp(Environment):
 
     def _try_judge(self, both: Leaves, outputs: Leaves) -> None:
         if not self._attempt(self._judge, both, outputs):
-            assign(outputs, [np.nan, False])  # The batch then keeps its own goals.
+            # With NaN, the batch keeps its original goals.
+            assign(outputs, [np.nan, False])
 
     def _judge(self, both: Leaves, outputs: Leaves) -> None:
         assign(outputs, self._env.judge_host([x.copy() for x in both]))
@@ -122,7 +123,7 @@ class HostOp(Environment):
         return host_call.Later(hand_over)
 
     def _attempt(self, work: _Work, inputs: Leaves, outputs: Leaves) -> bool:
-        """Does some work of the environment's, unless earlier work has failed."""
+        """Runs `work` unless an earlier call failed. Returns whether it succeeded."""
         if self.error is not None:
             return False
         self._began = began = time.monotonic()
@@ -141,11 +142,11 @@ class HostOp(Environment):
             self.error = error
 
     def run(self, function: Callable[..., Any], *inputs: Any) -> Sequence[tf.Tensor]:
-        """Calls a function whose graph has this op. `error` then tells of a failure.
+        """Calls a function whose graph contains this op. A failure sets `error`.
 
-        XLA may call Python on any of its threads, but a renderer works only on its
-        own. So the function runs on a helper thread, while the caller's thread steps
-        the environment and stays free to handle signals.
+        XLA may call Python on any of its threads, but a renderer works only on the
+        thread that created it. So the function runs on a helper thread, while the
+        caller's thread steps the environment and stays free to handle signals.
         """
         self.error = None
         self._has_helper = not (self._eager or tf.config.functions_run_eagerly())
@@ -157,7 +158,7 @@ class HostOp(Environment):
             self._helpers.submit(self._watch, job)
         try:
             self._serve(job)
-        except BaseException as error:  # A signal, which lets the loop end in order.
+        except BaseException as error:  # From a signal. Let the loop finish cleanly.
             self._fail(error)
             with self._env.abandoning():
                 self._serve(job)
@@ -169,7 +170,8 @@ class HostOp(Environment):
             if request := self._request:
                 request[0]()
                 self._request = None
-                interrupts.shielded(request[1])  # The loop may go on in this call.
+                # The loop may continue inside this call.
+                interrupts.shielded(request[1])
             elif job.done():
                 return
             elif self.error is None:
@@ -179,7 +181,7 @@ class HostOp(Environment):
                 self._wakeups.get()
 
     def _watch(self, job: concurrent.futures.Future) -> None:
-        """Warns of work that does not end."""
+        """Warns when a call of the environment seems to hang."""
         patience, reported = interrupts.SECONDS_BEFORE_WARNING, None
         while not concurrent.futures.wait([job], patience / 4).done:
             began = self._began

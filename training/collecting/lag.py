@@ -18,7 +18,7 @@ class Lag:
         self._copies: dict[int, tf.Variable] = {}
 
     def on_copies(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For use in a graph: `function`, reading the copies in place of the agent."""
+        """Wraps `function` to read the copies of the variables. Only for graphs."""
 
         def call(*inputs: Any) -> Any:
             traced = tf.function(function, autograph=False)
@@ -39,7 +39,7 @@ class Lag:
                 self._copies[key] = storage.copy_of(self._sources[key])
 
     def catch_up(self) -> list[tf.Tensor]:
-        """Gives the copies the agent's present values. It has no outputs."""
+        """Copies the agent's current values. Returns [], for `flat_function`."""
         for key, copy in self._copies.items():
             copy.assign(self._sources[key], read_value=False)
         return []

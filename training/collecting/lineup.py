@@ -1,4 +1,4 @@
-"""The policies of an environment's teams, as one policy of joint steps."""
+"""Combining the policies of an environment's teams into one joint policy."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -11,18 +11,18 @@ from sestet.utils import nests, privileged, seeds, specs
 from sestet.utils.nests import Nest
 
 LEARNS = "learns"
-"""In the joint extras, [P] bool: whose action in this step is to be learned from."""
+"""The key of a joint extra, [P] bool: the players whose actions are learned from."""
 
 
 def _by_player(nest: Nest, count: int) -> Nest:
-    """From rows [N * count] to [N, count]."""
+    """Reshapes every leaf from [N * count, ...] to [N, count, ...]."""
     return tf.nest.map_structure(
         lambda x: tf.reshape(x, [x.shape[0] // count, count, *x.shape[1:]]), nest
     )
 
 
 def beside_state(seen: Nest, joint: Nest) -> Nest:
-    """Observations [N, M] with the global state of joint ones [N] as `privileged`."""
+    """Adds the global state in `joint` [N] to `seen` [N, M], as `privileged`."""
     count = tf.nest.flatten(seen)[0].shape[1]
     return privileged.joined(seen, nests.stack([joint["state"]] * count, 1))
 
@@ -30,14 +30,14 @@ def beside_state(seen: Nest, joint: Nest) -> Nest:
 def joint_behaviour(
     roster: Roster, teams: Mapping[str, Behaviour], with_state: Collection[str] = ()
 ) -> Behaviour:
-    """Has each player act by its team's behaviour, with a policy state of its own.
+    """Each player acts with its team's behaviour, and has its own policy state.
 
-    That state moves only when the player acts, and is reset when the player ends. The
-    joint state is [B, M] for each team of M, by its name. The joint extras have the
-    teams' likewise under "teams", and `LEARNS`.
+    A player's state changes only when it acts, and is reset when its episode ends. The
+    joint state maps each team's name to its states [B, M], for M players. The joint
+    extras hold `LEARNS`, and under "teams" each team's extras in the same layout.
 
     Args:
-        roster: The environment's.
+        roster: The environment's roster.
         teams: The behaviour of each of its teams.
         with_state: The teams whose observations have the global state as `privileged`.
     """
@@ -62,12 +62,13 @@ def joint_behaviour(
     def act_as(team: str, joint: Nest, state: Nest, seed: tf.Tensor) -> Nest:
         seats, count = roster.seats(team), sizes[team]
         acting = tf.gather(joint["acting"], seats, axis=1)
-        # A policy may refuse what an absent player shows, such as an empty mask.
+        # Blank the observations of players who do not act. A policy may reject them, as
+        # for an empty action mask.
         absent = blanks(roster.observation_spec(team), *acting.shape)
         seen = nests.select(acting, roster.view(team, joint), absent)
         if team in with_state:
             seen = beside_state(seen, joint)
-        if roster.takes_turns:  # Only the mover's row is worth computing.
+        if roster.takes_turns:  # Run the policy only for the player to move.
             mover = tf.argmax(tf.cast(acting, tf.int32), 1)
             seen, own = tf.nest.map_structure(
                 lambda x: tf.gather(x, mover, batch_dims=1), (seen, state)
@@ -100,7 +101,7 @@ def joint_behaviour(
 
 
 def team_returns(roster: Roster, team: str, joint: Nest) -> tuple[Any, Any]:
-    """The mean return so far of a team's players who took part, and if any did."""
+    """The mean return so far over a team's players who played, and if any played."""
     returns, played = (
         tf.reduce_sum(tf.gather(joint[name], roster.seats(team), axis=-1), -1)
         for name in ("returns", "played")

@@ -1,4 +1,4 @@
-"""Which trainer or evaluation last reset each host environment."""
+"""Which trainer or evaluation last reset each Python environment."""
 
 import weakref
 

@@ -24,7 +24,7 @@ class Mode(enum.Enum):
 
 
 class _Shared:
-    """The compiled functions of this run and of the one before, by their digests."""
+    """The compiled functions of this run and the previous one, by graph digest."""
 
     def __init__(self) -> None:
         self.earlier: dict[bytes, Any] = {}
@@ -39,9 +39,10 @@ _shared: _Shared | None = None
 
 
 def share_with_the_last_run() -> None:
-    """Begins another run in this process, in which XLA compiles only what differs.
+    """Starts another run in this process, reusing the last run's XLA compilations.
 
-    An equal function of the last run is called with this run's variables and numbers.
+    Where a graph equals one from the last run, the old compiled function is called with
+    this run's variables and constants.
     """
     global _shared
     _shared = _shared or _Shared()
@@ -49,14 +50,14 @@ def share_with_the_last_run() -> None:
 
 
 def learning_mode(mode: Mode, agent: Agent) -> Mode:
-    """How to run a loop of the agent's updates. XLA cannot compile every reducer."""
+    """The mode for a loop of the agent's updates. XLA cannot compile all reducers."""
     if not agent.reducer.compiles or replicas.is_mirror(agent.steps):
         return Mode.GRAPH if mode is Mode.XLA else mode
     return loop_mode(mode, agent)
 
 
 def loop_mode(mode: Mode, agent: Agent) -> Mode:
-    """How to run a loop over `agent`, where `mode` is wanted.
+    """The mode for a loop that runs `agent`: `mode`, unless XLA would be slower.
 
     XLA's CPU loops run convolutions many times slower than a plain graph does.
     """
@@ -88,9 +89,9 @@ def flat_function(
 ) -> Callable[..., Sequence[tf.Tensor]]:
     """Traces a function from tensors to a list of tensors, once.
 
-    The result takes arrays too, and runs on the present device from any thread. With
-    XLA on a CPU it is called as a single op, which skips the binding of arguments that
-    is most of the cost of a small `tf.function`. It heeds TensorFlow's eager switch.
+    The result also takes arrays, and runs on the current device from any thread. With
+    XLA on a CPU it is called as a single op, which skips argument binding, the main
+    cost of a small `tf.function`. It respects `tf.config.run_functions_eagerly`.
 
     With `calls_python`, a plain graph on a CPU runs on the calling thread alone. On one
     of TensorFlow's threads, Python code that uses TensorFlow could deadlock.
@@ -145,7 +146,7 @@ def _single_op(concrete: Any, twin: Any = None) -> Callable[..., Sequence[tf.Ten
     """
     captured, dtypes = concrete.captured_inputs, [x.dtype for x in concrete.outputs]
     function = concrete if twin is None else twin
-    # This also keeps loops and branches in the form that such an executor runs.
+    # The config also keeps loops and branches in the form that this executor can run.
     config = tf.compat.v1.ConfigProto(experimental={"executor_type": _ONE_THREAD})
     serialized = config.SerializeToString()
 

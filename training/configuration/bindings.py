@@ -1,4 +1,4 @@
-"""What gin holds, as its own parser reads it back."""
+"""Inspecting gin's bindings, by parsing its config string with its own parser."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ class Reference:
 
 
 class _Inert(config_parser.ParserDelegate):
-    """Has the parser note references, without looking them up."""
+    """Makes the parser record references without resolving them."""
 
     def configurable_reference(self, name: str, evaluate: bool) -> Reference:
         return Reference(name, evaluate)
@@ -37,7 +37,7 @@ class _Inert(config_parser.ParserDelegate):
 
 
 def references(value: Any, depth: int = 0) -> Iterator[Reference]:
-    """Those in a parsed value."""
+    """Yields every reference in a parsed value, at any depth."""
     if depth > _DEEPEST:
         raise RecursionError
     if isinstance(value, Reference):
@@ -48,7 +48,7 @@ def references(value: Any, depth: int = 0) -> Iterator[Reference]:
 
 
 def statements(text: str) -> list[Any]:
-    """The statements of a gin text, none of which is applied.
+    """Parses a gin text into statements, without applying them.
 
     Raises:
         RecursionError: A value is nested too deeply for gin to print or copy it.
@@ -60,7 +60,7 @@ def statements(text: str) -> list[Any]:
 
 
 def values(text: str) -> dict[str, Any]:
-    """What a gin text binds, by what is left of each equals sign."""
+    """The values that a gin text binds, by the name left of each equals sign."""
     return {
         "/".join(filter(None, x[:2])) + f".{x.arg_name}" * bool(x.arg_name): x.value
         for x in statements(text)
@@ -69,12 +69,12 @@ def values(text: str) -> dict[str, Any]:
 
 
 def short(name: str) -> str:
-    """A binding's name without the modules that gin adds where one is ambiguous."""
+    """A binding's name without the module prefix that gin adds to disambiguate."""
     return re.sub(r"(?:\w+\.)+(?=\w+\.\w+$)", "", name)
 
 
 def plain(value: Any, macros: Mapping[str, Any] | None = None) -> Any:
-    """A parsed value as JSON would give it back, with its macros replaced."""
+    """A parsed value in JSON's types, with its macros expanded."""
     macros = macros or {}
     if isinstance(value, Reference):
         if value.is_macro and value.name in macros:
@@ -90,9 +90,9 @@ def plain(value: Any, macros: Mapping[str, Any] | None = None) -> Any:
 
 
 def resolved(text: str) -> dict[str, Any]:
-    """The `plain` values of the settings in a file that gin wrote, by `short` names.
+    """The settings in a file that gin wrote, as `plain` values by `short` name.
 
-    It leaves out any statement that it cannot read.
+    Statements that cannot be parsed are skipped.
     """
     found: dict[str, Any] = {}
     for statement in re.split(r"\n(?=\S)", text):
@@ -102,9 +102,10 @@ def resolved(text: str) -> dict[str, Any]:
 
 
 def qualified(text: str) -> str:
-    """A setting's name or a gin text of Sestet's own, safe from a program's namesakes.
+    """Protects a setting's name, or a gin text of Sestet's, from name clashes.
 
-    Where gin knows several things by a short name, Sestet's whole name takes its place.
+    Where gin knows several configurables by one short name, that name is replaced by
+    the full name of Sestet's.
     """
 
     def whole(match: re.Match[str]) -> str:
@@ -139,9 +140,9 @@ class Binding:
         scope: Its scope, or the whole name of a macro.
         owner: The module and the name of its configurable; None for a macro.
         setting: The parameter's name.
-        value: With a `Reference` for each of gin's.
-        name: How gin writes what is left of the equals sign.
-        text: How it writes the whole statement.
+        value: The value, with gin's references as `Reference`s.
+        name: The text left of the equals sign, as gin writes it.
+        text: The whole statement, as gin writes it.
         configurable: The class or function itself, if it can be found.
     """
 
@@ -159,11 +160,11 @@ class Binding:
 
 
 class Held:
-    """All that gin holds; or, if `operative`, all that it has passed on or defaulted.
+    """All of gin's bindings; or if `operative`, the values and defaults it has used.
 
     Attributes:
         imports: The import statements, as text.
-        bindings: Those whose values gin can write.
+        bindings: The bindings whose values gin can write as text.
     """
 
     def __init__(self, operative: bool = False) -> None:
@@ -171,7 +172,8 @@ class Held:
         self.bindings: list[Binding] = []
         self._modules: dict[str, str] = {}
         whole = gin.operative_config_str() if operative else gin.config_str()
-        # One by one, since a macro that was bound in Python may hold any object.
+        # Parse each statement alone, since a macro that was bound in Python may hold an
+        # object that does not parse.
         for text in map(str.strip, re.split(r"\n(?=\S)", whole)):
             with contextlib.suppress(SyntaxError, RecursionError, tokenize.TokenError):
                 for statement in statements(text):
@@ -191,7 +193,7 @@ class Held:
         self.bindings.append(Binding(scope, owner, setting, value, name, text, target))
 
     def configurable(self, selector: str) -> Any:
-        """What a name, with or without a scope, stands for; None if it is unknown."""
+        """The class or function for a selector, scoped or not; None if unknown."""
         selector = selector.rpartition("/")[2]
         first, _, rest = selector.partition(".")
         try:
@@ -202,6 +204,6 @@ class Held:
             return None
 
     def owner(self, selector: str) -> tuple[str, str]:
-        """The `identity` of that configurable."""
+        """The `identity` of the configurable that `selector` names."""
         found = self.configurable(selector)
         return ("", selector.rpartition("/")[2]) if found is None else identity(found)

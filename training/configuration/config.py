@@ -1,4 +1,4 @@
-"""Reading and changing gin's bindings, and refusing those that make no sense."""
+"""Reading, changing and validating gin's bindings."""
 
 import contextlib
 import inspect
@@ -36,9 +36,9 @@ def bind(name: str, value: Any) -> None:
 
 @contextlib.contextmanager
 def for_now() -> Iterator[None]:
-    """Afterwards, Sestet's names have the bindings that they had before.
+    """On exit, restores the bindings of Sestet's configurables.
 
-    gin cannot take a binding back, so all are cleared, and the rest are made again.
+    gin cannot remove a single binding, so the config is cleared and then rebuilt.
     """
     before, objects = Held(), _objects()
     with gin.unlock_config():
@@ -60,7 +60,8 @@ def _objects() -> dict[str, Any]:
     for name in re.findall(r"^([\w/]+) = ", text, re.M):
         found[f"%{name}"] = bound(f"%{name}")
     for name in re.findall(r"^# Parameters for (.+):$", text, re.M):
-        with contextlib.suppress(ValueError):  # It is known by an import.
+        # The name is known only through an import.
+        with contextlib.suppress(ValueError):
             own = gin.get_bindings(name, resolve_references=False, inherit_scopes=False)
             found |= {f"{name}.{setting}": x for setting, x in own.items()}
     literal = {x.name for x in Held().bindings}
@@ -68,11 +69,11 @@ def _objects() -> dict[str, Any]:
 
 
 def warn_if_unused(given: Sequence[Binding]) -> None:
-    """Names the `given` settings of Sestet's that nothing built so far has taken."""
+    """Warns of `given` bindings of Sestet's configurables that nothing has used."""
     taken = Held(operative=True).bindings
 
     def is_taken(binding: Binding) -> bool:
-        # A binding also serves the scopes inside its own.
+        # A binding also applies in the scopes nested inside its own.
         return any(
             x.scope.startswith(binding.scope)
             and (x.owner, x.setting) == (binding.owner, binding.setting)
@@ -85,7 +86,7 @@ def warn_if_unused(given: Sequence[Binding]) -> None:
 
 
 def require_sense(agent_class: type, seed_before: int | None) -> None:
-    """Refuses bindings that gin takes, but that would be ignored or fail much later.
+    """Rejects bindings that gin accepts, but that would be ignored or fail later.
 
     Args:
         agent_class: The agent to be trained.
@@ -104,7 +105,7 @@ def require_sense(agent_class: type, seed_before: int | None) -> None:
             raise SestetError(f"%{name} has no value. Add {name} = VALUE.") from None
     for name in macros:
         reached = list(macros[name])
-        for other in reached:  # It grows.
+        for other in reached:  # The list grows during the loop.
             reached += [x for x in macros.get(other, ()) if x not in reached]
         if name in reached:
             raise SestetError(
@@ -131,14 +132,14 @@ def _macros_in(value: Any) -> list[str]:
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """Around calls of configurables: reports bindings that do not fit them briefly."""
+    """Shortens the error of a configurable that is called with unsuitable bindings."""
     try:
         yield
     except (TypeError, ValueError) as error:
         first, _, rest = str(error).partition("\n")
         if isinstance(error, SestetError) or "In call to configurable" not in rest:
             raise
-        # From deeper than gin's own call, it may be a fault in the user's code.
+        # An error from outside gin may be a bug in the user's code, so say where.
         innermost = traceback.extract_tb(error.__traceback__)[-1]
         if pathlib.Path(innermost.filename).parent != pathlib.Path(gin.__file__).parent:
             first = f"{innermost.filename}, line {innermost.lineno}: {first}"

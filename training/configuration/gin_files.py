@@ -1,4 +1,4 @@
-"""Handing files and bindings to gin, with errors that say what to mend."""
+"""Passing files and bindings to gin, with errors that say what to fix."""
 
 import contextlib
 import inspect
@@ -53,7 +53,7 @@ def parse(text: str, source: str) -> None:
 
 
 def parse_file(path: pathlib.Path) -> None:
-    """Applies a file. An `include` is sought beside it, then as gin seeks it."""
+    """Applies a file. An `include` is looked up beside it, then on gin's paths."""
     with tempfile.TemporaryDirectory() as scratch:
         originals: dict[str, pathlib.Path] = {}
         found = path.exists()
@@ -63,7 +63,7 @@ def parse_file(path: pathlib.Path) -> None:
 
 
 def values_in(text: str, source: str) -> dict[str, Any]:
-    """What some bindings say, none of which is applied."""
+    """The values in a text of bindings, without applying them."""
     with _explained(source, numbered="\n" in text):
         return bindings.values(text)
 
@@ -86,7 +86,7 @@ def _stage(
     originals: dict[str, pathlib.Path],
     including: tuple[pathlib.Path, ...] = (),
 ) -> str:
-    """Makes a copy that gin can decode, which includes copies of its neighbours."""
+    """Copies a file and its includes to `scratch`, in an encoding that gin reads."""
     if path.resolve() in including:
         raise SestetError(f"The gin file {path} includes itself.")
     copy, text = scratch / f"{len(originals)}.gin", _read(path) + "\n"
@@ -113,7 +113,7 @@ def _explained(
     try:
         yield
     except _FAULTS as error:
-        # gin adds a place for each file that the error has come through.
+        # gin appends a location for each file in the chain of includes.
         place = re.search(
             r'\n  In (?:file "(.+)",|bindings string) line (\d+)', str(error)
         )
@@ -150,7 +150,8 @@ def _explain(error: Exception) -> str:
         return f"gin knows nothing named {name!r}.{hint}"
     if match := re.search(r"'(.+?)' doesn't have a parameter named '(.+?)'", message):
         owner, name = match.groups()
-        with contextlib.suppress(KeyError, ValueError):  # Its name is of an import.
+        # The name may come from an import.
+        with contextlib.suppress(KeyError, ValueError):
             known = inspect.signature(gin.get_configurable(owner)).parameters
             hint = suggest(name, known) or f" It has: {', '.join(known)}."
             return f"{owner} has no setting {name!r}.{hint}"

@@ -1,4 +1,4 @@
-"""The settings that ship: for an agent and an environment, or a kind of task."""
+"""Presets: the built-in hyperparameters for an environment or a kind of task."""
 
 import importlib.resources
 import pathlib
@@ -26,7 +26,7 @@ def _find(agent: str, task: str) -> pathlib.Path | None:
 
 
 def for_environment(agent: str, env: str) -> pathlib.Path | None:
-    """The preset that names an agent and an environment's id, if there is one."""
+    """The preset for this agent and environment id, if there is one."""
     if env.startswith("ALE/") or "NoFrameskip-" in env:
         return _find(agent, env.removeprefix("ALE/")) or _find(agent, "atari")
     if env.startswith("pettingzoo:"):
@@ -46,7 +46,7 @@ def for_logs(agent: str) -> pathlib.Path | None:
 
 
 def _judges_goals(env: Environment) -> bool:
-    """Whether `Hindsight` can serve; it cannot if a reward needs the step's `info`."""
+    """Whether `Hindsight` can be used; not if the reward needs the step's `info`."""
     if (rules := env.goal_rules()) is None:
         return False
     zeros = specs.zeros(env.observation_spec, 1)
@@ -67,7 +67,7 @@ def _is_a(kind: str, env: Environment) -> bool:
 
 
 def for_kind(agent: str, env: Environment) -> pathlib.Path | None:
-    """The agent's preset for the first of the `KINDS` that a task is of."""
+    """The agent's preset for the first of the `KINDS` that matches the task."""
     paths = ((kind, _find(agent, kind)) for kind in KINDS)
     return next((path for kind, path in paths if path and _is_a(kind, env)), None)
 
@@ -81,12 +81,13 @@ def _is_bound(name: str) -> bool:
 
 
 def apply(preset: pathlib.Path) -> None:
-    """Binds all that a preset does and the user has not. It has a line for each."""
+    """Applies a preset's bindings, one per line, except those the user has set."""
     of_a_kind, replaced = preset.stem.partition("_")[2] in (*KINDS, "logs"), set()
     for line in filter(bindings.statements, preset.read_text("utf-8").splitlines()):
         name, _, value = line.partition(" = ")
         if _is_bound(name):
-            # A schedule of the user's may have the same scope, and means none of ours.
+            # The user's value replaces this scoped schedule, so skip the preset's
+            # bindings in that scope. The user's own schedule may share the scope.
             if of_a_kind and value.startswith("@") and "/" in value:
                 replaced.add(value[1:].partition("/")[0])
         elif name.partition("/")[0] not in replaced:
@@ -94,9 +95,9 @@ def apply(preset: pathlib.Path) -> None:
 
 
 def fit_schedules(steps: float) -> None:
-    """Gives each `LinearSchedule` with a `share` and no `steps` that share of these.
+    """Sets `steps` to `share * steps` in each `LinearSchedule` with only a `share`.
 
-    They are then saved with the run, and stay as they are if it is made longer.
+    The result is saved with the run, and does not change if the run is extended.
     """
     for x in bindings.Held().bindings:
         if x.is_ours and x.name.endswith("LinearSchedule.share"):

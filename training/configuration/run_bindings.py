@@ -30,7 +30,7 @@ from sestet.utils.variables import modules
 def _makers(part: Any) -> Iterator[Any]:
     """The classes and functions behind an object."""
     if isinstance(part, EnvSpec):
-        # EnvPool serves some ids whose Gymnasium version cannot be imported.
+        # EnvPool supports some ids whose Gymnasium version cannot be imported.
         with contextlib.suppress(ImportError, gymnasium.error.Error):
             part = lookup.with_entry_point(part).entry_point
     if isinstance(part, functools.partial):
@@ -52,8 +52,8 @@ def _owners(parts: Iterable[Any]) -> set[tuple[str, str]]:
 
 
 def _with_referred(kept: list[Binding], every: list[Binding], held: Held) -> None:
-    """Adds the bindings of all that `kept` refers to, at any depth."""
-    for binding in kept:  # The list grows.
+    """Extends `kept` with the bindings of everything it refers to, recursively."""
+    for binding in kept:  # The list grows during the loop.
         for reference in bindings.references(binding.value):
             owner = None if reference.is_macro else held.owner(reference.name)
             kept += [
@@ -65,7 +65,7 @@ def _with_referred(kept: list[Binding], every: list[Binding], held: Held) -> Non
 
 
 class RunBindings:
-    """The bindings of a run that is made of `parts`, with the defaults that it took."""
+    """The bindings of a run that is made of `parts`, with the defaults it used."""
 
     def __init__(self, parts: Iterable[Any]) -> None:
         self._parts = list(parts)
@@ -75,9 +75,9 @@ class RunBindings:
         self.update()
 
     def update(self) -> None:
-        """Adds the bindings of configurables that have been called since."""
+        """Adds the bindings of configurables first called since the last update."""
         self._held, owners = Held(), _owners(self._parts)
-        # A present binding wins over the value that an earlier call took.
+        # A current binding wins over the value that an earlier call used.
         found = (*Held(operative=True).bindings, *self._held.bindings, *self._kept)
         every = list({(x.scope, x.owner, x.setting): x for x in found}.values())
         self._kept += [
@@ -97,16 +97,16 @@ class RunBindings:
         ]
 
     def text(self) -> str:
-        """As a gin file."""
+        """The bindings as the text of a gin file."""
         groups = itertools.groupby(self._kept, lambda x: x.owner and (x.scope, x.owner))
         blocks = [self._imports, *([x.text for x in group] for _, group in groups)]
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
     def compare(self, saved: str, agent_class: type) -> tuple[dict[str, Any], ...]:
-        """The values that a `saved` gin file gives, and those that now apply, by name.
+        """The values in a `saved` gin file, and the current values, by name.
 
-        That is for networks and the user's own configurables. The settings of the
-        agent are recorded apart, and those of callbacks may change.
+        This covers networks and the user's own configurables. The agent's settings are
+        recorded separately, and those of callbacks are allowed to change.
         """
         old, own = bindings.resolved(saved), bindings.resolved(self.text())
         texts = [x.text for x in (*self._held.bindings, *self._kept)]
@@ -122,7 +122,7 @@ class RunBindings:
             target = known.get(name) or self._held.configurable(selector)
             module, _ = owner = bindings.identity(target)
             is_ours = module.startswith("sestet.") and "networks" not in module
-            # Where it was called and gin has no value, Python passed the argument.
+            # If it was called and gin has no value, the caller passed the argument.
             is_passed = selector in called and _in_scope(new, name, ...) is ...
             if not (target is None or is_ours or owner in exempt or is_passed):
                 default = bindings.plain(_default(target, setting))
@@ -133,13 +133,14 @@ class RunBindings:
 
 def _default(target: Any, setting: str) -> Any:
     parameters = dict(inspect.signature(target).parameters)
-    if inspect.isclass(target):  # Sonnet and Keras hide them behind *args and **kwargs.
+    # Sonnet and Keras hide the parameters behind *args and **kwargs.
+    if inspect.isclass(target):
         parameters |= inspect.signature(target.__init__).parameters
     return getattr(parameters.get(setting), "default", None)
 
 
 def _in_scope(values: dict[str, Any], name: str, default: Any) -> Any:
-    """The value for a name in its scope, or else in the nearest scope around that."""
+    """The value bound to `name` in its scope, or else the nearest enclosing scope."""
     *scopes, setting = name.split("/")
     names = ("/".join([*scopes[:n], setting]) for n in range(len(scopes), -1, -1))
     return next((values[x] for x in names if x in values), default)

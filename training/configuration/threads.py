@@ -1,7 +1,7 @@
-"""One thread for TensorFlow's ops, where a run's networks are too small to share.
+"""Running TensorFlow's ops on one thread when a run's networks are small.
 
-Handing such work from core to core costs more than it saves. The number is the whole
-process's, and is fixed by its first op, so it is chosen from the settings alone.
+Spreading small ops over cores costs more than it saves. The thread count applies to the
+whole process and is fixed by its first op, so it is chosen from the settings alone.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import tensorflow as tf
 from sestet.agents.base import ReplaySettings
 from sestet.envs.base import Environment
 
-_MOST_PRODUCTS = 2**22  # In a layer, for one batch.
+_MOST_PRODUCTS = 2**22  # Multiplications in one layer, for one batch.
 _NETWORKS = ("encoder", "actor", "critic", "head", "recurrent")
 
 _chosen: int | None = None
@@ -48,13 +48,14 @@ def is_light(agent_class: type, env: Environment) -> bool:
 
 
 def choose(agent_class: type, env: Environment) -> bool:
-    """Suits this process to a run. False, if it was suited to another kind before."""
+    """Sets the thread count for a run. False if an earlier run set another count."""
     global _chosen
-    wanted = int(is_light(agent_class, env))  # To TensorFlow, 0 is a thread a core.
+    # To TensorFlow, 0 means one thread per core.
+    wanted = int(is_light(agent_class, env))
     if "TF_NUM_INTRAOP_THREADS" in os.environ:
         return True
     if _chosen is None and not tf.config.threading.get_intra_op_parallelism_threads():
-        with contextlib.suppress(RuntimeError):  # An op has run.
+        with contextlib.suppress(RuntimeError):  # Raised if an op has already run.
             tf.config.threading.set_intra_op_parallelism_threads(wanted)
             _chosen = wanted
     return _chosen in (None, wanted)

@@ -1,4 +1,4 @@
-"""How often a converted policy acts otherwise than the SavedModel that it came from."""
+"""Measuring how often a converted policy's actions differ from its SavedModel's."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -21,18 +21,18 @@ from sestet.utils.nests import Nest
 
 _OBSERVATIONS = 2_000
 _MOST_STEPS = 10_000  # A team may seldom act.
-_TOLERANCE = 0.01  # Of a continuous action's range.
+_TOLERANCE = 0.01  # As a fraction of a continuous action's range.
 
 _Batch = dict[str, Any]
 
 
 def _bounds(leaf: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """With NaN where there is none."""
+    """A leaf's minimum and maximum, with NaN for a missing bound."""
     return np.array(leaf.get("minimum"), float), np.array(leaf.get("maximum"), float)
 
 
 def _draw(leaf: dict[str, Any], count: int, random: np.random.Generator) -> np.ndarray:
-    """Values that fit the description of an input."""
+    """Random values that fit the description of an input."""
     shape, dtype = (count, *leaf["shape"]), tf.as_dtype(leaf["dtype"])
     if leaf.get("labels"):
         values = random.choice(leaf["labels"], shape)
@@ -60,7 +60,7 @@ def _drawn(description: Description, count: int) -> Iterator[_Batch]:
 
 
 def _played(policy: Any, env: Environment, count: int) -> Iterator[_Batch]:
-    """The observations and states that the policy meets in its own episodes."""
+    """The observations and policy states from the policy's own episodes."""
     Claim(env).take()
     (world, observation), state = env.reset(0), policy.initial_state(env.num_envs)
     view = policy_specs.view_of(policy)
@@ -76,7 +76,7 @@ def _played(policy: Any, env: Environment, count: int) -> Iterator[_Batch]:
 def _played_by_team(
     policy: Any, env: Environment, team: str, count: int
 ) -> Iterator[_Batch]:
-    """Likewise for the players of one team. Any others act at random."""
+    """`_played`, for the players of one team. The other teams act at random."""
     roster, view = env.roster, policy_specs.view_of(policy)
     assert roster
 
@@ -107,7 +107,7 @@ def _played_by_team(
 
 
 def _differs(expected: Any, got: Any, leaf: dict[str, Any]) -> np.ndarray:
-    """For each row of one leaf of the action."""
+    """For each batch entry, whether one leaf of the two actions differs."""
     dtype = tf.as_dtype(leaf["dtype"])
     if dtype.is_floating and "labels" not in leaf:
         low, high = _bounds(leaf)
@@ -125,7 +125,7 @@ def measure(
     env: Environment | None = None,
     count: int = _OBSERVATIONS,
 ) -> dict[str, Any]:
-    """Gives both the same inputs: from episodes of `env`, or drawn at random."""
+    """Compares the two policies' actions, on episodes of `env` or random inputs."""
     roster = env and env.roster
     if env and roster:
         team = description.get("team") or next(iter(roster.teams))

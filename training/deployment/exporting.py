@@ -67,7 +67,8 @@ def export(
     if isinstance(source, Agent) and best:
         raise SestetError("best=True needs a run directory; an agent has one policy.")
     if not isinstance(source, Agent):
-        RunDirectory(source).policy_path(best)  # Before any folder is made.
+        # Fail early, before any folder is created.
+        RunDirectory(source).policy_path(best)
         if not best and (notice := summary.over_limit(source)):
             warnings.warn(notice, stacklevel=2)
     teams = metadata.teams_of(source)
@@ -151,7 +152,7 @@ def _require_replaceable(target: str, format: str) -> None:
     if format != "savedmodel" and not is_folder:
         with tf.io.gfile.GFile(target, "rb") as file:
             start = file.read(16)
-        # Each format's mark is at byte 4; ONNX's is the name of what wrote it.
+        # Both formats have a marker at byte 4. In ONNX it is the producer's name.
         mark = b"TFL3" if format == "litert" else b"tf2onnx"
         if not start or start[4:].startswith(mark):
             return
@@ -168,5 +169,5 @@ def _require_replaceable(target: str, format: str) -> None:
 
 
 def _holds_only_ours(target: str) -> bool:
-    """Users may keep files beside the description, as for Serving's warm-up."""
+    """False if the user keeps files beside the description, such as warm-up data."""
     return tf.io.gfile.listdir(f"{target}/{metadata.FOLDER}") == [metadata.FILE]

@@ -15,7 +15,7 @@ _GATHERED = (
 
 
 def _checked_inputs(policy: Any) -> policy_specs.Leaves:
-    """The specs of the inputs whose values can be at fault, by signature name."""
+    """The specs of the inputs whose values need checking, by signature name."""
     leaves = policy_specs.carried_by(policy)
     exempt = {x for x in leaves if x.split("/")[1:2] == [masks.MASK_KEY]}
     if table := policy_specs.schema_in(policy):
@@ -29,7 +29,7 @@ def _checked_inputs(policy: Any) -> policy_specs.Leaves:
 def _value_faults(
     batch: dict[str, tf.Tensor], leaves: policy_specs.Leaves
 ) -> list[tf.Tensor]:
-    """Flags for the observation's values, in dtypes that every format can compare."""
+    """Flags for invalid observation values, in dtypes that all formats support."""
     faults: list[tf.Tensor] = []
     for name, spec in leaves.items():
         if name not in batch:
@@ -46,9 +46,9 @@ def _value_faults(
 
 
 def guarded(policy: Any) -> Any:
-    """A loaded policy's `serving_default`, failing on input that is not sound.
+    """A loaded policy's `serving_default`, changed to fail on invalid input.
 
-    LiteRT and ONNX Runtime both refuse an index that is out of bounds.
+    Invalid input causes an out-of-bounds index, which LiteRT and ONNX Runtime reject.
     """
     signature = policy.signatures["serving_default"]
     wanted = dict(sorted(signature.structured_input_signature[1].items()))

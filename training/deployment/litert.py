@@ -1,4 +1,4 @@
-"""Converting a saved policy to LiteRT, with its weights as they are or quantised."""
+"""Converting a saved policy to LiteRT, optionally with quantised weights."""
 
 import io
 import pathlib
@@ -29,7 +29,7 @@ def convert(policy: Any, quantize: str | None = None) -> bytes:
                 )
     module = tf.Module()
     module.weights = policy.weights
-    # LiteRT lacks the ops that parse examples, and the integer ops of our draws.
+    # LiteRT lacks the ops that parse examples, and the integer ops that sampling uses.
     signatures = {"serving_default": guards.guarded(policy)}
     if "initial_state" in policy.signatures:
         signatures["initial_state"] = traced(
@@ -74,6 +74,7 @@ def described(model: bytes, description: metadata.Description) -> bytes:
     """The model with a zip archive at its end, which is how LiteRT attaches files."""
     both = io.BytesIO(model)
     with zipfile.ZipFile(both, "a") as archive:
-        entry = zipfile.ZipInfo(metadata.FILE)  # With no date, so that it repeats.
+        # No date, so the bytes are reproducible.
+        entry = zipfile.ZipInfo(metadata.FILE)
         archive.writestr(entry, metadata.to_json(description))
     return both.getvalue()

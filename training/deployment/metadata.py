@@ -1,4 +1,4 @@
-"""A SavedModel of an agent or a run, with the JSON that says what it is."""
+"""A SavedModel of an agent or a run, with a JSON description."""
 
 import json
 import pathlib
@@ -36,7 +36,7 @@ def _of_column(column: Column) -> dict[str, Any]:
 
 
 def _leaves(policy: Any) -> dict[str, dict[str, Any]]:
-    """What is known of each leaf of the observation and the action, by its path."""
+    """The description of each leaf of the observation and the action, by path."""
     if table := policy_specs.schema_in(policy):
         columns = {f"observation/{x.name}": x for x in table.features}
         columns = dict(sorted(columns.items())) | {"action": table.action}
@@ -46,7 +46,7 @@ def _leaves(policy: Any) -> dict[str, dict[str, Any]]:
 
 
 def _interface(policy: Any) -> Description:
-    """The inputs and outputs of `serving_default`, without the batch's axis."""
+    """The inputs and outputs of `serving_default`, without the batch axis."""
     leaves = _leaves(policy)
     found = {
         name: {"path": path} | leaves[path]
@@ -69,7 +69,7 @@ def _interface(policy: Any) -> Description:
 
 
 def teams_of(source: Agent | files.PathLike) -> Sequence[str]:
-    """The teams of an agent or a run, if it has a policy for each of several."""
+    """The teams of an agent or a run that has one policy per team; else empty."""
     if isinstance(source, Agent):
         return source.team_names if isinstance(source, Teams) else ()
     return run_directory.RunDirectory(source).teams()
@@ -81,7 +81,7 @@ def save(
     folder: pathlib.Path,
     team: str | None = None,
 ) -> tuple[Any, Description]:
-    """Writes a described SavedModel. Returns it, loaded, and the description."""
+    """Writes a SavedModel with a description. Returns the loaded model and that."""
     own = run_directory.version_of("sestet")
     if isinstance(source, Agent):
         source = source.members[team] if isinstance(source, Teams) and team else source

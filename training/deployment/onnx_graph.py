@@ -26,7 +26,7 @@ def _extra(module: str) -> ModuleType:
 def _known_labels(
     columns: list[schema.Column], match: str
 ) -> tuple[schema.Column, list[str], np.ndarray]:
-    """A column with the rule `match`, and the labels and hashes of all that have it."""
+    """A column with the rule `match`, and the labels and hashes of all such columns."""
     rule = schema.Column("", "string", match=match)
     texts = sorted({text for x in columns if x.match == match for text in x.spellings})
     hashes = rule.keys(tf.constant(texts, tf.string)).numpy()
@@ -37,8 +37,8 @@ def _known_labels(
 def _lookup_handlers(policy: Any) -> dict[str, Any]:
     """ONNX's forms of the ops in `Column.keys`, which tf2onnx lacks.
 
-    It cannot edit or hash text. So the edits are dropped, and the hash is looked up by
-    regular expressions that match every spelling of the known labels.
+    ONNX cannot edit or hash text. So the edits are dropped, and the hash is looked up
+    by regular expressions that match every spelling of the known labels.
     """
     table = policy_specs.schema_in(policy)
     columns = [x for x in table.features if x.dtype == "string"] if table else []
@@ -48,7 +48,7 @@ def _lookup_handlers(policy: Any) -> dict[str, Any]:
     matches: dict[str, Any] = {}
 
     def edit(match: str) -> Callable[..., None]:
-        """Drops an edit of text, and notes the `Column.match` that it is a sign of."""
+        """A handler that drops a text op, and records the `Column.match` it implies."""
 
         def handle(graph: Any, node: Any, *_: Any) -> None:
             before = matches.get(node.input[0], match)
@@ -125,7 +125,7 @@ def convert(policy: Any, description: metadata.Description) -> bytes:
     """A loaded policy's `serving_default`, as a model that carries its description."""
     tf2onnx, onnx = _extra("tf2onnx"), _extra("onnx")
     function, logger = guards.guarded(policy), logging.getLogger("tf2onnx")
-    # It logs the ops that it cannot convert, and leaves them in the model.
+    # tf2onnx logs the ops that it cannot convert, and leaves them in the model.
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:

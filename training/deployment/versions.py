@@ -1,4 +1,4 @@
-"""Numbered versions of a policy in one folder, as TensorFlow Serving watches it."""
+"""Numbered versions of a policy in one folder, the layout of TensorFlow Serving."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ from sestet.utils.errors import SestetError
 
 
 def next_number(path: files.PathLike) -> int:
-    """One more than any in the folder, which it makes if there is none."""
+    """The highest version in the folder plus one. Creates the folder if needed."""
     folder = destinations.resolve(path)
     with files.writing(path):
         destinations.require_outside_checkpoints(folder)
@@ -37,8 +37,8 @@ def publish(
     best: bool = False,
     team: str | None = None,
 ) -> metadata.Description:
-    """Adds a SavedModel as the newest version, and replaces none."""
-    next_number(path)  # This makes the folder, or refuses it.
+    """Adds a SavedModel as the newest version, never replacing an existing one."""
+    next_number(path)  # Creates the folder, or raises an error if it is unsuitable.
     folder = destinations.resolve(path)
     beside = None if files.url(folder) else folder
     with (
@@ -82,13 +82,13 @@ class Publisher:
         teams = metadata.teams_of(agent)
         self._paths: dict[Any, Any] = {x: f"{path}/{x}" for x in teams} or {None: path}
         for each in self._paths.values():
-            next_number(each)  # So that a bad path costs no training.
+            next_number(each)  # Fail on a bad path before training starts.
         self._source = run.path if run else agent
         self._best = best
         self._published: int | None = None
 
     def offer(self, best_step: int | None, is_last: bool) -> None:
-        """A version that cannot be written is a warning, unless it is the last."""
+        """Publishes a version if one is due. A failure only warns, unless `is_last`."""
         if self._best and best_step == self._published:
             return
         try:

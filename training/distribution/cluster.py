@@ -20,7 +20,7 @@ def size() -> int:
 
 
 def place_on_machine() -> int | None:
-    """How many workers before this one have its host; None outside a cluster."""
+    """This worker's index among those on its host; None outside a cluster."""
     addresses, own = _read()
     hosts = [address.rpartition(":")[0] for address in addresses]
     return hosts[: addresses.index(own)].count(own.rpartition(":")[0]) if own else None

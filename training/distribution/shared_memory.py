@@ -20,7 +20,7 @@ from sestet.utils.nests import Nest
 from sestet.utils.processes.child import Child, usable_cores
 from sestet.utils.tracing import host_call
 
-_SLOT_BYTES = 2**20  # A longer message goes in parts.
+_SLOT_BYTES = 2**20  # A longer message is sent in parts.
 _SECONDS_OF_SPINNING = 1e-3
 
 
@@ -45,11 +45,11 @@ def connect(children: Sequence[Child]) -> None:
 
 
 class SharedMemoryReducer(Reducer):
-    """Averages over the children that `connect` has joined, inside compiled loops too.
+    """Averages over the processes that `connect` joined, even in compiled loops.
 
     Each worker writes a message to its slot, waits for the others, and adds up all the
-    slots in the same order, so that all get the same bits. Two sets of slots alternate:
-    nobody can overwrite a set before everyone has passed the next wait.
+    slots in the same order, so that all get identical results. Two sets of slots
+    alternate, so no set is overwritten before every worker has passed the next wait.
     """
 
     def __init__(self, connection: Any, index: int, workers: int) -> None:
@@ -63,7 +63,7 @@ class SharedMemoryReducer(Reducer):
         ]
         for peer in self._peers:
             peer.set_inheritable(False)
-        # Spinning answers sooner than sleeping, but only with a core for each worker.
+        # Busy-waiting responds faster than sleeping, but needs a core for each worker.
         self._patience = _SECONDS_OF_SPINNING if workers <= usable_cores() else 0.0
         self._channel: host_call.Channel | None = None
 
@@ -72,7 +72,7 @@ class SharedMemoryReducer(Reducer):
         return self._open_channel().compiles
 
     def _open_channel(self) -> host_call.Channel:
-        # Made late, since the first op fixes the process's threads and devices.
+        # Created lazily, since the first op fixes the process's threads and devices.
         self._channel = self._channel or host_call.Channel()
         return self._channel
 

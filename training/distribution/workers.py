@@ -1,4 +1,4 @@
-"""What data-parallel workers do together, and a reducer on `tf.distribute`."""
+"""Collective operations of data-parallel workers, and a `tf.distribute` reducer."""
 
 import contextlib
 import json
@@ -60,13 +60,14 @@ class StrategyReducer(Reducer):
         return self._traced[spec](message)
 
     def mean(self, values: Nest) -> Nest:
-        # In a graph, each place needs an all-reduce of its own: two may run at once.
+        # In a graph, each call site needs its own all-reduce, since two may run at
+        # once.
         add_up = self._traced_sum if tf.executing_eagerly() else self._sum
         return mean_by_one_message(values, add_up, self.workers)
 
 
 def adopt(agent: Agent, strategy: Any) -> None:
-    """Has an agent train under a trainer's `strategy`, or says why it cannot."""
+    """Sets an agent up to train under `Trainer.strategy`, or raises an error."""
     own = agent.steps.distribute_strategy if replicas.is_mirror(agent.steps) else None
     if own is not None and not replicas.is_mirrored(own):
         with own.scope():
@@ -78,7 +79,7 @@ def adopt(agent: Agent, strategy: Any) -> None:
             "Trainer.strategy is not the strategy in whose scope the agent was built. "
             "For a MirroredStrategy, build the agent under `with strategy.scope():`."
         )
-    if isinstance(strategy, Reducer):  # That of the command's local workers.
+    if isinstance(strategy, Reducer):  # From `sestet train --workers`.
         agent.reducer = strategy
     elif isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         agent.reducer = StrategyReducer(strategy)
@@ -93,7 +94,7 @@ def _replica() -> tf.Tensor:
 
 
 def _all_reduce(message: tf.Tensor) -> tf.Tensor:
-    # The strategy needs a tensor with a device, which one from a loop's body lacks.
+    # The strategy needs a tensor with a device, and tensors in a loop body have none.
     return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(message))
 
 
@@ -110,7 +111,7 @@ def plain_errors(reducer: Reducer) -> Iterator[None]:
 
 
 def gather(reducer: Reducer, values: Sequence[float]) -> np.ndarray:
-    """[workers, len(values)]: every worker's values. All workers wait for it."""
+    """[workers, len(values)]: every worker's values. All workers must call it."""
     rows = np.zeros([reducer.workers, len(values)])
     rows[reducer.index] = values
     if reducer.workers == 1:
@@ -119,7 +120,7 @@ def gather(reducer: Reducer, values: Sequence[float]) -> np.ndarray:
 
 
 def from_chief(reducer: Reducer, value: Any) -> Any:
-    """The chief's JSON `value`, on every worker. All workers wait for it."""
+    """The chief's JSON `value`, on every worker. All workers must call it."""
     own = json.dumps(value).encode()
     size = round(gather(reducer, [len(own)])[0, 0])
     codes = gather(reducer, list(own[:size].ljust(size)))[0]

@@ -62,7 +62,7 @@ class Match(scoring.Evaluation):
 
 
 def roster_for_games(env: Environment) -> Roster:
-    """That of an environment in which two policies can meet."""
+    """The environment's roster. Raises an error unless it has two players or more."""
     if not isinstance(env, Environment):
         raise SestetError(f"Expected an environment from envs.load, got {env!r}.")
     if env.roster is None or len(env.roster.players) < 2:
@@ -73,12 +73,12 @@ def roster_for_games(env: Environment) -> Roster:
 
 
 def built_in_opponents(env: Environment) -> dict[str, Any]:
-    """The random player, and those that a game has scripts for, by name."""
+    """The random player and the game's scripted players, by name."""
     return {RANDOM: None, **getattr(env, "scripted_players", dict)()}
 
 
 def find_opponent(opponent: Any, env: Environment) -> Any:
-    """A name or a path as a policy or a script, which is None for the random player."""
+    """Resolves a name or a path to a policy or a script; None is the random player."""
     known = built_in_opponents(env)
     if isinstance(opponent, str) and opponent in known:
         return known[opponent]
@@ -104,12 +104,12 @@ def _is_script(opponent: Any) -> bool:
 
 
 class _Side(scoring.Evaluator):
-    """Evaluates by what the players in some seats get.
+    """An evaluator that scores only the players in `seats`.
 
     Attributes:
         seats: [P] bool.
-        outcomes: Of the games so far: 1 for a win, 0 for a draw and -1 for a loss.
-        endings: The different last joint observations of those games.
+        outcomes: For each game so far, 1 for a win, 0 for a draw and -1 for a loss.
+        endings: The distinct final joint observations of those games.
     """
 
     def take(self, seats: np.ndarray) -> None:
@@ -137,13 +137,13 @@ class _Side(scoring.Evaluator):
 
 
 def outcomes(returns: np.ndarray, seats: np.ndarray) -> np.ndarray:
-    """By the players' returns [..., P], whether `seats` won (1), drew or lost (-1)."""
+    """From returns [..., P], whether `seats` won (1), drew (0) or lost (-1)."""
     own, others = returns[..., seats].mean(-1), returns[..., ~seats].mean(-1)
     return np.where(np.isclose(own, others), 0, np.sign(own - others)).astype(int)
 
 
 class Matches:
-    """Has one policy play one opponent, again and again, traced once.
+    """Plays repeated matches between one policy and one opponent, traced once.
 
     Every side's games start from the same seed, so that luck cancels out. It takes
     the arguments of an `Evaluator`, and an opponent from `find_opponent`.
@@ -173,7 +173,7 @@ class Matches:
             away = sides.scripted(roster, opponent)
         else:
             away = scoring.behaviour_in(env, opponent, sample)
-            # It may have ops that XLA refuses, or be on another device.
+            # The opponent may have ops that XLA rejects, or be on another device.
             mode = Mode.GRAPH if mode is Mode.XLA else mode
 
         def choose_side(size: int, _: tf.Tensor) -> tf.Tensor:
@@ -189,7 +189,7 @@ class Matches:
     def _series(
         self, episodes: int, seed: seeds.Seed, opening: int
     ) -> tuple[Match, bool]:
-        """The result, and whether each side has played one game over and over."""
+        """The result, and whether every side only repeated the same game."""
         self._opening.assign(opening)
         evaluator, repeats = self._evaluator, episodes > len(self._sides)
         parts, records = [], {}

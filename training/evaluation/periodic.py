@@ -1,4 +1,4 @@
-"""A run's evaluations: on a copy of its task, or on the environments that it names."""
+"""A run's periodic evaluations, on a copy of its environment or on `eval_env`."""
 
 import functools
 import statistics
@@ -22,7 +22,7 @@ _MOST_ROWS = 10
 
 
 def by_name(eval_env: Any) -> dict[str, Environment]:
-    """`Trainer.eval_env` as a dict, in which a single one has the name ""."""
+    """`Trainer.eval_env` as a dict by name. A single environment is named ""."""
     if not isinstance(eval_env, Mapping):
         return {} if eval_env is None else {"": eval_env}
     if not eval_env or not all(isinstance(x, str) and x for x in eval_env):
@@ -41,10 +41,10 @@ def _rates(result: Evaluation) -> dict[str, float]:
 
 
 class PeriodicEvaluation:
-    """Evaluates an agent on each of `given`; or with none, on a copy of `task`.
+    """Evaluates an agent on each `given` environment, or else on a copy of `task`.
 
-    Before each evaluation, the copy takes the parameters of rows that span the task's.
-    With `opponents` by name, an evaluation is a match against each of them.
+    Before each evaluation, the copy takes its parameters from an evenly spread sample
+    of the task's environments. With `opponents`, an evaluation is a match against each.
     """
 
     def __init__(
@@ -105,7 +105,7 @@ class PeriodicEvaluation:
             evaluator.compile()
 
     def __call__(self, seed: Seed) -> dict[str, float]:
-        """The metrics: each named environment's, and their means."""
+        """The metrics of each named environment, and their means."""
         evaluators, copy, task = self._evaluators, self._copy, self._task
         if isinstance(copy, GraphEnvironment):
             graph_parameters.follow(copy, task)

@@ -82,7 +82,7 @@ def of_episodes(returns: Sequence[Any], lengths: Sequence[Any]) -> Evaluation:
 
 
 class _Episodes:
-    """The returns and lengths of episodes, from rollouts that go on from each other."""
+    """Accumulates episode returns and lengths over consecutive rollouts."""
 
     def __init__(self, count: int) -> None:
         self.returns: list[float] = []
@@ -106,7 +106,7 @@ class _Episodes:
 
 
 def most_steps(env: Environment) -> int:
-    """Where an episode that has not ended is cut off."""
+    """The number of steps after which an unfinished episode is cut off."""
     return max(_MOST_STEPS_WITHOUT_A_LIMIT, env.max_episode_steps or 0)
 
 
@@ -133,7 +133,7 @@ def behaviour_of(policy: Any, sample: bool) -> collection.Behaviour:
 def behaviour_in(
     env: Environment, policy: Any, sample: bool, search: bool = False
 ) -> collection.Behaviour:
-    """`behaviour_of`; where `env` has players, the joint one of its teams' policies."""
+    """`behaviour_of`, or with several players the joint behaviour of the teams."""
     if search:
         plain = behaviour_in(env, policy, sample)
         return searching.with_search(plain, policy, env, sample)
@@ -147,7 +147,7 @@ def behaviour_in(
 
 @contextlib.contextmanager
 def plain_assertions(env: Environment) -> Iterator[None]:
-    """Reports in plain words an export's complaint about an observation."""
+    """Turns an export's failed assertion on an observation into a `SestetError`."""
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
@@ -157,14 +157,14 @@ def plain_assertions(env: Environment) -> Iterator[None]:
 
 
 class Evaluator:
-    """Evaluates one policy on one environment, again and again, traced once.
+    """Evaluates one policy on one environment repeatedly, traced once.
 
-    A policy with a `cost_limit` has the environment report its cost. Unless it
-    `needs_cost`, one that cannot do so is evaluated all the same. A `behaviour`
-    stands in for the policy's own.
+    If the policy has a `cost_limit`, the environment is asked for its cost. An
+    environment without a cost is an error only with `needs_cost`. If `behaviour` is
+    given, it replaces the policy's own.
 
     Attributes:
-        success_rate: Of the last evaluation, if the environment reports successes.
+        success_rate: The last evaluation's success rate, if the environment has one.
     """
 
     def __init__(
@@ -196,7 +196,7 @@ class Evaluator:
             env.signals.optional = optional
 
     def _retraces(self) -> bool:
-        """Traces anew if a host environment has come to give more signals."""
+        """Retraces if a Python environment has new signals. Returns whether it did."""
         env = self._env
         given = tuple(env.signals.leaves if isinstance(env, HostEnvironment) else ())
         if set(given) <= set(self._collector.signal_names):
@@ -210,7 +210,7 @@ class Evaluator:
         self._collector.next_batch()
 
     def _play(self) -> tuple[Transition, np.ndarray]:
-        """A rollout, and where an episode ends in it, its success [T, B] or NaN."""
+        """A rollout, and the success [T, B] of episodes that end in it, or NaN."""
         if host := self._collector.host:
             host.successes = []
         with plain_assertions(self._env), whole_games(self._env):
@@ -222,11 +222,12 @@ class Evaluator:
         return batch, np.full(batch.reward.shape, np.nan)
 
     def _note_ends(self, batch: Transition, ends: np.ndarray) -> None:
-        """For a subclass: `ends` [T, B] are those of the episodes that count."""
+        """A hook for subclasses. `ends` [T, B] marks the counted episodes' ends."""
 
     def _require_sound(self, batch: Transition) -> None:
         env, action_spec = self._env, self._env.step_specs[1]
-        if isinstance(env, HostEnvironment):  # It has checked those that it must have.
+        # A Python environment has checked its required signals itself.
+        if isinstance(env, HostEnvironment):
             batch = batch._replace(signals={})
         faults = collection.find_faults(batch, *env.step_specs)
         if env.roster:
@@ -236,7 +237,8 @@ class Evaluator:
 
     def __call__(self, episodes: int, seed: seeds.Seed) -> Evaluation:
         episodes = settings.count(episodes, "episodes")
-        # Each environment has a share, or those with short episodes would count more.
+        # Each environment plays a fixed number of episodes. Otherwise those with short
+        # episodes would be over-represented.
         left = parameters.shares(self._env, episodes)
         played = _Episodes(self._env.num_envs)
         sums = {x: _Episodes(self._env.num_envs) for x in self._collector.signal_names}
@@ -250,7 +252,8 @@ class Evaluator:
         self._collector.start(seed)
         while left.any():
             batch, successes = self._play()
-            if self._retraces():  # As after the first step of six values.
+            # Such as when the first step returns six values, one a cost.
+            if self._retraces():
                 return self(episodes, seed)
             self._require_sound(batch)
             ends = np.asarray(batch.done)
@@ -279,7 +282,8 @@ class Evaluator:
                     for own in (played, *sums.values()):
                         own.end(column)
                 left[endless] = 0
-        self._env.take_info_totals()  # They do not belong in a training log.
+        # Discard them, to keep them out of the training log.
+        self._env.take_info_totals()
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
         result = of_episodes(played.returns, played.lengths)
         result.team_returns = {k: float(np.mean(x)) for k, x in of_teams.items() if x}
@@ -300,7 +304,10 @@ def _has_a_limit(policy: Any) -> bool:
 
 
 def _try_for_cost(env: Environment) -> bool:
-    """Whether its steps now have a cost, which on the host is NaN if there is none."""
+    """Asks for the cost signal; False if the environment cannot report it.
+
+    A Python environment whose steps have no cost reports NaN.
+    """
     reader = env.signals if isinstance(env, HostEnvironment) else None
     is_required = reader and COST in reader.leaves.keys() - reader.optional
     try:

@@ -1,4 +1,4 @@
-"""Having a policy that can plan search before each move of an evaluation."""
+"""Evaluating a planning policy with a search before each move."""
 
 from typing import Any
 
@@ -30,7 +30,8 @@ def with_search(
         )
     if sample:
         raise SestetError("A search takes its best action, and cannot also sample.")
-    simulator = env.simulator()  # It says why, if the environment cannot be searched.
+    # Raises an error if the environment cannot be searched.
+    simulator = env.simulator()
     if not isinstance(policy, Agent):
         known = policy.search.concrete_functions[0].structured_input_signature[0][0]
         if _forms(specs.specs_of(known)) != _forms(simulator.state_spec):

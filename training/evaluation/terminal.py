@@ -23,7 +23,7 @@ _QUIT = ("q", "quit")
 
 
 def _array_text(array: np.ndarray) -> str:
-    """Two planes of flags that never overlap are drawn as a board."""
+    """An array as text. Two binary planes that never overlap are drawn as a board."""
     is_flags = array.ndim == 3 and array.shape[2] == 2 and np.isin(array, (0, 1)).all()
     if is_flags and not array.all(2).any():
         cells = np.where(array[..., 0], "X", np.where(array[..., 1], "O", "."))
@@ -43,7 +43,7 @@ def _observation_text(observation: Nest) -> str:
 
 
 def _ask(observation: Nest, spec: Spec) -> int | None:
-    """A legal move; None if the person leaves."""
+    """Asks for a legal move; None if the person quits."""
     legal = np.arange(int(spec.minimum), int(spec.maximum) + 1)
     if (allowed := masks.allowed_values(observation, (), spec)) is not None:
         legal = legal[np.asarray(allowed[0, 0])]
@@ -113,7 +113,9 @@ def _game(
         world, result = env.step(world, action, step_seed)
         joint = result.next_observation
         if tf.logical_or(result.terminated, result.truncated)[0]:
-            if isinstance(env, Game):  # `step` has already put a new game in its place.
+            # `step` has already reset the game, so redo the last move to show the final
+            # board.
+            if isinstance(env, Game):
                 last = action[roster.players[np.argmax(acting)]]
                 task = env.transition(task, last, seeds.split_seed(step_seed)[0])[0]
             show(task, joint)

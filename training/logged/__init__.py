@@ -1,1 +1,1 @@
-"""Learning from logged data, and making some."""
+"""Learning from logged data, and recording it."""

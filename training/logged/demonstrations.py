@@ -24,13 +24,13 @@ from sestet.utils.errors import SestetError
 from sestet.utils.terminal import printable
 
 KEY = "demonstrations"
-"""Their checksum's name in a run's record, and that of the folder with their copy."""
+"""The key of their checksum in a run's record, and the folder of the run's copy."""
 
 
 def load(
     source: Any, agent: Agent, env: Environment | None, run_dir: files.PathLike | None
 ) -> LoggedData | None:
-    """The demonstrations in `source`; with None, those of a run that is resumed.
+    """Loads the demonstrations in `source`; with None, those of a resumed run.
 
     The agent is told to expect them.
     """
@@ -78,12 +78,12 @@ def keep(data: LoggedData | None, run: RunDirectory) -> None:
 
 
 def describe(data: LoggedData) -> str:
-    """For the line with which a run starts."""
+    """A phrase for the message that is printed when a run starts."""
     return f"with {data.rows:,} demonstrated steps from {printable(data.name)}"
 
 
 def teach_once(data: LoggedData | None, agent: Agent, mode: Mode) -> None:
-    """Before a new run's first step, gives each row to an agent that wants one pass."""
+    """Before a new run's first step, trains a one-pass agent on the demonstrations."""
     if data and agent.data_request.one_pass:
         seed = seeds.make_seed(agent.seed)
         runner = replicas.outside(lambda: for_data(agent, data, seed, mode, 0.0, None))
@@ -112,7 +112,7 @@ def _require_a_use(agent: Agent) -> None:
 
 def _read(source: Any, agent: Agent, env: Environment) -> LoggedData:
     request = agent.data_request
-    # Only the policy learns from them, unless they go into a replay buffer.
+    # Only the policy learns from demonstrations, unless they go into a replay buffer.
     seen = agent.observation_spec if request.replay else agent.policy_observation_spec
     wanted = Specs(seen, agent.action_spec)
     if isinstance(source, LoggedData):
@@ -131,7 +131,8 @@ def _require_fit(data: LoggedData, agent: Agent, env: Environment) -> None:
     if contents.foreign_action:
         raise SestetError(contents.foreign_action)
     if fault := _outside_bounds(data):
-        # An environment may overstep its own bounds. A table's columns may be mixed up.
+        # An environment may exceed its own bounds, so a recording only gets a warning.
+        # In a table, the likely cause is columns in the wrong order.
         if contents.table:
             raise SestetError(f"{fault} Order the columns with Table.observation.")
         warnings.warn(
@@ -156,7 +157,7 @@ def _require_fit(data: LoggedData, agent: Agent, env: Environment) -> None:
 
 
 def _loses_its_rewards(data: LoggedData) -> bool:
-    """Whether the complete rows all have one reward, and the others do not."""
+    """Whether rewards vary in the data, but not among its complete transitions."""
     store = data.contents.store
     kept, every = set[float](), set[float]()
     for rows in (store.read(*bounds) for bounds in store.ranges()):
@@ -166,7 +167,7 @@ def _loses_its_rewards(data: LoggedData) -> bool:
 
 
 def _outside_bounds(data: LoggedData) -> str | None:
-    """A sentence on the first observation that is outside the bounds of its spec."""
+    """A message about the first observation outside its spec's bounds, or None."""
     store, spec = data.contents.store, masks.without_mask(data.observation_spec)
     for start, stop in store.ranges():
         seen = masks.without_mask(store.read(start, stop).steps.observation)
@@ -197,7 +198,7 @@ def _chunks(data: LoggedData) -> Iterator[Rows]:
 
 
 def _transitions_of(data: LoggedData) -> LoggedData:
-    """Only the whole transitions, so that a copy of them has the same checksum."""
+    """Keeps only complete transitions, so that a saved copy has the same checksum."""
     contents = data.contents
     if not any(True for _ in _chunks(data)):
         raise SestetError(sampler.NO_TRANSITIONS)

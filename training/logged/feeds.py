@@ -1,4 +1,4 @@
-"""Logged rows on their way into a replay: all at once, or as a shuffled stream."""
+"""Feeding logged data into a replay buffer, all at once or as a shuffled stream."""
 
 import dataclasses
 import functools
@@ -24,20 +24,20 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # Its multiples spread evenly, modulo 1.
 
 
 def held_out_episodes(store: RowStore, share: float) -> np.ndarray:
-    """The same ones for every seed, so that runs can be compared."""
+    """The episodes to hold out; the same for every seed, so that runs compare."""
     most = math.ceil(_MOST_ROWS_HELD_OUT * store.episodes / store.rows)
     count = min(int(share * store.episodes), most)
     return np.random.default_rng(0).choice(store.episodes, count, replace=False)
 
 
 class Feed:
-    """Fills a replay with some episodes' rows, and keeps it fresh if they do not fit.
+    """Fills a replay buffer with logged transitions, except held-out episodes.
 
-    Then it is a shuffle buffer: pieces of consecutive rows come in a random order, at
-    the rate that updates draw rows.
+    If the data does not fit, the replay buffer works as a shuffle buffer: pieces of
+    consecutive rows are added in a random order, as fast as updates sample them.
 
     Attributes:
-        replay: Of one environment.
+        replay: The replay buffer, with a single environment's stream.
         period: The updates between two calls of `renew`; None if all rows fit.
     """
 
@@ -75,17 +75,17 @@ class Feed:
             self.period = max(rows // settings.batch_size, 1)
 
     def _usable(self, start: int, stop: int, cut: bool) -> Transition:
-        """A range's rows to learn from; with `cut`, the last is truncated."""
+        """The transitions to learn from in a range. `cut` truncates the last one."""
         rows = self._store.transitions(start, stop, cut, but=self._held_out)
         return self._with_unseen_labels(rows.steps, rows.episode)
 
     def _with_unseen_labels(
         self, steps: Transition, episodes: np.ndarray
     ) -> Transition:
-        """Hides a label in some episodes, so that the agent learns to act on new ones.
+        """Hides a label in some episodes, so the agent learns to handle unseen ones.
 
-        Their share is that of the rows whose label occurs once, which is Good and
-        Turing's estimate of how often a new label comes up.
+        The fraction of episodes is the fraction of rows whose label occurs only once:
+        the Good-Turing estimate of how often a new label comes up.
         """
         schema = schema_of(self._agent.action_spec)
         for number, column in enumerate(schema.features if schema else ()):
@@ -116,11 +116,12 @@ class Feed:
                 f"{self._window}. A row that neither terminates nor has a next row in "
                 "its episode is not a transition."
             )
-        if not self.period and self._window > 1:  # So that any row can start a window.
+        # Wrap around, so that every transition can start a window.
+        if not self.period and self._window > 1:
             self._add(self._usable(0, self._window - 1, cut=True))
 
     def renew(self, number: int) -> None:
-        """Adds the pieces of the round after `number` earlier ones."""
+        """Adds the next round of pieces, after `number` earlier rounds."""
         first = self._first_pieces + number * self._pieces_a_round
         self._stream(first, self._pieces_a_round)
 
@@ -149,5 +150,5 @@ def only(store: RowStore, episodes: np.ndarray) -> RowStore:
 
 
 def as_numbers(seed: tf.Tensor) -> tuple[int, ...]:
-    """A seed as NumPy takes it."""
+    """A TensorFlow seed as integers for `np.random.default_rng`."""
     return tuple(seed.numpy().astype(np.uint32).tolist())

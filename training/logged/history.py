@@ -1,4 +1,4 @@
-"""What an agent, and every earlier run of its chain, has learned from."""
+"""The data that an agent has learned from, including in runs that it started from."""
 
 import os
 import weakref
@@ -17,7 +17,7 @@ _TRAINED: weakref.WeakKeyDictionary[Any, list[Entry]] = weakref.WeakKeyDictionar
 
 
 def entry_for(contents: Contents, agent: Any) -> Entry:
-    """The record, in JSON's types, of an agent's training on some data."""
+    """A JSON entry that records an agent's training on some data."""
     return {
         "name": contents.name,
         "agent": type(agent).__name__,
@@ -27,7 +27,7 @@ def entry_for(contents: Contents, agent: Any) -> Entry:
 
 
 def learned_from(policy: Any) -> list[Entry]:
-    """An entry for each source of a run directory or an agent, the oldest first."""
+    """An entry for each dataset that a run or an agent learned from, oldest first."""
     if isinstance(policy, str | os.PathLike):
         return data_record.entries(RunDirectory(policy))
     if not isinstance(policy, Agent):
@@ -36,22 +36,23 @@ def learned_from(policy: Any) -> list[Entry]:
 
 
 def growth_of(run_dir: files.PathLike, rescale: bool) -> Growth:
-    """How the schema of a run takes in a further table."""
+    """How a run's schema is extended for a new table."""
     entries = learned_from(run_dir)
     digests = [x["fingerprint"]["digest"] for x in entries if x.get("fingerprint")]
     return Growth(rescale, digests, _marks_alone(entries)[1:])
 
 
 def _marks_alone(entries: Sequence[Entry]) -> Sequence[str]:
-    """The marks of a run's own data, if the run has recorded nothing else of it."""
+    """The checksums of a run's own data, if the run recorded no fingerprint of it."""
     return entries[-1]["marks"] if entries and "fingerprint" not in entries[-1] else []
 
 
 def identity(contents: Contents, run_dir: files.PathLike | None) -> str:
-    """What a run knows its data by, so that it is resumed only on the same.
+    """The checksum that identifies a run's data, so that it resumes only on that.
 
-    That is a checksum of the rows as they were read. A run with no fingerprint may have
-    found other episodes in its table, so for such a run the same files are enough.
+    It is a checksum of the rows as they were read. A run that stored no fingerprint may
+    have split its table into episodes differently, so for that run matching files
+    suffice.
     """
     own, *of_files = contents.marks
     if contents.table and of_files and run_dir and RunDirectory(run_dir).exists():
@@ -62,11 +63,12 @@ def identity(contents: Contents, run_dir: files.PathLike | None) -> str:
 
 
 def reused(entries: Sequence[Entry], contents: Contents) -> str | None:
-    """A sentence about the first entry whose rows are also in `contents`."""
+    """A message about the first entry that shares rows with `contents`, or None."""
     for entry in entries:
         marks, what = set(entry["marks"]), ""
         if entry.get("fingerprint") and contents.fingerprint:
-            # The first mark is of the encoded rows, which other labels can have too.
+            # The first mark is a checksum of the encoded rows, which tables with
+            # different labels can share.
             marks.discard(entry["marks"][0])
             if count := contents.fingerprint.shared_rows(entry["fingerprint"]):
                 what = f"about {count:,} rows"
@@ -79,10 +81,10 @@ def reused(entries: Sequence[Entry], contents: Contents) -> str | None:
 
 
 class History:
-    """A trainer's part in the record. It refuses rows that would be learned twice.
+    """Records a trainer's data, and rejects rows that would be learned from twice.
 
     Args:
-        agent: The trainer's.
+        agent: The trainer's agent.
         source: What it trains on.
         run: Its run directory, if any.
         allow_repeats: Whether the agent may learn from the same rows again.
@@ -129,7 +131,7 @@ class History:
         if self._is_open:
             return
         self._is_open, agent = True, self._agent
-        # A worker with a disk of its own has no record to read.
+        # A worker on a separate disk has no record to read.
         if is_resumed and self._run and self._run.exists():
             data_record.INHERITED.pop(agent, None)
             _TRAINED[agent] = data_record.entries(self._run)

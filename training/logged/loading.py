@@ -1,4 +1,4 @@
-"""Logged data, for its own specs or for those of an agent, environment or policy."""
+"""Loading logged data, with its own specs or an agent's, environment's or policy's."""
 
 import os
 from collections.abc import Sequence

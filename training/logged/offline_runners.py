@@ -39,7 +39,7 @@ def for_data(
     held_out: float,
     env: Environment | None,
 ) -> Runner:
-    """The runner that an agent asks for. `env` serves `Hindsight` to judge goals."""
+    """The runner that suits the agent. `Hindsight` gets its rewards from `env`."""
     request, name = agent.data_request, type(agent).__name__
     if request.replay is None and not request.one_pass:
         raise SestetError(
@@ -75,7 +75,7 @@ class _FromData(Runner):
 
 
 class _Replayed(_FromData):
-    """Draws windows from a replay, and scores the losses on episodes that it lacks."""
+    """Learns from a replay buffer, and measures the losses on held-out episodes."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class _Replayed(_FromData):
             agent, settings, self._store, episodes, feeds.as_numbers(seed), env
         )
         replay = self._feed.replay
-        # A replay that never changes is filled again, and so needs no checkpoint.
+        # A replay buffer that never changes is refilled on resume, so it is not saved.
         self._is_saved = bool(self._feed.period or settings.priority_exponent)
         if self._is_saved:
             self.state["replay"] = replay
@@ -130,7 +130,7 @@ class _Replayed(_FromData):
         feed.fill()
 
         def losses(number: tf.Tensor, _: Nest) -> tuple[Nest, Metrics]:
-            """An update that is undone. Under XLA, its gradients are never computed."""
+            """The losses of an update that is then undone. XLA skips its gradients."""
             sample = feed.replay.sample(seeds.fold_seed(0, number))
             before = [variable.read_value() for variable in agent.variables]
             result = agent.update(sample.batch, sample.state, number, sample.weights)
@@ -176,14 +176,14 @@ class _Replayed(_FromData):
 
 
 class _OnePass(_FromData):
-    """Gives each row to the agent once. So its loss is always on rows that are new."""
+    """Gives each row to the agent once, so every loss is measured on unseen rows."""
 
     def __init__(
         self, agent: Agent, data: LoggedData, seed: tf.Tensor, mode: Mode
     ) -> None:
         super().__init__(agent, data, seed)
         size = int(np.clip(data.rows // 256, *_ROWS_AN_UPDATE))
-        # A small table is padded, so that a bandit's model is fitted to it in full.
+        # A small table is padded to `REFIT_ROWS`, so that a bandit refits on all of it.
         size = min(size, max(math.ceil(data.rows / self.stride), REFIT_ROWS))
         self._size = size = size + -size % replicas.copies_of(agent.steps)
         self.last_step = math.ceil(data.rows / size / self.stride) * self.stride

@@ -1,4 +1,4 @@
-"""Playing a policy, and keeping what it did as logged data."""
+"""Running a policy, and recording its episodes as logged data."""
 
 import collections
 import contextlib
@@ -104,7 +104,7 @@ def _cut(rows: Rows) -> Rows:
 
 
 def _behaviour(policy: Any, env: Environment, sample: bool) -> collection.Behaviour:
-    """With the action's log-probability as its extras; NaN if it has none."""
+    """A behaviour whose extras are the action's log-probability, or NaN if unknown."""
     if isinstance(policy, scripted.Scripted):
         return policy.behaviour(env.num_envs)
     plain, view = scoring.behaviour_of(policy, sample), policy_specs.view_of(policy)
@@ -126,12 +126,12 @@ def _behaviour(policy: Any, env: Environment, sample: bool) -> collection.Behavi
 def _play(
     policy: Any, env: Environment, sample: bool, seed: int, most: int
 ) -> Iterator[Rows]:
-    """Episodes from each environment in turn, so that short ones do not come first."""
+    """Yields episodes from each environment in turn, so as not to favour short ones."""
     behaviour = _behaviour(policy, env, sample)
     collector = collection.Collector(behaviour, env, _CHUNK, Mode.GRAPH)
     Claim(env).take()
     collector.start(seed)
-    # For each environment, its rows that are yet to be given out.
+    # For each environment, the transitions that have not been yielded yet.
     waiting: list[collections.deque] = [
         collections.deque() for _ in range(env.num_envs)
     ]

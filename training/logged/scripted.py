@@ -17,7 +17,7 @@ _NAME = "The function's action"
 
 
 def is_function(policy: Any) -> bool:
-    """Whether it is one, and not an agent, a frozen copy or an export."""
+    """Whether `policy` is a plain function: not an agent, frozen copy or export."""
     return callable(policy) and not hasattr(policy, "initial_state")
 
 
@@ -30,7 +30,7 @@ class Scripted:
         self.plain_errors = self._cross.plain_errors
 
     def behaviour(self, num_envs: int) -> Behaviour:
-        """Its extras are NaN: a function may draw its actions, with unknown chances."""
+        """The extras (log-probabilities) are NaN, since the function may be random."""
         return Behaviour(
             lambda size: {},
             lambda state, done: state,
@@ -48,7 +48,7 @@ class Scripted:
         count = seen[0].shape[0]
 
         def act(arrays: Leaves) -> Leaves:
-            # Copies, since the function may change them, and they are TensorFlow's.
+            # Copy, since the function may modify arrays whose memory TensorFlow owns.
             rows = tf.nest.pack_sequence_as(observation, list(map(np.array, arrays)))
             given = (self._function(nests.index(rows, i)) for i in range(count))
             leaves = list(map(np.stack, zip(*map(self._checked, given), strict=True)))
@@ -59,7 +59,7 @@ class Scripted:
         return tf.nest.pack_sequence_as(self._spec, self._cross(act, seen, outputs))
 
     def _checked(self, action: Nest) -> list[np.ndarray]:
-        """Its leaves in their dtypes, with real numbers clipped to the bounds."""
+        """The action's leaves in the spec's dtypes, with floats clipped to bounds."""
         if action is None:
             raise SestetError(f"{_NAME} is None; expected {self._spec}.")
         leaves = tf.nest.flatten(specs.conform(action, self._spec, 0, _NAME))

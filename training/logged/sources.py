@@ -1,4 +1,4 @@
-"""Telling what kind of logged data a source is."""
+"""Detecting the kind of a source of logged data, and reading it."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def read(
     growth: Growth | None = None,
     signals: Sequence[str] = (),
 ) -> LoggedData:
-    """Any source, for `known` specs or for its own. `growth` is for a table.
+    """Reads any source, with `known` specs or its own. `growth` applies to tables.
 
     A table's columns and Minari's `infos` are signals if `signals` names them.
     """
@@ -74,6 +74,6 @@ def read(
 def _read_table(name: str, files: Sequence[TableFile], *arguments: Any) -> LoggedData:
     for package in ("pyarrow", "duckdb"):
         import_extra(package, "A table", "tables")
-    from sestet.data.tables import reader  # It imports those two.
+    from sestet.data.tables import reader  # Needs pyarrow and duckdb.
 
     return reader.read(name, files, *arguments)

@@ -55,7 +55,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def describe(self) -> list[str]:
-        """What it learns from, in a few phrases."""
+        """A few phrases that describe the agent and what it learns from."""
 
     def start(self, restored: bool) -> None:  # noqa: B027
         """Called before the first iteration of a new or a `restored` run."""
@@ -72,7 +72,7 @@ class Runner(abc.ABC):
         return None
 
     def take_line(self) -> dict[str, float]:
-        """The metrics of all workers since the last call. All must call it."""
+        """The log entry since the last call, over all workers. All must call it."""
         return self._summarize(self._take_totals())
 
     def _summarize(self, totals: dict[str, float]) -> dict[str, float]:

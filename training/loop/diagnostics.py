@@ -1,4 +1,4 @@
-"""Saying, once for each cause, that a run cannot be learning what it should."""
+"""Warnings that a run cannot be learning properly, each given only once."""
 
 import warnings
 
@@ -15,7 +15,7 @@ _TAXI = "gymnasium.envs.toy_text.taxi"
 
 
 def _is_taxi(env: Environment) -> bool:
-    """Gymnasium's own, whose mask only marks the moves that do nothing."""
+    """Whether this is Gymnasium's Taxi, whose mask only marks moves with no effect."""
     parts = [*env.made_of(), gymnasium.registry.get(env.name)]
     makers = (str(x.entry_point) for x in parts if isinstance(x, EnvSpec))
     modules = {x.partition(":")[0] for x in makers}
@@ -23,7 +23,7 @@ def _is_taxi(env: Environment) -> bool:
 
 
 class Diagnostics:
-    """Looks at an agent, its training environment if any, and its lines of metrics."""
+    """Checks an agent, its training environment if any, and its log entries."""
 
     def __init__(self, agent: Agent, env: Environment | None) -> None:
         self._agent, self._env, request = agent, env, agent.data_request
@@ -36,7 +36,7 @@ class Diagnostics:
             warnings.warn(warning, stacklevel=5)
 
     def look_ahead(self, steps: int) -> None:
-        """Before so many more steps."""
+        """Warns of problems that will affect the next `steps` steps."""
         now, name = float(self._agent.steps.numpy()), type(self._agent).__name__
         ahead = now, now + steps / 2, now + steps
         if any(all(x.rate_at(at) == 0 for at in ahead) for x in self._optimizers):
@@ -64,16 +64,17 @@ class Diagnostics:
         )
 
     def require_a_choice(self) -> None:
-        """After a new run's first reset: raises an error for a mask that is unread.
+        """After a new run's first reset, rejects an unused action mask in `info`.
 
-        A user who has chosen other `info_keys` has no way to say more, and is warned.
+        A user who has set other `info_keys` only gets a warning, since `info_keys=[]`
+        is then not available to ignore the mask.
         """
         env, complaint = self._env, self._unread_mask()
         if complaint and env and not env.options.get("info_keys"):
             raise SestetError(complaint)
 
     def conclude(self, has_a_best: bool, publishes: bool) -> None:
-        """At the end of a run that has evaluated, or that publishes."""
+        """At the end of a run, warns if no evaluation met the cost limit."""
         constraint = self._agent.data_request.constraint
         if constraint and not has_a_best:
             self._say(

@@ -9,13 +9,13 @@ from sestet.utils.errors import SestetError
 _MOST_SKIPS_IN_A_ROW = 50
 # No network that works has a weight this large.
 _LARGEST_NETWORK_WEIGHT = 1e8
-# An agent with no `blocks.Optimizer` may hold values in the reward's own units. Beyond
-# this size, their squares overflow.
+# An agent with no `blocks.Optimizer` may hold values on the scale of the rewards.
+# Beyond this size, their squares overflow float32.
 _LARGEST_WEIGHT = 1e19
 
 
 class Health:
-    """Reads the optimisers' counts of skipped steps, and the agent's weights."""
+    """Detects divergence from the optimisers' skipped steps and the agent's weights."""
 
     def __init__(self, agent: Agent) -> None:
         self._optimizers = agent.data_request.optimizers
@@ -44,7 +44,7 @@ class Health:
         return tf.reduce_all([True, *(tf.reduce_all(x <= self._limit) for x in sizes)])
 
     def check_weights(self) -> None:
-        """Raises an error if the weights are not fit to evaluate, save or publish."""
+        """Raises an error if a weight is NaN or too large to be of any use."""
         if not self._are_sound():
             largest = np.max([np.abs(x.numpy()).max(initial=0) for x in self._weights])
             raise SestetError(

@@ -10,7 +10,7 @@ from sestet.utils.distribute.reduction import Reducer
 
 
 class InfoSums:
-    """Adds up an environment's reports from one line of metrics to the next."""
+    """Adds up an environment's `info` values between two log entries."""
 
     def __init__(self, env: Environment, reducer: Reducer) -> None:
         self._env, self._reducer = env, reducer
@@ -35,7 +35,7 @@ class InfoSums:
         return dict(zip(self._names, pairs.reshape(-1, 2).tolist(), strict=True))
 
     def _learn_names(self) -> None:
-        """Workers exchange only numbers, so names that are new travel as bytes."""
+        """Shares new names as bytes, since workers can exchange only numbers."""
         new = sorted(self._totals.keys() - set(self._names))
         text = json.dumps(new).encode() if new else b""
         if length := round(workers.gather(self._reducer, [len(text)]).max()):

@@ -37,7 +37,7 @@ def totals_of(metrics: Metrics, updates: Any) -> Metrics:
 
 
 def summarize(totals: dict[str, float]) -> dict[str, float]:
-    """The count of episodes and all means, from sums of what `learn` returns."""
+    """A log entry with the episode count and means, from summed `learn` results."""
     line: dict[str, float] = {}
     if "episodes" in totals:
         line["episodes"] = round(totals["episodes"])
@@ -101,7 +101,7 @@ def _with_bonus(
 
 
 class Learning(modules.HasReferences, tf.Module):
-    """One worker's learning from its rollouts. Its variables exclude the agent's."""
+    """Learns from one worker's rollouts. Its variables exclude the agent's."""
 
     __slots__ = ("_agent", "_demonstrations")
     _CHECKPOINT_NAMES: ClassVar = {
@@ -119,7 +119,7 @@ class Learning(modules.HasReferences, tf.Module):
         demonstrations: Demonstrations | None = None,
         columns: tuple[int | None, int] = (None, 0),
     ) -> None:
-        """Without an `env`, it gets batches of the shape `columns`, as `Replay` can."""
+        """Without an `env`, `columns` is the shape [T, B] of the batches it gets."""
         super().__init__()
         self._demonstrations = demonstrations
         addition_length, num_envs = (None, env.num_envs) if env else columns
@@ -151,7 +151,7 @@ class Learning(modules.HasReferences, tf.Module):
         self.fault = tf.Variable(0, trainable=False, dtype=tf.int64)
         reported = env.signal_names if env else ()
         self._signals = signals.checked_names(reported + request.signals)
-        # The return, the length and each signal's sum so far, of each episode.
+        # For each running episode: its return, length and sum of each signal so far.
         self._episodes = tf.Variable(
             tf.zeros([2 + len(self._signals), num_envs], tf.float64), trainable=False
         )
@@ -162,7 +162,7 @@ class Learning(modules.HasReferences, tf.Module):
         return self._replay is None or self._replay.compiles
 
     def check_replay(self) -> None:
-        """Raises any error of `Hindsight`'s, and warns once if rows are dropped."""
+        """Raises any error from `Hindsight`; warns once if transitions are dropped."""
         if self._replay is None:
             return
         self._replay.check()
@@ -181,18 +181,18 @@ class Learning(modules.HasReferences, tf.Module):
             )
 
     def drop_episodes(self) -> None:
-        """Forgets the episodes in flight, when the environments have been reset."""
+        """Forgets unfinished episodes, after the environments have been reset."""
         self._episodes.assign(tf.zeros_like(self._episodes))
         if self._replay is not None:
             self._replay.cut_episodes()
 
     def find_faults(self, batch: Transition) -> dict[str, tf.Tensor]:
-        """The complaints that a rollout could deserve, each with whether it does."""
+        """Maps each possible error message to whether it applies to the rollout."""
         agent = self._agent
         return collection.find_faults(batch, agent.observation_spec, agent.action_spec)
 
     def accepts(self, batch: Transition) -> tf.Tensor:
-        """Whether a rollout is fit to learn from. If not, `take_complaint` says why."""
+        """Whether a rollout is valid to learn from. If not, see `take_complaint`."""
         faults = self.find_faults(batch)
         self._complaints, code = tuple(faults), tf.constant(0, tf.int64)
         for number, found in reversed(list(enumerate(faults.values(), 1))):
@@ -212,12 +212,12 @@ class Learning(modules.HasReferences, tf.Module):
         states: Nest,
         update: Callable[..., UpdateResult] | None = None,
     ) -> Metrics:
-        """Returns totals to be added up over rollouts, and any histograms.
+        """Learns from a rollout. Returns totals to add up, and any histograms.
 
         Args:
             batch: The rollout.
-            states: The policy state before each row.
-            update: Stands in for the agent's `update`.
+            states: The policy state before each step.
+            update: Replaces the agent's `update`.
         """
         return self.train(batch, states, update) | self._count_episodes(batch)
 
@@ -262,7 +262,7 @@ class Learning(modules.HasReferences, tf.Module):
     def _count_episodes(self, batch: Transition) -> Metrics:
         rows = tf.range(1, batch.reward.shape[0] + 1)[:, None]
         done = tf.cast(batch.done, tf.int32)
-        # In each column, the rows up to the last end belong to finished episodes.
+        # In each environment, steps up to the last `done` belong to finished episodes.
         last_end = tf.reduce_max(rows * done, 0)
         others = [batch.signals[name] for name in self._signals]
         amounts = tf.cast(

@@ -5,7 +5,7 @@ _MOST_GROWTH = 4
 
 
 class Pace:
-    """Keeps calls short enough for Ctrl-C and the progress bar to be prompt.
+    """Keeps compiled calls short, so that Ctrl-C and the progress bar respond.
 
     Attributes:
         count: The iterations that the next call should have.
@@ -23,7 +23,7 @@ class Pace:
         self.compiled = True
 
     def adapt(self, count: int, seconds: float) -> None:
-        """Sizes the next call, after `count` iterations took so long."""
+        """Sizes the next call, given that `count` iterations took `seconds`."""
         fitting = int(count * _SECONDS_A_CALL / max(seconds, 1e-6))
         self.count = max(min(fitting, self.count * _MOST_GROWTH), 1)
 

@@ -22,7 +22,8 @@ from sestet.utils.simulator import Rules
 class _BothSeats(GraphEnvironment):
     """A game in which one agent makes every move. The reward is the first player's.
 
-    It is NaN where the second player's is not its opposite, which stops the run.
+    The reward is NaN if the two players' rewards do not sum to zero, which stops the
+    run.
     """
 
     signal_names = ()
@@ -47,7 +48,7 @@ class _BothSeats(GraphEnvironment):
 
 
 class PlanningRunner(RolloutRunner):
-    """Collects with the agent's `plan`, and leaves it the simulator for its export."""
+    """Collects with the agent's `plan`, and gives the agent the simulator to export."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Alternating collection and learning, compiled as far as the two allow."""
+"""Alternating collection and learning, with as much compiled as possible."""
 
 import concurrent.futures
 import functools
@@ -38,9 +38,10 @@ from sestet.utils.tracing.loops import Metrics
 class RolloutRunner(Runner):
     """Runs iterations of one rollout and the learning that follows it.
 
-    Any number of iterations is one call, whatever the environment is written in. Where
-    XLA cannot compile the learning, or with `overlap`, an iteration is one call to
-    collect and one to learn. Either way, nothing is learned from a faulty rollout.
+    Any number of iterations runs in one call, with in-graph and Python environments
+    alike. Where XLA cannot compile the learning, or with `overlap`, an iteration is one
+    call to collect and one to learn. Either way, nothing is learned from an invalid
+    rollout.
     """
 
     most_metrics = loops.MOST_METRICS
@@ -56,7 +57,7 @@ class RolloutRunner(Runner):
         demonstrations: LoggedData | None = None,
         request: DataRequest | None = None,
     ) -> None:
-        """A `request` stands in for the agent's, if it does not get the rollouts."""
+        """`request` replaces the agent's, if it does not get the rollouts directly."""
         request = self._request = request or agent.data_request
         super().__init__(
             agent, request.rollout_length * env.num_envs * agent.reducer.workers
@@ -68,14 +69,16 @@ class RolloutRunner(Runner):
         self._pending: concurrent.futures.Future | None = None
 
         hindsight = request.replay and request.replay.hindsight
-        # Learning can run beside a host environment, unless it calls that itself.
+        # Learning can overlap with a Python environment's steps, unless `Hindsight`
+        # calls that environment.
         may_overlap = not (
             env.backend == "graph"
             or mode is Mode.EAGER
             or replicas.is_mirror(agent.steps)
             or (hindsight and hindsight.compute_reward is None)
         )
-        # An update in halves gives the same results either way, so it always overlaps.
+        # An update that is split into `halves` gives the same results either way, so it
+        # always overlaps.
         overlap = may_overlap and (overlap or bool(request.halves))
         self._lag = Lag(agent) if overlap and not request.halves else None
         self._collector = Collector(
@@ -102,7 +105,7 @@ class RolloutRunner(Runner):
         self._collect = self._collector.traced(
             lambda: tf.nest.flatten(self._checked_rollout())
         )
-        # If this is set, it renews the acting weights, and learning runs on a thread.
+        # Set if learning runs on its own thread. It refreshes the weights used to act.
         self._publish: Callable[[], Any] | None = None
         update: Callable[..., UpdateResult] = agent.update
         if self._lag:
@@ -133,7 +136,7 @@ class RolloutRunner(Runner):
         self, update: Callable[..., UpdateResult], mode: Mode
     ) -> Callable[..., Any]:
         if mode is Mode.XLA and not self._learning.compiles:
-            # Sampling calls Python, in a plain graph. Each update is compiled alone.
+            # Sampling calls Python, so it needs a plain graph. Compile just the update.
             update = tf.function(update, jit_compile=True, autograph=False)
             mode = Mode.GRAPH
 
@@ -152,12 +155,12 @@ class RolloutRunner(Runner):
         return [f"{agent} on {env.num_envs} x {env.name}", f"{env.backend} backend"]
 
     def _checked_rollout(self) -> tuple[Any, ...]:
-        """Whether the next rollout is sound, its transitions and its policy states."""
+        """Whether the next rollout is valid, its transitions and its policy states."""
         batch, states, is_complete = self._collector.collect()
         return self._learning.accepts(batch) & is_complete, batch, states
 
     def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
-        """How many of `count` iterations were completed, then their metrics."""
+        """Runs up to `count` iterations. Returns the number completed, then metrics."""
         reducer, learn = self._agent.reducer, self._learning.learn
         if self._collector.mode is Mode.GRAPH:  # XLA cannot call the environment.
             learn = tf.function(learn, jit_compile=True, autograph=False)
@@ -189,7 +192,7 @@ class RolloutRunner(Runner):
             self._lag.catch_up()
 
     def _start_episodes(self, drop: bool) -> None:
-        """Resets the environments, and may `drop` the episodes that were in flight."""
+        """Resets the environments. With `drop`, forgets the unfinished episodes."""
         self.settle()
         self._claim.take()
         self._was_stopped = True  # In case the reset fails.
@@ -201,7 +204,7 @@ class RolloutRunner(Runner):
             self._learning.drop_episodes()
         self._collector.start(self._collect_seed, rollouts * length)
         self._was_stopped = False
-        self._env.take_info_totals()  # They come from steps that were not ours.
+        self._env.take_info_totals()  # Discard totals from steps that others took.
 
     def advance(self, count: int) -> None:
         self._collector.require_unchanged()
@@ -209,7 +212,8 @@ class RolloutRunner(Runner):
             try:
                 self._start_episodes(drop=True)
             except (SestetError, Interrupted) as error:
-                if self._agent.reducer.workers > 1:  # The others are in their loops.
+                # The other workers are already in their loops.
+                if self._agent.reducer.workers > 1:
                     raise
                 raise EnvironmentStoppedError(0, error) from None
         with sampled_discounts(self._env):
@@ -231,7 +235,8 @@ class RolloutRunner(Runner):
         """`_iterate`, as separate calls. Returns how many were completed."""
         host = self._collector.host
         for completed in range(count):
-            # The last update may have failed to call the environment's compute_reward.
+            # The last update's call of the environment's compute_reward may have
+            # failed.
             failed = completed and host and host.error
             sound, *leaves = [False] if failed else self._collect()
             self.settle()
@@ -245,7 +250,7 @@ class RolloutRunner(Runner):
         return count
 
     def _wind_up(self) -> BaseException:
-        """After a stop: leaves a state that can be saved, and returns the cause."""
+        """After an early stop, makes the state safe to save. Returns the cause."""
         host, complaint = self._collector.host, self._learning.take_complaint()
         cause = host.error if host else None
         if cause and not isinstance(cause, Exception | Interrupted):
@@ -253,15 +258,16 @@ class RolloutRunner(Runner):
         self.settle()
         self.health.check()  # A diverged agent may be why the environment failed.
         self._was_stopped = True
-        if not host:  # The checkpoint holds its state, which may have a NaN.
+        if not host:  # An in-graph environment's state is saved, and may hold a NaN.
             self._start_episodes(drop=True)
         if cause is None and complaint:
             return SestetError(f"{self._env.name}: {complaint}.")
-        return cause or Interrupted()  # It was on another worker.
+        return cause or Interrupted()  # No local cause: another worker stopped.
 
     def take_line(self) -> dict[str, float]:
         totals, infos = self._take_totals(), self._infos.take()
-        # These count the true episodes, where the agent sees altered flags or rewards.
+        # Prefer the true episode statistics in `info`, which exist where the agent sees
+        # altered done flags or rewards.
         if "episode_return" in infos:
             totals["returns"], totals["episodes"] = infos.pop("episode_return")
             totals["lengths"], _ = infos.pop("episode_length")

@@ -1,4 +1,4 @@
-"""Holding Ctrl-C, SIGTERM and SIGHUP back until the run has been saved."""
+"""Deferring Ctrl-C, SIGTERM and SIGHUP until the run has been saved."""
 
 import signal
 import threading
@@ -8,16 +8,16 @@ from typing import Any, Self
 
 from sestet.envs.host import interrupts
 
-# After a signal, a step of an environment has this long to end before it is given up.
+# After a signal, an environment's step has this long to finish before it is abandoned.
 _SECONDS_OF_GRACE = 0.5
 _SECONDS_BETWEEN_TRIES = 0.05
 
 
 class DeferredSignals:
-    """Notes a signal, and on leaving the `with` block does what it would have done.
+    """Records a signal, and delivers it on leaving the `with` block.
 
-    That is to call the program's own handler, if it has one. A signal that the program
-    ignores stays ignored, and a second Ctrl-C is not held back. If an environment keeps
+    Delivery calls the program's own handler, if it has one. A signal that the program
+    ignores stays ignored, and a second Ctrl-C is not deferred. If an environment keeps
     the run waiting after a signal, that wait raises `Interrupted`.
 
     Attributes:
@@ -38,8 +38,8 @@ class DeferredSignals:
         self._held[number] = frame
         if self._nudger is None and hasattr(signal, "pthread_kill"):
             self._nudger = threading.Thread(target=self._nudge, daemon=True)
-            # Only a signal wakes a thread that sleeps or reads. This one does nothing
-            # by default, so a late one is harmless.
+            # Only a signal wakes a thread that is blocked in a sleep or a read. SIGURG
+            # is ignored by default, so a late one is harmless.
             self._hold(signal.SIGURG, lambda *_: interrupts.interrupt())
             self._nudger.start()
 
@@ -50,7 +50,7 @@ class DeferredSignals:
             seconds = _SECONDS_BETWEEN_TRIES
 
     def _hold(self, number: int, handler: Any) -> None:
-        # None stands for a handler in C, which could not be put back.
+        # None means a handler written in C, which could not be restored.
         if signal.getsignal(number) is not None:
             previous = signal.signal(number, interrupts.guarded(handler))
             self._previous.setdefault(number, previous)
@@ -66,7 +66,7 @@ class DeferredSignals:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
-            # A closing terminal sends SIGHUP. A program that handles it keeps it.
+            # A closing terminal sends SIGHUP. Defer it, unless the program handles it.
             hangup = getattr(signal, "SIGHUP", None)
             if hangup and signal.getsignal(hangup) == signal.SIG_DFL:
                 numbers.append(hangup)
@@ -75,7 +75,7 @@ class DeferredSignals:
                     self._hold(number, self._note)
             for number in signal.valid_signals() - set(numbers):
                 if callable(handler := signal.getsignal(number)):
-                    self._hold(number, handler)  # It is only guarded.
+                    self._hold(number, handler)  # Guarded, but not deferred.
         return self
 
     def __exit__(self, _: object, error: BaseException | None, trace: object) -> bool:

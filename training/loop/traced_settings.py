@@ -7,12 +7,13 @@ from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
 
 _HELD_IN_VARIABLES = ("cost_limit",)
-# Loading a run's weights fills these in. That matters only if it rebuilds the networks.
+# Loading a run's weights sets these if they are None. That counts as a change only if
+# it rebuilds the networks.
 _SETTLED_BY_A_RUN = ("encoder_version", "layer_norm")
 
 
 class TracedSettings:
-    """The settings of an agent, or of each team's, as the traced loop has them."""
+    """The settings of an agent, or of each team's agent, when the loop was traced."""
 
     def __init__(self, agent: Agent) -> None:
         self._traced = [

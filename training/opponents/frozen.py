@@ -30,13 +30,13 @@ _changes = 0
 
 
 def copies_of(agent: Agent) -> dict[str, "FrozenPolicy"]:
-    """Those that are in use, each by its place among all that were made."""
+    """The agent's live frozen copies, keyed by the order of their creation."""
     found = {str(i): copy() for i, copy in enumerate(_copies.get(agent, ()))}
     return {place: copy for place, copy in found.items() if copy is not None}
 
 
 def note_change() -> None:
-    """Has players fetch their weights again."""
+    """Makes every `Player` reload its weights."""
     global _changes
     _changes += 1
 
@@ -59,7 +59,7 @@ def _trace(agent: Agent, state_spec: Nest) -> dict[str, Any]:
 
 
 class PolicyCopy(modules.HasReferences, tf.Module):
-    """A policy with its own copy of all that acting reads. Its owner checkpoints it."""
+    """A policy with a copy of every variable used to act. Its owner checkpoints it."""
 
     __slots__ = ("_agent", "_sources")
     _CHECKPOINT_NAMES: ClassVar = {"_copies": ""}
@@ -86,7 +86,7 @@ class PolicyCopy(modules.HasReferences, tf.Module):
         self.action_spec = agent.action_spec
 
     def refresh(self) -> None:
-        """Takes the agent's present weights and statistics."""
+        """Copies the agent's current weights and statistics."""
         present, sources = checkpoint_names.weights(self._agent), self._sources
         if any(present.get(name, x) is not x for name, x in sources.items()):
             raise SestetError(
@@ -98,7 +98,7 @@ class PolicyCopy(modules.HasReferences, tf.Module):
         note_change()
 
     def _call(self, concrete: Any, *inputs: Nest) -> list[tf.Tensor]:
-        """Calls a function of the agent's variables on the copies."""
+        """Calls a traced function with the copies in place of the agent's variables."""
         sources = self._sources.items()
         own = {graphs.handle_id(v): self._copies[name] for name, v in sources}
         return graphs.call_on(own, concrete, tf.nest.flatten(inputs))
@@ -126,7 +126,7 @@ class PolicyCopy(modules.HasReferences, tf.Module):
         return self.reset_state(state, tf.ones([batch_size], tf.bool))
 
     def reset_state(self, state: Nest, done: tf.Tensor) -> Nest:
-        """`state`, with the initial state in the rows where `done` [B] is true."""
+        """`state`, reset to the initial state wherever `done` [B] is true."""
         return self._rows("reset", state, tf.cast(done, tf.bool))
 
     def step(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
@@ -134,12 +134,12 @@ class PolicyCopy(modules.HasReferences, tf.Module):
         return self._rows("step", *self._checked(observation, state))
 
     def sample(self, observation: Nest, state: Nest, seed: Seed) -> tuple[Nest, Nest]:
-        """A drawn action [B] and the next state."""
+        """A sampled action [B] and the next state."""
         inputs = self._checked(observation, state)
         return self._rows("sample", *inputs, seeds.make_seed(seed))
 
     def act(self, observation: Nest, seed: Seed = None) -> Nest:
-        """Without memory: the greedy action [B], or with a `seed` a drawn one."""
+        """For a stateless policy: the greedy action [B], or with a `seed` a sample."""
         if tf.nest.flatten(self._state_spec):
             raise SestetError("This policy has a state. Use step or sample.")
         if seed is None:
@@ -182,7 +182,7 @@ class FrozenPolicy(PolicyCopy):
         return Player(self, self._hosts[sample], seed)
 
     def _on_the_host(self, sample: bool) -> Callable[[np.ndarray], Step]:
-        """From a seed to a step on one row's leaves, for `_STEPS_PREPARED` calls."""
+        """Maps a seed to a single-observation `Step`, for `_STEPS_PREPARED` calls."""
         agent = self._agent
         spec = specs.tensor_specs((self.observation_spec, self._state_spec), 1)
         leaves = tf.nest.flatten(spec)

@@ -2,9 +2,9 @@
 
 The environment calls its opponent in mid-step, where the compiled loop cannot act for
 it. The step's graph is split: TensorFlow computes what does not depend on the inputs,
-for many steps at once, and the rest runs op by op in NumPy. A player of PPO's default
-networks takes 25 us of CPU time a call this way, and 120 us as one op of TensorFlow's.
-Skipping ops that change nothing saves 7 us, and broadcasting the weights ahead saves 5.
+for many steps at once, and the rest runs op by op in NumPy. With PPO's default
+networks, a call takes 25 us of CPU time this way, and 120 us as a single TensorFlow op.
+Skipping no-op ops saves 7 us, and broadcasting the weights in advance saves 5 us.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,22 +19,22 @@ Step = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 
 class UntranslatableError(Exception):
-    """The graph has an op that NumPy has no counterpart for here."""
+    """The graph has an op for which there is no NumPy kernel."""
 
 
 def _downstream(graph: tf.Graph, sources: Sequence[tf.Tensor]) -> set[tf.Operation]:
     found = {tensor.op for tensor in sources}
-    for op in graph.get_operations():  # In the order of their making.
+    for op in graph.get_operations():  # In creation order, so inputs come first.
         if any(tensor.op in found for tensor in op.inputs):
             found.add(op)
     return found
 
 
 class NumpyGraph:
-    """`function(seed, *inputs)`, from tensors of static shapes to a list of tensors.
+    """Runs `function(seed, *inputs)` in NumPy. All tensors need static shapes.
 
     Raises:
-        UntranslatableError: From the constructor, if the function cannot be run so.
+        UntranslatableError: From the constructor, if NumPy cannot run the function.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class NumpyGraph:
         self.prepare = prepare
 
     def _slot(self, tensor: tf.Tensor) -> int:
-        """Where the value of `tensor` will be, after adding what computes it."""
+        """The slot of `tensor`'s value, adding the ops that compute it if needed."""
         if tensor.name not in self._slots:
             op = tensor.op
             if op not in self._live:
@@ -92,7 +92,7 @@ class NumpyGraph:
         return self._slots[tensor.name]
 
     def _stretched(self, source: tf.Tensor, op: tf.Operation) -> tf.Tensor:
-        """An input of `op`, broadcast once a rollout if that spares every step."""
+        """An input of `op`, broadcast in advance if it is the same in every step."""
         varies = source.op in self._live or source.op in self._seeded
         if varies or not numpy_kernels.works_by_element(op):
             return source

@@ -1,4 +1,4 @@
-"""NumPy's counterparts of the TensorFlow ops that small policies are made of."""
+"""NumPy equivalents of the TensorFlow ops that small policies are made of."""
 
 import functools
 import itertools
@@ -55,9 +55,9 @@ _REDUCTIONS: dict[str, Kernel] = {
     "Min": np.minimum.reduce,
     "Sum": np.add.reduce,
 }
-# With integers, NumPy's are other functions than TensorFlow's.
+# For integers, NumPy's versions of these ops behave differently from TensorFlow's.
 _FOR_FLOATS = ("Mean", "RealDiv", "Round")
-# Each gives its first input's elements, in their order, if it gives as many.
+# These keep their first input's elements in order, if the output has the same size.
 _KEEP_THE_ORDER = (
     "BroadcastTo",
     "Cast",
@@ -72,7 +72,7 @@ _KEEP_THE_ORDER = (
 
 
 def equal_input(op: tf.Operation) -> tf.Tensor | None:
-    """An earlier tensor that an op's one output equals, if the ops between show it."""
+    """An earlier tensor that equals the op's only output, if it provably has one."""
     result = op.outputs[0]
     while op.type in _KEEP_THE_ORDER and len(op.outputs) == 1:
         source = op.inputs[0]
@@ -120,7 +120,7 @@ def kernel_for(op: tf.Operation) -> tuple[Kernel, list[tf.Tensor]] | None:
 
 
 def _is_covered(op: tf.Operation) -> bool:
-    """Whether NumPy has TensorFlow's arithmetic for the op's dtypes and sizes."""
+    """Whether NumPy matches TensorFlow's results for the op's dtypes and sizes."""
     if op.type in _FOR_FLOATS and not op.outputs[0].dtype.is_floating:
         return False
     if op.type in _REDUCTIONS and not op.inputs[0].shape.num_elements():
@@ -150,7 +150,7 @@ def _kernel_with_static_arguments(
     if kind == "ConcatV2" and static[-1] is not None:
         return lambda *parts: np.concatenate(parts, static[-1]), inputs[:-1]
     if kind == "GatherV2" and static[2] is not None and not op.get_attr("batch_dims"):
-        # As under XLA; the trainer reports a label that is outside its space.
+        # Clip as XLA does. The trainer reports a label that is outside its space.
         return lambda x, at: x.take(at, static[2], mode="clip"), inputs[:2]
     if kind == "Slice" and static[1] is not None:
         box = tuple(slice(a, a + n) for a, n in zip(static[1], shape, strict=True))

@@ -1,4 +1,4 @@
-"""Self-play: against the present policy, and against a pool of earlier ones."""
+"""Self-play: against the current policy, and against a pool of earlier ones."""
 
 import dataclasses
 from collections.abc import Mapping

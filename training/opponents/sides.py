@@ -1,4 +1,4 @@
-"""Games between two policies: who is on which side, and who chooses each action."""
+"""Games between two policies: assigning seats, and choosing each seat's action."""
 
 import functools
 import warnings
@@ -51,15 +51,17 @@ def _sharing_seats(
     key: str,
     assign: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
 ) -> Behaviour:
-    """Has two joint behaviours share the seats. Only `home`'s are learned from.
+    """Splits the seats between two joint behaviours. Only `home` is learned from.
 
     Args:
-        roster: The environment's.
-        home: Gives the extras, and its policy state keeps its keys.
+        roster: The environment's roster.
+        home: Gives the extras. Its policy state stays at the top of the joint state.
         away: Acts in the other seats.
-        key: For all else in the policy state; unlike a team's name, no identifier.
-        assign: From a note [B] and a seed, to `home`'s seats [B, P] in this step and
-            the next note. An episode's first note is `_NO_NOTE`.
+        key: The key for the rest of the policy state. It must not be an identifier, so
+            that it cannot clash with a team's name.
+        assign: Given a note (an integer [B] kept between steps) and a seed, returns
+            `home`'s seats [B, P] and the next note. An episode's first note is
+            `_NO_NOTE`.
     """
 
     def split(state: Nest) -> tuple[Nest, Nest, tf.Tensor]:
@@ -108,8 +110,8 @@ def versus(
 ) -> Behaviour:
     """Has `home` play one side for a whole episode, and `away` all the others.
 
-    `choose_side` takes B and a seed, and gives that side's index [B] in `sides_of`.
-    With one past the last, `home` takes every seat.
+    `choose_side` takes B and a seed, and returns that side's index [B] in `sides_of`.
+    An index one past the last side gives `home` every seat.
     """
     seats = np.stack([*sides_of(roster).values(), np.ones(len(roster.players), bool)])
 
@@ -123,7 +125,7 @@ def versus(
 
 
 def after_opening(roster: Roster, play: Behaviour, steps: tf.Variable) -> Behaviour:
-    """`play`, but for the first `steps` of each episode, which are taken at random."""
+    """`play`, except that the first `steps` moves of each episode are random."""
 
     def assign(last: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         is_over = last + 1 >= tf.cast(steps, tf.int32)
@@ -133,7 +135,7 @@ def after_opening(roster: Roster, play: Behaviour, steps: tf.Variable) -> Behavi
 
 
 def _are_opposed(returns: np.ndarray) -> bool | None:
-    """By the sides' returns [games, sides]: if their sum is fixed. None if unclear."""
+    """Whether returns [games, sides] have a constant sum; None if it is unclear."""
     sums, scale = returns.sum(1), np.abs(returns).max(initial=0)
     if np.any(np.abs(sums - sums[:1]) > 1e-4 * scale):
         return False
@@ -144,7 +146,7 @@ def _are_opposed(returns: np.ndarray) -> bool | None:
 
 
 def _random_games(env: Environment, roster: Roster) -> tuple[bool | None, bool]:
-    """What `_are_opposed` makes of them, and whether anybody was paid."""
+    """Plays random games: `_are_opposed`'s verdict, and if any return was not 0."""
     sides = np.stack(list(sides_of(roster).values()), 1)
     collector = Collector(scripted(roster), env, _TRIAL_CHUNK, Mode.GRAPH)
     Claim(env).take()
@@ -154,7 +156,8 @@ def _random_games(env: Environment, roster: Roster) -> tuple[bool | None, bool]:
         batch = collector.next_batch()
         ended = np.asarray(batch.next_observation["returns"])[np.asarray(batch.done)]
         returns = np.concatenate([returns, ended])
-        # A team of several may share its prize, or each player may get all of it.
+        # A team's players may split its reward or each get all of it, so try both the
+        # sum and the mean.
         verdicts = [_are_opposed(returns @ x) for x in (sides, sides / sides.sum(0))]
         verdict = any(verdicts) or (None if None in verdicts else False)
         if verdict is not None or len(returns) >= _TRIAL_GAMES:
@@ -163,10 +166,10 @@ def _random_games(env: Environment, roster: Roster) -> tuple[bool | None, bool]:
 
 
 def is_zero_sum(env: Environment) -> bool:
-    """Whether the players' returns add up to the same in every episode.
+    """Whether the players' returns have the same sum in every episode.
 
-    An in-graph environment may declare it as `zero_sum`. Otherwise, random games are
-    played until they show it.
+    An in-graph environment may declare this as `zero_sum`. Otherwise, random games are
+    played until the answer is clear.
     """
     roster = env.roster
     if roster is None or len(roster.players) < 2:

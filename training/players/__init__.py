@@ -1,1 +1,1 @@
-"""Training where an environment has several players."""
+"""Training in environments with several players."""

@@ -1,4 +1,4 @@
-"""What a run on a zero-sum game adds: a pool to train against, and fixed opponents."""
+"""Runs on zero-sum games: an opponent pool to train against, and fixed opponents."""
 
 import dataclasses
 import os
@@ -18,7 +18,7 @@ from sestet.training.policies.teams import by_team
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError
 
-_POOL_STREAM = 2  # The runner splits its seed into 0 and 1.
+_POOL_STREAM = 2  # The runner uses the seed's streams 0 and 1.
 
 
 class Competition:
@@ -27,7 +27,7 @@ class Competition:
     Args:
         env: The run's environment, if it has one.
         self_play: As for `Trainer`.
-        opponents: Likewise.
+        opponents: As for `Trainer`.
         takes_a_pool: False if the agent learns from logs, or from its own search.
 
     Attributes:
@@ -95,7 +95,7 @@ def _by_name(opponents: Any, env: Environment) -> dict[str, Any]:
 
 
 class SelfPlayRunner(PlayersRunner):
-    """Gives some seats to a pool of frozen policies, which it renews between calls."""
+    """Gives some seats to a pool of frozen policies, refreshed between calls."""
 
     def __init__(
         self,

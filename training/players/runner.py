@@ -28,7 +28,7 @@ _TEAM = "team/"
 
 
 def _joint_request(agent: Agent, members: Collection[Agent]) -> DataRequest:
-    """The joint rollouts that the loop is to collect for the teams' agents."""
+    """The request for the joint rollouts that the teams' agents learn from."""
     length = min(new_rows(x.data_request) for x in members)
     return DataRequest(
         rollout_length=length,
@@ -40,7 +40,7 @@ def _joint_request(agent: Agent, members: Collection[Agent]) -> DataRequest:
 
 
 class _JointLearning(learning.Learning):
-    """Checks and counts joint steps, and hands them to each team's learning."""
+    """Checks and counts joint steps, and passes them to each `TeamLearning`."""
 
     __slots__ = ("_roster", "_whole")
 
@@ -98,7 +98,7 @@ class _JointLearning(learning.Learning):
 
 
 class PlayersRunner(RolloutRunner):
-    """Collects joint steps as any environment's, and has each team learn its part.
+    """Collects joint steps with the usual loop. Each team learns from its own part.
 
     A step of the run is one joint step, or where players take turns, one move.
     """

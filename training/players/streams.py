@@ -60,8 +60,9 @@ class TeamRollout:
     def together(self, signal_names: Nest) -> Streams:
         """The B teams' streams, as `DataRequest.team_update` describes them.
 
-        The reward is the mean over the M players. The team goes on while any of them
-        acts or may yet join, and bootstraps from those who were truncated.
+        The reward is the mean over the M players. The team's episode continues while
+        any player acts or may still join, and it bootstraps from the players who were
+        truncated.
         """
         batch, acts_next = self._batch, self._outcome("acting")
         cut = self._outcome("truncated")
@@ -84,7 +85,8 @@ class TeamRollout:
         return Streams(steps, self._states, tf.reduce_any(self._acted, 2), goes_on)
 
     def _of_team(self, joint: Nest, present: tf.Tensor) -> Nest:
-        # An absent player shows a teammate's observation, so statistics see no blanks.
+        # Give an absent player a teammate's observation, so that blanks stay out of the
+        # normaliser's statistics.
         first = tf.argmax(tf.cast(present, tf.int32), 2, tf.int32)[..., None]
         shown = tf.where(present, tf.range(present.shape[2]), first)
         players = tf.nest.map_structure(

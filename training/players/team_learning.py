@@ -27,11 +27,12 @@ _FEWEST_REPLAYED_ROWS = 8
 
 
 def new_rows(request: DataRequest) -> int:
-    """How many transitions of a stream go to the agent at a time.
+    """How many new transitions of a stream go to the agent at a time.
 
-    In a replay buffer, columns do not follow on from each other. Each keeps one more
-    observation than it has rows, and overlaps its stream's last column by a window less
-    one row. They are long enough for either to cost at most a fifth of the buffer.
+    A replay buffer stores these pieces (columns) independently. Each needs one extra
+    observation, and repeats the last `window_length - 1` transitions of the piece
+    before it. Pieces are long enough that either overhead is at most a fifth of the
+    buffer.
     """
     if request.replay is None:
         return request.rollout_length
@@ -40,7 +41,7 @@ def new_rows(request: DataRequest) -> int:
 
 
 class Pupil(NamedTuple):
-    """A `Learner` whose batches are not what its agent's environment steps give."""
+    """A `Learner` that adapts an agent to batches built from joint steps."""
 
     data_request: DataRequest
     observation_spec: Nest
@@ -51,7 +52,7 @@ class Pupil(NamedTuple):
 
 
 def _pupil(agent: Agent, env: Environment, team: str) -> Pupil:
-    """An agent that learns from columns: of players, or with a mixer of whole teams."""
+    """The agent as a learner from per-player streams, or per-team with a mixer."""
     assert env.roster
     request, size = agent.data_request, len(env.roster.teams[team])
     names = signals.checked_names(env.signal_names + request.signals)
@@ -151,7 +152,7 @@ class TeamLearning(modules.HasReferences, tf.Module):
             )
 
     def checkpoint_slots(self, name_of: checkpoint_names.NameOf) -> dict[str, Any]:
-        """Python's episodes are dropped at a resume, and with them what waits here."""
+        """A resume resets a Python environment, so its pending steps are not saved."""
         slots = checkpoint_names.everything({"learning": self.learning})
         waiting = self._turns.variables + self._batcher.variables
         if self._resumes_episodes:
@@ -159,14 +160,14 @@ class TeamLearning(modules.HasReferences, tf.Module):
         return slots
 
     def drop_episodes(self) -> None:
-        """Forgets the episodes in flight, when the environments have been reset."""
+        """Forgets unfinished episodes, after the environments have been reset."""
         self._turns.drop()
         self._batcher.drop()
         if constraint := self._agent.data_request.constraint:
             constraint.drop_episodes()
 
     def faults(self, batch: Transition) -> dict[str, tf.Tensor]:
-        """As `collection.find_faults`, for what only this team cannot learn from."""
+        """Like `collection.find_faults`, for faults specific to this team."""
         if not (self._mixes and tf.nest.flatten(self._agent.initial_state(1))):
             return {}
         complaint = (
@@ -178,7 +179,7 @@ class TeamLearning(modules.HasReferences, tf.Module):
         return {complaint: tf.reduce_any(tf.gather(steps_in, seats, axis=2))}
 
     def learn(self, batch: Transition, states: Nest, steps: int) -> Metrics:
-        """Takes a joint rollout, which is so many `steps` of the run.
+        """Learns from a joint rollout, which counts as `steps` steps of the run.
 
         Returns:
             The totals of any updates that were due. With none, histograms are NaN.
@@ -187,8 +188,10 @@ class TeamLearning(modules.HasReferences, tf.Module):
         before = counter.read_value()
         totals = self._learn(batch, states)
         # Schedules follow the run's steps, however many players acted in them. As with
-        # one player, a replay buffer's warm-up is step 0, where some act at random.
-        updates = totals.get("updates", 0)  # Eagerly, there is none until one is due.
+        # one player, the count stays 0 during a replay buffer's warm-up, when some
+        # agents act at random.
+        # In eager mode, the key is missing until an update is due.
+        updates = totals.get("updates", 0)
         has_begun = (before > 0) | (updates > 0) | (request.replay is None)
         counter.assign(tf.where(has_begun, before + steps, before))
         return totals
@@ -202,7 +205,8 @@ class TeamLearning(modules.HasReferences, tf.Module):
         rows, is_ready = self._batcher(*self._turns(streams), self._everywhere)
         if self._agent.data_request.histograms:
             return _only_if(is_ready, lambda: self.learning.train(*rows))
-        # Unlike tf.cond, a loop updates variables in place. It keeps only scalars.
+        # Unlike tf.cond, a loop updates variables in place, but it keeps only scalar
+        # metrics.
         return loops.accumulate(
             lambda *_: ((), self.learning.train(*rows)), tf.cast(is_ready, tf.int32)
         ).sums
@@ -215,7 +219,7 @@ class TeamLearning(modules.HasReferences, tf.Module):
 
 
 def _only_if(flag: tf.Tensor, learn: Callable[[], Metrics]) -> Metrics:
-    """What `learn` returns; without `flag`, sums of 0 and histograms of NaN."""
+    """Runs `learn` if `flag` is true. Otherwise totals are 0 and histograms NaN."""
     shapes: dict[str, tf.TensorShape] = {}
 
     def learned() -> Metrics:
@@ -223,7 +227,7 @@ def _only_if(flag: tf.Tensor, learn: Callable[[], Metrics]) -> Metrics:
         shapes.update({name: x.shape for name, x in totals.items()})
         return totals
 
-    def idle() -> Metrics:  # It is traced second.
+    def idle() -> Metrics:  # Traced after `learned`, so `shapes` is filled.
         return {
             name: tf.constant(np.nan if shape.rank else 0, tf.float64, shape)
             for name, shape in shapes.items()

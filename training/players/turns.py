@@ -1,6 +1,6 @@
 """From joint steps, in which a player may be absent, to batches of real transitions.
 
-Nothing after this module knows of absence. It has two stages, each of fixed shapes:
+Later code never sees an absent player. There are two stages, both with fixed shapes:
 `Turns` ends a player's transition at that player's next turn, and `Batcher` gathers
 consecutive transitions into the columns of a batch.
 """
@@ -16,7 +16,7 @@ from sestet.utils.variables import storage
 
 
 class Streams(NamedTuple):
-    """K joint steps as S players live them; every leaf is [K, S, ...].
+    """K joint steps as each of S players sees them; every leaf is [K, S, ...].
 
     Attributes:
         steps: Each step's outcome for the player, with what it saw and did if it acted.
@@ -67,7 +67,7 @@ def _true_first(flags: tf.Tensor) -> tf.Tensor:
 class Turns:
     """Makes transitions that run from a player's turn to its next turn, or its end.
 
-    Each has the sum of the rewards and signals on the way, and is discounted once.
+    Each transition sums the rewards and signals in between, and is discounted once.
 
     Args:
         row: The specs of one transition and of its policy state.
@@ -82,11 +82,11 @@ class Turns:
         self.variables = self._open.variables
 
     def drop(self) -> None:
-        """Forgets the transitions that have begun, when the episodes are dropped."""
+        """Forgets the unfinished transitions, when their episodes are dropped."""
         self._open.clear()
 
     def __call__(self, streams: Streams) -> tuple[tuple[Transition, Nest], tf.Tensor]:
-        """Rows [K, S] with their states, and how many [S] at the top are real."""
+        """Transitions and states [K, S], and how many [S] leading ones are real."""
         steps, (is_open, earlier, sums) = streams.steps, self._open.read()
         length = steps.reward.shape[0]
 
@@ -105,7 +105,7 @@ class Turns:
             (tf.range(1, length + 1), streams.acted, closes, amounts),
             (is_open, is_open, tf.zeros_like(is_open, tf.int32), sums),
         )
-        # Row 0 of the starts is the turn that an earlier rollout left open.
+        # Index 0 of `starts` is the turn that an earlier rollout left unfinished.
         starts = steps.observation, steps.action, steps.extras, streams.states
         starts = _joined(nests.index(earlier, None), starts)
         last = nests.take_rows(starts, began[-1])
@@ -123,16 +123,16 @@ class Turns:
 
 
 class Batcher:
-    """Makes batches [length, S] from S streams that flow at any rates.
+    """Makes batches [length, S] from S streams that grow at different rates.
 
-    A column is `length` consecutive rows of one stream. Columns queue up in the order
-    in which they fill, so a stream that flows twice as fast gives twice as many.
+    A column is `length` consecutive transitions of one stream. Columns queue up in the
+    order in which they fill, so a stream that grows twice as fast gives twice as many.
 
     Args:
-        row: The specs of one row.
+        row: The specs of one transition and of its policy state.
         count: The number of streams S.
-        length: The rows of a column.
-        overlap: How many of a column's last rows the stream's next column repeats.
+        length: The number of transitions in a column.
+        overlap: How many transitions a column shares with its stream's previous one.
     """
 
     def __init__(self, row: Nest, count: int, length: int, overlap: int = 0) -> None:
@@ -143,7 +143,7 @@ class Batcher:
         self.variables = self._filling.variables + self._queue.variables
 
     def drop(self) -> None:
-        """Forgets the columns that are not full, since their streams break off."""
+        """Forgets the partly filled columns, since their streams are cut off."""
         self._filling.clear()
 
     def _fill(self, rows: Nest, added: tf.Tensor) -> tuple[Nest, tf.Tensor]:
@@ -169,9 +169,9 @@ class Batcher:
 
         Args:
             rows: [K, S], where K is at most `length - overlap`.
-            added: [S], how many of each stream's rows are real, from the top.
-            agree: From whether this worker has a batch, to whether all have. A worker
-                that runs ahead of the others keeps its newest columns.
+            added: [S], how many of each stream's leading transitions are real.
+            agree: Turns whether this worker has a batch into whether all workers have.
+                A worker that runs ahead of the others keeps its newest columns.
         """
         columns, is_full = self._fill(rows, added)
         (queue, waiting), count = self._queue.read(), self._count

@@ -1,6 +1,6 @@
 """A policy's inputs from serialized `tf.train.Example`s.
 
-An example holds only bytes, float32 and int64. Each input is stored as the nearest.
+An example holds only bytes, float32 and int64. Each input uses the nearest of these.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from sestet.utils.errors import assert_none
 
 
 class Feature(NamedTuple):
-    """How examples hold one input, and the function from that to the input."""
+    """How an input is stored in examples, and the function that converts it back."""
 
     name: str
     stored: tf.io.FixedLenFeature
@@ -22,7 +22,7 @@ class Feature(NamedTuple):
 
 
 def of_spec(name: str, spec: tf.TensorSpec, default: Any = None) -> Feature:
-    """For a batch of `spec`. With a `default`, an example may leave the feature out."""
+    """The feature for a batch of `spec`. With a `default`, examples may omit it."""
     dtype = tf.float32 if spec.dtype.is_floating else tf.int64
     dtype = tf.string if spec.dtype == tf.string else dtype
     if default is not None and dtype != tf.string:
@@ -41,7 +41,7 @@ def of_spec(name: str, spec: tf.TensorSpec, default: Any = None) -> Feature:
 
 
 def of_column(column: schema.Column) -> Feature:
-    """For a table's column, which may be left out if the table had empty cells."""
+    """The feature for a table's column; optional if the column had empty cells."""
     default: Any = None
     if column.flagged or column.name == schema.CONSTANT:
         default = np.full(column.shape, np.nan if column.flagged else 0)
@@ -52,7 +52,7 @@ def of_column(column: schema.Column) -> Feature:
         return feature
     if column.labels:
         return feature._replace(restore=lambda x: _exact_labels(x, column))
-    # Numbers that float32 would blur, such as timestamps, come as text.
+    # Numbers that float32 cannot hold precisely, such as timestamps, are sent as text.
     scale = np.asarray(column.scale)
     if np.all((np.abs(column.centre) < 1e5 * scale) & (scale > 1e-30) & (scale < 1e30)):
         return feature
@@ -65,7 +65,7 @@ def of_column(column: schema.Column) -> Feature:
 
 
 def _exact_labels(values: tf.Tensor, column: schema.Column) -> tf.Tensor:
-    """Labels such as 0.1, as they were before float32 rounded them."""
+    """Recovers float64 labels, such as 0.1, from their float32 roundings."""
     labels = np.array(column.labels, np.float64)
     rounded = schema.Column(
         column.name, "float32", labels=labels.astype(np.float32).tolist()

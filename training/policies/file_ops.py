@@ -1,4 +1,4 @@
-"""A SavedModel is a program. No policy needs to touch files, so none may."""
+"""Rejecting SavedModels with ops that touch files, which no policy needs."""
 
 import pathlib
 import re
@@ -27,8 +27,8 @@ def require_none(folder: pathlib.Path) -> None:
         )
         functions = {x.signature.name: x.node_def for x in graph.library.function}
         for name, nodes in (("", graph.node), *functions.items()):
-            # With eager functions, the saver is in the top graph, which only the loader
-            # of a TensorFlow 1 model would run.
+            # In a TensorFlow 2 model, the top graph holds only the saver, and only a
+            # TensorFlow 1 loader would run it.
             is_saver = "_traced_save_" in name or (has_objects and not name)
             for node in nodes:
                 stream = node.attr.get("output_stream")

@@ -1,4 +1,4 @@
-"""The names of an export's inputs, and checks of them that live in its graph."""
+"""The names of an export's inputs, and the checks of them inside its graph."""
 
 import collections
 import functools
@@ -20,8 +20,8 @@ def _plain(name: str) -> str:
 def signature_names(leaf_names: Iterable[str], spell_out: bool = True) -> list[str]:
     """A distinct name for each leaf: `observation_arm_0` for `observation/arm/0`.
 
-    A signature's names are ASCII. With `spell_out`, a name that would be empty or the
-    same as another has its other characters by their code points: `u20ac` for a euro.
+    Signature names must be ASCII. With `spell_out`, a name that would be empty or a
+    duplicate has its other characters written as code points: `u20ac` for a euro sign.
     """
     leaf_names = list(leaf_names)
     uses = collections.Counter(map(_plain, leaf_names))
@@ -43,17 +43,17 @@ def signature_names(leaf_names: Iterable[str], spell_out: bool = True) -> list[s
 
 
 def shape_faults(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Complaints about inputs that come in other shapes than they were traced with.
+    """Maps error messages to flags, for inputs whose shape is not the traced one.
 
-    Neither a signature nor LiteRT checks that. The flags are one vector compared with
-    another, since an optimiser would put the traced size in place of a single one.
+    Neither a signature nor LiteRT checks shapes. Whole shape vectors are compared,
+    since a graph optimiser would replace a single dimension by its traced size.
     """
     faults = {}
     size = tf.shape(next(iter(batch.values())))[:1]
     for name, tensor in batch.items():
         shape = tensor.shape[1:].as_list()
         wanted = tf.concat([size, [*shape, -1]], 0)
-        # Padded, so that a shape of another rank is as long as the one that is wanted.
+        # Padded, so that a shape of the wrong rank can still be compared.
         came = tf.concat([tf.raw_ops.Shape(input=tensor), [-1] * (len(shape) + 2)], 0)
         complaint = f"{name}: expected shape {('batch', *shape)}".replace("'", "")
         faults[complaint] = tf.reduce_any(came[: len(shape) + 2] != wanted)
@@ -65,7 +65,7 @@ def _is_pixels(spec: specs.Spec) -> bool:
 
 
 def _forms(observation_spec: Nest) -> list[Nest]:
-    """The specs as they are, then with NumPy's usual dtypes for some of the leaves."""
+    """The specs unchanged, then variants that have NumPy's usual dtypes."""
 
     def form(pixels: tf.DType, wide: bool) -> Nest:
         def leaf(spec: specs.Spec) -> tf.TensorSpec:
@@ -97,10 +97,10 @@ def _cast_without_loss(observation: Nest, observation_spec: Nest) -> Nest:
 
 
 def refusing_lossy_pixels(function: Any, observation_spec: Nest) -> Any:
-    """A `tf.function` of an observation first, made to refuse a uint8 pixel of 0.7.
+    """Makes a `tf.function` of an observation reject pixels, like 0.7, not uint8.
 
-    A function with an input signature has arrays cast before its graph sees them. So
-    one that takes pixels gets none, and is traced for each of the usual dtypes.
+    With an input signature, arrays are cast before the graph sees them. So a function
+    that takes pixels gets no signature, and is traced for each of the usual dtypes.
     """
     if not any(map(_is_pixels, tf.nest.flatten(observation_spec))):
         return function
@@ -116,7 +116,7 @@ def refusing_lossy_pixels(function: Any, observation_spec: Nest) -> Any:
 
 
 def names_in(policy: Any, leaf_names: Iterable[str]) -> list[str]:
-    """`signature_names` as a loaded policy has them. Older ones spell nothing out."""
+    """A loaded policy's `signature_names`. Older policies had no `spell_out`."""
     leaf_names = list(leaf_names)
     taken = policy.signatures["serving_default"].structured_input_signature[1]
     names = signature_names(leaf_names)

@@ -1,4 +1,4 @@
-"""What the export of an agent that plans adds: its search, and the task's rules."""
+"""The extra functions in a planning agent's export: its search, and the rules."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from sestet.utils.observation_checks import observation_faults
 
 
 class Added(NamedTuple):
-    """Traced functions, and by name those among them that are signatures."""
+    """All the traced functions, and those that are signatures by name."""
 
     functions: list[Any]
     signatures: dict[str, Any]

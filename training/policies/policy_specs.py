@@ -1,4 +1,4 @@
-"""The specs that a saved policy carries, and the check of an environment by them."""
+"""The specs that a saved policy carries, and checking an environment against them."""
 
 import json
 import re
@@ -36,12 +36,12 @@ def _leaves(observation_spec: Nest, action_spec: Nest) -> Leaves:
 
 
 def leaves_of(agent: Agent) -> Leaves:
-    """Those of its export."""
+    """The specs that an agent's export carries."""
     return _leaves(agent.policy_observation_spec, agent.action_spec)
 
 
 def from_experiment(experiment: dict[str, Any]) -> Leaves:
-    """What a run's record says, which leaves out the bounds of observations."""
+    """The specs in a run's record, which has no bounds for observations."""
     leaves: Leaves = {}
     for name, text in experiment.items():
         is_leaf = name.split("/")[0] in ("observation", "action")
@@ -63,7 +63,7 @@ def attach(policy: Any, leaves: Leaves) -> None:
 
 
 def carried_by(policy: Any) -> Leaves:
-    """A loaded export's specs. One of release 0.1.0 shows only shapes and dtypes."""
+    """A loaded export's specs. Exports of 0.1.0 have only shapes and dtypes."""
     if hasattr(policy, _ATTRIBUTE):
         record = json.loads(getattr(policy, _ATTRIBUTE).numpy())
         return {
@@ -82,7 +82,7 @@ def _traced_specs(policy: Any) -> Specs:
 
 
 def attach_schema(policy: Any, table: schema.Schema, functions: dict[str, Any]) -> None:
-    """Gives a policy for raw columns their schema, and its `functions` on the specs."""
+    """Gives a table policy its schema, and its `functions` on encoded inputs."""
     setattr(policy, SCHEMA, tf.Variable(table.to_json(), trainable=False))
     setattr(policy, _ON_SPECS, inner := tf.Module())
     for name, function in functions.items():
@@ -90,13 +90,13 @@ def attach_schema(policy: Any, table: schema.Schema, functions: dict[str, Any]) 
 
 
 def schema_in(policy: Any) -> schema.Schema | None:
-    """That of a loaded export for raw columns."""
+    """The schema of a loaded export that takes raw columns; otherwise None."""
     text = getattr(policy, SCHEMA, None)
     return None if text is None else schema.Schema.from_json(text.numpy())
 
 
 def on_specs(policy: Any) -> Any:
-    """The part of an export that takes what its agent did, and not raw columns."""
+    """The part of an export that takes the agent's own inputs, not raw columns."""
     return getattr(policy, _ON_SPECS, policy)
 
 
@@ -118,9 +118,10 @@ def _bounds(spec: Spec) -> str:
 
 
 def require_same(expected: Leaves, got: Leaves, prefix: str) -> None:
-    """Raises an error that names the first leaf of another shape, dtype or bounds.
+    """Raises an error naming the first leaf whose shape, dtype or bounds differ.
 
-    Other bounds of an observed vector get a warning: they do not scale it.
+    Different bounds on an observed vector only get a warning, since they do not scale
+    it.
     """
     for name in expected | got:
         wanted, came = expected.get(name), got.get(name)
@@ -141,15 +142,15 @@ def require_same(expected: Leaves, got: Leaves, prefix: str) -> None:
 
 
 def _seen_spec(policy: Any) -> Nest:
-    """What an agent's policy or a frozen copy sees; None for an export."""
+    """The observation spec of an agent's policy or frozen copy; None for an export."""
     own = getattr(policy, "observation_spec", None)
     return getattr(policy, "policy_observation_spec", own)
 
 
 def view_of(policy: Any) -> Callable[[Nest], Nest]:
-    """From an observation, or its spec, to what a policy takes of it.
+    """A function that keeps what a policy takes of an observation or its spec.
 
-    That is all but `privileged`, unless the policy was trained to see that too.
+    It drops `privileged`, unless the policy was trained to see that too.
     """
     if (spec := _seen_spec(policy)) is None:
         spec = _traced_specs(on_specs(policy)).observation
@@ -183,7 +184,7 @@ def require_fit(policy: Any, env: Environment) -> None:
 
 
 def require_fit_to_learn(agent: Agent, env: Environment) -> None:
-    """As `require_fit`, but any `privileged` must be the agent's too."""
+    """Like `require_fit`, but `privileged` must match the agent's spec too."""
     require_fit(agent, env)
     if env.roster is not None:
         for team, own in teams.by_team(agent, env).items():

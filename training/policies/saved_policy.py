@@ -25,7 +25,7 @@ from sestet.utils.tracing import graphs
 
 
 class SavedPolicy:
-    """Traces an agent's policy once, to save it with its weights of the moment.
+    """Traces an agent's policy once, and saves it with its current weights.
 
     Attributes:
         variables: The agent's variables that acting reads: no critic or optimiser.
@@ -112,14 +112,14 @@ class SavedPolicy:
         return observation
 
     def _extra(self, function: Callable[..., Any], spec: Nest) -> Any:
-        @functools.wraps(function)  # Callers may name the arguments.
+        @functools.wraps(function)  # Callers may pass arguments by name.
         def checked(observation: Nest, *others: Nest) -> Any:
             return function(self._checked(observation), *others)
 
         return traced(checked, self._observation, self._state, spec)
 
     def _refuse_lossy_pixels(self, functions: dict[str, Any]) -> None:
-        """`sample` keeps its signature: without it, each new seed would be a trace."""
+        """`sample` keeps its input signature, or each new seed would retrace it."""
         for name in functions.keys() & {"act", "step"}:
             spec = self._agent.policy_observation_spec
             function = inputs.refusing_lossy_pixels(functions[name], spec)

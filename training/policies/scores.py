@@ -1,4 +1,4 @@
-"""A number for each discrete action, by which a service can rank the actions."""
+"""A score for each discrete action, by which a service can rank the actions."""
 
 import math
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from sestet.utils.nests import Nest
 
 
 def function_for(agent: Agent, log_prob: Any) -> Callable[..., tf.Tensor] | None:
-    """From an observation and a state to scores [B, J], if the agent can give them.
+    """A function from observation and state to scores [B, J]; None if impossible.
 
-    They are its action values if it acts by those, and otherwise log-probabilities.
+    The scores are Q-values if the agent acts on those, and otherwise log-probabilities.
 
     Args:
         agent: The agent.
@@ -36,7 +36,8 @@ def function_for(agent: Agent, log_prob: Any) -> Callable[..., tf.Tensor] | None
 
     def by_distribution(observation: Nest, state: Nest) -> tf.Tensor:
         policy = own.action_distribution(observation, state)
-        if isinstance(policy, tfp.distributions.Categorical):  # Over all the choices.
+        # One categorical over all joint choices.
+        if isinstance(policy, tfp.distributions.Categorical):
             return tf.nn.log_softmax(policy.logits_parameter())
         return DistributionHead(codec.spec).choice_log_probs(policy)
 

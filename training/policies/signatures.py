@@ -1,7 +1,7 @@
 """A policy's functions on flat, named tensors, as TensorFlow Serving calls them.
 
-Serving joins requests along the first axis, and splits the results there. So every
-input and output has the batch as that axis.
+Serving batches requests along the first axis, and splits the results along it. So the
+first axis of every input and output is the batch.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +33,7 @@ def traced(function: Callable[..., Any], *signature: Nest) -> Any:
 
 
 def _as_vector(tensor: tf.Tensor) -> tf.Tensor:
-    """An input that is declared as a vector, but may come as a scalar.
+    """Flattens an input that is declared as a vector, but may arrive as a scalar.
 
     TensorFlow's graph optimiser trusts the declaration, and would drop a plain reshape.
     """
@@ -41,12 +41,12 @@ def _as_vector(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def _fresh_seed() -> tf.Tensor:
-    """From the system's entropy. `tf.random` would store a global seed in the graph."""
+    """A seed from system entropy. `tf.random` would bake in the global seed."""
     return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1)
 
 
 def _draw_by_seed(sample: Any, seen: Nest, seeds: tf.Tensor) -> Nest:
-    """Calls `sample` once for each distinct seed, on the rows that have that seed."""
+    """Calls `sample` once per distinct seed, on the inputs that have that seed."""
     distinct, groups, counts = tf.unique_with_counts(seeds)
     order, ends = tf.argsort(groups, stable=True), tf.cumsum(counts)
     results = sample.get_concrete_function().structured_outputs
@@ -71,7 +71,7 @@ class Signatures:
 
     Args:
         functions: The export's traced functions, by name.
-        initial: One row of the initial state; () if greedy actions need no state.
+        initial: The initial state, as a batch of one; () if greedy actions need none.
         has_propensities: Whether `functions` has a "log_prob" of the action.
         has_scores: Whether it has the "scores" of the actions.
         table: The schema, if the functions take a table's raw columns.
@@ -102,10 +102,11 @@ class Signatures:
             self._features.append(examples.of_spec(name, of_state[name], row[0]))
 
     def by_name(self) -> dict[str, Any]:
-        """As `tf.saved_model.save` takes them."""
+        """The signatures, in the form that `tf.saved_model.save` takes."""
         flat = [tf.TensorSpec(x.shape, x.dtype, k) for k, x in self._specs.items()]
         serialized = tf.TensorSpec([None], tf.string, "examples")
-        # Traced once for all the signatures: a wide table makes these two large.
+        # Traced once for all signatures, since a wide table makes these two graphs
+        # large.
         unpack, parse = traced(self._unpack, *flat), traced(self._parse, serialized)
         found = {
             "serving_default": traced(lambda *x: self._serve(unpack(*x)), *flat),
@@ -128,7 +129,7 @@ class Signatures:
         return found
 
     def _pack(self, leaves: Sequence[tf.Tensor]) -> tuple[Nest, Nest]:
-        """The observation and the state."""
+        """Packs flat inputs into the observation and the state."""
         observation, state = tf.nest.pack_sequence_as(self._taken, leaves)
         if not self._stateful:
             state = self._functions["initial_state"](tf.shape(leaves[0])[0])
@@ -171,13 +172,14 @@ class Signatures:
         found = self._functions["scores"](*seen)
         if not self._table:
             return {"scores": found}
-        # A client of Serving cannot read them from the description, and they may grow.
+        # Return the labels too: a Serving client cannot read the description, and a
+        # later version may have more labels.
         labels = self._table.decode_action(scores.choices(self._table.specs()[1]))
         labels = tf.gather(labels[None], tf.zeros(tf.shape(found)[:1], tf.int32))
         return {"scores": found, "labels": labels}
 
     def _initial_state(self, batch_size: tf.Tensor) -> Outputs:
-        """A row for each entry; or for a single number, that many rows."""
+        """One state per entry of `batch_size`; or for a single number, that many."""
         sizes = _as_vector(batch_size)
         count = tf.size(sizes)
         rows = tf.where(count == 1, tf.maximum(tf.reduce_sum(sizes), 1), count)

@@ -1,4 +1,4 @@
-"""An export's functions in terms of a table: raw columns in, its own labels out."""
+"""An export's functions for a table: raw columns in, the table's action labels out."""
 
 import contextlib
 import functools
@@ -15,16 +15,17 @@ from sestet.utils.nests import Nest
 
 
 def raw_specs(schema: Schema) -> tuple[Nest, tf.TensorSpec]:
-    """Those of the observation and of the action."""
+    """The raw specs of the observation's columns and of the action."""
     return {x.name: x.raw_spec for x in schema.features}, schema.action.raw_spec
 
 
 def on_columns(
     schema: Schema, functions: dict[str, Any], trace: Callable[..., Any]
 ) -> dict[str, Any]:
-    """`functions` for raw columns, each as `trace(function, *specs)` gives it."""
+    """Wraps `functions` to take raw columns, tracing each with `trace`."""
     columns, labels = raw_specs(schema)
-    encode = trace(schema.encode, columns)  # Once, since a wide table has many ops.
+    # Traced once, since a wide table has many ops.
+    encode = trace(schema.encode, columns)
 
     def step(observation: Nest, state: Nest) -> tuple[Nest, Nest]:
         action, state = functions["step"](encode(observation), state)
@@ -46,7 +47,8 @@ def on_columns(
         return tf.where(is_unknown, -np.inf, logs)
 
     def extra(function: Any) -> Callable[..., Any]:
-        @functools.wraps(function.python_function)  # Callers may name the arguments.
+        # Callers may pass arguments by name.
+        @functools.wraps(function.python_function)
         def encoding(observation: Nest, *others: Nest) -> Any:
             return function(encode(observation), *others)
 
@@ -66,7 +68,7 @@ def on_columns(
 
 
 class NamingColumns:
-    """A loaded function of raw columns, whose errors name the column at fault.
+    """Wraps a loaded function of raw columns, so that errors name the bad column.
 
     TensorFlow refuses a value of the wrong type before any check in the graph can run.
     """

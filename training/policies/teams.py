@@ -141,7 +141,7 @@ class Teams(Agent):
 def by_team(policy: Any, env: Environment, shared: bool = False) -> dict[str, Any]:
     """Each team's policy, from `Teams`, a dict by team, or the only team's policy.
 
-    If it may be `shared`, one policy also serves several teams.
+    With `shared`, a single policy may play for several teams.
     """
     assert env.roster
     teams = list(env.roster.teams)
@@ -162,7 +162,7 @@ def by_team(policy: Any, env: Environment, shared: bool = False) -> dict[str, An
 
 
 def require_team(team: str | None, teams: Sequence[str]) -> None:
-    """Raises an error unless `team` is None, or one of several that have a policy."""
+    """Raises an error unless `team` is None or one of `teams`."""
     if team is not None and team not in teams:
         known = f"its teams are {', '.join(teams)}" if teams else "it has one policy"
         raise SestetError(
@@ -171,12 +171,12 @@ def require_team(team: str | None, teams: Sequence[str]) -> None:
 
 
 def takes_state(policy: Any, roster: Roster, team: str) -> bool:
-    """Whether a team's agent has taken the global state as `privileged`."""
+    """Whether a team's agent was built to take the global state as `privileged`."""
     has_its_own = privileged.is_in(roster.observation_spec(team))
     return isinstance(policy, Agent) and policy.has_privileged and not has_its_own
 
 
 def name_in(env: Environment, team: str) -> str:
-    """What a message calls one team's part of an environment."""
+    """The name of one team's part of an environment, for messages."""
     is_alone = env.roster is None or len(env.roster.teams) == 1
     return env.name if is_alone else f"{env.name}'s team {team}"

@@ -1,4 +1,4 @@
-"""Calling the user's functions with each line of metrics."""
+"""Calling the user's callbacks with each log entry."""
 
 import contextlib
 import inspect
@@ -12,7 +12,7 @@ import tensorflow as tf
 from sestet.utils.errors import SestetError
 
 Callback = Callable[..., bool | None]
-"""A function of a line of metrics; or of that and the trainer."""
+"""A function of a log entry, or of a log entry and the trainer."""
 
 
 def require_callbacks(callbacks: Any) -> None:
@@ -23,7 +23,7 @@ def require_callbacks(callbacks: Any) -> None:
 
 
 def _takes_the_trainer(callback: Callback) -> bool:
-    """Whether it cannot be called with the line alone."""
+    """Whether the callback needs a second argument, after the log entry."""
     with contextlib.suppress(ValueError):  # A built-in may have no signature.
         try:
             inspect.signature(callback).bind({})
@@ -41,7 +41,7 @@ def _is_a_number(value: Any) -> bool:
 def call_all(
     callbacks: Sequence[Callback], line: dict[str, float], trainer: Any
 ) -> bool:
-    """Whether any asks to end the run. `line` gains the numbers that they add."""
+    """Whether any callback asks to end the run. Adds their new numbers to `line`."""
     answers = []
     for callback in callbacks:
         own = dict(line)
@@ -49,5 +49,5 @@ def call_all(
         for name, value in own.items():
             if name not in line and isinstance(name, str) and _is_a_number(value):
                 line[name] = float(value)
-    # Only True: a logger may return a count of bytes or a handle.
+    # Only True ends the run, since a logger may return a byte count or a handle.
     return any(isinstance(x, bool | np.bool_) and x for x in answers)

@@ -1,4 +1,4 @@
-"""What a run's lines of metrics say of its end, and of its `cost_limit`."""
+"""A run's final score and cost, from its log entries."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ from sestet.training.reports.logs import has_numbers
 Line = dict[str, Any]
 
 LIMIT = "cost_limit"
-"""Every line of a run with a limit has it under this name."""
+"""The key of the limit in every log entry of a run that has one."""
 
 _FEWEST_EPISODES = 10
 
@@ -25,12 +25,12 @@ class Final(NamedTuple):
 
 
 def sign_of(metric: str) -> int:
-    """-1 if less is better."""
+    """-1 if lower values of the metric are better, and otherwise 1."""
     return -1 if metric.partition("/")[0].endswith(("loss", "regret", "cost")) else 1
 
 
 def recent_mean(lines: list[Line], metric: str) -> float | None:
-    """Of episodes in training, the mean over the last lines that have enough."""
+    """The mean over the last `_FEWEST_EPISODES` or more training episodes, or None."""
     total = episodes = 0
     for line in reversed(lines):
         if has_numbers(line, "episodes", metric):
@@ -42,21 +42,22 @@ def recent_mean(lines: list[Line], metric: str) -> float | None:
 
 
 def cost_metric(metric: str) -> str:
-    """The cost of the same episodes as `metric` is about."""
+    """The name of the cost metric for the same episodes as `metric`."""
     return "eval_cost" if metric.startswith("eval_") else "episode_cost"
 
 
 def of_line(line: Line, metric: str) -> Final:
-    """Of several evaluation environments, the costliest counts."""
+    """A log entry's score and cost. With several environments, the highest cost."""
     names = [x for x in line if x.partition("/")[0] == cost_metric(metric)]
     costs = [line[x] for x in names if has_numbers(line, x)]
     return Final(line[metric], max(costs, default=None), line.get(LIMIT))
 
 
 def of_run(lines: list[Line], metric: str) -> Final | None:
-    """A run's last value; for the episodes in training, the mean of the last ones.
+    """A run's last value; for training episodes, the mean of the most recent.
 
-    Under a limit, an evaluation counts only if it kept to the limit, or if none did.
+    With a cost limit, it is the last evaluation within the limit, or the last if none
+    was.
     """
     found = [of_line(x, metric) for x in lines if has_numbers(x, metric)]
     if not found:

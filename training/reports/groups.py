@@ -1,4 +1,4 @@
-"""Runs that differ only in their seeds, each group named by what sets it apart."""
+"""Grouping runs that differ only in seed, and naming groups by how they differ."""
 
 import json
 import pathlib
@@ -39,7 +39,7 @@ def _inside(folder: pathlib.Path) -> Iterator[pathlib.Path]:
 
 
 def runs_in(folders: Sequence[files.PathLike]) -> list[pathlib.Path]:
-    """Each folder, or the runs at any depth in one that is not itself a run."""
+    """The runs at any depth in these folders. A folder with none is kept as it is."""
     paths = (RunDirectory(folder).path for folder in folders)
     found = (run for path in paths for run in list(_inside(path)) or [path])
     return list({run.resolve(): run for run in found}.values())
@@ -48,7 +48,10 @@ def runs_in(folders: Sequence[files.PathLike]) -> list[pathlib.Path]:
 def _split(
     runs: list[_Run], more: Callable[[_Run], dict[str, Any]]
 ) -> list[list[_Run]]:
-    """By those of some more settings that they all have, and that differ."""
+    """Splits runs into groups by their settings, and by those that `more` gives.
+
+    A setting from `more` counts only if every run has it and some runs differ in it.
+    """
     found, parts = list(map(more, runs)), {}  # type: ignore[var-annotated]
     names = [x for x in found[0] if all(x in other for other in found)]
     names = [x for x in names if any(other[x] != found[0][x] for other in found)]
@@ -61,7 +64,7 @@ def _split(
 
 
 def _bound(run: _Run, of_one_start: bool) -> dict[str, Any]:
-    """What gin gave to networks and the like, or else to the trainer."""
+    """A run's `Run` and `Trainer` bindings if `of_one_start`; else all the others."""
     folder = RunDirectory(run.path)
     found = bindings.resolved(folder.config()) if folder.config_path.is_file() else {}
     return {
@@ -86,7 +89,7 @@ def _task(settings: dict[str, Any]) -> str:
 
 
 def _name(own: dict[str, Any], others: list[dict[str, Any]]) -> str:
-    """The agent, and the settings that a namesake on its task has otherwise."""
+    """The agent, plus the settings that differ from its other runs on the same task."""
     others = [x for x in others if (x["agent"], _task(x)) == (own["agent"], _task(own))]
     names = [k for k, v in own.items() if any(x.get(k, v) != v for x in others)]
     return ", ".join(
@@ -95,7 +98,7 @@ def _name(own: dict[str, Any], others: list[dict[str, Any]]) -> str:
 
 
 def _one_for_each_seed(runs: list[_Run]) -> list[_Run]:
-    """Of runs with the same settings and seed, the one that has got furthest."""
+    """Among runs with the same settings and seed, keeps the one trained longest."""
 
     def last_step(run: _Run) -> float:
         return max((line["step"] for line in read_metrics(run.path)), default=0)
@@ -115,7 +118,8 @@ def _one_for_each_seed(runs: list[_Run]) -> list[_Run]:
 def groups(runs: Sequence[pathlib.Path]) -> list[Group]:
     parts = _split(list(map(_read, runs)), lambda _: {}) if runs else []
     parts = [x for part in parts for x in _split(part, lambda run: _bound(run, False))]
-    # Runs may well differ in how long or often they log. But not the same seed twice.
+    # Runs of one group may differ in trainer settings, such as length or log period.
+    # Split by those only if a seed occurs twice.
     parts = [
         _one_for_each_seed(x)
         for part in parts

@@ -17,10 +17,10 @@ _v1 = tf.compat.v1
 
 
 class Logs:
-    """Appends to both logs, after dropping what was logged beyond a checkpoint.
+    """Appends to both logs, after dropping entries later than the resumed `step`.
 
-    The events are written as records: `tf.summary` cannot mark a restart, and its
-    `scalar` takes 70 times as long, over a second in a run of 100 lines.
+    Events are written as raw records, because `tf.summary` cannot mark a restart, and
+    its `scalar` takes 70 times as long: over a second in a run of 100 log entries.
     """
 
     def __init__(self, run: RunDirectory, step: int) -> None:
@@ -62,7 +62,7 @@ class Logs:
             self._event(step=int(line["step"]), summary=summary)
 
     def extend(self, line: dict[str, float]) -> None:
-        """Adds to the last line all that `line` has since gained."""
+        """Adds to the last log entry any keys that `line` has gained since."""
         place, known = self._last
         if added := {name: x for name, x in line.items() if name not in known}:
             with files.writing(self._folder):
@@ -72,7 +72,7 @@ class Logs:
                 self._event(step=int(line["step"]), summary=_scalars(added))
 
     def sync(self) -> None:
-        """Puts the lines on the disk, before a checkpoint that follows them."""
+        """Flushes the log to disk, before the checkpoint that follows it."""
         with files.writing(self._folder):
             files.sync(self._path)
 
@@ -95,9 +95,9 @@ def _as_json(line: dict[str, float]) -> bytes:
 
 
 def _lines(path: pathlib.Path) -> list[tuple[bytes, dict[str, Any]]]:
-    """Each line and its contents, which are empty if it is no JSON object.
+    """Each line of the file and its parsed contents; {} if it is not a JSON object.
 
-    A last line that was not written to its end is left out.
+    A half-written last line is left out.
     """
     lines = []
     for text in path.read_bytes().splitlines(keepends=True):
@@ -114,7 +114,7 @@ def _lines(path: pathlib.Path) -> list[tuple[bytes, dict[str, Any]]]:
 
 
 def has_numbers(line: dict[str, Any], *names: str) -> bool:
-    """Whether a line has a number under each name, as an edited one may not."""
+    """Whether a log entry has a number for each name; an edited one may not."""
     return all(isinstance(line.get(name), int | float) for name in names)
 
 

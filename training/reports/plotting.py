@@ -32,7 +32,10 @@ class Curve(NamedTuple):
 
 
 def _band(seeds: list[np.ndarray]) -> tuple[Any, Any, Any, Any]:
-    """Lines up (step, value) rows. A seed counts only at the steps that it spans."""
+    """The steps, and the mean, minimum and maximum of each seed's (step, value)s.
+
+    A seed counts only at the steps that it spans.
+    """
     steps = np.unique(np.concatenate([rows[:, 0] for rows in seeds]))
     steps = steps[
         np.unique(np.linspace(0, len(steps) - 1, _POINTS).round().astype(int))
@@ -69,7 +72,7 @@ def curves(run_dirs: Sequence[files.PathLike], metric: str) -> list[Curve]:
 
 
 def new_figure(path: files.PathLike, width: float, height: float) -> Any:
-    """A Matplotlib figure of so many inches, once `path` is known to suit one."""
+    """Checks `path`'s format, and makes a Matplotlib figure of this size in inches."""
     if pathlib.Path(path).suffix.lower() not in _FORMATS:
         raise SestetError(f"{path} must end in one of {', '.join(_FORMATS)}.")
     figures = import_extra("matplotlib.figure", "Plotting", "plot")
@@ -82,7 +85,7 @@ def save(figure: Any, path: files.PathLike) -> None:
 
 
 def as_label(text: str) -> str:
-    """Wrapped, and with nothing that Matplotlib takes for a formula."""
+    """Wraps text, and escapes what Matplotlib would read as a formula."""
     return textwrap.fill(text, 60).replace("$", r"\$")
 
 
@@ -118,7 +121,8 @@ def plot(
             panels[curve.environment, cost] = own
     columns, rows = min(len(panels), _COLUMNS), -(-len(panels) // _COLUMNS)
     figure.set_size_inches(6 * columns, 4 * rows)
-    colors: dict[tuple[str, str], str] = {}  # An experiment has one in both panels.
+    # An experiment has the same colour in both panels.
+    colors: dict[tuple[str, str], str] = {}
     for number, ((environment, name), members) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         for curve in members:

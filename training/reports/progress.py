@@ -11,7 +11,7 @@ _FORMAT = "|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}{postfix}, {remaining} left"
 
 
 class _Bar(tqdm.tqdm):
-    """Without the thread and the semaphore that tqdm keeps for bars in parallel."""
+    """tqdm without the monitor thread and semaphore that it uses for parallel bars."""
 
     monitor_interval = 0
 
@@ -20,9 +20,9 @@ _Bar.set_lock(threading.RLock())
 
 
 class _Screen:
-    """Standard error, where a failure to write is no reason to end a run.
+    """Standard error, with write errors ignored so that they cannot end a run.
 
-    Off a terminal, each drawing of the bar becomes a line.
+    If it is not a terminal, each redraw of the bar is printed on a new line.
     """
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class _Screen:
             self._stream.flush()
 
     def flush(self) -> None:
-        """Each write has been flushed."""
+        """Does nothing, since `write` flushes."""
 
 
 class Progress:

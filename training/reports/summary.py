@@ -60,7 +60,7 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
 
 
 def over_limit(run_dir: files.PathLike) -> str | None:
-    """What to tell a user who takes a last policy that broke its `cost_limit`."""
+    """A warning if the run's last policy exceeded its `cost_limit`; else None."""
     run = RunDirectory(run_dir)
     if run.cost_limit() is None or not run.metrics_path.is_file():
         return None

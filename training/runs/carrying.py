@@ -1,7 +1,7 @@
-"""Carrying a network's weights over to a table with other labels, actions or scales.
+"""Transferring weights to an agent whose table has other labels, actions or scales.
 
-Each label keeps its weights. A new label starts with those of the unseen one, and a new
-action with the mean of the others'. So the agent first acts as it did.
+Each label keeps its weights. A new label starts with the weights of the "unseen" label,
+and a new action with the mean of the other actions'. So the agent first acts as before.
 """
 
 import dataclasses
@@ -42,7 +42,7 @@ def carried(
     new: Schema,
     actions: bool = True,
 ) -> Arrays:
-    """The `stored` weights of a run with the schema `old`, for an agent with `new`.
+    """Converts the `stored` weights of a run from the schema `old` to `new`.
 
     Args:
         agent: The new agent. Its method `carry_over`, if it has one, goes first.
@@ -66,14 +66,14 @@ def carried(
 
 
 def _sources(places: np.ndarray, size: int) -> np.ndarray:
-    """For each new index, the old one that has moved there, or -1."""
+    """For each new index, the old index that moved there, or -1."""
     sources = np.full(size, -1)
     sources[places[places >= 0]] = np.flatnonzero(places >= 0)
     return sources
 
 
 def _taken(values: np.ndarray, sources: np.ndarray, default: Any) -> np.ndarray:
-    """Rows of `values`, with `default` where the source is -1."""
+    """Gathers `values` along the first axis, with `default` where the source is -1."""
     default = np.broadcast_to(default, (1, *values.shape[1:]))
     return np.concatenate([values, default])[sources]
 
@@ -107,7 +107,7 @@ class _Block(NamedTuple):
 
 
 class _Mover:
-    """Edits `stored` in place.
+    """Converts the weights in `stored`, in place.
 
     A layer reads the encoder if its first axis changes with the encoder's width. It
     has an output for each action if its last axis changes with their number.
@@ -140,7 +140,7 @@ class _Mover:
         self._blocks = self._encoder_blocks()
 
     def _encoder_blocks(self) -> list[_Block]:
-        """In the order in which the encoder concatenates the leaves."""
+        """One block per leaf, in the order in which the encoder concatenates them."""
         blocks = []
         for x in self._new.features:
             if x.name.lower() == masks.MASK_KEY:
@@ -194,7 +194,8 @@ class _Mover:
             if shape[-1] != other[-1] and (shape.rank > 1 or is_bias):
                 self._move_outputs(name, other[-1], other_choices)
         if any(self._layers[x].shape.rank == 1 for x in readers):
-            # Once normalised, an input of 0 counts. So new ones must start unweighted.
+            # After normalisation, even an input of 0 has an effect, so new labels must
+            # start with zero weights.
             self._blocks[:-1] = [x.without_copies() for x in self._blocks[:-1]]
         offsets = {x: self._offset(x, width) for x in readers}
         self._embed(offsets)
@@ -206,7 +207,7 @@ class _Mover:
         return next((f"{layer}/{w}" for w, b in _BIASES.items() if b == last), None)
 
     def _wider_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shapes that the layers have with one more number and one more action."""
+        """The layers' shapes with one more numeric feature and one more action."""
         agent = self._agent
         settings = [getattr(agent, x.name) for x in dataclasses.fields(agent)]
         if any(map(modules.is_network, settings)):
@@ -224,7 +225,7 @@ class _Mover:
         return {k: tuple(found[names[id(x)]].shape) for k, x in self._layers.items()}
 
     def _move_normalizer(self) -> bool:
-        """Restates the running statistics in the new units, if there are any."""
+        """Converts the running statistics to the new units. False if there are none."""
         mean, variance = (
             f"{_PREPROCESSOR}/normalizer/{x}" for x in ("mean", "variance")
         )
@@ -243,7 +244,7 @@ class _Mover:
         return self._agent.trunk.size - width if follows_a_core else 0
 
     def _embed(self, offsets: Mapping[str, int]) -> None:
-        """Gives a column that has outgrown one-hot codes the nearest embedding."""
+        """For a column too large for one-hot codes, fits an embedding by SVD."""
         for index, (name, sources) in self._to_embed.items():
             block, start = (
                 self._blocks[index],
@@ -274,12 +275,13 @@ class _Mover:
             parts = [b.apply(x) for b, x in zip(self._blocks, parts, strict=True)]
             parts[-1] = self._folded(name, parts[-1]) if folds else parts[-1]
         if self._actions is not None and self._agent.recurrent and len(tail):
-            sources = self._per_entry(self._actions)  # Those of the previous action.
+            # These inputs are the previous action.
+            sources = self._per_entry(self._actions)
             tail = _taken(tail, np.append(sources, len(tail) - 1), 0)
         self._stored[name] = np.concatenate([head, *parts, tail])
 
     def _folded(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """The rows for the numbers, in their new units. The bias takes up the shift."""
+        """Rescales the numeric inputs' weights, and folds the shift into the bias."""
         layer, _, last = name.rpartition("/")
         if (bias := f"{layer}/{_BIASES.get(last)}") not in self._stored:
             raise MismatchError(f"its scales differ, and {name} has no bias")
@@ -297,14 +299,19 @@ class _Mover:
         return np.where(sources < 0, -1, starts[:, None] + sources).ravel()
 
     def _layouts(self, other_choices: int) -> Sequence[tuple[np.ndarray, int]]:
-        """The ways to lay actions along an axis: their sources, and the other count."""
+        """The possible layouts of actions along an axis.
+
+        Each is its sources, and its number of outputs if there were `other_choices`
+        actions.
+        """
         assert self._actions is not None
         entries, before = (
             math.prod(self._new.action.shape),
             len(self._old.action.labels or ()),
         )
         layouts = [(self._per_entry(self._actions), entries * other_choices)]
-        if entries > 1 and self._choices**entries <= 2**16:  # One for each combination.
+        # An output for each combination of entries.
+        if entries > 1 and self._choices**entries <= 2**16:
             grid = np.stack(np.meshgrid(*[self._actions] * entries, indexing="ij"))
             flat = np.ravel_multi_index(np.maximum(grid, 0), [before] * entries)
             combined = np.where((grid < 0).any(0), -1, flat).ravel()
@@ -312,7 +319,7 @@ class _Mover:
         return layouts
 
     def _move_outputs(self, name: str, other_size: int, other_choices: int) -> None:
-        """A dueling head has the state's value first. An action may have many atoms."""
+        """Moves each action's outputs, allowing for atoms and a dueling head."""
         size, values = self._layers[name].shape[-1], self._stored[name].T
         for sources, count in (
             self._layouts(other_choices) if self._actions is not None else ()

@@ -1,4 +1,4 @@
-"""Numbered folders that appear whole or not at all, and show when they are damaged."""
+"""Checkpoint folders, written atomically and verified by checksums."""
 
 import contextlib
 import json
@@ -37,7 +37,7 @@ class Checkpoints:
         return sorted((int(name) for name in names if name.isdigit()), reverse=True)
 
     def is_whole(self, step: int, part: str = "") -> bool:
-        """Whether the files under the prefix `part` are as written; else warns."""
+        """Whether the files with prefix `part` match their checksums; warns if not."""
         folder, name = self.path(step), _MANIFEST
         try:
             for name, checksum in json.loads((folder / _MANIFEST).read_text()).items():
@@ -60,7 +60,7 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def create(self, step: int) -> Iterator[pathlib.Path]:
-        """Gives a folder to fill, which becomes the checkpoint if all goes well."""
+        """Yields a folder to fill, which becomes the checkpoint on success."""
         partial = self.root / f"{step}{files.PARTIAL}"
         try:
             with files.writing(self.root):
@@ -82,7 +82,7 @@ class Checkpoints:
             shutil.rmtree(partial, ignore_errors=True)
 
     def prune(self, newest: int) -> None:
-        """Keeps two checkpoints up to step `newest`; removes all else."""
+        """Keeps the latest two checkpoints up to step `newest`; removes the rest."""
         kept = [step for step in self.steps() if step <= newest][:_KEPT]
         with files.writing(self.root):
             self.root.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""A run's data.json: its table's schema, and what its chain has learned from."""
+"""A run's data.json: its table's schema, and the data that its weights learned from."""
 
 import json
 import weakref
@@ -13,7 +13,7 @@ from sestet.training.runs.run_directory import RunDirectory
 from sestet.utils.errors import SestetError
 
 Entry = dict[str, Any]
-"""One source that was learned from, in JSON's types."""
+"""One dataset that was learned from, in JSON's types."""
 
 INHERITED: weakref.WeakKeyDictionary[Any, list[Entry]] = weakref.WeakKeyDictionary()
 """For an agent that has taken a run's weights, the entries of that run."""
@@ -36,7 +36,7 @@ def entries(run: RunDirectory) -> list[Entry]:
 
 
 def write(run: RunDirectory, schema: Schema | None, learned: list[Entry]) -> None:
-    """This copy of the schema is for people. Sestet reads the policy's own."""
+    """Writes data.json. Its schema is only for people: Sestet reads the policy's."""
     record = {
         "schema": schema and json.loads(schema.to_json()),
         "learned_from": learned,

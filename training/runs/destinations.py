@@ -1,4 +1,4 @@
-"""Putting what a command has made at a path or a URL of the user's choice."""
+"""Writing a command's output to a path or URL that the user chose."""
 
 import contextlib
 import os
@@ -22,18 +22,19 @@ def copy(source: pathlib.Path, target: str) -> None:
     Empty folders are left out, as object stores have none.
     """
     if source.is_dir():
-        # Where a folder cannot appear at once, what marks it as a model comes last.
+        # Copy saved_model.pb last, since it marks the folder as a model and the copy is
+        # not atomic.
         for child in sorted(source.iterdir(), key=lambda x: x.name == "saved_model.pb"):
             tf.io.gfile.makedirs(target)
             copy(child, f"{target}/{child.name}")
     else:
         with source.open("rb") as reader, tf.io.gfile.GFile(target, "wb") as writer:
-            writer.write(b"")  # Or an empty file is not made.
+            writer.write(b"")  # Otherwise an empty file is not created.
             shutil.copyfileobj(reader, writer)
 
 
 def names_in(folder: str) -> set[str]:
-    """Its own entries. Some stores list those of its subfolders too."""
+    """A folder's direct entries. Some object stores also list nested ones."""
     return {name.strip("/").split("/")[0] for name in tf.io.gfile.listdir(folder)}
 
 
@@ -61,9 +62,11 @@ def clear_leftovers(folder: str) -> None:
         scratch = path.with_name(path.name.removesuffix(".lock"))
         if not re.fullmatch(r"\.sestet\w{8}", scratch.name):
             continue
-        with contextlib.suppress(OSError):  # Such as the timeout of a held lock.
+        # Such as a timeout, if a live process holds the lock.
+        with contextlib.suppress(OSError):
             names = {x.stem for x in scratch.iterdir()} if scratch.is_dir() else set()
-            # Beside "new", "old" is the only copy of what was being replaced.
+            # Keep a folder with both "new" and "old": "old" is then the only copy of
+            # what was being replaced.
             if names <= {"new", "saved"} or names == {"old"}:
                 with _owning(scratch):
                     pass
@@ -84,7 +87,7 @@ def _owning(scratch: pathlib.Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_in(folder: str | None) -> Iterator[pathlib.Path]:
-    """A hidden temporary folder, in a local folder or else in the system's."""
+    """A hidden temporary folder, inside `folder` or the system's temporary folder."""
     folder = folder or tempfile.gettempdir()
     clear_leftovers(folder)
     scratch = pathlib.Path(folder, f".sestet{secrets.token_hex(4)}")
@@ -95,9 +98,9 @@ def scratch_in(folder: str | None) -> Iterator[pathlib.Path]:
 
 @contextlib.contextmanager
 def publishing(destination: files.PathLike) -> Iterator[pathlib.Path]:
-    """Gives a local path to make a file or a folder at, which then replaces any other.
+    """Yields a local path to write a file or folder to, then moves it into place.
 
-    On a local disk, it appears whole or not at all.
+    It replaces anything at the destination. On a local disk, it appears atomically.
     """
     target = resolve(destination)
     with files.writing(destination):

@@ -48,7 +48,7 @@ def _parts(value: Any) -> Mapping[str, Any]:
 
 
 def _settings(name: str, value: Any, parts: Mapping[str, Any]) -> dict[str, Any]:
-    """A value and the settings inside it, flat."""
+    """A value and the settings nested in it, as a flat dict with dotted names."""
     flat = {name: type(value).__name__ if parts else value}
     for key, part in parts.items():
         if not key.endswith("_spec"):
@@ -74,13 +74,13 @@ def _declared(agent: Agent) -> Mapping[str, Any]:
 
 
 def _inner_agents(agent: Agent) -> dict[str, Agent]:
-    """Such as HIDIO's scheduler and worker, by the names of their attributes."""
+    """Nested agents, such as HIDIO's scheduler and worker, by attribute name."""
     found = modules.attributes(agent).items()
     return {name: part for name, part in found if isinstance(part, Agent)}
 
 
 def describe_agent(agent: Agent) -> dict[str, Any]:
-    """Its settings, and those that agents inside it have beyond them."""
+    """The agent's settings, and any further settings of its nested agents."""
     declared = _declared(agent)
     settings = _settings("agent", agent, declared)
     for name, inner in _inner_agents(agent).items():
@@ -92,7 +92,7 @@ def describe_agent(agent: Agent) -> dict[str, Any]:
 def describe_experiment(
     agent: Agent, env: Environment | None, seed: int, bonus: Any = None
 ) -> dict[str, Any]:
-    """All that must stay the same for a run to be resumed, as JSON would give it back.
+    """Everything that must stay the same for a run to resume, in JSON's types.
 
     Networks and functions are known by their names only.
     """
@@ -108,7 +108,7 @@ def describe_experiment(
 
 
 def by_member(agent: Any, record: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-    """An agent with a run's record; or each team's, with that of a run of its own."""
+    """Pairs each team's agent, or the only agent, with its view of a run's record."""
     if not isinstance(agent, Teams):
         return [(agent, record)]
 
@@ -126,8 +126,8 @@ def by_member(agent: Any, record: dict[str, Any]) -> list[tuple[Any, dict[str, A
 def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
     """The names of the settings that have changed since they were saved.
 
-    A setting that `saved` lacks is new to this release, and is no change; unless it is
-    an entry of a dict, or lies inside a setting that has changed.
+    A setting that `saved` lacks was added in a later release and does not count, unless
+    it is an entry of a dict or lies inside a setting that has changed.
     """
     names = [name for name in saved if present.get(name) != saved[name]]
     for name in present:

@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old ones whole."""
+"""Writing files so that a crash or a full disk leaves the old ones intact."""
 
 import contextlib
 import errno
@@ -22,7 +22,7 @@ PARTIAL = ".partial"
 
 
 def _text(path: PathLike) -> str:
-    """A path as it was written, before `pathlib` made one of a URL's two slashes."""
+    """A path as text, restoring a URL's "://" that `pathlib` collapsed to ":/"."""
     if not isinstance(path, str | os.PathLike):
         raise SestetError(f"Expected a path, got {path!r}.")
     if isinstance(path, str):
@@ -31,13 +31,13 @@ def _text(path: PathLike) -> str:
 
 
 def url(path: PathLike) -> str | None:
-    """The URL that `path` is, unless it names a local file."""
+    """`path` as a URL; None if it names a local file."""
     text = _text(path)
     return text if re.match(r"(?!file:)[a-zA-Z][\w+.-]+://", text) else None
 
 
 def local_path(path: PathLike) -> pathlib.Path:
-    """A path that is no `url`, without any `file://`."""
+    """A local path, with any `file://` removed."""
     return pathlib.Path(re.sub(r"^file:(//)?(?=/)", "", _text(path)))
 
 
@@ -73,7 +73,7 @@ def sync(path: pathlib.Path) -> None:
 
 
 def replace_file(path: pathlib.Path, content: str | bytes) -> None:
-    """Writes `path` whole or not at all."""
+    """Writes `path` atomically."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -108,9 +108,9 @@ def locked(folder: pathlib.Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def plain_path(folder: PathLike) -> Iterator[pathlib.Path]:
-    """A path to read an existing folder by, with nothing that looks like a glob.
+    """A path to an existing folder, free of characters that look like a glob.
 
-    TensorFlow's checkpoint reader takes `runs/lr[0.1]` for a pattern.
+    TensorFlow's checkpoint reader treats `runs/lr[0.1]` as a pattern.
     """
     folder = pathlib.Path(folder).absolute()
     if not re.search(r"[*?[\\]", folder.as_posix()):
@@ -120,6 +120,6 @@ def plain_path(folder: PathLike) -> Iterator[pathlib.Path]:
         link = pathlib.Path(scratch, "link")
         try:
             link.symlink_to(folder, target_is_directory=True)
-        except OSError:  # On Windows, making a link is a privilege.
+        except OSError:  # On Windows, symbolic links need a privilege.
             shutil.copytree(folder, link)
         yield link

@@ -1,4 +1,4 @@
-"""Giving an agent what a run has learned: all of it, or weights for a new run."""
+"""Loading a run into an agent: its full state, or its weights for a new run."""
 
 import contextlib
 import json
@@ -48,7 +48,7 @@ def _require_specs(
 
 
 def _other_privileged(agent: Agent, run: RunDirectory) -> list[str]:
-    """The leaves that differ between a run and an agent, and that no policy sees."""
+    """The `privileged` leaves that differ from the run's, if no policy sees them."""
     saved, own = run.read()["experiment"], describe_specs(agent)
     leaves = privileged.leaves_among([*saved, *own])
     saw = saved.get("agent.hide_privileged") is False and privileged.leaves_among(saved)
@@ -115,7 +115,7 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
 
 
 def _take_activation(agent: Agent, saved: Mapping[str, Any]) -> None:
-    """Only on-policy agents have a choice. The default layers of others have ReLU."""
+    """Adopts the run's activation, which is ReLU if the run's agent had no choice."""
     if not isinstance(agent, ActorCriticAgent):
         return
     if "agent.activation" in saved:
@@ -166,7 +166,7 @@ def warm_start(
         _require_specs(agent, run, *kinds, but=hidden)
     step = int(prefix.parent.name)
     if best:
-        run.policy_path(best)  # It says so if there is none.
+        run.policy_path(best)  # Raises an error if there is no best policy.
         prefix = run.last_checkpoint("best_") / BEST_WEIGHTS
         progress = json.loads(prefix.with_name("progress.json").read_text("utf-8"))
         step = progress["best"]["step"]
@@ -177,8 +177,8 @@ def warm_start(
             _take_activation(member, own["experiment"])
             migrations.adapt_critics(member, own)
     is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)
-    # An agent that acts by Q-values takes only the first of several critics. With
-    # another schema, the run's policy takes other observations.
+    # Check that the agent acts as the run did, except if it acts on Q-values (it takes
+    # only the first of several critics) or the schemas differ (so do the observations).
     takes_policy = "policy" in agent.warm_start_parts() and not encoder_only
     compares = is_another and takes_policy and not schemas
     policy = load_saved(run.policy_path(best)) if compares else None
@@ -192,7 +192,8 @@ def warm_start(
         ) from None
     apply_settings(agent, record, step)
     inherited = data_record.entries(run)
-    # An encoder alone has seen the rows, but no algorithm has counted them.
+    # With only the encoder, the data has been seen, but no algorithm counts it as
+    # learned.
     data_record.INHERITED[agent] = [
         x | {"agent": None} if encoder_only else x for x in inherited
     ]

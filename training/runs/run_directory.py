@@ -54,12 +54,12 @@ class RunDirectory:
             return self._record_path.is_file()
 
     def read(self) -> dict[str, Any]:
-        """The contents of run.json, in the present format."""
+        """The contents of run.json, in the current format."""
         migrations.upgrade_record(record := self._read_as_stored(), self.path)
         return record
 
     def config(self) -> str:
-        """The text of config.gin, in the present format."""
+        """The text of config.gin, in the current format."""
         version = self._read_as_stored()["format_version"]
         try:
             text = self.config_path.read_text("utf-8-sig")
@@ -91,7 +91,7 @@ class RunDirectory:
         return record
 
     def write(self, record: dict[str, Any], config: str) -> None:
-        """Replaces config.gin and then run.json, each whole or not at all."""
+        """Replaces config.gin and then run.json, each atomically."""
         with files.writing(self.path):
             files.replace_file(self.config_path, config)
             files.sync(self.path)
@@ -99,7 +99,7 @@ class RunDirectory:
             files.sync(self.path)
 
     def upgrade(self) -> None:
-        """Writes an older run's run.json and config.gin in the present format.
+        """Rewrites an older run's run.json and config.gin in the current format.
 
         This must precede a new checkpoint, so that older releases refuse the run.
         """
@@ -111,18 +111,19 @@ class RunDirectory:
         return policy_specs.from_experiment(self.read()["experiment"])
 
     def cost_limit(self) -> float | None:
-        """That of its agent, if it has one."""
+        """The `cost_limit` of the run's agent, if it has one."""
         return self.read()["experiment"].get("agent.cost_limit")
 
     def teams(self) -> list[str]:
-        """The names of its teams, if it has a policy for each of several."""
+        """The names of the run's teams; empty unless it has a policy for each."""
         names = self.read()["experiment"].get("agent.teams", [])
-        if not all(str(name).isidentifier() for name in names):  # They name folders.
+        # They are used as folder names.
+        if not all(str(name).isidentifier() for name in names):
             raise SestetError(f"{self._record_path} is damaged: its teams are {names}.")
         return names
 
     def last_checkpoint(self, part: str) -> pathlib.Path:
-        """The newest checkpoint whose files under the prefix `part` are whole."""
+        """The newest checkpoint whose files with the prefix `part` are intact."""
         self.read()
         if part.startswith("best_") and (step := self.rescued.newest_whole()):
             return self.rescued.path(step)
@@ -172,7 +173,8 @@ def _loaded(run: RunDirectory, folder: pathlib.Path) -> Any:
     policy_specs.attach(policy, run.specs())
     if (limit := run.cost_limit()) is not None:
         policy.cost_limit = limit  # An evaluation then asks for the cost.
-    # A function holds its variables weakly, which would break `load_policy(...).act()`.
+    # A function holds only weak references to its variables. Keep them alive, or
+    # `load_policy(...).act()` would break.
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
             function.weights = policy.weights

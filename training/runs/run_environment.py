@@ -1,4 +1,4 @@
-"""The environment that a run was trained on, made again from its record."""
+"""Recreating the environment that a run was trained on, from its record."""
 
 from typing import Any
 
@@ -21,8 +21,8 @@ def load_environment(
 ) -> Environment:
     """The environment of a run, or another by its name.
 
-    Where Gymnasium has the task, this is Gymnasium's own version of it. A task with an
-    option for each row may keep the size that it was trained at.
+    Where Gymnasium has the task, this is Gymnasium's own version of it. A task with
+    per-environment options may keep the `num_envs` that it was trained with.
     """
     run = RunDirectory(run_dir)
     record = run.read()
@@ -56,7 +56,8 @@ def load_environment(
         backend = "auto" if "render_mode" in options else "envpool"
     backend = options.pop("backend", backend)
     if backend != "gym" and name == saved["environment"] and _may_differ_by_row(saved):
-        options.pop("render_mode", None)  # In the graph, it draws from its state.
+        # An in-graph environment renders from its state.
+        options.pop("render_mode", None)
         env = envs.load(name, saved["num_envs"], backend, **options)
         assert isinstance(env, envs.GraphEnvironment)
         return env.clone(num_envs) if graph_parameters.can_resize_safely(env) else env
@@ -64,7 +65,7 @@ def load_environment(
 
 
 def _may_differ_by_row(saved: dict[str, Any]) -> bool:
-    """Whether an option of an in-graph task has as many numbers as it had rows."""
+    """Whether an in-graph task has an option with one number per environment."""
     return saved["backend"] == "graph" and any(
         isinstance(x, list) and len(x) == saved["num_envs"] > 1
         for x in saved["environment_options"].values()

@@ -1,4 +1,4 @@
-"""Keeps a run directory to one experiment: writes its settings, and checks them."""
+"""Writing a run's settings, and checking that a resumed run has the same ones."""
 
 import platform
 import re
@@ -26,7 +26,8 @@ _PACKAGES = (
     "gymnasium",
     "numpy",
 )
-# The other settings decide a checkpoint's variables, or identify the run.
+# The settings that `allow_changes` covers. The others determine a checkpoint's
+# variables, or identify the run.
 _MAY_CHANGE = re.compile(
     r"(?!agent\.(team_\w+\.)?(seed|encoder_version|optimizer)$)(agent|bonus|gin)\..+"
     r"|environment_options|opponents|self_play\.(freeze|swap)_every"
@@ -41,7 +42,7 @@ Settings = dict[str, Any]
 def require_same(
     run: RunDirectory, saved: Settings, present: Settings, allow_changes: bool = False
 ) -> None:
-    """Raises an error that names the first setting which differs and may not."""
+    """Raises an error that names the first setting with a forbidden change."""
     for key, words in (
         ("data", "logged data is"),
         ("demonstrations", "demonstrations are"),
@@ -108,7 +109,7 @@ class RunRecord:
                 )
 
     def open(self, marks: Sequence[str]) -> None:
-        """Records a new run, with the `marks` of any data; leaves an existing one."""
+        """Records a new run, with its data's `marks`. An existing one is untouched."""
         self._called = configurables.called()
         if self._run.exists():
             return
@@ -124,7 +125,7 @@ class RunRecord:
         self._write(record | ({"data_marks": list(marks)} if marks else {}))
 
     def withdraw(self) -> None:
-        """Frees the folder of a run that was refused before its first step."""
+        """Frees the folder of a run that was rejected before its first step."""
         path = self._run.path
         with files.writing(path):
             if not self._run.metrics_path.exists():
@@ -132,11 +133,11 @@ class RunRecord:
                 (path / "run.json").unlink()
 
     def restore(self, snapshots: Snapshots, step: int) -> None:
-        """Goes back to a checkpoint, under this trainer's settings."""
+        """Restores a checkpoint, keeping this trainer's settings."""
         if not step:  # Another worker may not have written run.json yet.
             snapshots.restore(0, {}, ())
             return
-        # A worker with a disk of its own has no run.json.
+        # A worker on a separate disk has no run.json, so the chief sends it.
         reducer = self._agent.reducer
         record, changed, of_task = workers.from_chief(
             reducer, self._changes_since(step) if reducer.index == 0 else None
@@ -150,11 +151,11 @@ class RunRecord:
             raise SestetError(
                 f"Cannot resume with another {names:.90}. {error}"
             ) from None
-        if "opponents" in changed:  # Later scores cannot be compared with its score.
+        if "opponents" in changed:  # Scores against other opponents are not comparable.
             snapshots.forget_best()
 
     def _changes_since(self, step: int) -> tuple[Settings, list[str], list[str]]:
-        """run.json, the settings that differ from a checkpoint's, and the task's."""
+        """run.json, the settings changed since `step`, and the task's among them."""
         record, (saved, present) = self._run.read(), self._saved_and_present()
         saved = experiment_record.settings_at(record, step, saved)
         changed = list(experiment_record.differences(saved, present))
@@ -164,7 +165,7 @@ class RunRecord:
         return record, changed, of_task
 
     def write_changes(self, step: int) -> None:
-        """Makes this trainer's settings the run's from `step` on, if they differ."""
+        """Records any changed settings, as in force from `step` on."""
         saved, present = self._saved_and_present()
         if names := experiment_record.differences(saved, present):
             record = self._run.read()
@@ -177,7 +178,7 @@ class RunRecord:
             self._write(record | {"experiment": self._experiment})
 
     def add_new_bindings(self) -> None:
-        """Once after `open`: records configurables that have been called since."""
+        """Records configurables first called since `open`. Only acts once."""
         if self._called is None or self._env is None:
             return
         configurables.note_calls(self._env.name, self._called)

@@ -1,6 +1,7 @@
-"""Checks that weights from another algorithm mean the same policy in the new agent.
+"""Checks that weights from another algorithm give the same policy in the new agent.
 
-Shapes cannot tell: two networks may differ in an activation, or in squashing.
+Matching shapes are not enough: two networks may differ in an activation, or in
+squashing.
 """
 
 import contextlib
@@ -23,7 +24,7 @@ _MOST_DIFFERING = 0.02  # Rounding may break a tie between two actions.
 
 
 def _observations(agent: Agent) -> Nest:
-    """Random ones within the bounds, with every action allowed."""
+    """Random observations within the bounds, with every action allowed."""
     random, leaves = np.random.default_rng(0), []
     for path, spec in nests.flatten_with_paths(agent.policy_observation_spec):
         shape = (_OBSERVATIONS, *spec.shape)
@@ -41,7 +42,7 @@ def _observations(agent: Agent) -> Nest:
 
 
 def _differing(agent: Agent, policy: Any) -> float:
-    """The share of observations for which the greedy actions differ."""
+    """The fraction of observations for which the greedy actions differ."""
     policy, observation = policy_specs.on_specs(policy), _observations(agent)
     expected, _ = policy.step(observation, policy.initial_state(_OBSERVATIONS))
     got, _ = agent.serve(observation, agent.initial_state(_OBSERVATIONS), 0)
@@ -54,9 +55,9 @@ def _differing(agent: Agent, policy: Any) -> float:
 
 @contextlib.contextmanager
 def requiring(agent: Agent, policy: Any | None) -> Iterator[None]:
-    """Afterwards the agent acts as a loaded export, if there is one.
+    """On exit, checks that the agent acts like the loaded export `policy`, if given.
 
-    Otherwise it gets its earlier weights back, and an error is raised.
+    If it does not, its earlier weights are restored and an error is raised.
     """
     weights = checkpoint_names.weights(agent).values() if policy else ()
     before = [(x, x.numpy()) for x in weights]

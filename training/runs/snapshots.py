@@ -25,7 +25,7 @@ from sestet.utils.variables import checkpoint_names
 
 
 class _SavedTeams:
-    """Like a `SavedPolicy`, for a folder that holds each team's."""
+    """Like `SavedPolicy`, but saves each team's policy in a subfolder."""
 
     def __init__(self, teams: Teams) -> None:
         self._policies = {team: SavedPolicy(x) for team, x in teams.members.items()}
@@ -56,7 +56,7 @@ class Snapshots:
 
     @functools.cached_property
     def _weights(self) -> dict[str, tf.Variable]:
-        """The agent's by name, and any others that its policy reads."""
+        """The agent's weights by name, and any other variables its policy reads."""
         named = checkpoint_names.weights(self._agent)
         known = set(map(id, named.values()))
         others = [x for x in self._policy.variables if id(x) not in known]
@@ -66,15 +66,15 @@ class Snapshots:
 
     @property
     def best_step(self) -> int | None:
-        """That of the best policy so far."""
+        """The step of the best policy so far."""
         return self._best["step"] if self._best else None
 
     def prepare(self) -> None:
-        """Traces the policy now, to spare the first save or evaluation the wait."""
+        """Traces the policy now, so that the first save or evaluation need not."""
         _ = self._policy
 
     def offer_best(self, step: int, score: float, cost: float | None = None) -> None:
-        """Keeps the present policy for the next checkpoint, if none was better.
+        """Keeps the current policy as the best, unless an earlier one scored higher.
 
         If the agent has a `cost_limit`, the policy's `cost` must be within it.
         """
@@ -89,7 +89,7 @@ class Snapshots:
             }
 
     def forget_best(self) -> None:
-        """Has the next offer become the best policy, whatever its score."""
+        """Makes the next offered policy the best, whatever its score."""
         self._best = self._best_weights = None
 
     def _is_within_limit(self, best: dict[str, Any]) -> bool:
@@ -115,7 +115,8 @@ class Snapshots:
             progress = {"step": step, "totals": self._runner.totals, "best": self._best}
             files.write_json(folder / "progress.json", progress)
         self._best_weights = None
-        # The older checkpoints may be the only ones that another worker has.
+        # Wait for all workers before pruning: the older checkpoints may be the only
+        # ones that another worker has.
         workers.gather(self._agent.reducer, [step])
         self._checkpoints.prune(step)
         shutil.rmtree(self._run.rescued.root, ignore_errors=True)
@@ -157,7 +158,7 @@ class Snapshots:
             self._best = None
 
     def latest(self) -> int:
-        """The newest step that every worker has a whole checkpoint of, or 0."""
+        """The newest step for which every worker has an intact checkpoint, or 0."""
         checkpoints, reducer = self._checkpoints, self._agent.reducer
         step = float("inf")
         while True:
@@ -181,10 +182,10 @@ class Snapshots:
     def restore(
         self, step: int, record: dict[str, Any], new_task_settings: Collection[str]
     ) -> None:
-        """Goes back to a checkpoint, or to none for step 0, and removes any later.
+        """Restores the checkpoint at `step` (none for 0), and removes later ones.
 
-        `record` is the run's run.json. The agent's settings, and those of the task
-        that are named, win over the checkpoint.
+        `record` is the run's run.json. The agent's settings, and the task's
+        `new_task_settings`, win over the checkpoint.
         """
         if step:
             folder = self._checkpoints.path(step)

@@ -1,4 +1,4 @@
-"""What a checkpoint keeps of a task: its variables, what was set, and opponents."""
+"""A task's part of a checkpoint: variables, changed parameters and opponents."""
 
 import contextlib
 import json
@@ -74,7 +74,7 @@ class TaskState:
             self._save_parameters(env, folder)
 
     def _unmoved(self) -> list[str]:
-        """The task's variables that still hold what its constructor gave them."""
+        """The task's variables that still have their initial values."""
         return [
             name
             for name, first in self._initial.items()
@@ -96,7 +96,7 @@ class TaskState:
             files.write_json(folder / _UNSAVED, unsaved)
 
     def _require_set_again(self, path: pathlib.Path, given: Collection[str]) -> None:
-        """Refuses to go on without a value that the run had and could not save."""
+        """Raises an error if a changed parameter was neither saved nor set again."""
         if self._env is None or not path.exists():
             return
         for name, reason in json.loads(path.read_bytes()).items():
@@ -107,10 +107,10 @@ class TaskState:
                 )
 
     def restore(self, folder: pathlib.Path, new_settings: Collection[str]) -> None:
-        """What the checkpoint lacks stays as it is.
+        """Restores the task. Anything that the checkpoint lacks stays as it is.
 
-        So does a parameter that has the name of one of the task's `new_settings`. If
-        there are any, so do the variables that the run had never moved.
+        Parameters named in `new_settings` also stay. If there are any new settings, so
+        do the variables that the run never changed.
         """
         env, self.restored, given = self._env, [], set(new_settings)
         self._require_set_again(folder / _UNSAVED, given)
@@ -130,7 +130,8 @@ class TaskState:
             saved = json.loads((folder / _PARAMETERS).read_text("utf-8"))
             for name in (name for name in saved if name not in given):
                 rows = list(map(_decoded, saved[name]))
-                with contextlib.suppress(SestetError):  # A call may have added it.
+                # The attribute may not exist yet, if a call added it.
+                with contextlib.suppress(SestetError):
                     if attributes.is_same(env.reach("get", name), rows):
                         env.note_changed(name)
                         continue

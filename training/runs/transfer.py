@@ -27,7 +27,7 @@ def _paths_of(agent: Agent, kind: type) -> list[str]:
 
 
 def _learned(agent: Agent) -> dict[str, tf.Variable]:
-    """Its weights, without what a new run starts afresh: step counts and switches."""
+    """The agent's weights, except step counts and normalisers' `frozen` flags."""
     fresh = set()
     for part in modules.parts(agent):
         if isinstance(part, Agent):
@@ -59,11 +59,11 @@ def take_weights(
     encoder_only: bool,
     schemas: tuple[Schema, Schema] | None = None,
 ) -> None:
-    """Gives an agent the weights in a file, or raises a `MismatchError` before any.
+    """Loads a file's weights into an agent, or raises `MismatchError` and loads none.
 
     Args:
         agent: The new agent.
-        prefix: That of the file.
+        prefix: The file's path prefix.
         is_another: Whether the file is of another algorithm.
         encoder_only: Whether to take just the weights of the `networks.Encoder`s.
         schemas: The file's and the agent's, if both are for tables and they differ.
@@ -82,7 +82,7 @@ def take_weights(
         needed = [x for x in needed if "value_trunk" not in x.split("/")]
     if not weights:
         raise MismatchError(f"{type(agent).__name__} has no such weights to take")
-    # A setting switches these on, so either side may lack them.
+    # These exist only with certain settings, so either side may lack them.
     optional = [*_paths_of(agent, blocks.RewardScale), "costs"]
     optimizers = _paths_of(agent, blocks.Optimizer)
     tops = {name.split("/")[0] for name in weights}

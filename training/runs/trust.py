@@ -54,7 +54,8 @@ def _key() -> bytes | None:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as fresh:
                 fresh.write(secrets.token_bytes(32))
-                # Unlike a rename, a link keeps a key that another process has made.
+                # Unlike a rename, a link never overwrites a key that another process
+                # has just made.
                 with contextlib.suppress(FileExistsError):
                     os.link(fresh.name, path)
         return path.read_bytes() or None
@@ -63,7 +64,7 @@ def _key() -> bytes | None:
 
 
 def signature(record: dict[str, Any], config: str) -> str | None:
-    """A mark of the user's key, then an HMAC of all the code that a run names."""
+    """A fingerprint of the user's key, then an HMAC of all code that a run names."""
     if (key := _key()) is None:
         return None
     named = [
@@ -79,7 +80,7 @@ def trust(run_dir: files.PathLike) -> None:
     Read its run.json and config.gin first.
     """
     run = RunDirectory(run_dir)
-    run.read()  # It refuses a folder that is no run, before a lock is made there.
+    run.read()  # Rejects a folder that is not a run, before a lock is created in it.
     with files.locked(run.path):
         record, config = run.read(), run.config()
         if not (signed := signature(record, config)):
@@ -91,7 +92,7 @@ def trust(run_dir: files.PathLike) -> None:
 
 
 class Inspection:
-    """Refuses code that a run may not name. It checks a module before importing it."""
+    """Rejects code that a run may not name, checking each module before import."""
 
     def __init__(self, run: RunDirectory) -> None:
         self._run, self._config = run, run.config()
@@ -108,7 +109,7 @@ class Inspection:
         )
 
     def _is_project_code(self, module: str) -> bool:
-        """Whether a module is neither installed nor came with the run."""
+        """Whether a module is the user's: neither installed nor part of the run."""
         top, *inner = module.split(".")
         if self._was_edited or top == "sestet" or top in sys.stdlib_module_names:
             return False
@@ -156,7 +157,7 @@ class Inspection:
         return self._is_project_code(bindings.identity(value)[0] or "builtins")
 
     def check_environment(self, name: str) -> None:
-        """For a name as `envs.load` takes it."""
+        """Checks a name as `envs.load` takes it."""
         module, _, key = name.rpartition(":")
         if module == "pettingzoo":
             harmless = pettingzoo.is_published(key) or self._is_project_code(key)
@@ -165,11 +166,12 @@ class Inspection:
         elif not self._is_own and module not in ("", "brax", "gymnax", "pgx"):
             found = _attribute(self._import(module, name), key)
             kinds = GraphEnvironment, gymnasium.Env
-            if not (found is None or self._is_allowed(found, *kinds)):  # None: an id.
+            # None means that `key` is a registered id.
+            if not (found is None or self._is_allowed(found, *kinds)):
                 self._refuse(name)
 
     def check_options(self, options: dict[str, Any]) -> None:
-        """For the keyword arguments of `envs.load`."""
+        """Checks the keyword arguments of `envs.load`."""
         if self._is_own:
             return
         # Gymnasium's adapters for older environments take another's name as "env_id".
@@ -215,7 +217,7 @@ class Inspection:
         self.check_options({setting: value})
         for reference in bindings.references(value):
             if setting in ("env_id", "wrappers") and reference.called:
-                self._refuse(reference)  # What it stands for is not known yet.
+                self._refuse(reference)  # Its value is not known until it is called.
             # Without dynamic registration, only configurables can be referred to.
             name = reference.name.rpartition("/")[2]
             if "dynamic_registration" in imported and not reference.is_macro:

@@ -1,7 +1,7 @@
-"""Variables in a file that `tf.train.load_checkpoint` reads, by declared names.
+"""Files of variables, keyed by declared names, that `tf.train.load_checkpoint` reads.
 
-Beside it, a header in JSON gives its format, where an agent's acting parts are, and the
-full length of each variable of which only the rows in use were written.
+A JSON header beside each file gives its format, the paths of an agent's acting parts,
+and the full length of each variable of which only the used part was written.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def roles_of(root: Any) -> dict[str, str]:
 
 
 def write(prefix: pathlib.Path, values: Mapping[str, Any], root: Any = None) -> None:
-    """Writes variables or arrays. Large `Rows` are in memory one at a time."""
+    """Writes variables or arrays. Large `Rows` are read into memory one at a time."""
     rows = {name: x for name, x in values.items() if isinstance(x, Rows)}
     header = {
         "format_version": migrations.FORMAT_VERSION,
@@ -96,10 +96,10 @@ def _holding(objects: Mapping[str, Any]) -> tf.train.Checkpoint:
 def reading(
     prefix: pathlib.Path, wanted: Mapping[str, Any], whole: bool = True
 ) -> Iterator[VariableFile]:
-    """Opens a file in the present format.
+    """Opens a file, migrated to the current format.
 
     Args:
-        prefix: That of the file.
+        prefix: The file's path prefix.
         wanted: The variables that it will be read into, by name.
         whole: Whether those include the optimisers and targets.
     """
@@ -124,7 +124,7 @@ def _open(prefix: pathlib.Path, wanted: Mapping[str, Any], whole: bool) -> Varia
 
 
 def load(prefix: pathlib.Path, root: Any) -> None:
-    """Gives `root` all that the file holds; or changes nothing."""
+    """Loads the whole file into `root`. On a mismatch, nothing is changed."""
     wanted = checkpoint_names.everything(root)
     with reading(prefix, wanted) as file:
         require_fit(file.values, wanted, lambda _: True)
@@ -136,7 +136,7 @@ def load(prefix: pathlib.Path, root: Any) -> None:
 
 
 def load_any(prefix: pathlib.Path, variables: Mapping[str, Any]) -> list[str]:
-    """Assigns those that the file has, and names the ones that have changed."""
+    """Assigns the `variables` that the file has. Returns the names that changed."""
     with reading(prefix, variables) as file:
         wanted = {name: x for name, x in variables.items() if name in file.values}
         before = {name: x.numpy() for name, x in wanted.items()}
@@ -161,8 +161,8 @@ def require_fit(
     wanted: Mapping[str, Any],
     counts: Callable[[str], bool],
 ) -> None:
-    """Raises a `MismatchError` for a missing value, or a spare one that `counts`."""
-    # The weights come first, so that a fault is named by its layer, not by a slot.
+    """Raises `MismatchError` for a missing value, or an extra one that `counts`."""
+    # Weights come first, so that the error names a layer and not an optimiser slot.
     for name, variable in wanted.items():
         if name not in values:
             raise MismatchError(f"it has no {name}")

@@ -1,4 +1,4 @@
-"""Brings what older releases stored to the present format, as it is read.
+"""Migrates what older releases stored to the current format, as it is read.
 
 Migrating happens in memory, so a run that is read-only or in use opens too. Only a
 trainer that saves into an old run rewrites run.json and config.gin, each atomically.
@@ -54,14 +54,14 @@ def _steps_after(version: int) -> list[Step]:
 
 
 def upgrade_record(record: Record, run_dir: pathlib.Path) -> None:
-    """Brings the contents of run.json to the present format, in place."""
+    """Migrates the contents of run.json to the current format, in place."""
     for step in _steps_after(record["format_version"]):
         step.record(record, run_dir)
     record["format_version"] = FORMAT_VERSION
 
 
 def upgrade_config(text: str, version: int, record: Record) -> str:
-    """The present form of a config.gin of format `version`, given the new record."""
+    """Migrates a config.gin of format `version`, given the migrated record."""
     for step in _steps_after(version):
         text = step.config(text, record)
     return text
@@ -73,24 +73,24 @@ def upgrade_variables(file: VariableFile, version: int) -> None:
 
 
 def adapt_agent(agent: Agent, record: Record) -> None:
-    """Gives an agent those settings of a run that its program has left to Sestet."""
+    """Sets the agent's unspecified settings to what the run was trained with."""
     for member, own in by_member(agent, record):
         for step in _steps_after(0):
             step.agent(member, own)
 
 
 def adapt_encoder(agent: Agent, record: Record) -> None:
-    """As much of `adapt_agent` as a new run needs to take a run's weights."""
+    """The part of `adapt_agent` that a warm start needs: the encoder version."""
     encoder_version.STEP.agent(agent, record)
 
 
 def adapt_critics(agent: Agent, record: Record) -> None:
-    """Likewise for a new run that also takes the weights of the run's critics."""
+    """The part of `adapt_agent` that a warm start of the critics needs."""
     layer_norm.STEP.agent(agent, record)
 
 
 def own_checkpoint(prefix: pathlib.Path, root: Any) -> pathlib.Path:
-    """Readies the agents in `root` for a user's checkpoint, and returns its prefix."""
+    """Prepares the agents in `root` for a user's own checkpoint. Returns `prefix`."""
     with files.plain_path(prefix.parent) as folder:
         is_old = tf.train.load_checkpoint(str(folder / prefix.name)).has_tensor(
             format_1.MARK
@@ -103,10 +103,10 @@ def own_checkpoint(prefix: pathlib.Path, root: Any) -> pathlib.Path:
 def read_variables_without_header(
     prefix: pathlib.Path, wanted: Mapping[str, Any], whole: bool
 ) -> VariableFile:
-    """A file of format 1 or 2, in the present format.
+    """Reads a file of format 1 or 2, and migrates it to the current format.
 
     Args:
-        prefix: That of the file.
+        prefix: The file's path prefix.
         wanted: The variables to be read, by name.
         whole: Whether optimisers and targets are wanted too, and not just weights.
     """

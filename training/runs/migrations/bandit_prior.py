@@ -1,7 +1,7 @@
 """Before format 3, a bandit had one fixed prior, and did not standardise its sums.
 
-The sums carry over as they are. The old weights act on until the next update, which
-fits the present model to all the rows.
+The sums carry over unchanged. The old weights stay in use until the next update, which
+fits the current model to all the data.
 """
 
 import pathlib
@@ -49,8 +49,8 @@ def _posterior(
     root: np.ndarray,
     noise: float,
 ) -> dict[str, np.ndarray]:
-    # Only the total of the squares was kept. Each model gets what its mean accounts
-    # for, and a share of the rest.
+    # Only the total sum of squares was stored. Each model gets the part that its mean
+    # explains, and a share of the rest in proportion to its count.
     counts, size = gram[:, -1, -1], gram.shape[-1]
     least = moment[:, -1] ** 2 / np.maximum(counts, 1e-300)
     shares = least + (squares - least.sum()) * counts / max(count, 1e-300)
@@ -77,7 +77,7 @@ def _posterior(
 
 
 def _center_rewards(file: VariableFile) -> None:
-    """NeuralLinear's network predicted the reward over its root mean square."""
+    """NeuralLinear's network predicted the reward divided by its root mean square."""
     values = file.values
     for name in _STATISTICS:
         values[f"rewards/{name}"] = values.pop(f"rewards/returns/{name}")

@@ -1,4 +1,4 @@
-"""Before format 3, a run's kind of encoder could be implicit.
+"""Before format 3, a run did not always record its encoder version.
 
 Release 0.1.0 had only version 1. Release 0.2.0 recorded None, and took version 2 unless
 the user gave a network. The record does not tell a network from a function, so the
@@ -17,16 +17,16 @@ from sestet.training.runs.migrations.steps import Record, Step, with_agent_setti
 
 KEY = "agent.encoder_version"
 
-# With any of these leaves, release 0.2.0 took version 2 whatever the networks.
+# With any of these leaves, release 0.2.0 used version 2 whatever the networks.
 _NEEDS_2 = re.compile(r"observation/(action_features(/.*)?|(.*/)?item_mask)")
-# Only labels and images can be encoded in two ways.
+# The two versions differ only in how they encode labels and images.
 _MAY_DIFFER = re.compile(r"u?int\d+ .*|\w+ \[.*,.*\]")
 # An embedding's table, or the convolution of the network for small images.
 _WEIGHT_OF_2 = re.compile(r".*encoder/(preprocessor/.*/table|parts/\d+/convolution/w)")
 
 
 def weight_shapes(run_dir: pathlib.Path) -> dict[str, list[int]]:
-    """Those in the last checkpoint that can be read, by name."""
+    """The weights' shapes in the last readable checkpoint, by name."""
     for index in sorted(run_dir.glob("checkpoints/*[0-9]/agent.index"), reverse=True):
         try:
             with files.plain_path(index.parent) as folder:
@@ -38,7 +38,7 @@ def weight_shapes(run_dir: pathlib.Path) -> dict[str, list[int]]:
 
 
 def _version(experiment: Record, run_dir: pathlib.Path) -> int:
-    """That of a run of 0.2.0. Where both encode alike, either would be right."""
+    """The encoder version of a 0.2.0 run; 2 where both versions encode alike."""
     leaves = {k: x for k, x in experiment.items() if k.split("/")[0] == "observation"}
     if any(map(_NEEDS_2.fullmatch, leaves)):
         return 2

@@ -23,8 +23,8 @@ _OF = "/of/"
 _LARGEST_PACKED = 8192
 _NEW_IN_NORMALIZERS = {"epsilon": 1e-8, "frozen": False}
 
-# What a part of a name was called, in the order of trying. An underscore in front of
-# any word is tried too.
+# The old names of each part of a path, in the order to try them. Each word is also
+# tried with leading underscores.
 _RENAMED = {
     "heads/policy/torso": ("heads/actor", "heads/head"),
     "heads/policy/head": ("sampler",),
@@ -65,7 +65,7 @@ class _Reader:
         self._best = _best_weights(os.path.dirname(prefix)) if best else {}
 
     def find(self, path: str, node: int | None = None) -> int | None:
-        """The object that is at `path` today."""
+        """The node that corresponds to the current name `path`."""
         return next(
             self._candidates(self.root if node is None else node, path.split("/")), None
         )
@@ -107,7 +107,7 @@ class _Reader:
     def weight(
         self, name: str, copies: Mapping[int, int] | None = None
     ) -> Stored | None:
-        """A variable that is no slot; or its copy, if it is among `copies`."""
+        """A variable other than an optimiser slot, or its copy if `copies` has one."""
 
         def value(node: int | None) -> Stored | None:
             return self.stored((copies or {}).get(node, node))  # type: ignore[arg-type]
@@ -133,7 +133,7 @@ class _Reader:
         return given(array)
 
     def slot(self, owner: str, weight: str, fresh: Any) -> Stored | None:
-        """What `owner`, such as "learner/mean", keeps for a weight."""
+        """The slot that `owner`, such as "learner/mean", keeps for a weight."""
         holder, _, kind = owner.rpartition("/")
         if kind == "copy":
             pairs = zip(
@@ -166,7 +166,7 @@ class _Reader:
     def _unpack(
         self, packed: list[int], weights: list[int], node: Any
     ) -> Stored | None:
-        """Each large weight had a tensor, and then all small ones shared a vector."""
+        """Large weights had a tensor each; all small ones shared a last vector."""
         if not packed:
             return None
         sizes = {x: math.prod(self._shapes[self.keys[x]]) for x in weights}
@@ -199,7 +199,10 @@ def _identity(value: np.ndarray) -> tuple[Any, ...]:
 
 
 def _best_weights(folder: str) -> dict[Any, np.ndarray]:
-    """Only the policies kept these, unnamed: each last weight leads to its best one."""
+    """Maps the value of each of the last policy's weights to the best policy's.
+
+    Format 1 stored the best weights only in the saved policy, where they have no names.
+    """
     last, best = (
         tf.train.load_checkpoint(os.path.join(folder, name, "variables", "variables"))
         for name in ("policy", "best_policy")
@@ -217,7 +220,7 @@ def read(
     """The values for the names in `wanted`, and the names of any that are left over.
 
     Args:
-        prefix: That of the checkpoint's files.
+        prefix: The path prefix of the checkpoint's files.
         wanted: Variables by name, those of a replay and a collector in their order.
         whole: Whether all but weights are wanted too.
         best: Whether the weights that act are those of the best policy beside the file.

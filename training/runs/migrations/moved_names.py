@@ -43,11 +43,11 @@ def _task_module(name: str) -> str | None:
 
 
 def _config(text: str, _: Record) -> str:
-    """gin wrote a whole name, or the end of one, where a short one was ambiguous.
+    """Shortens the module-qualified names that gin wrote for ambiguous classes.
 
-    A short name in a run's own file is taken for Sestet's, so that is all it needs.
+    A short name in a run's own file always resolves to Sestet's class.
     """
-    if "dynamic_registration" in text:  # Its names are those of the user's imports.
+    if "dynamic_registration" in text:  # Its names come from the user's imports.
         return text
     text = re.sub(
         r"(?m)^import (sestet\.[\w.]+)\n",
@@ -58,7 +58,8 @@ def _config(text: str, _: Record) -> str:
         *modules, name = whole.split(".")
         for start in range(len(modules)):
             module = ".".join(modules[start:])
-            if f"import {module}\n" not in text:  # Else it is the user's own.
+            # If it is imported, the module is the user's own.
+            if f"import {module}\n" not in text:
                 old = rf"(?m)((?:^|@)(?:\w+/)*){re.escape(module)}\.{name}\b"
                 text = re.sub(old, rf"\g<1>{name}", text)
     return text

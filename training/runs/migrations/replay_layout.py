@@ -1,6 +1,7 @@
 """Runs that release 0.1.0 began keep each observation twice in their replay buffers.
 
-They go on so, since a buffer that shares frames might not have room for all their rows.
+They keep that layout, since one that shares frames might not hold all their
+transitions.
 """
 
 import dataclasses
@@ -31,7 +32,7 @@ def _agent(agent: Agent, record: Record) -> None:
 
 
 def _variables(file: VariableFile) -> None:
-    """For a buffer whose settings `_agent` could not reach."""
+    """Raises an error for an old buffer whose settings `_agent` could not change."""
     rings = [name for name in file.wanted if name.split("/")[-1] == "oldest"]
     for name in rings:
         owner = name.removesuffix("oldest")

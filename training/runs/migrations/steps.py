@@ -28,7 +28,7 @@ def given(value: Any) -> Stored:
 
 
 def values_in(reader: Any) -> dict[str, Stored]:
-    """All that the result of `tf.train.load_checkpoint` holds."""
+    """Every value in a reader from `tf.train.load_checkpoint`."""
     return {
         name: Stored(shape, functools.partial(reader.get_tensor, name))
         for name, shape in reader.get_variable_to_shape_map().items()
@@ -56,7 +56,7 @@ class VariableFile:
 
 
 def with_agent_setting(text: str, record: Record, name: str, value: Any) -> str:
-    """A config.gin that binds a setting of its agent, if it has the common ones."""
+    """Adds an agent setting to a config.gin, if the agent has the common settings."""
     agent = rf"(?m)^((?:\w+\.)*{re.escape(record['experiment']['agent'])})\."
     if not (owner := re.search(agent + "normalize_observations = ", text)):
         return text
