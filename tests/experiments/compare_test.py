@@ -1,4 +1,5 @@
 import json
+import shutil
 
 from sestet import experiments
 from sestet.experiments import intervals
@@ -57,6 +58,23 @@ class CompareTest(fakes.TestCase):
                 "PPO, Net.width=8, Run.steps=9",
             ],
         )
+
+    def test_a_class_that_is_named_like_run_sets_other_seeds_apart(self):
+        self.write("a", [1] * 5, "RunningNorm.decay = 0.5")
+        self.write("b", [2] * 10, "RunningNorm.decay = 0.9")
+        for seed in range(5):
+            shutil.rmtree(self.folder / "b" / str(seed))
+        self.assertEqual(
+            [(x.name, x.iqm) for x in experiments.compare(self.folder)],
+            [("PPO, RunningNorm.decay=0.9", 2), ("PPO, RunningNorm.decay=0.5", 1)],
+        )
+
+    def test_fewer_lost_games_rank_higher(self):
+        for metric in ("eval_loss_rate", "eval_loss_rate/careful"):
+            self.write(f"{metric}/a", [0.4] * 5, metric=metric, epochs=1)
+            self.write(f"{metric}/b", [0.1] * 5, metric=metric)
+            found = experiments.compare(self.folder / metric, metric=metric)
+            self.assertAllClose([x.iqm for x in found], [0.1, 0.4])
 
     def test_a_seed_counts_once(self):
         self.write("first", [1, 2, 3, 4, 5])

@@ -10,6 +10,7 @@ LIMIT = "cost_limit"
 """The key of the limit in every log entry of a run that has one."""
 
 _FEWEST_EPISODES = 10
+_LOWER_IS_BETTER = ("loss", "loss_rate", "regret", "cost")
 
 
 class Final(NamedTuple):
@@ -26,7 +27,7 @@ class Final(NamedTuple):
 
 def sign_of(metric: str) -> int:
     """-1 if lower values of the metric are better, and otherwise 1."""
-    return -1 if metric.partition("/")[0].endswith(("loss", "regret", "cost")) else 1
+    return -1 if metric.partition("/")[0].endswith(_LOWER_IS_BETTER) else 1
 
 
 def recent_mean(lines: list[Line], metric: str) -> float | None:

@@ -13,7 +13,7 @@ from sestet.training.runs import files
 from sestet.training.runs.run_directory import RunDirectory
 
 _SEED = re.compile(r"(Run\.|agent\.(team_\w+\.)?)?seed")
-_OF_ONE_START = ("Run", "Trainer")
+_OF_ONE_START = ("Run.", "Trainer.")
 
 
 class Group(NamedTuple):
