@@ -123,6 +123,7 @@ def without_privileged(data: LoggedData) -> LoggedData:
     wanted = Specs(privileged.without(data.observation_spec), data.action_spec)
     for start, stop in contents.store.ranges():
         store.append(conformed(contents.store.read(start, stop), wanted, data.name))
+    store.is_one_step = contents.store.is_one_step
     return LoggedData(contents._replace(specs=wanted, store=store))
 
 

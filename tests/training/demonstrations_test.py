@@ -114,6 +114,10 @@ class FitTest(fakes.QuickCase):
         make = functools.partial(A2C, hidden_sizes=(2,), recurrent=True)
         trainer = fakes.trainer(make, env, demonstrations=table(y=None), eager=True)
         self.assertIn("cloning_loss", trainer.run(2))
+        unmarked = table(y=None, episode=None, privileged=[0.0, 0.0, 0.0])
+        unmarked = training.load_data(unmarked, like=trainer.agent)
+        with self.assertRaisesRegex(SestetError, "does not say where its episodes"):
+            fakes.trainer(make, env, demonstrations=unmarked)
         make = functools.partial(agents.TD3, hidden_sizes=(), layer_norm=False)
         with self.assertRaisesRegex(SestetError, "Critics need `privileged`"):
             fakes.trainer(make, env, demonstrations=table(y=None))
