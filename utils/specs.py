@@ -27,7 +27,6 @@ class Spec:
             agent may take as `privileged`; or None. Comparisons ignore it too.
     """
 
-    stacked = False  # The default for a spec that was pickled without this attribute.
     offered_state: Nest = None
 
     def __init__(
