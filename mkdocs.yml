@@ -32,6 +32,7 @@ nav:
       - graph_environments.md
       - runs.md
       - checkpoints.md
+      - fine_tuning.md
       - troubleshooting.md
       - logs.md
       - off_policy_evaluation.md
@@ -44,9 +45,10 @@ nav:
       - privileged.md
       - physics.md
       - players.md
-      - search.md
       - games.md
+      - search.md
       - curricula.md
+      - frozen_policies.md
       - networks.md
       - extending.md
       - testing.md
@@ -63,6 +65,7 @@ nav:
       - blocks.md
       - ops.md
       - configuration.md
+      - run_directory.md
       - devices.md
       - benchmarks.md
       - contributing.md

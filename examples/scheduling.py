@@ -67,7 +67,7 @@ def train(agent: agents.Agent, seconds: float) -> None:
     """For so much processor time, compiling included, at a rate that falls to 0."""
     start = time.process_time()
 
-    def is_over(line: dict[str, float]) -> bool:
+    def is_over(entry: dict[str, float]) -> bool:
         spent.assign(min((time.process_time() - start) / seconds, 1.0))
         return bool(spent >= 1)
 
