@@ -62,7 +62,11 @@ class Memory(modules.HasReferences, tf.Module):
         count = min(leaves[-1].shape[0], self._size)
         # Sort the samples with a positive weight first. The remaining slots are
         # rewritten with their current contents.
-        order = tf.argsort(tf.cast(leaves[-1] <= 0, tf.int32), stable=True)[:count]
+        unused = tf.cast(leaves[-1] <= 0, tf.int32)
+        order = tf.argsort(unused, stable=True)
+        if count < order.shape[0]:  # Of more samples than fit, keep the last.
+            surplus = tf.maximum(tf.reduce_sum(1 - unused) - count, 0)
+            order = tf.gather(order, surplus + tf.range(count))
         kept = tf.gather(leaves[-1], order) > 0
         places = (self._written + tf.range(count, dtype=tf.int64)) % self._size
         for column, leaf in zip([*self._columns, self._weights], leaves, strict=True):

@@ -22,7 +22,7 @@ Seed = Any
 def require_in_range(seed: Seed) -> None:
     """Raises an error for an integer that 64 bits cannot hold."""
     if isinstance(seed, numbers.Integral) and not -(2**63) <= int(seed) < 2**63:
-        raise SestetError(f"seed must be from 0 to 2**63 - 1; got {seed}.")
+        raise SestetError(f"seed must be a signed 64-bit integer; got {seed}.")
 
 
 def make_seed(seed: Seed) -> tf.Tensor:

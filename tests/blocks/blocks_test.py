@@ -67,6 +67,16 @@ class TargetTest(tf.test.TestCase):
         self.assertFalse(target.copy.w.trainable)
 
 
+class MemoryTest(tf.test.TestCase):
+    def test_a_batch_larger_than_the_memory_leaves_its_last_samples(self):
+        memory = blocks.Memory(utils.Spec(()), 3)
+        add = tf.function(memory.add, jit_compile=True)
+        add(tf.range(6.0), tf.constant([1.0, 1, 1, 0, 1, 1]))
+        self.assertAllEqual(memory.everything()[0], [2, 4, 5])
+        add(10 + tf.range(6.0), tf.constant([0.0, 1, 0, 0, 0, 0]))
+        self.assertAllEqual(memory.everything()[0], [11, 4, 5])
+
+
 class WindowsTest(parameterized.TestCase, tf.test.TestCase):
     @parameterized.parameters(range(4))
     def test_steps_are_those_of_a_walk_along_each_window(self, seed):
