@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from matplotlib.figure import Figure
 
 from benchmarks import records
 from sestet import agents, envs, training, utils
@@ -67,6 +68,20 @@ def curve(privileged: bool, seed: int) -> list[float]:
     return [round(x["eval_return"], 1) for x in lines if "eval_return" in x]
 
 
+def plot(curves: dict[str, list[list[float]]]) -> None:
+    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    axes = figure.subplots()
+    steps = STEPS // POINTS * np.arange(1, POINTS + 1)
+    for index, (name, returns) in enumerate(curves.items()):
+        colour, label = f"C{index}", f"{name.capitalize()} critic"
+        axes.plot(steps, np.transpose(returns), colour, alpha=0.3, linewidth=0.8)
+        axes.plot(steps, np.mean(returns, 0), colour, linewidth=2.5, label=label)
+    axes.set(xlabel="Environment steps", ylabel="Greedy return", xlim=0)
+    axes.set_title("SAC on a pendulum with noisy sensors: each seed, and the mean")
+    axes.legend(loc="lower right", frameon=False)
+    figure.savefig(records.IMAGES / "privileged.png", dpi=110)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(2000, 2003))
@@ -84,6 +99,7 @@ def main() -> None:
         "share_of_steps": int(reached[0] + 1) / POINTS if len(reached) else None,
     }
     records.store("privileged", "pendulum", result | {"curves": curves})
+    plot(curves)
     print(result)
 
 

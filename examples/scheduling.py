@@ -64,7 +64,7 @@ def least_cost(state: State) -> float:
 
 
 def train(agent: agents.Agent, seconds: float) -> None:
-    """For so much processor time, compiling included, at a rate that falls to 0."""
+    """Trains for `seconds` of CPU time, with a learning rate that decays to 0."""
     start = time.process_time()
 
     def is_over(entry: dict[str, float]) -> bool:
