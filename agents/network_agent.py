@@ -60,6 +60,10 @@ class NetworkAgent(Agent):
     """
 
     NEWEST_ENCODER: ClassVar[int] = trunks.DEFAULT_VERSION
+    # The settings that a compiled loop follows when they are assigned.
+    _HELD_IN_VARIABLES: ClassVar[tuple[str, ...]] = ("cost_limit",)
+    # The settings whose None is filled in when the agent loads a run.
+    _SETTLED_BY_A_RUN: ClassVar[tuple[str, ...]] = ("encoder_version",)
     __slots__ = ("_noisy_head", "_optimizers")
     # The acting methods whose probabilities `likelihood` and `log_prob` describe.
     _described: ClassVar[tuple[Any, ...]] = ()

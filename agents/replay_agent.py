@@ -40,6 +40,8 @@ class ReplayAgent(NetworkAgent):
         margin: How far a demonstrated action's Q-value should exceed the others.
     """
 
+    _SETTLED_BY_A_RUN = ("encoder_version", "layer_norm")
+
     hidden_sizes: settings.Sizes = (256, 256)
     max_gradient_norm: settings.Positive | None = None
     replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)

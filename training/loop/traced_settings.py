@@ -6,11 +6,6 @@ from sestet.agents.base import Agent
 from sestet.utils.errors import SestetError
 from sestet.utils.variables import modules
 
-_HELD_IN_VARIABLES = ("cost_limit",)
-# Loading a run's weights sets these if they are None. That counts as a change only if
-# it rebuilds the networks.
-_SETTLED_BY_A_RUN = ("encoder_version", "layer_norm")
-
 
 class TracedSettings:
     """The settings of an agent, or of each team's agent, when the loop was traced."""
@@ -21,13 +16,15 @@ class TracedSettings:
             for part in modules.parts(agent)
             if isinstance(part, Agent) and dataclasses.is_dataclass(part)
             for field in dataclasses.fields(part)
-            if field.name not in _HELD_IN_VARIABLES
+            if field.name not in getattr(part, "_HELD_IN_VARIABLES", ())
         ]
 
     def complaint(self) -> SestetError | None:
         """The error to raise, if the loop would ignore a change."""
         for agent, trunk, name, traced in self._traced:
-            is_open = traced is None and name in _SETTLED_BY_A_RUN
+            # Filling in such a setting matters only if it rebuilds the networks.
+            settled = getattr(agent, "_SETTLED_BY_A_RUN", ())
+            is_open = traced is None and name in settled
             if is_open and trunk is not None and getattr(agent, "trunk", None) is trunk:
                 continue
             now = getattr(agent, name)
