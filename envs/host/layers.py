@@ -9,6 +9,9 @@ from typing import Any
 
 Wrapper = Callable[[Any], Any]
 
+# What a wrapper calls the environment in it: most, Shimmy's, and PettingZoo's that
+# make a turn-based environment parallel.
+_INNER = ("env", "gym_env", "aec_env")
 # Unless they render, the environments and wrappers of these packages run on any thread.
 _THREAD_AGNOSTIC = (
     *("gymnasium.envs.box2d.", "gymnasium.envs.classic_control."),
@@ -22,8 +25,7 @@ def layers_of(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         attributes = getattr(env, "__dict__", {})
-        # Shimmy calls it `gym_env`.
-        inner = attributes.get("env", attributes.get("gym_env"))
+        inner = next((attributes[x] for x in _INNER if x in attributes), None)
         env = inner if hasattr(inner, "step") and inner is not env else None
 
 

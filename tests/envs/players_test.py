@@ -88,6 +88,21 @@ class JointStepTest(support.TestCase):
         seen = play(env, 1).observation["players"]["a"]
         self.assertAllEqual(seen["action_mask"], [[0, 1]])
 
+    def test_empty_info_keys_ignore_the_mask_and_are_recorded(self):
+        env = envs.load(probes.Late, info_keys=[])
+        self.assertEqual(env.options, {"info_keys": []})
+        self.assertAllEqual(play(env, 1).observation["players"]["a"], [[0, 1]])
+        self.assertEqual(env.clone(1).observation_spec, env.observation_spec)
+        padded = envs.load(probes.Late, info_keys=[], pad_to=(2, 3))
+        seen = play(padded, 1).observation["players"]["a"]
+        self.assertAllEqual(seen["action_mask"], [[1, 1, 0]])
+
+    def test_parameters_are_reached_through_pettingzoos_parallel_wrapper(self):
+        env = envs.load("pettingzoo:mpe2.simple_spread_v4", max_cycles=9)
+        self.assertAllEqual(env.get("max_cycles"), [9])
+        env.set("max_cycles", 2)
+        self.assertAllEqual(play(env, 2).truncated, [False, True])
+
     def test_a_time_limit_truncates_those_who_wait_too(self):
         joint = play(envs.load(probes.Late, max_episode_steps=1), 1).next_observation
         self.assertAllEqual(joint["truncated"], [[1, 1]])
