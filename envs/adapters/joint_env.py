@@ -52,7 +52,7 @@ class JointEnv(gymnasium.Env):
         self.signals = checked_names([*reading.signals, COST])
         first = self._begin(0)[1]
         found = {x: first.get(x) or {} for x in env.agents}
-        if any(MASK_KEY in info for info in found.values()):
+        if not reading.ignores_info and any(MASK_KEY in x for x in found.values()):
             keys = tuple(dict.fromkeys([*reading.info_keys, MASK_KEY]))
             reading = dataclasses.replace(reading, info_keys=keys)
         self._make_seats(reading, found, seating)

@@ -35,7 +35,7 @@ class Seat:
         self, name: str, own: Spaces, reading: Reading, info: Mapping[str, Any]
     ) -> None:
         self.spaces = seen, taken = own
-        self._all_allowed = None
+        self._all_allowed, self._ignores_info = None, reading.ignores_info
         if MASK_KEY in reading.info_keys:
             if isinstance(taken, spaces.Discrete | spaces.MultiDiscrete):
                 counts = taken.n if isinstance(taken, spaces.Discrete) else taken.nvec
@@ -78,7 +78,8 @@ class Seat:
             return self.blank
         if value is None:
             raise SestetError(f"{agent} has no observation, and has not terminated.")
-        return self._read(agent, value, info or {}, terminated)
+        shown = {} if self._ignores_info else info or {}
+        return self._read(agent, value, shown, terminated)
 
     def _read(self, agent: Any, value: Any, info: Any, terminated: bool) -> Any:
         if info.get(MASK_KEY) is not None and not self._has_a_mask:

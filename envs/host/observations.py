@@ -63,6 +63,8 @@ class Reading:
     signals: tuple[str, ...] = ()
     max_sequence_length: int = conversion.SEQUENCE_LENGTH
     nest_privileged: bool = False
+    # Not an argument: whether `info_keys` was given, and is empty.
+    ignores_info: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
@@ -90,7 +92,7 @@ class Reading:
         names = checked["signals"] = checked_names(checked.get("signals", ()))
         logged = checked.get("log_keys", ())
         checked["log_keys"] = tuple(key for key in logged if key not in names)
-        return cls(**checked)
+        return cls(**checked, ignores_info=checked.get("info_keys") == ())
 
 
 def same_space(first: Any, other: Any) -> bool:

@@ -26,7 +26,8 @@ from sestet.utils.settings import Flag, require
 
 BACKENDS = ("auto", "graph", "gym", "envpool")
 _SEATING = tuple(field.name for field in dataclasses.fields(Seating))
-_OURS = ("wrappers", *(field.name for field in dataclasses.fields(Reading)), *_SEATING)
+_READING = tuple(x.name for x in dataclasses.fields(Reading) if x.compare)
+_OURS = ("wrappers", *_READING, *_SEATING)
 
 
 def load(
@@ -125,8 +126,10 @@ def load(
     before = configurables.called()
     env = request.make()
     configurables.note_calls(env.name, before)
-    if isinstance(env, HostEnvironment) and kwargs.get("info_keys") in ([], ()):
+    if isinstance(env, HostEnvironment) and request.reading.ignores_info:
         env.ignores_info = True
+        if env.roster is not None:  # It then decides what the players observe.
+            env.options["info_keys"] = []
     if env is not name and isinstance(env, HostEnvironment) and env.observer.left_out:
         warnings.warn(
             f"{env.name}: the agent will not see {', '.join(env.observer.left_out)}, "
