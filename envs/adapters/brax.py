@@ -224,6 +224,10 @@ class _Single(jax_task.Single):
         return self._camera.picture(fields)
 
     def step(self, seed: Any, leaves: Any, action: Nest, own: dict[str, Any]) -> Nest:
+        *outcome, info = self._step_with_info(leaves, action, own)
+        return *outcome, self._signals_in(info)
+
+    def _step_with_info(self, leaves: Any, action: Nest, own: dict[str, Any]) -> Nest:
         jnp, given = self._jax.numpy, iter(leaves)
         state = self._layout.unflatten(
             [
@@ -233,8 +237,7 @@ class _Single(jax_task.Single):
         )
         state = self._with(own).step(state, action)
         reward, done = (jnp.reshape(x, ()) for x in (state.reward, state.done))
-        signals = self._signals_in(_info(state))
-        return self._flat(state), reward, done.astype(bool), signals
+        return self._flat(state), reward, done.astype(bool), _numbers(_info(state))
 
     @functools.cached_property
     def _parameters(self) -> dict[str, tuple[str, ...]]:
@@ -265,7 +268,8 @@ class _Single(jax_task.Single):
 
         def run(values: Sequence[Any], leaves: Any, action: Any) -> Any:
             own = dict(zip(names, values, strict=True))
-            return self.reset(seed, own), self.step(seed, leaves, action, own)
+            # The whole info counts, since a signal may be asked for later.
+            return self.reset(seed, own), self._step_with_info(leaves, action, own)
 
         leaves = tuple(itertools.compress(self._types, self._carried))
         try:

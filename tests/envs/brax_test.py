@@ -157,6 +157,20 @@ class BraxTest(fakes.QuickCase):
         with self.assertRaisesRegex(utils.SestetError, "takes MJX's data"):
             env.render(env.reset(0)[0].task)
 
+    def test_a_parameter_of_the_cost_is_drawn_before_the_cost_is_asked_for(self):
+        class Priced(Sled):
+            def __init__(self):
+                super().__init__()
+                self.price = 1.0
+
+            def step(self, state, action):
+                return super().step(state, action).replace(metrics={"cost": self.price})
+
+        env = envs.load(Priced, wrappers=["Randomize(uniform={'price': (3, 3)})"])
+        env.read_signals(["cost"])  # As an agent with a limit does.
+        step = env.step(env.reset(0)[0], tf.ones([1, 2]), 0)[1]
+        self.assertAllEqual(step.signals["cost"], [3])
+
     def test_a_search_gets_new_keys(self):
         class Keyed(Bare):
             def reset(self, key):
