@@ -16,6 +16,8 @@ ARCADE_OPTIONS = ("clip_reward", "terminal_on_life_loss")
 class OutcomeRules(abc.ABC):
     """Changes steps while it is active, and counts the true episodes meanwhile."""
 
+    clips_rewards = False
+
     def __init__(self, num_envs: int, active: bool) -> None:
         self._so_far = np.zeros((2, num_envs))  # The returns and the lengths.
         self._active, self._random = active, np.random.default_rng(0)
@@ -77,7 +79,7 @@ class ArcadeRules(OutcomeRules):
 
     def __init__(self, num_envs: int, clip_reward: bool, lives_count: bool) -> None:
         super().__init__(num_envs, active=True)
-        self._clip_reward, self._lives_count = clip_reward, lives_count
+        self.clips_rewards, self._lives_count = clip_reward, lives_count
         self._lives, self._before = np.zeros((2, num_envs), int)
 
     def restart(self, random: np.random.Generator) -> None:
@@ -91,5 +93,5 @@ class ArcadeRules(OutcomeRules):
         # Some games show no lives for a few frames before they end.
         out.terminated |= (self._lives > 0) & (self._lives < self._before) & ~ended
         self._before = np.where(ended, 0, self._lives)
-        if self._clip_reward:
+        if self.clips_rewards:
             np.sign(out.reward, out=out.reward)

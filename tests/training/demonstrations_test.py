@@ -13,6 +13,7 @@ from absl.testing import parameterized
 from minari.data_collector import EpisodeBuffer
 
 from sestet import agents, envs, training, utils
+from sestet.envs.host import outcomes
 from sestet.training.logged import demonstrations
 from sestet.utils import SestetError
 from sestet.utils.variables import checkpoint_names
@@ -143,6 +144,14 @@ class FitTest(fakes.QuickCase):
             steps = steps_of(demonstrations.load("mine/slide-v0", agent, env, None))
         self.assertAllClose(steps.signals, {"cost": [3, 4], "motor/heat": [5, 6]})
         self.assertAllEqual([steps.action[:, 0], steps.reward], [[1, 2]] * 2)
+
+    def test_rewards_are_clipped_where_the_environments_are(self):
+        env = envs.load(Slider, backend="gym")
+        shown = table(reward=[0.0, 25.0, -3.0], terminated=[0, 0, 1])
+        for clips, expected in (False, [0, 25, -3]), (True, [0, 1, -1]):
+            env.outcome_rules = outcomes.ArcadeRules(1, clips, False)
+            data = demonstrations.load(shown, self.td3, env, None)
+            self.assertAllEqual(steps_of(data).reward, expected)
 
     def test_other_refusals(self):
         training.record(lambda x: 1, fakes.Walk(), self.folder / "walk", episodes=1)

@@ -12,6 +12,7 @@ from sestet.data.logged import logged_data, recordings, sampler
 from sestet.data.logged.logged_data import LoggedData, Specs
 from sestet.data.logged.store import Rows
 from sestet.envs.base import Environment
+from sestet.envs.host.environment import HostEnvironment
 from sestet.envs.roster import require_one_player
 from sestet.training.compiling.compilation import Mode
 from sestet.training.logged import loading, sources
@@ -46,7 +47,8 @@ def load(
     try:
         data = _read(source, agent, env)
         _require_fit(data, agent, env)
-        return _transitions_of(data)
+        rules = env.outcome_rules if isinstance(env, HostEnvironment) else None
+        return _transitions_of(data, bool(rules and rules.clips_rewards))
     except SestetError as error:
         hint = ""
         if agent.has_privileged and privileged.KEY in str(error):
@@ -190,21 +192,27 @@ def _outside_bounds(data: LoggedData) -> str | None:
     return None
 
 
-def _chunks(data: LoggedData) -> Iterator[Rows]:
+def _chunks(data: LoggedData, clip: bool = False) -> Iterator[Rows]:
     store = data.contents.store
     for start, stop in store.ranges():
         if len((rows := store.transitions(start, stop)).complete):
+            if clip:
+                steps = rows.steps._replace(reward=np.sign(rows.steps.reward))
+                rows = rows._replace(steps=steps)
             yield rows
 
 
-def _transitions_of(data: LoggedData) -> LoggedData:
-    """Keeps only complete transitions, so that a saved copy has the same checksum."""
+def _transitions_of(data: LoggedData, clip: bool) -> LoggedData:
+    """Keeps only complete transitions, so that a copy of them has the same checksum.
+
+    With `clip`, rewards become their signs, as the environment's do in training.
+    """
     contents = data.contents
     if not any(True for _ in _chunks(data)):
         raise SestetError(sampler.NO_TRANSITIONS)
     return logged_data.gather(
         data.name,
-        _chunks(data),
+        _chunks(data, clip),
         contents.specs,
         contents.notes,
         contents.marks[1:],
