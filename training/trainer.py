@@ -168,6 +168,7 @@ class Trainer:
         self._competition = Competition(
             self._task, self.self_play, self.opponents, takes_a_pool
         )
+        self._competition.require_fit(self.agent)
         self._experiment |= self._competition.record
         self._marks: Sequence[str] = ()
         if isinstance(self._source, LoggedData):

@@ -137,6 +137,9 @@ class MixerTest(support.TestCase):
             with self.assertRaisesRegex(utils.SestetError, message):
                 env = envs.load(name)
                 train(make("PQN", env, mixer="vdn"), env, 4)
+        env = envs.load(probes.TwoStep)
+        with self.assertRaisesRegex(utils.SestetError, "opponents in its only team"):
+            training.Trainer(make("PQN", env, mixer="vdn"), env, self_play=True)
         env = envs.load(probes.Leaver)
         with self.assertRaisesRegex(utils.SestetError, "joined late"):
             agent = make("PQN", env, mixer="vdn", recurrent=True)

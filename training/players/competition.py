@@ -51,6 +51,7 @@ class Competition:
         self.pool: SelfPlay | None = None
         self.opponents: dict[str, Any] = {}
         self.record: dict[str, Any] = {}
+        self._env = env
         if self_play or opponents is not None:
             matches.roster_for_games(env)  # type: ignore[arg-type]
         if env is None or env.roster is None:
@@ -71,6 +72,19 @@ class Competition:
             self.pool = options if options.pool_share else None
             given = dataclasses.asdict(options).items()
             self.record |= {f"self_play.{name}": x for name, x in given}
+
+    def require_fit(self, agent: Agent) -> None:
+        """Refuses a mixer that would add up the rewards of opponents."""
+        env = self._env
+        if not (env and env.roster and self.record["self_play"]):
+            return
+        if agent.data_request.team_update and not env.roster.takes_turns:
+            raise SestetError(
+                f"{type(agent).__name__}.mixer learns the mean reward of a team, and "
+                f"{env.name} has opponents in its only team. Load it with a team for "
+                'each side, such as teams={"red": "red_*", "blue": "blue_*"}, or set '
+                "mixer=None."
+            )
 
 
 def _by_name(opponents: Any, env: Environment) -> dict[str, Any]:
