@@ -242,7 +242,7 @@ class _Search:
         flags = {
             k: x
             for k, x in recipe.overrides.items()
-            if k in ("Run.steps", "Run.num_envs", "Run.preset")
+            if k in ("Run.steps", "Run.num_envs", "Run.preset", "Run.team_agents")
         }
         lines = [
             f"include {str(pathlib.Path(x).resolve())!r}" for x in recipe.gin_files

@@ -69,6 +69,15 @@ class TuneTest(toys.TestCase, support.TestCase):
         with self.assertRaisesRegex(utils.SestetError, "another search"):
             experiments.tune(toys.AGENT, toys.ENV, **options | {"steps": 8})
 
+    def test_the_best_settings_keep_each_teams_algorithm(self):
+        self.enterContext(toys.rehearsing())
+        options = {"run_dir": self.folder, "jobs": 1, "steps": 1, "trials": 1}
+        options |= {"space": {"Dial.level": [0.0]}, "team_agents": {"odd": "dqn"}}
+        best = experiments.tune(toys.AGENT, toys.ENV, **options)
+        gin.clear_config()
+        gin.parse_config(best.path.read_text())
+        self.assertEqual(gin.query_parameter("Run.team_agents"), {"odd": "dqn"})
+
     def test_the_trial_of_a_killed_process_does_not_count(self):
         (self.folder / "trials").mkdir()
         abandoned = studies.Study(None, "a", self.folder, 2, 0).trials()
