@@ -158,17 +158,22 @@ def _require_same_start(run_dir: Any, began: Run, now: Run) -> None:
 
 def _take_hidden_sizes(agent_class: type) -> None:
     """Defaults `hidden_sizes` to those of the run that this run starts from."""
-    settings, name = _settings(), f"{agent_class.__name__}.hidden_sizes"
-    if (
-        settings.start_from is not None
-        and not settings.encoder_only
-        and agent_class in built_in_agents().values()
-        and "hidden_sizes" in inspect.signature(agent_class).parameters
-        and config.bound(name) is None
-    ):
-        saved = RunDirectory(settings.start_from).read()["experiment"]
-        if saved.get("agent.hidden_sizes") is not None:
-            config.bind(name, tuple(saved["agent.hidden_sizes"]))
+    settings = _settings()
+    if settings.start_from is None or settings.encoder_only:
+        return
+    saved = RunDirectory(settings.start_from).read()["experiment"]
+    others = {k: find_agent(x) for k, x in (settings.team_agents or {}).items()}
+    for team in saved.get("agent.teams", [None]):
+        own = others.get(team, agent_class)
+        scope, key = (f"{team}/", f"agent.team_{team}") if team else ("", "agent")
+        name, sizes = f"{own.__name__}.hidden_sizes", saved.get(f"{key}.hidden_sizes")
+        if (
+            sizes is not None
+            and own in built_in_agents().values()
+            and "hidden_sizes" in inspect.signature(own).parameters
+            and all(config.bound(x) is None for x in (name, scope + name))
+        ):
+            config.bind(scope + name, tuple(sizes))
 
 
 def _reach_teams(saved: Sequence[Binding], teams: Sequence[str]) -> bool:

@@ -1,15 +1,18 @@
 """Runs with several teams, and what a player's export takes."""
 
+import functools
 import pathlib
 
 import gin
 import numpy as np
 import tensorflow as tf
 
-from sestet import agents, envs, training, utils
+from sestet import agents, envs, experiments, training, utils
 from sestet.training import experiment
+from sestet.training.compiling.compilation import Mode
 from sestet.training.deployment import agreement, metadata
-from sestet.training.reports import groups
+from sestet.training.evaluation import periodic
+from sestet.training.reports import final_scores, groups
 from sestet.training.runs import experiment_record, trust, variable_files
 from sestet.training.runs.run_directory import FORMAT_VERSION, RunDirectory
 from tests.envs import player_probes as probes
@@ -109,6 +112,42 @@ class TeamsTest(fakes.QuickCase):
         free = fakes.Summing(env.observation_spec["p"], env.action_spec["p"])
         with self.assertRaisesRegex(utils.SestetError, "every team needs the same"):
             training.Teams(teams.members | {"p": free})
+        teams.cost_limit = 3.0
+        limits = [x.data_request.constraint.limit for x in teams.members.values()]
+        self.assertEqual(limits, [3, 3])
+
+    def test_the_costliest_team_decides_whether_a_limit_was_kept(self):
+        env = envs.load(probes.GraphLeaver, teams={"late": "p_[23]"})
+        teams = training.Teams.of(env, fakes.Summing)
+        options = Mode.EAGER, 3, False  # The third episode spans two rollouts.
+        alone = periodic.PeriodicEvaluation(teams, None, {"": env}, *options, {})(0)
+        match = periodic.PeriodicEvaluation(teams, env, {}, *options, {"r": None})(0)
+        self.assertAllClose([alone["eval_cost"], alone["eval_cost/p"]], [5 / 3, 0.5])
+        for line in alone, match:
+            self.assertEqual(line["eval_cost/late"], 4)
+            self.assertEqual(final_scores.of_line(line, "eval_return").cost, 4)
+
+    def test_a_warm_start_takes_each_teams_sizes_and_may_add_a_limit(self):
+        name = "tests.envs.player_probes:GraphLeaver"
+        env = envs.load(name, teams={"odd": "p_[13]"})
+        gin.bind_parameter("odd/PPO.hidden_sizes", (3,))
+        gin.bind_parameter("p/PPO.hidden_sizes", (2,))
+        old = training.Teams.of(env, agents.PPO, seed=7)
+        gin.clear_config()
+        saved = experiment_record.describe_experiment(old, env, 7)
+        run = RunDirectory(self.folder)
+        run.write({"format_version": FORMAT_VERSION, "experiment": saved}, "")
+        with run.checkpoints.create(1) as checkpoint:
+            variable_files.save(checkpoint / "agent", old)
+        given = [f"Run.start_from={str(self.folder)!r}", "PPO.cost_limit=1"]
+        experiment.configure("ppo", name, None, (), given)
+        new = training.Teams.of(env, agents.PPO)
+        training.warm_start(new, self.folder)
+        for team, agent in new.members.items():
+            pair = old.members[team], agent
+            self.assertAllEqual(*(x.log_prob([[1.0, 2.0]], {}, [0]) for x in pair))
+        with self.assertRaisesRegex(utils.SestetError, "PPO would become A2C"):
+            training.warm_start(training.Teams.of(env, agents.A2C), self.folder)
 
     def test_at_a_resume_a_setting_that_names_no_team_reaches_each(self):
         run, teams = RunDirectory(self.folder), ["listener", "speaker"]
@@ -120,6 +159,20 @@ class TeamsTest(fakes.QuickCase):
         experiment.configure("pqn", TALK, run.path, (), given)
         epochs = [gin.query_parameter(f"{team}/PQN.epochs") for team in teams]
         self.assertEqual(epochs, [5, 2])
+
+    def test_xla_trains_a_real_agent_with_players_as_eager_steps_do(self):
+        def weights(**settings):
+            env = envs.load(probes.GraphLeaver, 2)
+            make = functools.partial(agents.A2C, hidden_sizes=(2,), rollout_length=2)
+            trainer = fakes.trainer(make, env, **settings)
+            before = fakes.values(trainer.agent)
+            trainer.run(24)
+            return before, fakes.values(trainer.agent)
+
+        before, eager = weights(eager=True)
+        self.assertAllClose(weights(xla=True)[1], eager, atol=1e-5)
+        moved = [not np.allclose(before[name], x) for name, x in eager.items()]
+        self.assertGreater(np.mean(moved), 0.5)
 
     def test_the_state_reaches_the_critic_alone(self):
         env = envs.load(probes.Leaver, 2)

@@ -165,6 +165,7 @@ class Matches:
         roster = roster_for_games(env)
         policy_specs.require_fit(policy, env)
         self._sides = sides.sides_of(roster)
+        self.team_costs: dict[str, float] = {}
         self._side, self._opening = (
             tf.Variable(0, trainable=False, dtype=tf.int64) for _ in range(2)
         )
@@ -198,6 +199,8 @@ class Matches:
             evaluator.take(seats)
             if games := len(range(index, episodes, len(self._sides))):
                 parts.append(evaluator(games, seed))
+                if name in evaluator.team_costs:
+                    self.team_costs[name] = evaluator.team_costs[name]
             wins, losses = map(evaluator.outcomes.count, (1, -1))
             records[name] = SeatRecord(wins, games - wins - losses, losses)
             repeats &= len(evaluator.endings) <= 1

@@ -19,6 +19,7 @@ from sestet.training.collecting import collection, lineup
 from sestet.training.collecting.ownership import Claim
 from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.evaluation import searching
+from sestet.training.evaluation.team_scores import TeamScores
 from sestet.training.policies import policy_specs, teams
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import nests, seeds, settings, specs
@@ -164,7 +165,8 @@ class Evaluator:
     given, it replaces the policy's own.
 
     Attributes:
-        success_rate: The last evaluation's success rate, if the environment has one.
+        success_rate: The last evaluation's, if the environment reports successes.
+        team_costs: With several teams, each team's mean cost in the last evaluation.
     """
 
     def __init__(
@@ -179,6 +181,7 @@ class Evaluator:
         policy_specs.require_fit(policy, env)
         self._env, self._claim = env, Claim(env)
         self.success_rate: float | None = None
+        self.team_costs: dict[str, float] = {}
         self._mode = loop_mode(mode, policy)
         self._behaviour = behaviour or behaviour_in(env, policy, sample)
         if needs_cost:
@@ -243,10 +246,7 @@ class Evaluator:
         played = _Episodes(self._env.num_envs)
         sums = {x: _Episodes(self._env.num_envs) for x in self._collector.signal_names}
         verdicts, most = np.zeros(2), most_steps(self._env)
-        roster: Any = self._env.roster
-        of_teams: dict[str, list[float]] = (
-            {x: [] for x in roster.teams} if roster else {}
-        )
+        of_teams = TeamScores(self._env, COST in sums)
         self._collector.require_unchanged()
         self._claim.take()
         self._collector.start(seed)
@@ -261,13 +261,7 @@ class Evaluator:
             played.add(np.asarray(batch.reward, np.float64), ends & counted)
             for name, own in sums.items():
                 own.add(np.asarray(batch.signals[name], np.float64), ends & counted)
-            for team, found in of_teams.items():
-                returns, took_part = lineup.team_returns(
-                    roster, team, batch.next_observation
-                )
-                found.extend(
-                    np.asarray(returns)[ends & counted & np.asarray(took_part)]
-                )
+            of_teams.add(batch.next_observation, ends, ends & counted)
             self._note_ends(batch, ends & counted)
             scored = successes[ends & counted]
             verdicts += np.nansum(scored), np.count_nonzero(~np.isnan(scored))
@@ -286,7 +280,7 @@ class Evaluator:
         self._env.take_info_totals()
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
         result = of_episodes(played.returns, played.lengths)
-        result.team_returns = {k: float(np.mean(x)) for k, x in of_teams.items() if x}
+        result.team_returns, self.team_costs = of_teams.means()
         result.signals = {
             name: tuple(map(float, own.returns))
             for name, own in sums.items()

@@ -19,6 +19,10 @@ from sestet.utils.errors import SestetError
 def specs_like(like: Any) -> Specs:
     if isinstance(like, Specs):
         return like
+    if isinstance(like, Environment) and like.roster and len(like.roster.teams) > 1:
+        raise SestetError(
+            f"{like.name} has several teams, and logged data describes a single player."
+        )
     if isinstance(like, Agent | Environment | LoggedData):
         return Specs(like.observation_spec, like.action_spec)
     return policy_specs.nests_of(

@@ -83,6 +83,17 @@ class Teams(Agent):
         return {team: getattr(self, f"team_{team}") for team in self.team_names}
 
     @property
+    def cost_limit(self) -> float | None:
+        """The limit that all teams have. Assigning to it changes each team's."""
+        constraint = self.data_request.constraint
+        return constraint.limit if constraint else None
+
+    @cost_limit.setter
+    def cost_limit(self, limit: float | None) -> None:
+        for agent in self.members.values():
+            agent.cost_limit = limit
+
+    @property
     def reducer(self) -> Reducer:
         return self.reducer_slot.reducer
 

@@ -168,7 +168,7 @@ def apply_settings(
         present = describe_agent(agent)
         changed = [name for name in differences(saved, present) if name in present]
     prefixes = {
-        id(part): f"agent.{name}"
+        id(part): f"agent.{name}."
         for name, inner in _inner_agents(agent).items()
         for part in modules.parts(inner)
     }

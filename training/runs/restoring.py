@@ -124,6 +124,17 @@ def _take_activation(agent: Agent, saved: Mapping[str, Any]) -> None:
         agent.settle_activation("relu")
 
 
+def _require_same_algorithm(
+    member: Agent, saved: Mapping[str, Any], run: RunDirectory
+) -> None:
+    if saved["agent"] != (name := type(member).__name__):
+        raise SestetError(
+            f"{run.path} does not fit the agent: with several teams, each team must "
+            f"keep its algorithm, and {saved['agent']} would become {name}. Take the "
+            "encoders alone with --encoder_only, or distil with training.DAgger."
+        )
+
+
 def _sizes_advice(agent: Agent, saved: Mapping[str, Any]) -> str:
     old, new = saved.get("agent.hidden_sizes"), getattr(agent, "hidden_sizes", None)
     if old is None or new is None or list(new) == old:
@@ -174,6 +185,8 @@ def warm_start(
     for member, own in by_member(agent, record):
         migrations.adapt_encoder(member, own)
         if not encoder_only:
+            if member is not agent:
+                _require_same_algorithm(member, own["experiment"], run)
             _take_activation(member, own["experiment"])
             migrations.adapt_critics(member, own)
     is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)

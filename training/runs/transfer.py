@@ -83,7 +83,8 @@ def take_weights(
     if not weights:
         raise MismatchError(f"{type(agent).__name__} has no such weights to take")
     # These exist only with certain settings, so either side may lack them.
-    optional = [*_paths_of(agent, blocks.RewardScale), "costs"]
+    optional = _paths_of(agent, blocks.RewardScale)
+    optional += ["costs", *(f"{x}/costs" for x in _paths_of(agent, Agent) if x)]
     optimizers = _paths_of(agent, blocks.Optimizer)
     tops = {name.split("/")[0] for name in weights}
 
@@ -99,8 +100,9 @@ def take_weights(
     for name, variable in weights.items():
         if is_needed(name):
             taken[name] = variable
-        else:  # Each top-level attribute is taken whole or not at all.
-            others.setdefault(name.split("/")[0], {})[name] = variable
+        else:  # Each optional part or top-level attribute is taken whole or not at all.
+            owner = next((x for x in optional if _is_within(name, [x])), None)
+            others.setdefault(owner or name.split("/")[0], {})[name] = variable
     with variable_files.reading(prefix, weights, whole=False) as file:
         if schemas:
             found = (x for x in file.values if checkpoint_names.OF not in x)
