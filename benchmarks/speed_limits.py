@@ -90,7 +90,7 @@ def measure(task: str, seed: int) -> dict[str, Any]:
         trainer.run(steps)
     result: dict[str, Any] = {"steps": STEPS, "episodes": EPISODES}
     for name in ("last", "best"):
-        policy = training.load_policy(run_dir, best=name == "best")
+        policy = training.load_policy(run_dir, **{name: True})
         with load_environment(run_dir, None, 10) as env:
             score = training.evaluate(policy, env, EPISODES, seed=1000)
         result[name] = {"return": score.mean_return, "cost": score.mean_cost}

@@ -3,7 +3,6 @@
 import json
 import signal
 import sys
-import warnings
 
 import tensorflow as tf
 from absl.flags import FlagValues
@@ -15,7 +14,7 @@ from sestet.training import experiment
 from sestet.training.configuration import config, gin_files, threads
 from sestet.training.distribution import cluster
 from sestet.training.reports import summary
-from sestet.training.runs.run_directory import RunDirectory
+from sestet.training.runs.run_directory import RunDirectory, read_policy
 from sestet.training.runs.run_environment import load_environment
 from sestet.utils.distribute import devices
 from sestet.utils.distribute.reduction import Reducer
@@ -86,7 +85,7 @@ def train(
 
 
 def eval(run_dir: str, flags: FlagValues) -> None:
-    policy = training.load_policy(run_dir, flags.best)
+    policy = read_policy(run_dir, flags.best)
     count = min(flags.episodes, 10)
     options = {"backend": "graph"} if flags.search else {}
     with load_environment(run_dir, flags.env, count, **options) as env:
@@ -116,11 +115,8 @@ def eval(run_dir: str, flags: FlagValues) -> None:
 
 def export(run_dir: str, out: str, flags: FlagValues) -> None:
     with log_filter.held_back(SestetError):
-        options = flag_values.values(flags, "format", "best", "versioned", "quantize")
-        written = training.export(run_dir, out, team=flags.team, **options)
-    if not flags.best and (notice := summary.over_limit(run_dir)):
-        # `held_back` dropped `export`'s own warning.
-        warnings.warn(notice, stacklevel=2)
+        names = "format", "best", "last", "versioned", "quantize", "team"
+        written = training.export(run_dir, out, **flag_values.values(flags, *names))
     for each in written.get("teams", {"": written}).values():
         print(
             f"Wrote {out if each is written and not flags.versioned else each['path']}."
@@ -151,7 +147,7 @@ def play(run_dir: str, flags: FlagValues) -> None:
 
 
 def record(run_dir: str, out: str, flags: FlagValues) -> None:
-    policy = training.load_policy(run_dir, flags.best)
+    policy = read_policy(run_dir, flags.best)
     options = flag_values.values(flags, "episodes", "steps", "sample", "seed")
     count = min(flags.episodes or 10, 10)
     with load_environment(run_dir, flags.env, count) as env:

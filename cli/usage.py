@@ -120,6 +120,8 @@ def _eval(values: flags.FlagValues) -> None:
 
 def _export(values: flags.FlagValues) -> None:
     _best(values)
+    text = "Export the last policy even if it is not known to keep to its cost_limit."
+    flags.DEFINE_bool("last", False, text, values)
     text = "By default, litert if OUT ends in .tflite, onnx for .onnx, else savedmodel."
     flags.DEFINE_enum("format", None, ["savedmodel", "litert", "onnx"], text, values)
     text = "Add the next numbered version to the folder OUT, for TensorFlow Serving."

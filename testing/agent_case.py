@@ -327,7 +327,7 @@ class AgentTestCase(Suite):
         """The loaded export gives the agent's actions and states, at any batch size."""
         agent, before = self.agent, _snapshot(self.agent)
         path = os.path.join(self.get_temp_dir(), "policy")
-        training.export(agent, path)
+        training.export(agent, path, last=True)
         policy = tf.saved_model.load(path)
         for size in (1, 5, 64):
             state = agent.initial_state(size)

@@ -14,6 +14,7 @@ from sestet.training.evaluation import scoring
 from sestet.training.policies import policy_specs
 from sestet.training.runs.run_directory import load_policy
 from sestet.utils import privileged, settings, specs
+from sestet.utils.errors import SestetError
 from sestet.utils.nests import Nest
 from sestet.utils.seeds import Seed
 
@@ -34,8 +35,9 @@ class DAgger(agents.BC):
     trained with `hide_privileged=False`. Other settings are those of `agents.BC`.
 
     Attributes:
-        teacher: A run directory, an agent, a frozen copy or a loaded export. Its greedy
-            actions are the labels. Its policy state follows the student's episodes.
+        teacher: A run directory, an export or its folder, an agent or a frozen copy.
+            Its greedy actions are the labels. Its policy state follows the student's
+            episodes.
     """
 
     __slots__ = ("_teaching",)
@@ -48,7 +50,7 @@ class DAgger(agents.BC):
             settings.refuse(self, "teacher", "a run directory or a policy")
         if isinstance(self.teacher, str | os.PathLike):
             self.teacher = os.fspath(self.teacher)
-            policy = load_policy(self.teacher)
+            policy = _load(self.teacher)
         else:
             self.teacher = Teacher(self.teacher)
             policy = self.teacher.policy
@@ -104,6 +106,16 @@ class DAgger(agents.BC):
 
     def labels(self, steps: blocks.Steps) -> Nest:
         return steps.extras
+
+
+def _load(folder: str) -> Any:
+    try:
+        return load_policy(folder)
+    except SestetError as error:
+        raise SestetError(
+            f"DAgger.teacher: {error} The teacher may also be the folder that `sestet "
+            "export` writes."
+        ) from None
 
 
 def _sized(nest: Nest, size: int | None) -> Nest:

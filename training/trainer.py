@@ -41,7 +41,7 @@ from sestet.training.reports import final_scores
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
-from sestet.training.runs import files, migrations
+from sestet.training.runs import files, last_cost, migrations, task_state
 from sestet.training.runs.experiment_record import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_record import RunRecord
@@ -353,6 +353,7 @@ class Trainer:
             except EnvironmentStoppedError as stop:
                 count, self._failure = stop.iterations, stop.cause
             self.step += count * self._stride
+            self._note_cost(None)
             if self._record and self._chief:
                 self._record.add_new_bindings()
             over, logging = self.step >= steps, cadence.logs(before, self.step)
@@ -466,9 +467,14 @@ class Trainer:
         if metric in line | scores:
             final = final_scores.of_line(line | scores, metric)
             self._has_a_best |= not final.is_over
+            self._note_cost(final.cost)
             if self._snapshots:
                 self._snapshots.offer_best(self.step, final.score, final.cost)
         return scores
+
+    def _note_cost(self, cost: float | None) -> None:
+        if self._constraint:
+            last_cost.note(self.agent, cost)
 
     def _save(self, is_last: bool) -> None:
         self._runner.settle()

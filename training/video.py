@@ -17,7 +17,7 @@ from sestet.envs.host.environment import whole_games
 from sestet.training.evaluation import scoring
 from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
-from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_directory import read_policy
 from sestet.training.runs.run_environment import load_environment
 from sestet.utils import seeds
 from sestet.utils.errors import SestetError, import_extra
@@ -98,7 +98,7 @@ def play(
     if not is_gif:
         import_extra("imageio_ffmpeg", "Recording a video", "play")
     _draw_off_screen()
-    policy = load_policy(run_dir, best)
+    policy = read_policy(run_dir, best)
     made = load_environment(run_dir, env, 1, render_mode="rgb_array")
     with made, whole_games(made), destinations.publishing(path) as fresh:
         policy_specs.require_fit(policy, made)

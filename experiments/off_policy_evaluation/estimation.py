@@ -35,7 +35,7 @@ from sestet.experiments.off_policy_evaluation.value_model import FittedQ, Model
 from sestet.networks.actions import MOST_CHOICES, ActionCodec
 from sestet.training.logged import history, loading
 from sestet.training.runs import destinations
-from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_directory import read_policy
 from sestet.utils import nests, settings
 from sestet.utils.errors import SestetError
 from sestet.utils.terminal import printable
@@ -105,7 +105,7 @@ def evaluate(
         _require_a_page(report)
     learned, name = history.learned_from(policy), None
     if isinstance(policy, str | os.PathLike):
-        name, policy = os.fspath(policy), load_policy(policy, best)
+        name, policy = os.fspath(policy), read_policy(policy, best)
     contents = _load(data, policy)
     store, reader = contents.store, arrays.Reader(contents.specs)
     replay = Replayer(policy, reader, seed)

@@ -65,6 +65,13 @@ class CommandsTest(fakes.QuickCase):
         self.assertGreater(min(first[0], first[2]), 0)
         self.assertEqual(whole, np.add(first, second).tolist())
 
+    def test_the_folder_of_an_export_is_an_opponent(self):
+        training.export(self.shared, self.folder / "out")
+        words = "eval", self.shared, "--opening=0", "--episodes=2", "--json"
+        outcome = fakes.sestet(*words, "--opponent", self.folder / "out")
+        seats = json.loads(outcome.out)["seats"]  # Cells 2, 4 and 6 win.
+        self.assertEqual((seats["first"]["wins"], seats["second"]["losses"]), (1, 1))
+
     def play(self, typed, *words):
         with mock.patch("sys.stdin", io.StringIO(typed)):
             return fakes.sestet("play", self.shared, *words)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from sestet import agents, blocks, envs, experiments, training, utils
 from sestet.experiments.tuning import search
 from sestet.training.reports import plotting
+from sestet.training.runs import last_cost, run_directory
 from sestet.utils import nests
 from tests.envs import fakes as env_fakes
 from tests.training import fakes
@@ -51,7 +52,8 @@ class RunsTest(fakes.QuickCase):
 
     def test_the_best_policy_is_the_best_within_the_limit(self):
         run, served = self.folder / "run", self.folder / "served"
-        line = self.trainer(25, publish_to=served).run(15)
+        trainer = self.trainer(25, publish_to=served)
+        line = trainer.run(15)
         names = "episode_cost", "eval_cost", "eval_return", "cost_limit"
         self.assertEqual([line[x] for x in names], [20, 30, 15, 25])
         found = json.loads(fakes.sestet("eval", run, "--best", "--json").out)
@@ -59,9 +61,24 @@ class RunsTest(fakes.QuickCase):
         published = tf.saved_model.load(str(served / "1"))
         self.assertAllEqual(published.act(np.zeros([1, 1], "f")), [2])
 
-        warning = "cost 30 in its evaluation, over the cost_limit of 25"
-        with self.assertWarnsRegex(UserWarning, warning):
-            training.export(run, self.folder / "last")
+        refusal = (
+            "cost 30 in its evaluation, which is over the cost_limit of 25.*--last"
+        )
+        out = self.folder / "last"
+        self.assertRefused(fakes.sestet("export", run, out), refusal)
+        for hand_out in (
+            lambda: training.export(trainer.agent, out),
+            lambda: training.load_policy(run),
+            lambda: training.DAgger(*trainer.env.step_specs, teacher=run),
+        ):
+            with self.assertRaisesRegex(utils.SestetError, refusal):
+                hand_out()
+        self.assertFalse(out.exists())
+        self.assertRefused(fakes.sestet("export", run, out, "--best", "--last"), "both")
+        self.assertEqual(fakes.sestet("export", run, out, "--last").status, 0)
+        for policy in training.load_policy(out), training.load_policy(run, last=True):
+            self.assertAllEqual(policy.act(np.zeros([1, 1], "f")), [3])
+        self.assertEqual(training.evaluate(run, trainer.env, 1).mean_cost, 30)
 
         # With a lower limit, that policy is no longer the best, and none is published.
         trainer = self.trainer(5, publish_to=served, allow_changes=True)

@@ -51,7 +51,9 @@ class TeamsTest(fakes.QuickCase):
             inputs = written[team]["inputs"]
             (seen,) = (x for name, x in inputs.items() if not name.startswith("state"))
             self.assertEqual((written[team]["team"], seen["shape"]), (team, [size]))
-        policies = training.load_policy(folder / "run")
+        policies = training.load_policy(folder / "out")
+        with self.assertRaisesRegex(utils.SestetError, "needs a single policy"):
+            experiments.estimate(policies, "logs.csv")
         speaker = policies["speaker"]
         action = speaker.step(np.zeros([4, 3], "f"), speaker.initial_state(4))[0]
         self.assertEqual(action.shape, [4])

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pathlib
-import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -13,8 +12,7 @@ from sestet.envs.base import Environment
 from sestet.training.deployment import agreement, litert, metadata, onnx_graph, versions
 from sestet.training.deployment.metadata import Description
 from sestet.training.policies.teams import require_team
-from sestet.training.reports import summary
-from sestet.training.runs import destinations, files
+from sestet.training.runs import destinations, files, last_cost
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_environment import load_environment
 from sestet.utils import settings
@@ -31,6 +29,7 @@ def export(
     format: str | None = None,
     best: bool = False,
     *,
+    last: bool = False,
     versioned: bool = False,
     quantize: str | None = None,
     env: Environment | None = None,
@@ -46,6 +45,8 @@ def export(
         format: "savedmodel", "litert" or "onnx". By default, a path that ends in
             `.tflite` or `.onnx` chooses LiteRT or ONNX.
         best: Whether to take a run's best policy, not its last.
+        last: Whether to take the last policy even if no evaluation has shown that it
+            keeps to its `cost_limit`. By default, such a policy is refused.
         versioned: Whether to add a numbered SavedModel version to the folder `path`.
         quantize: "int8" or "float16", for LiteRT's weights.
         env: The environment in which to count the actions that quantising changes; it
@@ -69,11 +70,12 @@ def export(
     if not isinstance(source, Agent):
         # Fail early, before any folder is created.
         RunDirectory(source).policy_path(best)
-        if not best and (notice := summary.over_limit(source)):
-            warnings.warn(notice, stacklevel=2)
+    if last_cost.is_checked(best, last):
+        _require_within_limit(source)
     teams = metadata.teams_of(source)
     if teams and team is None:
         options: Any = {"versioned": versioned, "quantize": quantize, "env": env}
+        options["last"] = last
         each = {
             x: export(
                 source, _for_team(path, format, x), format, best, team=x, **options
@@ -100,6 +102,13 @@ def export(
                 description["quantized"] = {"to": quantize} | changes
             fresh.write_bytes(litert.described(model, description))
     return description | {"path": target}
+
+
+def _require_within_limit(source: Agent | files.PathLike) -> None:
+    if isinstance(source, Agent):
+        last_cost.require_within_limit(last_cost.of_agent(source), "this agent")
+    else:
+        last_cost.require_within_limit(RunDirectory(source).last_cost(), source)
 
 
 def _for_team(path: files.PathLike, format: str, team: str) -> str:

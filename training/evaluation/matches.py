@@ -15,7 +15,7 @@ from sestet.training.compiling.compilation import Mode
 from sestet.training.evaluation import scoring
 from sestet.training.opponents import sides
 from sestet.training.policies import policy_specs
-from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_directory import read_policy
 from sestet.utils import seeds, settings
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, suggest
@@ -88,7 +88,7 @@ def find_opponent(opponent: Any, env: Environment) -> Any:
                 f"Unknown opponent {str(opponent)!r}.{suggest(str(opponent), known)} "
                 f"Give {', '.join(known)}, or the folder of a run or an export."
             )
-        opponent = load_policy(opponent)
+        opponent = read_policy(opponent)
     if not _is_script(opponent):
         try:
             policy_specs.require_fit(opponent, env)
@@ -256,7 +256,7 @@ def play_match(
     settings.require(settings.Whole | None, opening=opening)
     roster_for_games(env)
     if isinstance(policy, str | os.PathLike):
-        policy = load_policy(policy)
+        policy = read_policy(policy)
     opponent = find_opponent(opponent, env)
     with devices.scope(policy.steps.device if isinstance(policy, Agent) else None):
         matches = Matches(

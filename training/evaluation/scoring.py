@@ -21,7 +21,7 @@ from sestet.training.compiling.compilation import Mode, loop_mode
 from sestet.training.evaluation import searching
 from sestet.training.evaluation.team_scores import TeamScores
 from sestet.training.policies import policy_specs, teams
-from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_directory import read_policy
 from sestet.utils import nests, seeds, settings, specs
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
@@ -348,7 +348,7 @@ def evaluate(
     """
     settings.require(settings.Flag, sample=sample, search=search)
     if isinstance(policy, str | os.PathLike):
-        policy = load_policy(policy)
+        policy = read_policy(policy)
     if isinstance(env, Mapping):
         options = episodes, seed, sample, search
         return {k: evaluate(policy, x, *options) for k, x in env.items()}

@@ -12,7 +12,7 @@ from sestet.envs.roster import Roster
 from sestet.training.evaluation import matches, scoring, searching
 from sestet.training.policies import policy_specs
 from sestet.training.runs import files
-from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_directory import read_policy
 from sestet.training.runs.run_environment import load_environment
 from sestet.utils import masks, nests, seeds, settings
 from sestet.utils.errors import SestetError
@@ -152,7 +152,7 @@ def play_in_terminal(
         The person's return; None if the person left before the end.
     """
     settings.require(settings.Flag | None, search=search)
-    policy = load_policy(run_dir, best)
+    policy = read_policy(run_dir, best)
     with load_environment(run_dir, env, 1) as made:
         place = _seat_of(matches.roster_for_games(made), seat)
         policy_specs.require_fit(policy, made)

@@ -11,7 +11,7 @@ from sestet.envs.base import Environment
 from sestet.training.logged import history, sources
 from sestet.training.policies import policy_specs
 from sestet.training.runs import data_record
-from sestet.training.runs.run_directory import RunDirectory, load_policy
+from sestet.training.runs.run_directory import RunDirectory, read_policy
 from sestet.utils import privileged, settings, specs
 from sestet.utils.errors import SestetError
 
@@ -26,7 +26,7 @@ def specs_like(like: Any) -> Specs:
     if isinstance(like, Agent | Environment | LoggedData):
         return Specs(like.observation_spec, like.action_spec)
     return policy_specs.nests_of(
-        load_policy(like) if isinstance(like, str | os.PathLike) else like
+        read_policy(like) if isinstance(like, str | os.PathLike) else like
     )
 
 

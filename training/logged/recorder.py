@@ -25,7 +25,7 @@ from sestet.training.evaluation import scoring
 from sestet.training.logged import scripted
 from sestet.training.policies import policy_specs
 from sestet.training.runs import destinations, files
-from sestet.training.runs.run_directory import load_policy
+from sestet.training.runs.run_directory import read_policy
 from sestet.utils import nests, settings
 from sestet.utils.distribute import devices
 from sestet.utils.errors import SestetError, raise_first
@@ -61,7 +61,7 @@ def record(
     if episodes and steps:
         raise SestetError("Give a number of episodes or of steps, not both.")
     if isinstance(policy, str | os.PathLike):
-        policy = load_policy(policy)
+        policy = read_policy(policy)
     if not (scripted.is_function(policy) and isinstance(env, Environment)):
         policy_specs.require_fit(policy, env)
     elif sample:

@@ -74,6 +74,11 @@ def carried_by(policy: Any) -> Leaves:
 
 
 def _traced_specs(policy: Any) -> Specs:
+    if isinstance(policy, Mapping):
+        raise SestetError(
+            "This needs a single policy, and got one for each of several teams. Choose "
+            "one with load_policy(run_dir)[TEAM], or with `sestet export --team`."
+        )
     steps = getattr(getattr(policy, "step", None), "concrete_functions", None)
     if not steps:
         raise SestetError(f"Expected an agent or a loaded export, got {policy!r}.")

@@ -6,7 +6,7 @@ import shlex
 from sestet.training.reports import final_scores
 from sestet.training.reports.logs import has_numbers, read_metrics
 from sestet.training.runs import files
-from sestet.training.runs.run_directory import LAST_POLICY, RunDirectory
+from sestet.training.runs.run_directory import RunDirectory
 
 
 def summarize(run_dir: files.PathLike, sampled: bool) -> str:
@@ -57,24 +57,6 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
             "by its score when sampling."
         )
     return "\n".join(text)
-
-
-def over_limit(run_dir: files.PathLike) -> str | None:
-    """A warning if the run's last policy exceeded its `cost_limit`; else None."""
-    run = RunDirectory(run_dir)
-    if run.cost_limit() is None or not run.metrics_path.is_file():
-        return None
-    step = run.checkpoints.newest_whole(f"{LAST_POLICY}/")
-    for line in read_metrics(run_dir):
-        if line.get("step") == step and has_numbers(line, "eval_return", "eval_cost"):
-            last = final_scores.of_line(line, "eval_return")
-            if last.is_over:
-                return (
-                    f"The last policy of {run.path} cost {last.cost:.4g} in its "
-                    f"evaluation, over the cost_limit of {last.limit:g}. For the best "
-                    "policy within the limit, export with --best, or best=True."
-                )
-    return None
 
 
 def _figure(score: float) -> str:

@@ -1,5 +1,6 @@
 """A run directory: which experiment it holds, and where its parts are."""
 
+import contextlib
 import importlib.metadata
 import json
 import pathlib
@@ -11,10 +12,12 @@ from sestet.training.policies import file_ops, policy_specs
 from sestet.training.policies.table_policy import NamingColumns
 from sestet.training.runs import files, migrations
 from sestet.training.runs.checkpoints import Checkpoints
+from sestet.training.runs.last_cost import LastCost, is_checked, require_within_limit
 from sestet.training.runs.migrations import FORMAT_VERSION
 from sestet.utils.errors import SestetError
 
 LAST_POLICY, BEST_POLICY = "policy", "best_policy"
+_MODEL = "saved_model.pb"
 
 
 def version_of(package: str) -> str:
@@ -114,6 +117,20 @@ class RunDirectory:
         """The `cost_limit` of the run's agent, if it has one."""
         return self.read()["experiment"].get("agent.cost_limit")
 
+    def last_cost(self) -> LastCost | None:
+        """The cost of the last policy, if the run has a `cost_limit`."""
+        if (limit := self.cost_limit()) is None:
+            return None
+        folder, saved = self.policy_path().parent, {}
+        with contextlib.suppress(OSError, ValueError):  # Only the policy is intact.
+            saved = json.loads((folder / "progress.json").read_bytes()).get("last", {})
+        # The checkpoint has any limit that a callback set, unless a resume changed it.
+        changes = self.read().get("changes", [])
+        later = (x["to"] for x in changes if x["step"] >= int(folder.name))
+        if not any("agent.cost_limit" in x for x in later):
+            limit = saved.get("limit", limit)
+        return LastCost(saved.get("cost"), limit)
+
     def teams(self) -> list[str]:
         """The names of the run's teams; empty unless it has a policy for each."""
         names = self.read()["experiment"].get("agent.teams", [])
@@ -157,12 +174,33 @@ def load_saved(folder: pathlib.Path) -> Any:
         return tf.saved_model.load(str(plain))
 
 
-def load_policy(run_dir: files.PathLike, best: bool = False) -> Any:
+def load_policy(
+    run_dir: files.PathLike, best: bool = False, *, last: bool = False
+) -> Any:
     """The last or the best policy of a run, as `tf.saved_model.load` gives it.
 
     A run with several teams gives a dict of their policies.
+
+    Args:
+        run_dir: A run directory, or the folder of an exported SavedModel.
+        best: Whether to take the best policy instead of the last.
+        last: Whether to take the last policy even if no evaluation has shown that it
+            keeps to the run's `cost_limit`. By default, such a policy is refused.
     """
-    run = RunDirectory(run_dir)
+    if is_checked(best, last) and (run := RunDirectory(run_dir)).exists():
+        require_within_limit(run.last_cost(), run.path)
+    return read_policy(run_dir, best)
+
+
+def read_policy(path: files.PathLike, best: bool = False) -> Any:
+    """`load_policy` for measuring a policy, which may be over its `cost_limit`."""
+    run = RunDirectory(path)
+    if not (best or run.exists()):
+        if (run.path / _MODEL).is_file():
+            return _usable(load_saved(run.path))
+        folders = sorted(x.parent for x in run.path.glob(f"*/{_MODEL}"))
+        if len(folders) > 1 and all(x.name.isidentifier() for x in folders):
+            return {x.name: _usable(load_saved(x)) for x in folders}  # By team.
     if teams := run.teams():
         return {x: _loaded(run, run.policy_path(best) / x) for x in teams}
     return _loaded(run, run.policy_path(best))
@@ -173,11 +211,15 @@ def _loaded(run: RunDirectory, folder: pathlib.Path) -> Any:
     policy_specs.attach(policy, run.specs())
     if (limit := run.cost_limit()) is not None:
         policy.cost_limit = limit  # An evaluation then asks for the cost.
+    return _usable(policy)
+
+
+def _usable(policy: Any) -> Any:
     # A function holds only weak references to its variables. Keep them alive, or
     # `load_policy(...).act()` would break.
     for function in vars(policy).values():
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
-            function.weights = policy.weights
+            function.weights = getattr(policy, "weights", ())
     if schema := policy_specs.schema_in(policy):
         for name in vars(policy).keys() & {
             "act",

@@ -16,7 +16,7 @@ from sestet.training.distribution import workers
 from sestet.training.loop.base import Runner
 from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.training.policies.teams import Teams
-from sestet.training.runs import files, restoring, variable_files
+from sestet.training.runs import files, last_cost, restoring, variable_files
 from sestet.training.runs.experiment_record import apply_settings
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
 from sestet.training.runs.task_state import TaskState
@@ -113,6 +113,8 @@ class Snapshots:
                 self._policy.save(folder / LAST_POLICY)
                 self._save_best(folder, step)
             progress = {"step": step, "totals": self._runner.totals, "best": self._best}
+            if last := last_cost.of_agent(self._agent):
+                progress["last"] = last._asdict()
             files.write_json(folder / "progress.json", progress)
         self._best_weights = None
         # Wait for all workers before pruning: the older checkpoints may be the only
@@ -198,6 +200,8 @@ class Snapshots:
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])
             self._best, self._best_weights = progress["best"], None
+            if last := progress.get("last"):
+                last_cost.note(self._agent, last["cost"])
         if rescued := self._run.rescued.newest_whole():
             folder = self._run.rescued.path(rescued)
             self._best = json.loads((folder / "progress.json").read_bytes())["best"]
