@@ -469,7 +469,8 @@ class Trainer:
             self._has_a_best |= not final.is_over
             self._note_cost(final.cost)
             if self._snapshots:
-                self._snapshots.offer_best(self.step, final.score, final.cost)
+                task = task_state.checksums(self._evaluation.originals)
+                self._snapshots.offer_best(self.step, final.score, final.cost, task)
         return scores
 
     def _note_cost(self, cost: float | None) -> None:

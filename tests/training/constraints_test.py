@@ -22,10 +22,11 @@ class Risky(fakes.Counter):
     """Pays its action and costs twice that, in `info`, for five steps."""
 
     action_space = gymnasium.spaces.Discrete(4)
+    price = 2
 
     def step(self, action):
         *outcome, _ = super().step(action)
-        return *outcome, {"cost": 2 * action}
+        return *outcome, {"cost": self.price * action}
 
 
 class Limited(fakes.Scripted):
@@ -90,6 +91,45 @@ class RunsTest(fakes.QuickCase):
         self.assertEqual([x.name for x in served.iterdir()], ["1"])
         with self.assertRaisesRegex(utils.SestetError, "kept to its cost_limit of 5"):
             training.load_policy(run, best=True)
+
+    def test_the_last_policy_is_handed_out_only_while_known_to_keep_to_the_limit(self):
+        run = self.folder / "run"
+        self.enterContext(fakes.without_policies())
+        self.enterContext(mock.patch.object(run_directory, "read_policy"))
+        self.trainer(25).run(10)
+        training.load_policy(run)
+        (again := self.trainer(25)).run(10)  # A finished script, started again.
+        self.assertEqual(last_cost.of_agent(again.agent), (20, 25))
+        self.trainer(15, allow_changes=True).run(10)  # This saves no new checkpoint.
+        with self.assertRaisesRegex(utils.SestetError, "cost 20 .* cost_limit of 15"):
+            training.load_policy(run)
+        trainer = self.trainer(99, allow_changes=True)
+        trainer.run(15)
+        training.load_policy(run)
+        progress = fakes.checkpoints(run)[-1] / "progress.json"
+        progress.rename(aside := self.folder / "aside")
+        with self.assertRaisesRegex(utils.SestetError, "has not been evaluated"):
+            training.load_policy(run)
+        aside.rename(progress)
+        trainer.eval_every = 0
+        trainer.run(20)
+        with self.assertRaisesRegex(utils.SestetError, "has not been evaluated"):
+            training.load_policy(run)
+
+    def test_a_curriculum_leaves_no_best_policy_of_an_earlier_stage(self):
+        def tighten(line, trainer):
+            trainer.env.set("price", 1 if line["step"] < 10 else 3)
+
+        with fakes.without_policies():
+            self.trainer(25, callbacks=[tighten]).run(10)
+            self.assertEqual(self.best()["cost"], 10)  # Until the next evaluation.
+            with self.assertWarnsRegex(UserWarning, "no best policy"):
+                self.trainer(25, callbacks=[tighten]).run(15)
+        self.assertIsNone(self.best())
+
+    def best(self):
+        progress = fakes.checkpoints(self.folder / "run")[-1] / "progress.json"
+        return json.loads(progress.read_text())["best"]
 
     def test_a_limit_that_a_callback_lowers_drops_the_best_policy(self):
         def tighten(line, trainer):

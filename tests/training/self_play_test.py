@@ -135,7 +135,7 @@ class SelfPlayTest(fakes.QuickCase):
             self.trainer(self.folder, allow_changes=True, **stronger).run(7550)
         progress = fakes.checkpoints(self.folder)[-1] / "progress.json"
         best = json.loads(progress.read_text())["best"]
-        self.assertEqual(best, {"step": 7550, "score": -2})
+        self.assertEqual((best["step"], best["score"]), (7550, -2))
 
     def test_mistakes_are_named(self):
         for settings, pattern in (

@@ -73,13 +73,19 @@ class Snapshots:
         """Traces the policy now, so that the first save or evaluation need not."""
         _ = self._policy
 
-    def offer_best(self, step: int, score: float, cost: float | None = None) -> None:
-        """Keeps the current policy as the best, unless an earlier one scored higher.
+    def offer_best(
+        self, step: int, score: float, cost: float | None, task: dict[str, int]
+    ) -> None:
+        """Keeps the present policy for the next checkpoint, if none was better.
 
-        If the agent has a `cost_limit`, the policy's `cost` must be within it.
+        If the agent has a `cost_limit`, the policy's `cost` must be within it. `task`
+        has the `checksums` of what was evaluated on. If they have changed, the earlier
+        best policy is dropped, since its score and cost were for another task.
         """
         self._drop_best_over_limit()
-        offer = {"step": step, "score": score}
+        if self._best and not task.items() <= self._best.get("task", task).items():
+            self.forget_best()
+        offer: dict[str, Any] = {"step": step, "score": score, "task": task}
         offer |= {} if cost is None else {"cost": cost}
         is_better = self._best is None or score >= self._best["score"]
         if is_better and self._is_within_limit(offer):

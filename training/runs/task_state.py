@@ -3,7 +3,8 @@
 import contextlib
 import json
 import pathlib
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,17 @@ def _decoded(value: Any) -> Any:
         return np.array(value["array"], value["dtype"])[()]
     ((kind, parts),) = value.items()
     return _CONTAINERS[kind](map(_decoded, parts))
+
+
+def checksums(envs: Mapping[str, Environment]) -> dict[str, int]:
+    """A checksum of each environment's options, and of each parameter that was set."""
+    found = {}
+    for key, env in envs.items():
+        found[key] = json.dumps([env.name, env.options], sort_keys=True)
+        for name in env.changed_parameters:
+            with contextlib.suppress(SestetError, TypeError):  # Nor is it saved.
+                found[f"{key}.{name}"] = json.dumps(_encoded(env.get(name)))
+    return {key: zlib.crc32(text.encode()) for key, text in found.items()}
 
 
 class TaskState:
