@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from sestet import agents, blocks, envs, experiments, training, utils
 from sestet.experiments.tuning import search
-from sestet.training.reports import plotting
+from sestet.training.reports import plotting, summary
 from sestet.training.runs import last_cost, run_directory
 from sestet.utils import nests
 from tests.envs import fakes as env_fakes
@@ -126,6 +126,15 @@ class RunsTest(fakes.QuickCase):
             with self.assertWarnsRegex(UserWarning, "no best policy"):
                 self.trainer(25, callbacks=[tighten]).run(15)
         self.assertIsNone(self.best())
+
+    def test_the_summary_gives_the_cost_that_the_limit_bounds(self):
+        others = {"cheap": envs.load(Risky), "dear": envs.load(Risky)}
+        others["dear"].set("price", 4)
+        with fakes.without_policies():
+            line = self.trainer(25, eval_env=others).run(10)
+        self.assertEqual(line["eval_cost"], 30)
+        text = summary.summarize(self.folder / "run", False)
+        self.assertIn("evaluated at 10.0 with a cost of up to 40.", text)
 
     def best(self):
         progress = fakes.checkpoints(self.folder / "run")[-1] / "progress.json"

@@ -19,7 +19,10 @@ def summarize(run_dir: files.PathLike, sampled: bool) -> str:
     quoted = shlex.quote(str(run.path))
     score = "" if last is None else f", evaluated at {_figure(last)}"
     if last is not None and has_numbers(lines[-1], "eval_cost"):
-        score += f" with a cost of {lines[-1]['eval_cost']:.4g}"
+        # The costliest team or environment is the one that must keep to a limit.
+        cost = final_scores.of_line(lines[-1], "eval_return").cost
+        up_to = "" if cost == lines[-1]["eval_cost"] else "up to "
+        score += f" with a cost of {up_to}{cost:.4g}"
     limit = lines[-1].get(final_scores.LIMIT) if lines else None
     text = [f"{run.path} is at step {progress['step']:,}{score}."]
     if best := progress["best"]:
