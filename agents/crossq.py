@@ -1,12 +1,13 @@
 """CrossQ: SAC with batch renormalisation in place of targets (Bhatt et al., 2024)."""
 
 import dataclasses
+from typing import Any
 
 import gin
 import tensorflow as tf
 
 from sestet import blocks, networks, utils
-from sestet.agents import ReplayAgent
+from sestet.agents import DataRequest, ReplayAgent
 from sestet.utils import Metrics, Seed, settings
 
 
@@ -19,6 +20,8 @@ class CrossQ(ReplayAgent):
 
     Attributes:
         critic: By default a `networks.BatchRenormMLP`. Yours needs batch norm too.
+        actor_batch_norm: Whether the default actor is a `networks.BatchRenormMLP` too.
+            None means True, unless the agent loads a run whose actor was not.
         critic_widening: The width of the default critics, as a multiple of the actor's
             `hidden_sizes`.
         actor_period: Critic updates for each update of the actor and temperatures.
@@ -30,6 +33,7 @@ class CrossQ(ReplayAgent):
     learning_rate: settings.Schedule = 1e-3
     layer_norm: settings.Flag | None = False
     actor: settings.Network | None = None
+    actor_batch_norm: settings.Flag | None = None
     actor_learning_rate: settings.Schedule | None = None
     distribution: str = "squashed_normal"
     noise_period: settings.Count = 16
@@ -45,7 +49,8 @@ class CrossQ(ReplayAgent):
         if self.layer_norm is not False:
             settings.refuse(self, "layer_norm", "False, as its critics have batch norm")
         super().build()
-        actor = self.actor or networks.MLP(self.hidden_sizes)
+        kind = networks.BatchRenormMLP if self._renormalizes_actor else networks.MLP
+        actor = self.actor or kind(self.hidden_sizes)
         critic = self.critic or networks.BatchRenormMLP(
             [self.critic_widening * size for size in self.hidden_sizes]
         )
@@ -60,6 +65,24 @@ class CrossQ(ReplayAgent):
         actor_and_rate = self.actor_parts(self.policy), self.actor_learning_rate
         self.actor_learner = self.make_optimizer(
             actor_and_rate, self.temperature, momentum=self.momentum
+        )
+
+    @property
+    def _renormalizes_actor(self) -> bool:
+        given = self.actor_batch_norm
+        return self.actor is None if given is None else given
+
+    def settle_actor_batch_norm(self, value: bool) -> None:
+        """Sets `actor_batch_norm` if it is None, and rebuilds if the actor changes."""
+        if self.actor_batch_norm is None and self._renormalizes_actor and not value:
+            self.actor_batch_norm = False
+            self.build_anew()
+
+    def request(self, **fields: Any) -> DataRequest:
+        request = super().request(**fields)
+        own = {"actor_batch_norm": self._renormalizes_actor}
+        return dataclasses.replace(
+            request, settings={**(request.settings or {}), **own}
         )
 
     def policy_head(self) -> networks.Policy:

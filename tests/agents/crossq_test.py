@@ -66,6 +66,15 @@ class CrossQTest(support.AgentsCase):
             self.assertTrue(any(moved(before[1], agent.critics.variables)))
         self.assertEqual(found, [False, False, True] * 2)
 
+    def test_the_actor_learns_its_statistics_at_its_own_updates(self):
+        agent = make(agents.CrossQ, support.LEVELS, normalize_observations=False)
+        batch, weights = batch_for(agent, 1), checkpoint_names.weights(agent)
+        mean, found = weights["policy/torso/norms/0/mean"], []
+        for _ in range(3):
+            update(agent, batch)
+            found.append(mean.numpy())
+        self.assertAllClose(found, [[0, 0], [0, 0], np.mean(batch.observation[0], 0)])
+
     def test_adams_first_beta_is_a_half(self):
         agent = make(agents.CrossQ, support.LEVELS)
         update(agent, batch_for(agent))

@@ -69,6 +69,29 @@ class EncoderTest(fakes.TestCase, parameterized.TestCase):
             a2c(KERAS, encoder=layer)
 
 
+class CrossQActorTest(fakes.TestCase, parameterized.TestCase):
+    def make(self, **settings):
+        with uses.load_env(cases_0_2_0.CASES["0.2.0/CrossQ"]) as env:
+            specs = env.observation_spec, env.action_spec
+        return agents.CrossQ(*specs, hidden_sizes=(4,), **settings)
+
+    @parameterized.parameters([training.restore], [training.warm_start])
+    def test_it_stays_without_batch_norm(self, load):
+        agent, name = self.make(), "0.2.0/CrossQ"
+        self.assertTrue(agent.data_request.settings["actor_batch_norm"])
+        load(agent, run_of(name))
+        self.assertFalse(agent.data_request.settings["actor_batch_norm"])
+        observations = uses.stored_observations(name, cases_0_2_0.CASES[name])
+        self.assertAllClose(
+            uses.agent_outputs(agent, observations)["greedy/0"],
+            uses.stored(name, "exported")["last/greedy/0"],
+        )
+
+    def test_a_given_setting_is_not_overridden(self):
+        with self.assertRaisesRegex(utils.SestetError, "policy/torso/norms"):
+            training.restore(self.make(actor_batch_norm=True), run_of("0.2.0/CrossQ"))
+
+
 class NamesTest(fakes.TestCase):
     def test_stored_names_of_modules_that_are_gone(self):
         names = (uses.FOLDER / "gin_names.txt").read_text().split()

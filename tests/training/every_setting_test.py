@@ -37,8 +37,7 @@ STRUCTURAL = {
     *("num_atoms", "num_critics", "num_quantiles", "critic_widening", "dueling"),
     *("skill_encoder", "skill_length", "skill_size", "skill_type", "uniform_skills"),
     *("discrete_skills", "memory_size", "deterministic", "layer_norm", "activation"),
-    "cost_limit",
-    *("hide_privileged", "mixer"),
+    *("actor_batch_norm", "cost_limit", "hide_privileged", "mixer"),
 }
 # For settings whose default does not show what else they may be.
 OTHER_VALUES = {

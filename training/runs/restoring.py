@@ -188,7 +188,7 @@ def warm_start(
             if member is not agent:
                 _require_same_algorithm(member, own["experiment"], run)
             _take_activation(member, own["experiment"])
-            migrations.adapt_critics(member, own)
+            migrations.adapt_norms(member, own)
     is_another = record["experiment"]["agent"] != type(agent).__name__ or bool(hidden)
     # Check that the agent acts as the run did, except if it acts on Q-values (it takes
     # only the first of several critics) or the schemas differ (so do the observations).

@@ -19,6 +19,7 @@ from sestet.training.runs.experiment_record import by_member
 from sestet.training.runs.migrations import (
     acting_parts,
     activation,
+    actor_batch_norm,
     bandit_prior,
     encoder_version,
     format_1,
@@ -41,6 +42,7 @@ _STEPS_TO: dict[int, tuple[Step, ...]] = {
         encoder_version.STEP,
         activation.STEP,
         layer_norm.STEP,
+        actor_batch_norm.STEP,
         privileged_key.STEP,
         replay_layout.STEP,
         acting_parts.STEP,
@@ -84,9 +86,10 @@ def adapt_encoder(agent: Agent, record: Record) -> None:
     encoder_version.STEP.agent(agent, record)
 
 
-def adapt_critics(agent: Agent, record: Record) -> None:
-    """The part of `adapt_agent` that a warm start of the critics needs."""
+def adapt_norms(agent: Agent, record: Record) -> None:
+    """The part of `adapt_agent` that a warm start of the actor and critics needs."""
     layer_norm.STEP.agent(agent, record)
+    actor_batch_norm.STEP.agent(agent, record)
 
 
 def own_checkpoint(prefix: pathlib.Path, root: Any) -> pathlib.Path:
