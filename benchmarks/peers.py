@@ -24,6 +24,13 @@ PEERS = {
         "gymnasium[atari,box2d,mujoco]",
         "opencv-python-headless",
     ],
+    # Gymnasium-Robotics needs an older MuJoCo.
+    "untuned_sb3": [
+        "stable-baselines3>=2.6,<3",
+        "gymnasium-robotics>=1.4,<2",
+        "mujoco>=3.3,<3.12",
+        "minigrid>=3.3,<4",
+    ],
     "sbx": ["sbx-rl", "tensorboard"],
     "rltools": ["rltools[mkl]>=2.2,<3", "setuptools", "gymnasium"],  # It needs g++.
     # rejax 0.1.3 does not run with a later gymnax.
