@@ -232,7 +232,7 @@ class LayersTest(fakes.QuickCase):
                 pass
 
         for source, wrappers, message in (
-            ("Taxi-v4", ["ActionDelay"], "is a Python environment"),
+            ("Taxi", ["ActionDelay"], "is a Python environment"),
             ("TicTacToe-v0", ["ActionDelay"], "several players"),
             (OwnStep, ["ActionDelay"], "`step` of its own"),
             (fakes.Walk, ["ActionDelay"], "action_mask"),

@@ -122,7 +122,7 @@ class NamesTest(fakes.TestCase):
 class NestedPrivilegedTest(fakes.TestCase):
     def test_a_key_that_info_keys_had_nested_stays_there(self):
         def make():
-            env = gymnasium.make("Taxi-v4")
+            env = gymnasium.make("Taxi")
             space = gymnasium.spaces.Dict(privileged=env.observation_space)
             wrap = gymnasium.wrappers.TransformObservation
             return wrap(env, lambda x: {"privileged": x}, space)
