@@ -169,7 +169,7 @@ def _table_columns(
             columns.append(_entries(column.name, codes, labels))
         elif column.name.lower() not in schemas.RESERVED:
             size, numbers = math.prod(column.shape), observation["numbers"][:, start:]
-            values = np.float64(numbers[:, :size]) * np.ravel(column.scale)
+            values = np.asarray(numbers[:, :size], np.float64) * np.ravel(column.scale)
             values += np.ravel(column.centre)
             if column.flagged:
                 values[numbers[:, size : 2 * size] > 0] = np.nan

@@ -88,7 +88,8 @@ class Replayer:
         policies = {GREEDY: deterministic(flatten(self._policy.step(*seen)[0]))}
         if self.samples:
             options, chances = self._spread(seen, int(rows.episode[0]), len(age))
-            likelihood = np.exp(np.float64(self._policy.log_prob(*seen, action)))
+            log_prob = self._policy.log_prob(*seen, action)
+            likelihood = np.exp(np.asarray(log_prob, np.float64))
             policies[SERVED] = Played(
                 tf.nest.map_structure(
                     lambda *x: np.stack(x, 1), *map(flatten, options)

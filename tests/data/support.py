@@ -66,7 +66,7 @@ def actions_of(data):
 def first_numbers_of(data):
     """The first column of numbers, in its own units, with NaN where missing."""
     column = next(x for x in schema_of(data.action_spec).features if x.width)
-    seen = np.float64(rows_of(data).steps.observation["numbers"])
+    seen = np.asarray(rows_of(data).steps.observation["numbers"], np.float64)
     values = seen[:, 0] * column.scale + column.centre
     return np.where(seen[:, 1] > 0, np.nan, values) if column.flagged else values
 

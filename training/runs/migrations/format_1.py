@@ -122,11 +122,12 @@ class _Reader:
             return value(self.find(name))
         if field in _NEW_IN_NORMALIZERS:
             return given(_NEW_IN_NORMALIZERS[field])
-        parts = [np.float64(value(self.find(field, x)).read()) for x in normalizers]  # type: ignore[union-attr]
+        stored = [value(self.find(field, x)).read() for x in normalizers]  # type: ignore[union-attr]
+        parts = [np.asarray(x, np.float64) for x in stored]
         array: Any = parts[0]
         if joined:
             array = (
-                max(parts)
+                np.max(parts)
                 if field == "count"
                 else np.concatenate([x.ravel() for x in parts])
             )
