@@ -179,6 +179,7 @@ class Case:
         env: A name for `envs.load`.
         bindings: gin's, for the command line.
         arguments: Makes the agent's keyword arguments, for Python.
+        flags: More for the first command, which runs in the release's folder.
         backend: As for `envs.load`.
         steps: How far the release trained it.
         more_steps: How much further it is trained once it is opened.
@@ -188,6 +189,7 @@ class Case:
     env: str
     bindings: tuple[str, ...] = ()
     arguments: Callable[[], dict] = dict
+    flags: tuple[str, ...] = ()
     backend: str = "graph"
     steps: int = 160
     more_steps: int = 48

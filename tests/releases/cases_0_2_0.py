@@ -43,6 +43,9 @@ def _case(name, env, *bindings, suffix="", **settings):
     return {f"0.2.0/{name}{suffix}": case}
 
 
+RECORDING = _NESTED
+"""The environment of "0.2.0/recording"."""
+
 CASES = {
     **_case("A2C", _CARTPOLE, rollout_length=4),
     **_case("BC", _DRIFT, *_REPLAY),

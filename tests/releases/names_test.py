@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.processes import ROOT
 from tests.public_api_test import public_api
-from tests.releases.uses import FOLDER
+from tests.releases.uses import RELEASES
 
 CHANGED = (
     "blocks.LinearPosterior.thompson",
@@ -78,7 +78,7 @@ class NamesTest(tf.test.TestCase):
     def test_every_name_parameter_default_and_flag_is_kept(self):
         present = public_api(everything=True)
         changelog = (ROOT / "CHANGELOG.md").read_text()
-        for folder in (FOLDER, FOLDER.with_name("0.2.0")):
+        for folder in RELEASES:
             text = (folder / "public_api.txt").read_text()
             released = text.replace(*SAME_DEFAULT).splitlines()
             self.assertContainsSubset(breaks(released, present), CHANGED, folder.name)

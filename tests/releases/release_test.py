@@ -12,14 +12,15 @@ from sestet import training
 from sestet.training import experiment
 from sestet.training.runs import files, migrations
 from sestet.training.runs.snapshots import Snapshots
-from tests.releases import cases, cases_0_2_0, shrink, tables, uses
+from sestet.utils import nests
+from tests.releases import cases, cases_0_2_0, cases_0_3_0, shrink, tables, uses
 from tests.training import fakes
 
 # For rounding alone. The release's own graph and eager results differ by up to 2e-6
 # once it has trained on, and metrics are logged to six digits.
 OPENED, TRAINED_ON = 1e-5, 5e-5
 
-ALL = cases.CASES | cases_0_2_0.CASES
+ALL = cases.CASES | cases_0_2_0.CASES | cases_0_3_0.CASES
 WHOLE = shrink.KEEP_POLICIES
 KILLED = "0.2.0/DQN_bound_critic"
 # Bandits learn by a better model than they did; `bandits_test.py` resumes theirs. The
@@ -118,7 +119,7 @@ class WholeRunsTest(StoredCase):
             for name, x in exports.items()
             if np.any(x["best/greedy/0"] != x["last/greedy/0"])
         }
-        self.assertEqual(releases, {"0.1.0", "0.2.0"})
+        self.assertEqual(releases, {x.name for x in uses.RELEASES})
 
 
 def resuming(names):
@@ -164,19 +165,33 @@ class ReleaseTest(StoredCase):
             self.assertTrainsOn(name, remains[stage])
 
     def test_every_released_agent_has_a_stored_run(self):
-        stored = {case.agent.__name__ for case in cases_0_2_0.CASES.values()}
-        lists = uses.FOLDER.parent.glob("*/public_api.txt")
-        names = "".join(x.read_text() for x in lists)
+        stored = {case.agent.__name__ for name, case in ALL.items() if "/" in name}
+        names = "".join((x / "public_api.txt").read_text() for x in uses.RELEASES)
         released = {x for x in experiment.built_in_agents() if f"agents.{x}(" in names}
-        self.assertEqual(stored, released)
+        self.assertEqual(stored - {"crew"}, released)
 
     def test_no_file_names_a_folder_of_the_machine_that_made_it(self):
-        later = fakes.contents(uses.FOLDER.with_name("0.2.0"))
-        for path, data in (fakes.contents(uses.FOLDER) | later).items():
-            self.assertNotEqual(path.name, ".lock")
-            self.assertNotRegex(
-                data, rb"site-packages|/tmp/|releases/|\w{4}\.py\b", path
-            )
+        for release in uses.RELEASES:
+            for path, data in fakes.contents(release).items():
+                self.assertNotEqual(path.name, ".lock")
+                self.assertNotRegex(
+                    data, rb"site-packages|/tmp/|releases/|\w{4}\.py\b", path
+                )
+
+    @each(["0.2.0/recording", "0.3.0/recording"])
+    def test_a_recording_gives_each_step_that_it_holds(self, name):
+        drawn = training.load_data(uses.folder_of(name)).sample(512, seed=0)
+        leaves = nests.flatten_with_paths(drawn)
+        got = {"/".join(map(str, path)): np.asarray(x[0]) for path, x in leaves}
+        stored = uses.stored(name, "part-00000")
+        del stored["propensity"]
+        for steps in stored, got:  # The last row is cut off, even if it is terminal.
+            steps["truncated"] = steps["truncated"] & ~steps["terminated"]
+        rewards, rows = np.unique(got["reward"], return_index=True)
+        order = np.argsort(stored["reward"])  # No two steps have the same reward.
+        self.assertGreater(len(rewards), 3)
+        for key, values in stored.items():
+            self.assertAllEqual(values[order], got[key][rows], key)
 
 
 class TablesTest(StoredCase):
@@ -185,7 +200,7 @@ class TablesTest(StoredCase):
         got = tables.exported(name, self.copy(name))
         self.assertGives(uses.stored(name, "exported"), got, OPENED)
 
-    def test_resume(self):
-        name = "0.2.0/table_IQL"
+    @each(["0.2.0/table_IQL", "0.3.0/table_LinUCB"])
+    def test_resume(self, name):
         got = tables.resumed(name, self.copy(name))
         self.assertGives(uses.stored(name, "resumed"), got, TRAINED_ON)

@@ -12,6 +12,7 @@ KEEP_POLICIES = (
     "dqn_wide",
     "0.2.0/A2C_own_critic",
     "0.2.0/TD3",
+    "0.3.0/PPO_self_play",
 )
 """Besides the runs on tables, whose schema is in their policy."""
 
@@ -22,8 +23,6 @@ def shrink(name):
     if name not in KEEP_POLICIES and "table" not in name:
         for checkpoint in folder.glob("run/checkpoints/*"):
             _drop_policies(checkpoint)
-        for part in ("evaluated", "restored"):
-            (folder / f"{part}.npz").unlink(missing_ok=True)
     if "table" not in name and (folder / "resumed.npz").exists():
         step = max(int(x.name) for x in folder.glob("run/checkpoints/*"))
         arrays = {  # The earlier metrics are in the run itself.

@@ -1,4 +1,4 @@
-"""The runs on tables that release 0.2.0 made, and the numbers that come of them.
+"""The runs on tables that releases have made, and the numbers that come of them.
 
 The release and the present code both run these functions, so they use only the
 release's public names. A run names its table by a relative path, so they all work in
@@ -26,6 +26,7 @@ CASES = {
         ("hidden_sizes = (4, 3)", "memory_size = 64", "batch_size = 8"),
     ),
     "0.2.0/table_IQL": ("IQL", 8, ("hidden_sizes = (4,)", "learning_rate = 0.01")),
+    "0.3.0/table_LinUCB": ("LinUCB", 2, ()),
 }
 """For each case: the agent, the steps that the release took, and its settings."""
 

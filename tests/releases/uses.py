@@ -15,6 +15,7 @@ from sestet import envs, training
 from tests.training import fakes
 
 FOLDER = pathlib.Path(__file__).with_name("0.1.0")
+RELEASES = sorted(FOLDER.parent.glob("[0-9]*"))
 SEED, NUM_ENVS, LOG_EVERY = 3, 4, 8
 
 
@@ -81,7 +82,7 @@ def agent_outputs(agent, observations):
     values = []
 
     def greedy(observation, state, seed):
-        if type(agent).__name__ != "BC":  # It learns none.
+        if type(agent).__name__ not in ("BC", "Teams"):  # They have none.
             values.append(agent.value(observation, state))
         return agent.act(observation, state, seed, greedy=True)
 
@@ -123,7 +124,8 @@ def exported(case, run_dir, observations):
 
 
 def evaluated(case, run_dir, observations):
-    return json.loads(command("eval", run_dir, "--json", "--episodes=2"))
+    result = json.loads(command("eval", run_dir, "--json", "--episodes=2"))
+    return {key: x for key, x in result.items() if not isinstance(x, dict)}
 
 
 def resume(case, run_dir):
@@ -142,10 +144,15 @@ def metrics(run_dir):
     return {f"metrics/{x['step']}/{key}": x[key] for x in lines for key in x}
 
 
-def resumed(case, run_dir, observations):
-    """Trains on, then reads what that has saved."""
+def trained_on(case, run_dir, observations):
+    """Trains on, then reads the agent and the metrics that that has saved."""
     resume(case, run_dir)
-    outputs = restored(case, run_dir, observations) | metrics(run_dir)
+    return restored(case, run_dir, observations) | metrics(run_dir)
+
+
+def resumed(case, run_dir, observations):
+    """Also reads the policies."""
+    outputs = trained_on(case, run_dir, observations)
     for name in ("last", "best"):
         policy = training.load_policy(run_dir, best=name == "best")
         outputs |= _policy_outputs(name, policy, observations)
