@@ -20,7 +20,8 @@ from benchmarks import peers, records
 
 Columns = dict[str, np.ndarray]
 
-_ROUNDS, _SEEDS = 20_000, 3
+_ROUNDS = 20_000
+_SEEDS = range(2000, 2003)  # No tuning may use these.
 
 
 def _regrets(name: str, kinds: tuple[str, ...]) -> dict[str, list[float]]:
@@ -28,7 +29,7 @@ def _regrets(name: str, kinds: tuple[str, ...]) -> dict[str, list[float]]:
 
     found: dict[str, list[float]] = {}
     for kind in kinds:
-        for seed in range(_SEEDS):
+        for seed in _SEEDS:
             env = envs.load(name)
             agent = getattr(agents, kind)(
                 env.observation_spec, env.action_spec, seed=seed
@@ -46,7 +47,7 @@ def linear() -> dict[str, list[float]]:
 
 def linear_peers() -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
-    for seed in range(_SEEDS):
+    for seed in _SEEDS:
         for setting, regret in peers.ask("bandits", "regret", seed).items():
             found.setdefault(setting, []).append(round(regret, 1))
     return found
@@ -89,7 +90,7 @@ def price() -> dict[str, list[float]]:
         return prices / (1 + np.exp((prices - 25 - 7 * seen["x0"]) / 4))
 
     found: dict[str, list[float]] = {}
-    for seed in range(_SEEDS):
+    for seed in _SEEDS:
         rng = np.random.default_rng(seed)
         logs, seen = (
             {f"x{i}": rng.normal(size=20_000) for i in range(3)} for _ in "ab"

@@ -72,7 +72,7 @@ def summary() -> str:
             each = [f"{x['seconds']:.0f}" if x["seconds"] else "-" for x in runs]
             task = f"{race.env} to {race.score:,}" * (side == "sestet")
             rows.append([task, peers.TITLES[side], *cells, ", ".join(each)])
-    header = ["Task", "Side", "Seconds", "Sestet's share", "By seed"]
+    header = ["Task", "Library", "Seconds", "Sestet ÷ this", "By seed"]
     return records.table(header, rows)
 
 
