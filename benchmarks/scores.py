@@ -28,8 +28,6 @@ with startup.importing_tensorflow() as _IS_FIRST:  # As the command line does.
 
 _CLASSIC = ("CartPole", "Acrobot", "MountainCar", "Pendulum")
 _HARD = ("HalfCheetah", "Walker", "MinAtar")
-# Presets are tuned on lower seeds.
-_FIRST_SEED = 2000
 _EPISODES = 100
 
 
@@ -38,6 +36,7 @@ class Row(NamedTuple):
 
     `count` is the number of seeds: five where a run takes under two minutes, three
     under twenty, and otherwise one. Rows that are prone to end in a dip have ten.
+    After changing a preset because of its score, move `first_seed` to unused seeds.
     """
 
     agent: str
@@ -47,6 +46,7 @@ class Row(NamedTuple):
     variant: str = ""
     bindings: tuple[str, ...] = ()
     metric: str = "return"
+    first_seed: int = 2000  # Presets are tuned on lower seeds.
 
     @property
     def name(self) -> str:
@@ -58,7 +58,7 @@ class Row(NamedTuple):
 
     @property
     def seeds(self) -> range:
-        return range(_FIRST_SEED, _FIRST_SEED + self.count)
+        return range(self.first_seed, self.first_seed + self.count)
 
     @property
     def folder(self) -> pathlib.Path:
@@ -116,7 +116,7 @@ ROWS = [
     Row("mpo", "CartPole-v1", 475),
     Row("sac", "LunarLanderContinuous-v3", 240, count=3),
     Row("mpo", "Pendulum-v1", -180),
-    Row("sarsa", "Pendulum-v1", -200),
+    Row("sarsa", "Pendulum-v1", -200, count=10, first_seed=2100),
     Row("hidio", "MountainCarContinuous-v0", 85),
     Row("tqc", "Pendulum-v1", -170),
     Row("crossq", "Pendulum-v1", -180),
