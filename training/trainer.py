@@ -41,7 +41,8 @@ from sestet.training.reports import final_scores
 from sestet.training.reports.callbacks import Callback, call_all, require_callbacks
 from sestet.training.reports.logs import Logs
 from sestet.training.reports.progress import Progress
-from sestet.training.runs import files, last_cost, migrations, task_state
+from sestet.training.runs import files, last_cost, migrations
+from sestet.training.runs.evaluated_task import EvaluatedTask
 from sestet.training.runs.experiment_record import describe_experiment
 from sestet.training.runs.run_directory import RunDirectory
 from sestet.training.runs.run_record import RunRecord
@@ -208,8 +209,10 @@ class Trainer:
         self._constraint = self.agent.data_request.constraint
         self._traced = None if eager else TracedSettings(self.agent)
         self._diagnostics = Diagnostics(self.agent, env)
+        evaluated = self._others or ({"": env} if env else {})
+        self._evaluated = EvaluatedTask(evaluated if self._run else {})
         self._snapshots = self._run and Snapshots(
-            self._run, self.agent, self._runner, env
+            self._run, self.agent, self._runner, env, self._evaluated
         )
         self._publisher = None
         if self.publish_to is not None and self._chief:
@@ -253,6 +256,7 @@ class Trainer:
             stack.enter_context(compilation.plain_errors(self._mode))
             self._bar = Progress(steps, self.progress and self._chief)
             self._require_agreement(steps)
+            self._evaluated.proceed()
             self._open(stack)
             stack.callback(self._bar.close)
             stack.callback(self._runner.settle)
@@ -269,6 +273,7 @@ class Trainer:
                 raise SestetError("The environment of another worker has failed.")
             if self._failure:
                 raise self._failure
+            self._evaluated.pause()
         return line
 
     def _require_agreement(self, steps: int) -> None:
@@ -398,7 +403,12 @@ class Trainer:
 
     def _call_back(self, line: dict[str, float]) -> bool:
         """Whether any callback asks to end the run."""
-        ends = self._chief and call_all(self.callbacks, line, self)
+        ends = False
+        if self._chief and self.callbacks:
+            if not self._failure:  # A failed environment may not answer.
+                self._evaluated.pause()
+            ends = call_all(self.callbacks, line, self)
+            self._evaluated.proceed()
         if self._logs:
             self._logs.extend(line)
         if self._traced and not self._failure:
@@ -469,8 +479,7 @@ class Trainer:
             self._has_a_best |= not final.is_over
             self._note_cost(final.cost)
             if self._snapshots:
-                task = task_state.checksums(self._evaluation.originals)
-                self._snapshots.offer_best(self.step, final.score, final.cost, task)
+                self._snapshots.offer_best(self.step, final.score, final.cost)
         return scores
 
     def _note_cost(self, cost: float | None) -> None:

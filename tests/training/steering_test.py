@@ -1,5 +1,6 @@
 """Changing a task during a run, several evaluations, and warnings."""
 
+import functools
 import json
 import warnings
 
@@ -110,6 +111,74 @@ class CurriculumTest(fakes.QuickCase):
         self.assertEqual(training.evaluate(agent, others)["hard"].mean_return, 8)
         with self.assertRaisesRegex(utils.SestetError, "one or more by name"):
             fakes.trainer(fakes.Scripted, TASKS["graph"](), eval_env={})
+
+
+class Counting(tunable.InGraph):
+    """Pays its action, and counts its own steps."""
+
+    def __init__(self, num_envs=1):
+        super().__init__(num_envs)
+        self.total, self.options = tf.Variable(0), {"not for JSON": np.ones(2)}
+
+    def transition(self, state, action, seed):
+        self.total.assign_add(1)
+        return state, tf.cast(action, tf.float32), tf.zeros([self.num_envs], tf.bool)
+
+
+class BestPolicyTest(fakes.QuickCase):
+    saves_policies = False
+
+    def trainer(self, env, *callbacks, **settings):
+        """Its first evaluation, at step 5, scores highest."""
+        make = functools.partial(fakes.Scripted, plan=(0, 1, 0))
+        settings |= {"log_every": 5, "eval_every": 5, "eval_episodes": 1, "eager": True}
+        return fakes.trainer(make, env, self.folder, callbacks=callbacks, **settings)
+
+    def best_step(self):
+        progress = fakes.checkpoints(self.folder)[-1] / "progress.json"
+        return json.loads(progress.read_text())["best"]["step"]
+
+    def test_a_resume_keeps_it_if_the_task_has_changed_its_own_variables(self):
+        self.trainer(Counting()).run(10)
+        self.trainer(Counting()).run(20)
+        self.assertEqual(self.best_step(), 5)
+
+    @parameterized.parameters(False, True)
+    def test_it_stays_if_the_task_changes_what_was_set(self, has_eval_env):
+        def start(*callbacks):
+            env, other = (envs.load(fakes.Counter) for _ in range(2))
+            env.set("total", 100)
+            other.set("total", 100)
+            return self.trainer(
+                env, *callbacks, eval_env=other if has_eval_env else None
+            )
+
+        trainer = start(lambda line: None)
+        trainer.run(10)
+        trainer.run(15)
+        start().run(20)
+        start(lambda line, trainer: trainer.env.set("total", 100)).run(30)
+        self.assertEqual(self.best_step(), 5)
+
+    def test_a_change_before_a_resume_starts_the_choice_afresh(self):
+        self.trainer(Counting(), at(10, lambda env: env.set("level", 2))).run(10)
+        self.assertEqual(self.best_step(), 5)
+        self.trainer(Counting()).run(15)
+        self.assertEqual(self.best_step(), 15)
+
+    def test_so_does_a_change_between_two_calls(self):
+        (trainer := self.trainer(Counting())).run(5)
+        trainer.env.set("level", 2)
+        trainer.run(10)
+        self.assertEqual(self.best_step(), 10)
+
+    def test_a_curriculum_beside_a_fixed_evaluation_keeps_it(self):
+        def harder(line, trainer):
+            trainer.env.set("level", line["step"])
+
+        for steps in 10, 20:
+            self.trainer(Counting(), harder, eval_env=Counting()).run(steps)
+        self.assertEqual(self.best_step(), 5)
 
 
 class EpisodesTest(fakes.QuickCase):

@@ -62,11 +62,6 @@ class PeriodicEvaluation:
         self._agent, self._mode, self._sample = agent, mode, sample
 
     @property
-    def originals(self) -> dict[str, Environment]:
-        """The environments whose parameters decide what is evaluated on, by name."""
-        return self._given or ({"": self._task} if self._task else {})
-
-    @property
     def are_in_graph(self) -> bool:
         envs = self._given.values() if self._given else [self._task]
         return all(env and env.backend == "graph" for env in envs)

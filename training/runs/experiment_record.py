@@ -64,7 +64,8 @@ def _for_json(value: Any) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
+def as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings in JSON's types, with a name in place of any other object."""
     return json.loads(json.dumps(settings, default=_for_json, skipkeys=True))
 
 
@@ -86,7 +87,7 @@ def describe_agent(agent: Agent) -> dict[str, Any]:
     for name, inner in _inner_agents(agent).items():
         own = {k: x for k, x in _declared(inner).items() if k not in declared}
         settings |= _settings(f"agent.{name}", inner, own)
-    return _as_json(settings)
+    return as_json(settings)
 
 
 def describe_experiment(
@@ -96,7 +97,7 @@ def describe_experiment(
 
     Networks and functions are known by their names only.
     """
-    return _as_json(
+    return as_json(
         {"agent": type(agent).__name__, "environment": env and env.name}
         | {"environment_options": env and env.options, "backend": env and env.backend}
         | {"num_envs": env and env.num_envs}

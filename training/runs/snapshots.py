@@ -17,6 +17,7 @@ from sestet.training.loop.base import Runner
 from sestet.training.policies.saved_policy import SavedPolicy
 from sestet.training.policies.teams import Teams
 from sestet.training.runs import files, last_cost, restoring, variable_files
+from sestet.training.runs.evaluated_task import EvaluatedTask
 from sestet.training.runs.experiment_record import apply_settings
 from sestet.training.runs.run_directory import BEST_POLICY, LAST_POLICY, RunDirectory
 from sestet.training.runs.task_state import TaskState
@@ -40,9 +41,14 @@ class Snapshots:
     """Saves and restores one worker's part of a run."""
 
     def __init__(
-        self, run: RunDirectory, agent: Agent, runner: Runner, env: Environment | None
+        self,
+        run: RunDirectory,
+        agent: Agent,
+        runner: Runner,
+        env: Environment | None,
+        evaluated: EvaluatedTask,
     ) -> None:
-        self.task = TaskState(agent, env)
+        self.task, self._evaluated = TaskState(agent, env), evaluated
         self._run, self._checkpoints = run, run.checkpoints
         self._agent, self._runner = agent, runner
         self._parts = {"agent": agent, "runner": runner.state}
@@ -73,17 +79,16 @@ class Snapshots:
         """Traces the policy now, so that the first save or evaluation need not."""
         _ = self._policy
 
-    def offer_best(
-        self, step: int, score: float, cost: float | None, task: dict[str, int]
-    ) -> None:
+    def offer_best(self, step: int, score: float, cost: float | None) -> None:
         """Keeps the present policy for the next checkpoint, if none was better.
 
-        If the agent has a `cost_limit`, the policy's `cost` must be within it. `task`
-        has the `checksums` of what was evaluated on. If they have changed, the earlier
-        best policy is dropped, since its score and cost were for another task.
+        If the agent has a `cost_limit`, the policy's `cost` must be within it. If the
+        evaluated task has changed, the earlier best policy is dropped, since its score
+        and cost were for another task.
         """
         self._drop_best_over_limit()
-        if self._best and not task.items() <= self._best.get("task", task).items():
+        task = dict(self._evaluated.checksums)
+        if self._best and task.items() - self._best.setdefault("task", task).items():
             self.forget_best()
         offer: dict[str, Any] = {"step": step, "score": score, "task": task}
         offer |= {} if cost is None else {"cost": cost}
@@ -119,6 +124,7 @@ class Snapshots:
                 self._policy.save(folder / LAST_POLICY)
                 self._save_best(folder, step)
             progress = {"step": step, "totals": self._runner.totals, "best": self._best}
+            progress["task"] = self._evaluated.checksums
             if last := last_cost.of_agent(self._agent):
                 progress["last"] = last._asdict()
             files.write_json(folder / "progress.json", progress)
@@ -206,6 +212,7 @@ class Snapshots:
             self._runner.totals.clear()
             self._runner.totals.update(progress["totals"])
             self._best, self._best_weights = progress["best"], None
+            self._evaluated.restore(progress.get("task", {}))
             if last := progress.get("last"):
                 last_cost.note(self._agent, last["cost"])
         if rescued := self._run.rescued.newest_whole():

@@ -3,8 +3,7 @@
 import contextlib
 import json
 import pathlib
-import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -24,12 +23,13 @@ _UNMOVED, _UNSAVED = "unmoved.json", "unsaved.json"
 _CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
 
 
-def _encoded(value: Any) -> Any:
+def encoded(value: Any) -> Any:
+    """A parameter's value in JSON's types; raises `TypeError` if it has none."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
         return {"array": value.tolist(), "dtype": value.dtype.str}
     if type(value) in _CONTAINERS.values():
         parts = value.items() if isinstance(value, dict) else value
-        return {type(value).__name__: list(map(_encoded, parts))}
+        return {type(value).__name__: list(map(encoded, parts))}
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise TypeError(f"a {type(value).__name__} cannot be saved")
@@ -42,17 +42,6 @@ def _decoded(value: Any) -> Any:
         return np.array(value["array"], value["dtype"])[()]
     ((kind, parts),) = value.items()
     return _CONTAINERS[kind](map(_decoded, parts))
-
-
-def checksums(envs: Mapping[str, Environment]) -> dict[str, int]:
-    """A checksum of each environment's options, and of each parameter that was set."""
-    found = {}
-    for key, env in envs.items():
-        found[key] = json.dumps([env.name, env.options], sort_keys=True)
-        for name in env.changed_parameters:
-            with contextlib.suppress(SestetError, TypeError):  # Nor is it saved.
-                found[f"{key}.{name}"] = json.dumps(_encoded(env.get(name)))
-    return {key: zlib.crc32(text.encode()) for key, text in found.items()}
 
 
 class TaskState:
@@ -100,7 +89,7 @@ class TaskState:
         found, unsaved = {}, {}
         for name in env.changed_parameters:
             try:
-                found[name] = list(map(_encoded, env.reach("get", name)))
+                found[name] = list(map(encoded, env.reach("get", name)))
             except (SestetError, TypeError) as error:
                 unsaved[name] = str(error)
         files.write_json(folder / _PARAMETERS, found)
