@@ -116,6 +116,18 @@ class RunsTest(fakes.QuickCase):
         with self.assertRaisesRegex(utils.SestetError, "has not been evaluated"):
             training.load_policy(run)
 
+    def test_a_restored_agent_has_the_cost_of_the_run_that_it_is_from(self):
+        run, other = self.folder / "run", self.folder / "other"
+        with fakes.without_policies():
+            self.trainer(25).run(10)
+            run.rename(other)
+            (trainer := self.trainer(25)).env.set("price", 4)
+            trainer.run(10)
+        agent = Limited(*trainer.env.step_specs, plan=(0,), cost_limit=25)
+        for folder, cost in (other, 20), (run, 40):
+            training.restore(agent, folder)
+            self.assertEqual(last_cost.of_agent(agent), (cost, 25))
+
     def test_a_curriculum_leaves_no_best_policy_of_an_earlier_stage(self):
         def tighten(line, trainer):
             trainer.env.set("price", 1 if line["step"] < 10 else 3)

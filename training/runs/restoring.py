@@ -14,6 +14,7 @@ from sestet.data.logged.schema import Schema, schema_of
 from sestet.training.runs import (
     data_record,
     files,
+    last_cost,
     migrations,
     same_policy,
     transfer,
@@ -111,6 +112,8 @@ def restore(agent: Agent, run_dir: files.PathLike) -> int:
     load(folder / "agent", agent)
     data_record.INHERITED[agent] = data_record.entries(run)
     apply_settings(agent)
+    if measured := run.last_cost(folder):
+        last_cost.note(agent, measured.cost)
     return int(folder.name)
 
 

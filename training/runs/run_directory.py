@@ -117,11 +117,11 @@ class RunDirectory:
         """The `cost_limit` of the run's agent, if it has one."""
         return self.read()["experiment"].get("agent.cost_limit")
 
-    def last_cost(self) -> LastCost | None:
-        """The cost of the last policy, if the run has a `cost_limit`."""
+    def last_cost(self, checkpoint: pathlib.Path | None = None) -> LastCost | None:
+        """The cost of the last policy, or a `checkpoint`'s, if there is a limit."""
         if (limit := self.cost_limit()) is None:
             return None
-        folder, saved = self.policy_path().parent, {}
+        folder, saved = checkpoint or self.policy_path().parent, {}
         with contextlib.suppress(OSError, ValueError):  # Only the policy is intact.
             saved = json.loads((folder / "progress.json").read_bytes()).get("last", {})
         # The checkpoint has any limit that a callback set, unless a resume changed it.
