@@ -118,6 +118,17 @@ class TeamsTest(fakes.QuickCase):
         limits = [x.data_request.constraint.limit for x in teams.members.values()]
         self.assertEqual(limits, [3, 3])
 
+    def test_logged_data_is_refused(self):
+        env = envs.load(probes.GraphLeaver, teams={"odd": "p_[13]"})
+        (logs := self.folder / "logs.csv").write_text("x,action,reward\n0.5,1,1\n")
+        message = "several teams, and logged data describes a single player"
+        with self.assertRaisesRegex(utils.SestetError, message):
+            training.load_data(logs, like=env)
+        outcome = fakes.sestet(
+            "train", "bc", TALK, "--data", logs, "--run_dir", self.folder / "run"
+        )
+        self.assertRefused(outcome, message)
+
     def test_the_costliest_team_decides_whether_a_limit_was_kept(self):
         env = envs.load(probes.GraphLeaver, teams={"late": "p_[23]"})
         teams = training.Teams.of(env, fakes.Summing)

@@ -40,7 +40,7 @@ def read(
         return datasets.from_minari(source, known, signals)
     table = source if isinstance(source, Table) else Table(source)
     if is_data_frame(table.source):
-        return _read_table("The data frame", [], table, known, growth, signals)
+        return _read_table("the data frame", [], table, known, growth, signals)
     given = table.source if isinstance(table.source, list | tuple) else [table.source]
     if not given or not all(isinstance(x, str | os.PathLike) for x in given):
         raise SestetError(
