@@ -124,6 +124,9 @@ class TeamsTest(fakes.QuickCase):
         message = "several teams, and logged data describes a single player"
         with self.assertRaisesRegex(utils.SestetError, message):
             training.load_data(logs, like=env)
+        teams = training.Teams.of(env, fakes.Summing)
+        with self.assertRaisesRegex(utils.SestetError, message):
+            training.Trainer(teams, training.Table(logs))
         outcome = fakes.sestet(
             "train", "bc", TALK, "--data", logs, "--run_dir", self.folder / "run"
         )

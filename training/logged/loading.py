@@ -10,6 +10,7 @@ from sestet.data.logged.logged_data import LoggedData, Specs, without_privileged
 from sestet.envs.base import Environment
 from sestet.training.logged import history, sources
 from sestet.training.policies import policy_specs
+from sestet.training.policies.teams import Teams
 from sestet.training.runs import data_record
 from sestet.training.runs.run_directory import RunDirectory, read_policy
 from sestet.utils import privileged, settings, specs
@@ -19,9 +20,11 @@ from sestet.utils.errors import SestetError
 def specs_like(like: Any) -> Specs:
     if isinstance(like, Specs):
         return like
-    if isinstance(like, Environment) and like.roster and len(like.roster.teams) > 1:
+    roster = like.roster if isinstance(like, Environment) else None
+    if isinstance(like, Teams) or (roster and len(roster.teams) > 1):
+        name = like.name if roster else "The agent"
         raise SestetError(
-            f"{like.name} has several teams, and logged data describes a single player."
+            f"{name} has several teams, and logged data describes a single player."
         )
     if isinstance(like, Agent | Environment | LoggedData):
         return Specs(like.observation_spec, like.action_spec)
