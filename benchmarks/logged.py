@@ -1,6 +1,6 @@
 """Offline agents on recordings from all stages of one run, beside d3rlpy.
 
-    python -m benchmarks.logged [TASK]...
+    python -m benchmarks.logged [TASK]... [--agents bc iql] [--sides sestet d3rlpy]
 
 A task is an environment's name, or "speed".
 """
@@ -9,6 +9,7 @@ import argparse
 import pathlib
 import shutil
 import statistics
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import gin
@@ -33,9 +34,11 @@ class Task(NamedTuple):
     seeds: int = 3
     peers: tuple[str, ...] = ()
     teacher_bindings: tuple[str, ...] = ()
+    teacher_seed: int = 0  # No tuning may use its recording.
 
 
 _ALL = ("bc", "iql", "cql", "td3")
+_SIDES = ("sestet", "d3rlpy")
 _CLUMSY = (  # Its episodes are far from the best, so that cloning them is not enough.
     "DQN.epsilon = 0.4",
     "DQN.n_step = 10",
@@ -47,7 +50,9 @@ TASKS = {
         "dqn", 20_000, 50_000, _ALL[:3], peers=("bc", "cql"), teacher_bindings=_CLUMSY
     ),
     "Pendulum-v1": Task("sac", 6_000, 50_000, _ALL, peers=_ALL),
-    "Hopper-v5": Task("ppo", 300_000, 300_000, _ALL[:2], 256, 30_000, 1),
+    "Hopper-v5": Task(
+        "ppo", 300_000, 300_000, _ALL[:2], 256, 30_000, 1, ("iql",), teacher_seed=2000
+    ),
 }
 
 
@@ -88,18 +93,22 @@ def score(agent: str, name: str, data: pathlib.Path, *bindings: str) -> float:
         return round(training.evaluate(trainer.agent, env, 100).mean_return, 1)
 
 
-def measure(name: str) -> dict[str, Any]:
-    task, data = TASKS[name], recordings(name)
+def measure(name: str, agents: Container[str], sides: Container[str]) -> Iterator[Any]:
+    """Each result as it comes: its key, and its value."""
+    task = TASKS[name]
+    data = recordings(name, task.teacher_seed)
     logs = training.load_data(data)
     rewards = logs.contents.store.read(0, logs.rows).steps.reward
-    found: dict[str, Any] = {"data": round(float(rewards.sum()) / logs.episodes, 1)}
+    yield "data", round(float(rewards.sum()) / logs.episodes, 1)
+    seeds = range(_FIRST_SEED, _FIRST_SEED + task.seeds)
     for agent in task.agents:
-        seeds = range(_FIRST_SEED, _FIRST_SEED + task.seeds)
-        found[agent] = [score(agent, name, data, f"Run.seed = {x}") for x in seeds]
+        if agent in agents and "sestet" in sides:
+            yield agent, [score(agent, name, data, f"Run.seed = {x}") for x in seeds]
     for agent in task.peers:
-        theirs = peers.ask("d3rlpy", agent, name, data, task.width, task.updates, 0, 1)
-        found[f"d3rlpy {agent}"] = round(theirs["score"], 1)
-    return found
+        if agent in agents and "d3rlpy" in sides:
+            sizes = task.width, task.updates
+            theirs = peers.ask("d3rlpy", agent, name, data, *sizes, _FIRST_SEED, 1)
+            yield f"d3rlpy {agent}", round(theirs["score"], 1)
 
 
 def speed() -> dict[str, Any]:
@@ -130,8 +139,16 @@ def summary() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tasks", nargs="*", default=[*TASKS, "speed"])
-    for name in parser.parse_args().tasks:
-        records.store("logged", name, speed() if name == "speed" else measure(name))
+    parser.add_argument("--agents", nargs="+", choices=_ALL, default=_ALL)
+    parser.add_argument("--sides", nargs="+", choices=_SIDES, default=_SIDES)
+    given = parser.parse_args()
+    for name in given.tasks:
+        if name == "speed":
+            records.store("logged", name, speed())
+            continue
+        for key, value in measure(name, given.agents, given.sides):
+            earlier = records.load("logged").get(name, {})
+            records.store("logged", name, earlier | {key: value})
     print(summary())
 
 

@@ -36,7 +36,7 @@ PEERS = {
     # rejax 0.1.3 does not run with a later gymnax.
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "mctx": ["mctx>=0.0.6"],
-    "d3rlpy": ["d3rlpy>=2.8,<3"],
+    "d3rlpy": ["d3rlpy>=2.8,<3", "gymnasium[mujoco]"],
     "bandits": ["vowpalwabbit>=9,<10", "mabwiser>=2.7,<3"],
     "obp": ["obp>=0.5"],
     "rliable": ["rliable>=1.2", "pandas<3"],
