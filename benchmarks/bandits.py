@@ -47,7 +47,7 @@ def linear() -> dict[str, list[float]]:
 
 def linear_peers() -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
-    for seed in _SEEDS:
+    for seed in range(len(_SEEDS)):
         for setting, regret in peers.ask("bandits", "regret", seed).items():
             found.setdefault(setting, []).append(round(regret, 1))
     return found
