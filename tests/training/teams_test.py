@@ -21,6 +21,15 @@ from tests.training import fakes
 TALK = "pettingzoo:mpe2.simple_speaker_listener_v4"
 
 
+def store_run(folder, agent, env, seed):
+    """Writes as much of a run as a warm start reads."""
+    saved = experiment_record.describe_experiment(agent, env, seed)
+    run = RunDirectory(folder)
+    run.write({"format_version": FORMAT_VERSION, "experiment": saved}, "")
+    with run.checkpoints.create(1) as checkpoint:
+        variable_files.save(checkpoint / "agent", agent)
+
+
 class TeamsTest(fakes.QuickCase):
     def test_two_algorithms_train_resume_and_export_in_one_run(self):
         folder = pathlib.Path(self.folder)
@@ -93,11 +102,7 @@ class TeamsTest(fakes.QuickCase):
         gin.bind_parameter("odd/A2C.activation", "relu")
         old = training.Teams.of(env, agents.A2C, seed=1, hidden_sizes=(2,))
         gin.clear_config()
-        saved = experiment_record.describe_experiment(old, env, 1)
-        run = RunDirectory(self.folder)
-        run.write({"format_version": FORMAT_VERSION, "experiment": saved}, "")
-        with run.checkpoints.create(1) as checkpoint:
-            variable_files.save(checkpoint / "agent", old)
+        store_run(self.folder, old, env, seed=1)
         new = training.Teams.of(env, agents.A2C, hidden_sizes=(2,))
         training.warm_start(new, self.folder)
         seen = utils.privileged.joined(tf.constant([[1.0, 2.0]]), tf.ones([1, 1]))
@@ -150,11 +155,7 @@ class TeamsTest(fakes.QuickCase):
         gin.bind_parameter("p/PPO.hidden_sizes", (2,))
         old = training.Teams.of(env, agents.PPO, seed=7)
         gin.clear_config()
-        saved = experiment_record.describe_experiment(old, env, 7)
-        run = RunDirectory(self.folder)
-        run.write({"format_version": FORMAT_VERSION, "experiment": saved}, "")
-        with run.checkpoints.create(1) as checkpoint:
-            variable_files.save(checkpoint / "agent", old)
+        store_run(self.folder, old, env, seed=7)
         given = [f"Run.start_from={str(self.folder)!r}", "PPO.cost_limit=1"]
         experiment.configure("ppo", name, None, (), given)
         new = training.Teams.of(env, agents.PPO)
