@@ -109,8 +109,7 @@ def eval(run_dir: str, flags: FlagValues) -> None:
             + ("" if error is None else f" The standard error is {error:.2f}.")
         )
         if len(result.team_returns) > 1:
-            each = (f"{team} {x:.2f}" for team, x in result.team_returns.items())
-            print(f"By team: {', '.join(each)}.")
+            print(f"By team: {printing.by_team(result)}.")
 
 
 def export(run_dir: str, out: str, flags: FlagValues) -> None:

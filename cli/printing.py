@@ -21,8 +21,16 @@ def evaluation(result: Evaluation) -> dict[str, Any]:
     """An evaluation as the dict that `sestet eval --json` prints."""
     more = {x: getattr(result, x) for x in ("standard_error", "returns", "lengths")}
     more |= {f"mean_{name}": x for name, x in result.mean_signals.items()}
-    more |= {"team_returns": result.team_returns} if result.team_returns else {}
+    teams = {"team_returns": result.team_returns, "team_costs": result.team_costs}
+    more |= {name: each for name, each in teams.items() if each}
     return result._asdict() | more
+
+
+def by_team(result: Evaluation) -> str:
+    """Each team's mean return, and its mean cost if it has one."""
+    costs = {team: f" at cost {x:.4g}" for team, x in result.team_costs.items()}
+    returns = result.team_returns.items()
+    return ", ".join(f"{team} {x:.2f}{costs.get(team, '')}" for team, x in returns)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

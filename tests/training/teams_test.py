@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from sestet import agents, envs, experiments, training, utils
+from sestet.cli import printing
 from sestet.training import experiment
 from sestet.training.compiling.compilation import Mode
 from sestet.training.deployment import agreement, metadata
-from sestet.training.evaluation import periodic
+from sestet.training.evaluation import periodic, scoring
 from sestet.training.reports import final_scores, groups
 from sestet.training.runs import experiment_record, trust, variable_files
 from sestet.training.runs.run_directory import FORMAT_VERSION, RunDirectory
@@ -147,6 +148,12 @@ class TeamsTest(fakes.QuickCase):
         for line in alone, match:
             self.assertEqual(line["eval_cost/late"], 4)
             self.assertEqual(final_scores.of_line(line, "eval_return").cost, 4)
+        result = scoring.Evaluator(teams, env, Mode.EAGER, False)(3, 0)
+        self.assertEqual(result.team_costs, {"late": 4, "p": 0.5})
+        self.assertEqual(printing.evaluation(result)["team_costs"], result.team_costs)
+        self.assertRegex(
+            printing.by_team(result), r"late \S+ at cost 4, p \S+ at cost 0.5$"
+        )
 
     def test_a_warm_start_takes_each_teams_sizes_and_may_add_a_limit(self):
         name = "tests.envs.player_probes:GraphLeaver"

@@ -165,7 +165,6 @@ class Matches:
         roster = roster_for_games(env)
         policy_specs.require_fit(policy, env)
         self._sides = sides.sides_of(roster)
-        self.team_costs: dict[str, float] = {}
         self._side, self._opening = (
             tf.Variable(0, trainable=False, dtype=tf.int64) for _ in range(2)
         )
@@ -193,14 +192,14 @@ class Matches:
         """The result, and whether every side only repeated the same game."""
         self._opening.assign(opening)
         evaluator, repeats = self._evaluator, episodes > len(self._sides)
-        parts, records = [], {}
+        parts, records, costs = [], {}, {}
         for index, (name, seats) in enumerate(self._sides.items()):
             self._side.assign(index)
             evaluator.take(seats)
             if games := len(range(index, episodes, len(self._sides))):
                 parts.append(evaluator(games, seed))
-                if name in evaluator.team_costs:
-                    self.team_costs[name] = evaluator.team_costs[name]
+                if name in parts[-1].team_costs:
+                    costs[name] = parts[-1].team_costs[name]
             wins, losses = map(evaluator.outcomes.count, (1, -1))
             records[name] = SeatRecord(wins, games - wins - losses, losses)
             repeats &= len(evaluator.endings) <= 1
@@ -212,7 +211,7 @@ class Matches:
             name: tuple(x for part in parts for x in part.signals.get(name, ()))
             for name in parts[0].signals
         }
-        result.seats, result.opening = records, opening
+        result.seats, result.opening, result.team_costs = records, opening, costs
         return result, repeats
 
     def __call__(

@@ -121,7 +121,7 @@ class PeriodicEvaluation:
                 ("eval_success_rate", evaluator.success_rate),
                 *((f"eval_return/{k}", x) for k, x in result.team_returns.items()),
                 *((f"eval_{key}", x) for key, x in result.mean_signals.items()),
-                *((f"eval_cost/{k}", x) for k, x in evaluator.team_costs.items()),
+                *((f"eval_cost/{k}", x) for k, x in result.team_costs.items()),
                 *_rates(result).items(),
             ):
                 if value is not None:

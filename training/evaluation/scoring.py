@@ -48,11 +48,13 @@ class Evaluation(_Means):
         signals: By name, each episode's sum of a signal.
         team_returns: With players, each team's mean return. An episode's return is the
             mean over the players who took part in it.
+        team_costs: With several teams and a cost, each team's mean cost per player.
     """
 
     returns: tuple[float, ...] = ()
     lengths: tuple[int, ...] = ()
     team_returns: Mapping[str, float] = types.MappingProxyType({})
+    team_costs: Mapping[str, float] = types.MappingProxyType({})
     signals: Mapping[str, tuple[float, ...]] = types.MappingProxyType({})
 
     @property
@@ -166,7 +168,6 @@ class Evaluator:
 
     Attributes:
         success_rate: The last evaluation's, if the environment reports successes.
-        team_costs: With several teams, each team's mean cost in the last evaluation.
     """
 
     def __init__(
@@ -181,7 +182,6 @@ class Evaluator:
         policy_specs.require_fit(policy, env)
         self._env, self._claim = env, Claim(env)
         self.success_rate: float | None = None
-        self.team_costs: dict[str, float] = {}
         self._mode = loop_mode(mode, policy)
         self._behaviour = behaviour or behaviour_in(env, policy, sample)
         if needs_cost:
@@ -280,7 +280,7 @@ class Evaluator:
         self._env.take_info_totals()
         self.success_rate = float(verdicts[0] / verdicts[1]) if verdicts[1] else None
         result = of_episodes(played.returns, played.lengths)
-        result.team_returns, self.team_costs = of_teams.means()
+        result.team_returns, result.team_costs = of_teams.means()
         result.signals = {
             name: tuple(map(float, own.returns))
             for name, own in sums.items()
