@@ -95,7 +95,12 @@ _DEFAULTS = {
 }
 # No preset names a task by this longer id, so it gets that of its kind.
 _UNNAMED = "gymnasium:"
-_COUNTS = {("sac", "CartPole-v1"): 10, ("sac", "Pendulum-v1"): 3}
+_SEEDS: dict[tuple[str, str], dict[str, Any]] = {
+    ("dqn", "CartPole-v1"): {"first_seed": 2200},
+    ("dqn", "Acrobot-v1"): {"first_seed": 2200},
+    ("sac", "CartPole-v1"): {"count": 10},
+    ("sac", "Pendulum-v1"): {"count": 3},
+}
 
 ROWS = [
     Row("ppo", "CartPole-v1", 490),
@@ -135,9 +140,9 @@ ROWS = [
             agent,
             _UNNAMED + env,
             target,
-            _COUNTS.get((agent, env), 5),
-            "defaults",
-            (f"Run.steps = {steps}",),
+            variant="defaults",
+            bindings=(f"Run.steps = {steps}",),
+            **_SEEDS.get((agent, env), {}),
         )
         for (agent, steps), targets in _DEFAULTS.items()
         for env, target in targets.items()
@@ -151,7 +156,7 @@ ROWS = [
     Row("crossq", "HalfCheetah-v5", 9500, count=1),
     Row("crossq", "BipedalWalker-v3", 300, count=1),
     Row("pqn", "gymnax:Breakout-MinAtar", 25, count=1),
-    Row("pqn", "ALE/Pong-v5", 18, count=1),
+    Row("pqn", "ALE/Pong-v5", 19, count=1),
 ]
 
 
